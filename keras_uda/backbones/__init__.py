@@ -1,0 +1,1 @@
+"""Presets and their preprocessing. Internal: use `Method.from_preset`."""

@@ -1,0 +1,94 @@
+"""Turn a preset's name into a backbone, with its pretrained weights."""
+
+import json
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from keras_uda.backbones import catalog
+from keras_uda.backbones.preset import PresetBackbone
+from keras_uda.errors import InputError
+
+PRETRAINED_SIZE = 224
+SMALL_CNN_SIZE = 32
+SMALLEST_SIZE = 8
+
+
+def load_preset(preset: str, image_size: int | None = None, seed: int = 0) -> PresetBackbone:
+    """Build a named preset or a KerasHub handle. `seed` initialises an untrained network."""
+    catalog.check_preset(preset)
+    if image_size is not None and image_size < SMALLEST_SIZE:
+        raise InputError(f"image_size must be at least {SMALLEST_SIZE}. Received: {image_size}.")
+    if preset == catalog.SMALL_CNN:
+        size = image_size or SMALL_CNN_SIZE
+        scale, offset = _scale_and_offset(catalog.SYMMETRIC)
+        return PresetBackbone(_small_cnn(size, seed), size, size, scale, offset, pretrained=False)
+
+    handle = catalog.PRETRAINED.get(preset, preset)
+    if preset in catalog.PRETRAINED:
+        image_size = image_size or PRETRAINED_SIZE
+    try:
+        network = _download(handle, image_size)
+        if preset in catalog.PRETRAINED:
+            rule = catalog.SYMMETRIC if preset == "vit_b16" else catalog.IMAGENET
+            scale, offset = _scale_and_offset(rule)
+        else:
+            scale, offset = _published_normalization(handle)
+    except Exception as error:  # Hub clients raise many kinds, and each means the same here.
+        raise InputError(
+            f"Cannot load the pretrained weights of {preset!r} from {handle}: {error}\n"
+            "Check the name, the image size and the connection, or download the model "
+            "elsewhere and pass its folder as the preset."
+        ) from error
+    size = image_size or network.inputs[0].shape[1] or PRETRAINED_SIZE
+    # The papers crop 224 pixels out of 256.
+    return PresetBackbone(network, size, size * 8 // 7, scale, offset, pretrained=True)
+
+
+def _download(handle: str, image_size: int | None) -> keras.Model:
+    import keras_hub
+
+    shape = {"image_shape": (image_size, image_size, 3)} if image_size else {}
+    return keras_hub.models.Backbone.from_preset(handle, **shape)
+
+
+def _published_normalization(handle: str) -> tuple[list[float], list[float]]:
+    """The pixel scaling that was published with the weights. A guess would go unnoticed."""
+    import huggingface_hub
+    import keras_hub
+
+    converter = keras_hub.layers.ImageConverter.from_preset(handle)
+    if converter is not None:
+        scale = 1.0 if converter.scale is None else converter.scale
+        offset = 0.0 if converter.offset is None else converter.offset
+        return np.broadcast_to(scale, 3).tolist(), np.broadcast_to(offset, 3).tolist()
+    # KerasHub does not convert the preprocessing of a Transformers checkpoint.
+    name = "preprocessor_config.json"
+    path = Path(handle, name)
+    if handle.startswith("hf://"):
+        path = Path(huggingface_hub.hf_hub_download(handle.removeprefix("hf://"), name))
+    config = json.loads(path.read_bytes())
+    return _scale_and_offset(catalog.Normalization(config["image_mean"], config["image_std"]))
+
+
+def _scale_and_offset(rule: catalog.Normalization) -> tuple[list[float], list[float]]:
+    mean, deviation = np.array(rule.mean), np.array(rule.deviation)
+    return (1 / (255 * deviation)).tolist(), (-mean / deviation).tolist()
+
+
+def _small_cnn(size: int, seed: int) -> keras.Model:
+    images = features = keras.Input((size, size, 3))
+    for stage, filters in enumerate((16, 32, 64)):
+        if stage:
+            features = keras.layers.MaxPooling2D()(features)
+        initializer = keras.initializers.GlorotUniform(seed + stage)
+        features = keras.layers.Conv2D(
+            filters, 3, padding="same", use_bias=False, kernel_initializer=initializer
+        )(features)
+        features = keras.layers.BatchNormalization(momentum=0.9)(features)
+        features = keras.layers.ReLU()(features)
+    # A coarse grid and not one average: three layers see too little to do without position.
+    if size >= 32:
+        features = keras.layers.AveragePooling2D(size // 16)(features)
+    return keras.Model(images, keras.layers.Flatten()(features), name="small_cnn")

@@ -1,0 +1,77 @@
+"""A network together with the resizing and normalisation that its weights expect."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_uda.backbones.features import call_backbone
+
+
+@keras.saving.register_keras_serializable(package="keras_uda")
+class PresetBackbone(keras.Model):
+    """RGB pixels in 0..255, of any height and width, to one feature vector an image.
+
+    Images are squeezed to `read_size` a side, and the network sees the central `image_size`.
+    """
+
+    def __init__(
+        self,
+        network: keras.Model,
+        image_size: int,
+        read_size: int,
+        scale: Sequence[float],
+        offset: Sequence[float],
+        pretrained: bool,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(autocast=False, **kwargs)
+        self.network = network
+        self.image_size = image_size
+        self.read_size = read_size
+        self.scale = tuple(scale)
+        self.offset = tuple(offset)
+        self.pretrained = pretrained
+        self.built = True
+        for weight in network.weights:
+            # KerasHub stores DINOv2's resized position table by resizing it back, which is lossy.
+            if weight.name == "interpolated_position_embeddings":
+                weight.trainable = False
+
+    def resize(self, images: Any) -> Any:
+        images = ops.cast(images, "float32")
+        size = (self.read_size, self.read_size)
+        if tuple(images.shape[1:3]) == size:
+            return images
+        return ops.image.resize(images, size, antialias=True)
+
+    def call(self, images: Any, training: bool = False) -> Any:
+        start = (self.read_size - self.image_size) // 2
+        centre = slice(start, start + self.image_size)
+        pixels = self.resize(images)[:, centre, centre]
+        pixels = pixels * ops.array(self.scale, "float32") + ops.array(self.offset, "float32")
+        outputs = call_backbone(self.network, pixels, training)
+        if len(outputs.shape) == 3:  # The transformers sum an image up in their first token.
+            return outputs[:, 0]
+        return outputs if len(outputs.shape) == 2 else ops.mean(outputs, axis=(1, 2))
+
+    def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, int]:
+        return input_shape[0], self.network.outputs[0].shape[-1]
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "trainable": self.trainable,
+            "network": keras.saving.serialize_keras_object(self.network),
+            "image_size": self.image_size,
+            "read_size": self.read_size,
+            "scale": self.scale,
+            "offset": self.offset,
+            "pretrained": self.pretrained,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "PresetBackbone":
+        network = keras.saving.deserialize_keras_object(config["network"])
+        return cls(**{**config, "network": network})

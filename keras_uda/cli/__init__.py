@@ -1,0 +1,1 @@
+"""Flags and commands. The only place that knows absl."""

@@ -1,0 +1,59 @@
+"""Read the rows of a step, one step ahead of the model."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from keras_uda.data.augmentation import augment
+from keras_uda.data.domain import Rows
+from keras_uda.data.sampling import Draw, generator
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+
+class Batch(NamedTuple):
+    """What a training step gets.
+
+    Attributes:
+        inputs: the rows of each draw that the method asked for, by its name.
+        labels: their labels or pseudo-labels, -1 for none, by the same names.
+        adapting: 0.0 during the warm-up, then 1.0.
+    """
+
+    inputs: dict[str, Any]
+    labels: dict[str, Any]
+    adapting: Any
+
+
+def read_batch(
+    draws: Mapping[str, Draw],
+    rows: Mapping[str, Rows],
+    augmentation: str,
+    seed: int,
+    step: int,
+    adapting: bool,
+) -> Batch:
+    """A draw that stands under two names is read once, and gives two views."""
+    read = {draw: rows[draw.domain].take(draw.indices) for draw in set(draws.values())}
+    inputs = {
+        name: augment(read[draw], augmentation, generator(seed, f"view {name}", step))
+        for name, draw in draws.items()
+    }
+    labels = {name: draw.labels for name, draw in draws.items()}
+    return Batch(inputs, labels, np.array(adapting, np.float32))
+
+
+def read_ahead(read: Callable[[Key], Value], keys: Iterable[Key]) -> Iterator[Value]:
+    """`map(read, keys)`, with the next value being read in a thread meanwhile."""
+    with ThreadPoolExecutor(max_workers=1) as pool:
+        pending = None
+        for key in keys:
+            following = pool.submit(read, key)
+            if pending:
+                yield pending.result()
+            pending = following
+        if pending:
+            yield pending.result()

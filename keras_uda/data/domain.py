@@ -1,0 +1,112 @@
+"""The one kind of input that training sees: rows by index, with or without labels."""
+
+import dataclasses
+import hashlib
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from keras_uda.roles import UNLABELLED
+
+Shape = tuple[int | None, ...]
+
+
+class Rows(Protocol):
+    """Inputs that can be read in any order."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one row."""
+
+    def __len__(self) -> int: ...
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        """The rows at `indices`, stacked."""
+
+    def fingerprint(self) -> str:
+        """A hash that changes whenever `take` would return something else."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ArrayRows:
+    """Rows of an array, in memory or mapped from disk."""
+
+    array: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape[1:]
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        rows = np.asarray(self.array[indices])
+        return rows.astype(np.float32) if rows.dtype == np.float64 else rows
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(f"{self.array.shape} {self.array.dtype}".encode())
+        for indices in index_batches(len(self), 64):
+            digest.update(self.array[indices].tobytes())
+        return digest.hexdigest()
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Domain:
+    """The images of one place, as `keras_uda.data.load` returns them.
+
+    Attributes:
+        labels: an index into `class_names` for each row, -1 where it is unknown;
+            `None` if no row has a label.
+        class_names: the classes' names, or `None`.
+        paths: the file of each row, or `None`.
+    """
+
+    rows: Rows
+    labels: np.ndarray | None = None
+    class_names: tuple[str, ...] | None = None
+    paths: tuple[Path, ...] | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __repr__(self) -> str:
+        return f"<Domain of {len(self)} rows, {self.num_classes} classes>"
+
+    @property
+    def num_classes(self) -> int:
+        """How many classes there are; 0 without labels."""
+        if self.class_names is not None:
+            return len(self.class_names)
+        return 0 if self.labels is None else int(self.labels.max()) + 1
+
+
+def numbered_as(domain: Domain, class_names: Sequence[str] | None) -> Domain:
+    """The domain with its classes matched by name to `class_names`; others become unlabelled."""
+    if domain.labels is None or domain.class_names is None or class_names is None:
+        return domain
+    loose = {class_key(name): index for index, name in enumerate(class_names)}
+    exact = {name: index for index, name in enumerate(class_names)}
+    numbers = [
+        exact.get(name, loose.get(class_key(name), UNLABELLED)) for name in domain.class_names
+    ]
+    # The appended entry is the one that a label of -1 indexes.
+    labels = np.array([*numbers, UNLABELLED])[domain.labels]
+    if (labels == UNLABELLED).all():
+        return dataclasses.replace(domain, labels=None, class_names=None)
+    return dataclasses.replace(domain, labels=labels, class_names=tuple(class_names))
+
+
+def class_key(name: str) -> str:
+    """What `Back Pack`, `back_pack` and `backpack` have in common."""
+    return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def index_batches(count: int, batch_size: int) -> Iterator[np.ndarray]:
+    """The indices 0 to `count - 1`, in order, `batch_size` at a time."""
+    for start in range(0, count, batch_size):
+        yield np.arange(start, min(start + batch_size, count))

@@ -1,0 +1,102 @@
+"""Which rows a step trains on. Every draw is a pure function of the seed and the step."""
+
+import dataclasses
+import functools
+import zlib
+
+import numpy as np
+
+from keras_uda.roles import SOURCE, TARGET, UNLABELLED
+
+ROWS_PER_PAIRED_CLASS = 4
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Draw:
+    """Rows of one domain, with their labels or pseudo-labels (-1 for none)."""
+
+    domain: str
+    indices: np.ndarray
+    labels: np.ndarray
+
+
+def generator(seed: int, purpose: str, number: int) -> np.random.Generator:
+    """Random numbers that depend on nothing but the arguments."""
+    return np.random.default_rng([seed, zlib.crc32(purpose.encode()), number])
+
+
+class Sampler:
+    """Draws `batch_size` rows at a time. A domain that is too small repeats its rows."""
+
+    def __init__(
+        self, source_labels: np.ndarray, pseudo_labels: np.ndarray, batch_size: int, seed: int
+    ) -> None:
+        self.labels = {SOURCE: source_labels, TARGET: pseudo_labels}
+        self.batch_size = batch_size
+        self.seed = seed
+        self.members = {domain: _rows_by_class(labels) for domain, labels in self.labels.items()}
+        self.uncertain_rows = np.flatnonzero(pseudo_labels == UNLABELLED)
+
+    def shuffled(self, domain: str, step: int) -> Draw:
+        """The next rows in a series of shuffled passes over the domain."""
+        count = len(self.labels[domain])
+        passes, places = np.divmod(step * self.batch_size + np.arange(self.batch_size), count)
+        indices = [
+            _permutation(self.seed, domain, number, count)[places[passes == number]]
+            for number in np.unique(passes).tolist()
+        ]
+        return self._draw(domain, np.concatenate(indices))
+
+    def uniform(self, domain: str, step: int) -> Draw:
+        """Labelled rows, every class equally often. If no row has a label, any rows."""
+        classes = np.array(list(self.members[domain]))
+        if not len(classes):
+            return self.shuffled(domain, step)
+        random = generator(self.seed, f"uniform {domain}", step)
+        return self._of_classes(domain, _evenly(classes, self.batch_size, random), random)
+
+    def paired(self, step: int) -> tuple[Draw, Draw]:
+        """Source and target rows of the same few classes, taken evenly from the source's."""
+        random = generator(self.seed, "paired", step)
+        count = -(-self.batch_size // ROWS_PER_PAIRED_CLASS)
+        classes = _evenly(np.array(list(self.members[SOURCE])), count, random)
+        wanted = np.repeat(classes, ROWS_PER_PAIRED_CLASS)[: self.batch_size]
+        return self._of_classes(SOURCE, wanted, random), self._of_classes(TARGET, wanted, random)
+
+    def uncertain(self, step: int) -> Draw:
+        """Target rows without a pseudo-label. Too few to fill a batch, and any rows will do."""
+        if len(self.uncertain_rows) < self.batch_size:
+            return self.shuffled(TARGET, step)
+        random = generator(self.seed, "uncertain", step)
+        return self._draw(TARGET, _evenly(self.uncertain_rows, self.batch_size, random))
+
+    def _of_classes(self, domain: str, wanted: np.ndarray, random: np.random.Generator) -> Draw:
+        """A row for each entry of `wanted`; a random one where the domain lacks that class."""
+        indices = random.integers(len(self.labels[domain]), size=len(wanted))
+        for label in np.unique(wanted).tolist():
+            if label in self.members[domain]:
+                places = np.flatnonzero(wanted == label)
+                indices[places] = _evenly(self.members[domain][label], len(places), random)
+        return self._draw(domain, indices)
+
+    def _draw(self, domain: str, indices: np.ndarray) -> Draw:
+        return Draw(domain, indices, self.labels[domain][indices].astype(np.int32))
+
+
+def _evenly(pool: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """`count` members of `pool`; none comes twice before all have come once."""
+    rounds, rest = divmod(count, len(pool))
+    return np.concatenate([np.tile(pool, rounds), random.choice(pool, rest, replace=False)])
+
+
+def _rows_by_class(labels: np.ndarray) -> dict[int, np.ndarray]:
+    order = np.argsort(labels, kind="stable")
+    classes, starts = np.unique(labels[order], return_index=True)
+    groups = dict(zip(classes.tolist(), np.split(order, starts[1:]), strict=True))
+    groups.pop(UNLABELLED, None)
+    return groups
+
+
+@functools.lru_cache(maxsize=8)
+def _permutation(seed: int, domain: str, number: int, count: int) -> np.ndarray:
+    return generator(seed, f"shuffled {domain}", number).permutation(count)

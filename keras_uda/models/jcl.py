@@ -1,0 +1,73 @@
+"""Joint contrastive learning (Park, Lee, Yoo, Hur and Yoon, 2020, appendix D)."""
+
+import keras
+from keras import ops
+
+from keras_uda.data.batches import Batch
+from keras_uda.data.sampling import Draw, Sampler
+from keras_uda.layers import KeyQueue, MomentumEncoder
+from keras_uda.models.base import Method, Term, built
+from keras_uda.ops import joint_contrastive
+from keras_uda.ops.tensors import Tensor
+from keras_uda.roles import SOURCE, TARGET
+from keras_uda.settings import JCLSettings
+
+
+@keras.saving.register_keras_serializable(package="keras_uda")
+class JCL(Method):
+    """Momentum contrast by class over both domains, the target's classes taken from clusters.
+
+    loss = cross_entropy(source) + contrastive_weight * joint_contrastive(queries, queue)
+    """
+
+    settings_class = JCLSettings
+    settings: JCLSettings
+
+    def build_training_state(self) -> None:
+        super().build_training_state()
+        settings = self.settings
+        self.projection = self.dense(settings.projection_units, "projection")
+        self.projection.build((None, self.classifier.kernel.shape[0]))
+        *key_encoder, self.key_projection = (
+            built(MomentumEncoder(layer, settings.key_momentum, name=f"key_{layer.name}"))
+            for layer in (*self.encoder, self.projection)
+        )
+        self.key_encoder = key_encoder
+        self.queue = KeyQueue(settings.queue_size, name="queue")
+        self.queue.build((None, settings.projection_units))
+
+    @property
+    def clusters_target(self) -> bool:
+        return True
+
+    def clustering_features(self, inputs: Tensor, domain: str) -> Tensor:
+        return self.encode(inputs, domain, training=False, encoder=self.key_encoder)
+
+    def draw(self, sampler: Sampler, step: int) -> dict[str, Draw]:
+        source, target = sampler.uniform(SOURCE, step), sampler.uniform(TARGET, step)
+        return {
+            SOURCE: source,
+            TARGET: target,
+            "source_keys": source,
+            "target_keys": target,
+            "uncertain": sampler.uncertain(step),
+        }
+
+    def loss_terms(self, batch: Batch) -> dict[str, Term]:
+        inputs, settings = batch.inputs, self.settings
+        source, target = self.encode_both(inputs[SOURCE], inputs[TARGET])
+        # Only for the batch norm statistics, which would otherwise know the easy rows alone.
+        self.encode(inputs["uncertain"], TARGET)
+        queries = self.projection(self.dropout(ops.concatenate([source, target]), training=True))
+        keys = self.encode_both(inputs["source_keys"], inputs["target_keys"], self.key_encoder)
+        labels = ops.concatenate([batch.labels[SOURCE], batch.labels[TARGET]])
+        keys, key_labels = self.queue(self.key_projection(ops.concatenate(keys)), labels)
+        contrast = joint_contrastive(queries, labels, keys, key_labels, settings.temperature)
+        return {
+            "cross_entropy": self.cross_entropy(source, batch.labels[SOURCE]),
+            "contrastive": Term(contrast, settings.contrastive_weight),
+        }
+
+    def update_state(self) -> None:
+        for encoder in (*self.key_encoder, self.key_projection):
+            encoder.update()

@@ -1,0 +1,52 @@
+"""Maximizing conditional independence (Zhai, Ren, Luo and Dai, 2024, Algorithm 1)."""
+
+import keras
+from keras import ops
+
+from keras_uda.data.batches import Batch
+from keras_uda.data.sampling import Draw, Sampler
+from keras_uda.models.base import Method, Term
+from keras_uda.ops import cond, entropy
+from keras_uda.roles import SOURCE, TARGET
+from keras_uda.settings import MCISettings
+
+
+@keras.saving.register_keras_serializable(package="keras_uda")
+class MCI(Method):
+    """Makes the features independent of the domain, given the class.
+
+    loss = cross_entropy(source) + cond_weight * COND + entropy_weight * entropy(target)
+    """
+
+    settings_class = MCISettings
+    settings: MCISettings
+
+    @property
+    def clusters_target(self) -> bool:
+        return self.settings.paired_batches or self.settings.pseudo_labels == "clusters"
+
+    def draw(self, sampler: Sampler, step: int) -> dict[str, Draw]:
+        if self.settings.paired_batches:
+            return dict(zip((SOURCE, TARGET), sampler.paired(step), strict=True))
+        return super().draw(sampler, step)
+
+    def loss_terms(self, batch: Batch) -> dict[str, Term]:
+        settings = self.settings
+        source, target = self.encode_both(batch.inputs[SOURCE], batch.inputs[TARGET])
+        source_labels, clusters = batch.labels[SOURCE], batch.labels[TARGET]
+        predictions = target_classes = ops.softmax(self.logits(target))
+        if settings.pseudo_labels == "clusters":
+            one_hot = ops.one_hot(ops.maximum(clusters, 0), self.num_classes)
+            target_classes = ops.where(clusters[:, None] >= 0, one_hot, predictions)
+        dependence = cond(
+            ops.concatenate([source, target]),
+            ops.concatenate([ops.one_hot(source_labels, self.num_classes), target_classes]),
+            ops.concatenate([ops.zeros_like(source_labels), ops.ones_like(clusters)]),
+            settings.epsilon,
+            settings.rank,
+        )
+        return {
+            "cross_entropy": self.cross_entropy(source, source_labels),
+            "cond": Term(dependence, settings.cond_weight * batch.adapting),
+            "entropy": Term(entropy(predictions), settings.entropy_weight * batch.adapting),
+        }

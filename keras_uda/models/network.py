@@ -1,0 +1,215 @@
+"""The classifier that every method trains: backbone, neck and a last dense layer."""
+
+import dataclasses
+import random
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import keras
+from keras import ops
+
+from keras_uda.backbones.features import Pooled, declared_shape
+from keras_uda.backbones.loading import load_preset
+from keras_uda.backbones.preset import PresetBackbone
+from keras_uda.backbones.stages import STAGES, freeze_stages
+from keras_uda.data.domain import Shape
+from keras_uda.data.inputs import Expected
+from keras_uda.data.sampling import generator
+from keras_uda.errors import InputError
+from keras_uda.ops.tensors import Tensor, as_float
+from keras_uda.settings import Settings
+from keras_uda.training.backends import backend
+
+FORMAT_VERSION = 1
+
+
+class Network(keras.Model):
+    """The inference path of a method, with its settings and how it is saved.
+
+    Args:
+        backbone: any Keras model that returns a vector, a feature map or a token sequence.
+            It is trained in place.
+        num_classes: at least 2.
+        class_names: the classes' names, in order. `fit` takes them from a source that has them.
+        **settings: fields of `settings_class`; see docs/settings.md.
+    """
+
+    settings_class: ClassVar[type[Settings]] = Settings
+
+    def __init__(
+        self,
+        backbone: keras.Model,
+        num_classes: int,
+        *,
+        class_names: Sequence[str] | None = None,
+        name: str | None = None,
+        **settings: Any,
+    ) -> None:
+        _check_arguments(backbone, num_classes, class_names)
+        super().__init__(name=name, autocast=False)
+        self.settings = _resolved(self.settings_class.from_recipe(**settings), backbone)
+        self.num_classes = int(num_classes)
+        self.class_names = None if class_names is None else tuple(class_names)
+        self.backbone = backbone
+        self.row_shape: Shape | None = None
+        self.pooled = Pooled(backbone, name="pooled")
+        self.neck = self._make_neck()
+        self.dropout = keras.layers.Dropout(self.settings.dropout, seed=self.seed_for("dropout"))
+        self.classifier = self.dense(self.num_classes, "classifier")
+        if shape := self.expected.shape:
+            self.build((None, *shape))
+
+    @classmethod
+    def from_preset(
+        cls, preset: str, num_classes: int, *, image_size: int | None = None, **settings: Any
+    ) -> Self:
+        """The method on a preset, which takes RGB pixels in 0..255 of any height and width.
+
+        Args:
+            preset: `resnet18`, `resnet50`, `resnet101`, `vit_b16`, `dinov2_small`, `small_cnn`
+                (untrained), or a KerasHub handle.
+            num_classes: at least 2.
+            image_size: the side that the network sees; 224, or 32 for `small_cnn`.
+            **settings: as for the constructor.
+        """
+        # Find a mistake before the download and not after it.
+        own = {key: value for key, value in settings.items() if key not in ("name", "class_names")}
+        seed = _seeded(cls.settings_class.from_recipe(**own).seed)
+        backbone = load_preset(str(preset), image_size, seed)
+        return cls(backbone, num_classes, **{**settings, "seed": seed})
+
+    def build(self, input_shape: Shape) -> None:
+        self.row_shape = self.expected.shape or tuple(input_shape[1:])
+        features = self.pooled(keras.Input(self.expected.read_shape))
+        self.classifier(self.neck(features))
+        self._freeze_backbone()
+        self.build_training_state()
+
+    def build_training_state(self) -> None:
+        """Create the layers that only training needs. The inference path is built by now."""
+
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        """Class probabilities, in the target domain."""
+        return self.classify(self.pooled(inputs, training=training), training)
+
+    def classify(self, backbone_features: Tensor, training: bool = False) -> Tensor:
+        """Class probabilities from the backbone's pooled output."""
+        features = self.neck(backbone_features, training=training)
+        return ops.softmax(self.logits(features, training))
+
+    def logits(self, features: Tensor, training: bool = True) -> Tensor:
+        return as_float(self.classifier(self.dropout(features, training=training)))
+
+    @property
+    def expected(self) -> Expected:
+        if isinstance(self.backbone, PresetBackbone):
+            side = self.backbone.read_size
+            return Expected(self.num_classes, self.class_names, (None, None, 3), (side, side, 3))
+        shape = self.row_shape or declared_shape(self.backbone)
+        shape = None if shape is None else tuple(shape)
+        return Expected(self.num_classes, self.class_names, shape, shape)
+
+    @property
+    def seed(self) -> int:
+        assert self.settings.seed is not None
+        return self.settings.seed
+
+    def seed_for(self, purpose: str) -> int:
+        return int(generator(self.seed, purpose, 0).integers(2**30))
+
+    def dense(self, units: int, name: str, use_bias: bool = True) -> keras.layers.Dense:
+        """A new dense layer whose first weights depend on the seed and the name alone."""
+        initializer = keras.initializers.GlorotUniform(self.seed_for(name))
+        return keras.layers.Dense(
+            units, use_bias=use_bias, kernel_initializer=initializer, name=name
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "name": self.name,
+            "backbone": keras.saving.serialize_keras_object(self.backbone),
+            "num_classes": self.num_classes,
+            "class_names": None if self.class_names is None else list(self.class_names),
+            # All of them, so that a later change of a default leaves a saved model as it was.
+            **dataclasses.asdict(self.settings),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        config = dict(config)
+        version = config.pop("format_version")
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"This model has format version {version}, and this keras_uda reads up to "
+                f"{FORMAT_VERSION}. Upgrade keras_uda."
+            )
+        backbone = keras.saving.deserialize_keras_object(config.pop("backbone"), custom_objects)
+        return cls(backbone, **config)
+
+    def _make_neck(self) -> keras.Sequential:
+        normalised = self.settings.head_batch_norm
+        layers: list[keras.Layer] = []
+        for number, units in enumerate(self.settings.hidden_units):
+            layers.append(self.dense(units, f"hidden_{number}", use_bias=not normalised))
+            if normalised:
+                layers.append(keras.layers.BatchNormalization(momentum=0.9))
+            layers.append(keras.layers.ReLU())
+        if self.settings.unit_features:
+            layers.append(keras.layers.UnitNormalization())
+        return keras.Sequential(layers or [keras.layers.Identity()], name="neck")
+
+    def _freeze_backbone(self) -> None:
+        if self.settings.finetune == "none":
+            self.backbone.trainable = False
+            return
+        if not self.backbone.trainable:
+            self.backbone.trainable = True
+        if self.settings.finetune == "last":
+            freeze_stages(self.backbone, STAGES - 1)
+        elif self.settings.freeze_first_stage and self.settings.pretrained:
+            freeze_stages(self.backbone, 1)
+
+
+def _seeded(seed: int | None) -> int:
+    # Python's generator is one of those that keras.utils.set_random_seed sets.
+    return random.randrange(2**30) if seed is None else seed
+
+
+def _resolved(settings: Settings, backbone: keras.Model) -> Settings:
+    """The settings with each `auto` and unset value decided."""
+    pretrained_preset = isinstance(backbone, PresetBackbone) and backbone.pretrained
+    pretrained = pretrained_preset if settings.pretrained is None else settings.pretrained
+    finetune, augmentation = settings.finetune, settings.augmentation
+    if finetune == "auto":
+        affordable = not pretrained or backend().has_accelerator()
+        finetune = "all" if backbone.trainable and affordable else "none"
+    if augmentation == "auto":
+        augmentation = "crop_flip" if pretrained_preset and finetune != "none" else "none"
+    if finetune == "none" and augmentation != "none":
+        raise InputError(
+            f"augmentation={augmentation} needs finetune=all or last: "
+            "with none, each image's features are computed only once."
+        )
+    return dataclasses.replace(
+        settings,
+        pretrained=pretrained,
+        finetune=finetune,
+        augmentation=augmentation,
+        seed=_seeded(settings.seed),
+    )
+
+
+def _check_arguments(backbone: Any, num_classes: Any, class_names: Sequence[str] | None) -> None:
+    if not isinstance(backbone, keras.Model):
+        raise InputError(
+            f"The backbone must be a keras.Model. Received: {backbone!r}. "
+            "For a preset's name, use from_preset()."
+        )
+    if not hasattr(num_classes, "__index__") or num_classes < 2:
+        raise InputError(
+            f"num_classes must be a whole number of at least 2. Received: {num_classes!r}. "
+            "A source folder needs a subfolder for each class."
+        )
+    if class_names is not None and len(class_names) != num_classes:
+        raise InputError(f"There are {len(class_names)} class_names for {num_classes} classes.")

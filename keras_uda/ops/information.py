@@ -1,0 +1,19 @@
+"""The entropy of predictions."""
+
+from keras import ops
+
+from keras_uda.ops.tensors import Tensor, as_float, check_rows
+
+
+def entropy(probabilities: Tensor) -> Tensor:
+    """The mean over rows of `-sum(p log p)`, in nats.
+
+    Args:
+        probabilities: `(n, classes)`, rows summing to 1. Zeros are safe.
+
+    >>> round(float(entropy([[0.5, 0.5], [1.0, 0.0]])), 3)
+    0.347
+    """
+    probabilities = as_float(probabilities)
+    check_rows(probabilities=(probabilities, 2))
+    return -ops.mean(ops.sum(probabilities * ops.log(ops.maximum(probabilities, 1e-12)), axis=1))

@@ -1,0 +1,110 @@
+"""The settings that every method has."""
+
+import dataclasses
+from typing import Any, ClassVar, Self
+
+from keras_uda.errors import check_choice
+from keras_uda.settings.fields import rules, setting
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The defaults are the `default` recipe; `PAPER` holds where the published one differs."""
+
+    PAPER: ClassVar[dict[str, Any]] = {
+        "optimizer": "sgd",
+        "learning_rate": 0.01,
+        "backbone_rate": 0.1,
+        "weight_decay": 5e-4,
+        "batch_size": 32,
+        "min_steps": 20_000,
+        "head_steps": 0,
+        "head_batch_norm": False,
+        "dropout": 0.0,
+    }
+
+    recipe: str = setting(
+        "default",
+        "The best settings that we know, or the published ones.",
+        choices=("default", "paper"),
+    )
+    finetune: str = setting(
+        "auto",
+        "Train all of the backbone, its last stage, or none of it (its features are then cached). "
+        "auto is all for an untrained backbone or on an accelerator, else none.",
+        choices=("auto", "all", "last", "none"),
+    )
+    pretrained: bool | None = setting(
+        None, "Whether the backbone is pretrained. Unset, only a pretrained preset is.", bool
+    )
+    seed: int | None = setting(
+        None, "Seeds the new weights, dropout and the batches.", int, high=2**30
+    )
+    batch_size: int = setting(64, "Rows of each domain in a step.", low=2)
+    min_steps: int = setting(600, "Without epochs, run enough epochs for this many steps.", low=1)
+    head_steps: int = setting(
+        600, "Steps on a pretrained backbone's frozen features, before it is fine-tuned."
+    )
+    optimizer: str = setting("adam", "sgd has momentum 0.9.", choices=("adam", "sgd"))
+    learning_rate: float = setting(2e-3, "The rate of new layers, at the start.")
+    backbone_rate: float = setting(0.05, "The rate of pretrained layers, as a share of that.")
+    weight_decay: float = setting(0.0, "This times a weight is added to its gradient.")
+    freeze_first_stage: bool = setting(
+        False, "Do not train a pretrained backbone's stem and first stage."
+    )
+    hidden_units: tuple[int, ...] = setting(
+        (512, 256), "The dense layers between backbone and classifier.", low=1
+    )
+    head_batch_norm: bool = setting(True, "Batch norm after each of those layers.")
+    unit_features: bool = setting(False, "Scale the features to length 1.")
+    dropout: float = setting(0.5, "Dropout on the features, before each head.", high=0.99)
+    augmentation: str = setting(
+        "auto",
+        "Random changes to training images. auto is crop_flip for a pretrained preset, else none.",
+        choices=("auto", "none", "crop", "crop_flip"),
+    )
+
+    @classmethod
+    def from_recipe(cls, **chosen: Any) -> Self:
+        """The recipe that `chosen` names, with the rest of `chosen` over it, checked."""
+        known = rules(cls)
+        for name in chosen:
+            check_choice("setting", name, known)
+        values = {**cls.PAPER, **chosen} if chosen.get("recipe") == "paper" else chosen
+        return cls(
+            **{
+                name: known[name].check(name, value)
+                for name, value in values.items()
+                if value is not None or getattr(cls, name) is not None
+            }
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class AdaptationSettings(Settings):
+    """The settings of a method that trains on the target too."""
+
+    batch_norm: str = setting(
+        "statistics",
+        "What each domain has to itself in batch norm: nothing (shared), its statistics, "
+        "or its scale and offset too (separate).",
+        choices=("shared", "statistics", "separate"),
+    )
+    warmup: float = setting(
+        0.15, "The share of a run in which only the source gives a loss.", high=1
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class ClusteringSettings(AdaptationSettings):
+    """The settings of a method that labels the target by clustering."""
+
+    certain_distance: float = setting(
+        1.0, "A target row is certain within this (1 - cosine) / 2 of its cluster's centre.", high=1
+    )
+    certain_share: float = setting(
+        0.5,
+        "At first only this share of each cluster, the nearest rows, can be certain. "
+        "It grows to 1 over the run.",
+        high=1,
+    )

@@ -1,0 +1,57 @@
+"""How a setting is declared and checked."""
+
+import dataclasses
+import math
+import numbers
+from typing import Any
+
+from keras_uda.errors import InputError, check_choice
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """What a setting means and may be. `kind` is bool, int, float, str, or tuple (of ints)."""
+
+    help: str
+    kind: type
+    choices: tuple[str, ...] = ()
+    low: float = 0
+    high: float = math.inf
+
+    def check(self, name: str, value: Any) -> Any:
+        """The value as a plain Python object, or an error that states the rule."""
+        if self.kind is str:
+            if self.choices:
+                check_choice(name, value, self.choices)
+            elif not value:
+                raise InputError(f"{name} is empty. Give it a value, or leave it out.")
+            return value
+        if self.kind is bool:
+            if not isinstance(value, bool):
+                raise InputError(f"{name} must be True or False. Received: {value!r}.")
+            return value
+        if self.kind is tuple:
+            if not isinstance(value, list | tuple):
+                raise InputError(f"{name} must be a list of whole numbers. Received: {value!r}.")
+            member = dataclasses.replace(self, kind=int)
+            return tuple(member.check(f"Each of {name}", number) for number in value)
+        whole = self.kind is int
+        is_number = isinstance(value, numbers.Integral if whole else numbers.Real)
+        if not (is_number and math.isfinite(value) and self.low <= value <= self.high):
+            span = f"from {self.low:g} to {self.high:g}"
+            if self.high == math.inf:
+                span = f"of at least {self.low:g}"
+            noun = "a whole number" if whole else "a number"
+            raise InputError(f"{name} must be {noun} {span}. Received: {value!r}.")
+        return self.kind(value)
+
+
+def setting(default: Any, help: str, kind: type | None = None, **limits: Any) -> Any:
+    """Declare a field. Its kind is that of the default unless given; a `None` default is valid."""
+    rule = Rule(help, kind or type(default), **limits)
+    return dataclasses.field(default=default, metadata={"rule": rule})
+
+
+def rules(settings_class: Any) -> dict[str, Rule]:
+    """The rule of each setting of a class, by name."""
+    return {field.name: field.metadata["rule"] for field in dataclasses.fields(settings_class)}

@@ -1,0 +1,56 @@
+"""SGD and Adam with two learning rates, the inverse decay, and coupled weight decay.
+
+The schedule is a factor on `learning_rate`, which so stays a plain number that Keras's callbacks
+can read and set.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_uda.ops.tensors import Tensor
+
+
+def inverse_decay(progress: Tensor) -> Tensor:
+    """The share of the first learning rate that is left at `progress`, from 0 to 1."""
+    return ops.power(1 + 10 * progress, -0.75)
+
+
+class TwoRates(keras.optimizers.Optimizer):
+    """A mixin for a stock optimiser. Its loop sets `rate_shares` once, and `progress` each step."""
+
+    def __init__(self, coupled_decay: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.coupled_decay = coupled_decay
+        self.rate_shares: Sequence[float] = ()
+        self.progress = self.add_variable((), name="progress")
+
+    def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
+        if self.coupled_decay:
+            # Keras's own weight decay bypasses the momentum, and is ten times weaker for it.
+            gradient = gradient + self.coupled_decay * ops.convert_to_tensor(variable)
+        # The way that Keras documents for a subclass to find a variable's own state.
+        share = self.rate_shares[self._get_variable_index(variable)]
+        rate = ops.convert_to_tensor(learning_rate) * share * inverse_decay(self.progress)
+        super().update_step(gradient, variable, rate)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "coupled_decay": self.coupled_decay}
+
+
+@keras.saving.register_keras_serializable(package="keras_uda")
+class TwoRateSGD(TwoRates, keras.optimizers.SGD):
+    pass
+
+
+@keras.saving.register_keras_serializable(package="keras_uda")
+class TwoRateAdam(TwoRates, keras.optimizers.Adam):
+    pass
+
+
+def make_optimizer(name: str, learning_rate: float, weight_decay: float) -> TwoRates:
+    if name == "sgd":
+        return TwoRateSGD(weight_decay, learning_rate=learning_rate, momentum=0.9)
+    return TwoRateAdam(weight_decay, learning_rate=learning_rate)
