@@ -1,5 +1,6 @@
 """Turn a preset's name into a backbone, with its pretrained weights."""
 
+import contextlib
 import json
 from pathlib import Path
 
@@ -58,7 +59,9 @@ def _published_normalization(handle: str) -> tuple[list[float], list[float]]:
     import huggingface_hub
     import keras_hub
 
-    converter = keras_hub.layers.ImageConverter.from_preset(handle)
+    converter = None
+    with contextlib.suppress(FileNotFoundError):
+        converter = keras_hub.layers.ImageConverter.from_preset(handle)
     if converter is not None:
         scale = 1.0 if converter.scale is None else converter.scale
         offset = 0.0 if converter.offset is None else converter.offset

@@ -35,7 +35,7 @@ def parse(arguments: Sequence[str], rules: Mapping[str, Rule]) -> dict[str, Any]
     if stray:
         raise InputError(f"Unexpected argument {stray[0]!r}. Flags look like --name=value.")
 
-    given = {name: values[name].value for name in rules if values[name].present}
+    given: dict[str, Any] = {name: values[name].value for name in rules if values[name].present}
     for name, value in given.items():
         if rules[name].kind is tuple:
             given[name] = [int(part) if part.isdecimal() else part for part in value]

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from keras_uda.data.domain import Shape
+from keras_uda.data.domain import Shape, index_batches
 from keras_uda.errors import InputError
 
 _MODES = {1: "L", 3: "RGB"}
@@ -54,6 +54,11 @@ class ImageRows:
                 )
             batch[row] = pixels
         return batch
+
+    def check(self) -> None:
+        """Decode every file, so that a broken one stops a run at its start and not hours in."""
+        for indices in index_batches(len(self), 16):
+            self.take(indices)
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(f"{self.size} {self.channels}".encode())

@@ -33,7 +33,7 @@ def read_pair(source: Any, target: Any, expected: Expected) -> tuple[Domain, Dom
 
     Without a target, the source's inputs stand in for it.
     """
-    if _is_array(source) and _is_array(target) and _looks_like_labels(source, target):
+    if _is_array(source) and _looks_like_labels(source, target):
         raise InputError(
             "This looks like fit(images, labels), but the second argument is the target domain. "
             "Call fit((source_images, source_labels), target_images)."
@@ -182,7 +182,9 @@ def _is_one_hot(values: np.ndarray) -> bool:
 
 
 def _looks_like_labels(first: Any, second: Any) -> bool:
-    if len(first) != len(second) or len(second.shape) > 2:
+    if isinstance(second, list) and all(map(np.isscalar, second)):
+        second = np.array(second)
+    if not _is_array(second) or len(first) != len(second) or len(second.shape) > 2:
         return False
     values = to_numpy(second)
     return values.ndim == 1 or values.shape[1] == 1 or _is_one_hot(values)

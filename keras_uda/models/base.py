@@ -18,6 +18,7 @@ from keras_uda.roles import SOURCE, TARGET
 from keras_uda.settings.base import AdaptationSettings, ClusteringSettings
 from keras_uda.training import fitting
 from keras_uda.training.backends import Logs, backend
+from keras_uda.training.optimizers import TwoRates
 from keras_uda.training.pseudo_labels import cluster_labels
 
 
@@ -166,11 +167,18 @@ class Method(Classifier):
         share = settings.certain_share + (1 - settings.certain_share) * progress
         return cluster_labels(source, source_labels, target, settings.certain_distance, share)
 
-    def pretrained_variables(self) -> list[keras.Variable]:
-        """The variables that learn at the lower rate."""
-        if not self.settings.pretrained or self.settings.finetune == "none":
-            return []
-        return list(self.encoder[0].trainable_variables)
+    def prepare_optimizer(self) -> TwoRates | None:
+        """Build the optimiser. If it is the recipe's, give it the two rates and return it."""
+        settings, variables = self.settings, self.trainable_variables
+        if not self.optimizer.built:
+            self.optimizer.build(variables)
+        optimizer = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+        if not isinstance(optimizer, TwoRates):
+            return None
+        has_slow = settings.pretrained and settings.finetune != "none"
+        slow = set(map(id, self.encoder[0].variables if has_slow else ()))
+        optimizer.rate_shares = [settings.backbone_rate if id(v) in slow else 1 for v in variables]
+        return optimizer
 
     def reset_copies(self) -> None:
         """Start the source's batch norm and any key encoder from the present weights."""

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from typing import Any
 
 import keras
@@ -34,8 +35,19 @@ class Classifier(Network):
                 settings.optimizer, settings.learning_rate, settings.weight_decay
             )
         loss = cross_entropy if loss is None else loss
+        if not _is_plain_cross_entropy(loss):
+            warnings.warn(
+                "`loss` is used only by evaluate() and validation. "
+                "Training minimises the method's own terms.",
+                stacklevel=2,
+            )
         metrics = [accuracy] if metrics is None else metrics
         super().compile(optimizer, loss, metrics=metrics, **kwargs)
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.built:
+            self.optimizer.build(self.trainable_variables)
 
     def predict(self, x: Any, batch_size: int | None = None, *args: Any, **kwargs: Any) -> Any:
         """Class probabilities in the target domain, `(rows, num_classes)`."""
@@ -59,8 +71,7 @@ class Classifier(Network):
 
     def score(self, labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
         """The compiled loss and metrics of predictions that are already made."""
-        name = self.loss if isinstance(self.loss, str) else getattr(self.loss, "name", "")
-        if name.startswith("categorical"):
+        if _loss_name(self.loss).startswith("categorical"):
             labels = np.eye(self.num_classes, dtype=np.float32)[labels]
         y, y_pred = ops.convert_to_tensor(labels), ops.convert_to_tensor(probabilities)
         self.reset_metrics()
@@ -101,6 +112,15 @@ def cross_entropy(y_true: Tensor, y_pred: Tensor) -> Tensor:
 def accuracy(y_true: Tensor, y_pred: Tensor) -> Tensor:
     """For integer or one-hot labels."""
     return ops.cast(ops.equal(_classes(y_true, y_pred), ops.argmax(y_pred, axis=-1)), "float32")
+
+
+def _loss_name(loss: Any) -> str:
+    return loss if isinstance(loss, str) else getattr(loss, "name", getattr(loss, "__name__", ""))
+
+
+def _is_plain_cross_entropy(loss: Any) -> bool:
+    names = "cross_entropy", "categorical_crossentropy", "sparse_categorical_crossentropy"
+    return _loss_name(loss) in names and not getattr(loss, "label_smoothing", 0)
 
 
 def _classes(y_true: Tensor, y_pred: Tensor) -> Tensor:

@@ -37,6 +37,7 @@ def cond(
     labels = ops.stop_gradient(as_float(labels))
     check_rows(features=(features, 2), labels=(labels, 2), domains=(domains, 1))
     _check_settings(epsilon, rank)
+    (features, labels), broken = _made_finite(features, labels)
     kernels = (
         GaussianKernel(ops.concatenate([features, labels], axis=1)),
         GaussianKernel(labels),
@@ -45,10 +46,10 @@ def cond(
     if rank is None:
         r_x, r_y, r_z = (_smoother(kernel, epsilon) for kernel in kernels)
         s = identity_like(r_y) - r_y
-        return ops.sum(ops.matmul(ops.matmul(s, r_z), s) * r_x)
+        return ops.sum(ops.matmul(ops.matmul(s, r_z), s) * r_x) + broken
     u_x, u_y, u_z = (_smoother_factor(kernel, epsilon, rank) for kernel in kernels)
     through_labels = ops.matmul(_inner(u_z, u_y), _inner(u_y, u_x))
-    return ops.sum(ops.square(_inner(u_z, u_x) - through_labels))
+    return ops.sum(ops.square(_inner(u_z, u_x) - through_labels)) + broken
 
 
 def nocco(features: Tensor, domains: Tensor, epsilon: float, rank: int | None = None) -> Tensor:
@@ -62,13 +63,23 @@ def nocco(features: Tensor, domains: Tensor, epsilon: float, rank: int | None = 
     features, domains = as_float(features), as_int(domains)
     check_rows(features=(features, 2), domains=(domains, 1))
     _check_settings(epsilon, rank)
+    (features,), broken = _made_finite(features)
     no_points = ops.zeros_like(as_float(domains))[:, None]
     kernels = GaussianKernel(features), GaussianKernel(no_points, domains)
     if rank is None:
         r_x, r_z = (_smoother(kernel, epsilon) for kernel in kernels)
-        return ops.sum(r_z * r_x)
+        return ops.sum(r_z * r_x) + broken
     u_x, u_z = (_smoother_factor(kernel, epsilon, rank) for kernel in kernels)
-    return ops.sum(ops.square(_inner(u_z, u_x)))
+    return ops.sum(ops.square(_inner(u_z, u_x))) + broken
+
+
+def _made_finite(*tensors: Tensor) -> tuple[list[Tensor], Tensor]:
+    """The tensors and 0, or zeros and NaN if any is not finite.
+
+    Cholesky and its gradient raise on NaN on some backends. This way all return it.
+    """
+    size = ops.stop_gradient(sum(ops.sum(tensor * tensor) for tensor in tensors))
+    return [ops.where(ops.isfinite(size), tensor, 0.0) for tensor in tensors], 0 * size
 
 
 def _smoother(kernel: GaussianKernel, epsilon: float) -> Tensor:

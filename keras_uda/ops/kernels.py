@@ -96,11 +96,7 @@ def gaussian_kernel(points: Tensor) -> Tensor:
 
 def whiten(matrix: Tensor, columns: Tensor) -> Tensor:
     """`L^-1 columns`, where `L L'` is the positive definite `matrix`."""
-    # Cholesky raises on NaN on some backends. Return NaN on all, for the caller to report.
-    total = ops.sum(matrix)
-    safe = ops.where(ops.isfinite(total), matrix, identity_like(matrix))
-    lower = ops.linalg.cholesky(safe)
-    return ops.linalg.solve_triangular(lower, columns, lower=True) + 0 * ops.stop_gradient(total)
+    return ops.linalg.solve_triangular(ops.linalg.cholesky(matrix), columns, lower=True)
 
 
 def identity_like(matrix: Tensor) -> Tensor:

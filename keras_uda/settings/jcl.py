@@ -20,11 +20,12 @@ class JCLSettings(ClusteringSettings):
         "warmup": 0.0,
         "certain_distance": 0.1,
         "certain_share": 1.0,
+        "temperature": 0.05,
         "queue_size": 4096,
     }
 
     contrastive_weight: float = setting(1.0, "The weight of the contrastive loss (gamma).")
-    temperature: float = setting(0.05, "Divides the cosines in that loss.", low=1e-4)
+    temperature: float = setting(0.3, "Divides the cosines in that loss.", low=1e-4)
     key_momentum: float = setting(0.9, "The momentum of the key encoder.", high=1)
-    queue_size: int = setting(2048, "Keys in the queue.", low=1)
+    queue_size: int = setting(1024, "Keys in the queue.", low=1)
     projection_units: int = setting(256, "The width of queries and keys.", low=1)

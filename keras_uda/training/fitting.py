@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import keras
 
 from keras_uda.data.domain import Domain
+from keras_uda.data.images import ImageRows
 from keras_uda.data.inputs import read_labelled, read_pair
 from keras_uda.errors import InputError
 from keras_uda.layers.traversal import batch_norms
@@ -42,8 +43,8 @@ def fit(
     source, target, own_batch_size = read_pair(source, target, model.expected)
     if batch_size is None:
         batch_size = max(own_batch_size or model.settings.batch_size, 2)
-    rows = max(len(source), len(target))
-    schedule = Schedule.plan(rows, batch_size, model.settings.min_steps, **length)
+    larger = max(len(source), len(target))
+    schedule = Schedule.plan(larger, batch_size, model.settings.min_steps, **length)
     if model.settings.augmentation != "none" and len(source.rows.shape) != 3:
         raise InputError(
             f"augmentation={model.settings.augmentation} needs images, but rows have shape "
@@ -60,6 +61,12 @@ def fit(
         model.compile()
     if not model.needs_target:
         target = source
+
+    if model.settings.finetune != "none" and not _starts_with_heads(model):
+        # Otherwise computing the features reads every file first.
+        for rows in {source.rows, target.rows}:
+            if isinstance(rows, ImageRows):
+                rows.check()
 
     features = FrozenFeatures(model, verbose)
     warmup = getattr(model.settings, "warmup", 0.0)

@@ -21,7 +21,6 @@ from keras_uda.errors import InputError, NonFiniteLossError
 from keras_uda.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.training.backends import backend
 from keras_uda.training.inference import Inference
-from keras_uda.training.optimizers import TwoRates
 
 if TYPE_CHECKING:
     from keras_uda.models.base import Method
@@ -84,8 +83,7 @@ class Loop:
         self.source_labels = source.labels
         self.pseudo_labels = np.full(len(target), UNLABELLED)
         self.warmup_steps = round(warmup * schedule.steps)
-        self.optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
-        self._prepare_optimizer()
+        self.recipe_optimizer = model.prepare_optimizer()
         self.train_step: Callable[[Batch], dict[str, Any]] = model.train_step
         if not model.run_eagerly:
             state = [*model.variables, *model.optimizer.variables]
@@ -114,8 +112,8 @@ class Loop:
         totals: dict[str, float] = {}
         for done, (step, batch) in enumerate(self._batches(epoch), start=1):
             callbacks.on_train_batch_begin(done - 1)
-            if isinstance(self.optimizer, TwoRates):
-                self.optimizer.progress.assign(step / self.schedule.steps)
+            if self.recipe_optimizer:
+                self.recipe_optimizer.progress.assign(step / self.schedule.steps)
             values = {name: float(value) for name, value in self.train_step(batch).items()}
             _check_finite(values, epoch, done)
             totals = {name: totals.get(name, 0.0) + value for name, value in values.items()}
@@ -158,15 +156,6 @@ class Loop:
             domain: Inference(functools.partial(encode, domain=domain), self.model)
             for domain in self.rows
         }
-
-    def _prepare_optimizer(self) -> None:
-        variables = self.model.trainable_variables
-        if not self.model.optimizer.built:
-            self.model.optimizer.build(variables)
-        if isinstance(self.optimizer, TwoRates):
-            slow = {id(variable) for variable in self.model.pretrained_variables()}
-            share = self.model.settings.backbone_rate
-            self.optimizer.rate_shares = [share if id(v) in slow else 1.0 for v in variables]
 
 
 def _check_finite(values: dict[str, float], epoch: int, step: int) -> None:

@@ -1,0 +1,153 @@
+import os
+
+import keras
+import keras_hub
+import numpy as np
+import pytest
+from sklearn.datasets import load_sample_image
+
+from keras_uda.backbones import catalog
+from keras_uda.backbones.loading import load_preset
+from keras_uda.errors import InputError
+from keras_uda.models import JCL, SourceOnly
+from tests.support import fitted, numpy, tiny
+
+IMAGES = np.random.default_rng(0).integers(256, size=(8, 32, 32, 3), dtype="uint8")
+LABELS = np.arange(8) % 3
+
+
+class Subclassed(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm = keras.layers.Conv2D(2, 3), keras.layers.BatchNormalization()
+
+    def call(self, inputs, training=False):
+        return self.norm(self.conv(inputs), training=training)
+
+
+def hub_resnet():
+    return keras_hub.models.ResNetBackbone(
+        [64], [3], [64, 4, 4, 4], [1] * 4, [1, 2, 2, 2], "basic_block"
+    )
+
+
+def hub_vit():
+    return keras_hub.models.ViTBackbone((32, 32, 3), (16, 16), 1, 1, 4, 4)
+
+
+def hub_dinov2():
+    return keras_hub.models.DINOV2Backbone(
+        16, 1, 4, 1, 4, image_shape=(32, 32, 3), position_embedding_shape=(64, 64)
+    )
+
+
+def cv_resnet():
+    import keras_cv
+
+    return keras_cv.models.ResNetBackbone(
+        stackwise_filters=[4], stackwise_blocks=[1], stackwise_strides=[1], include_rescaling=True
+    )
+
+
+def one_step(model):
+    return fitted(model, (IMAGES, LABELS), 255 - IMAGES, batch_size=4, steps_per_epoch=1)
+
+
+@pytest.mark.parametrize("make", [Subclassed, hub_vit, hub_dinov2, cv_resnet])
+def test_any_keras_model_is_a_backbone(make):
+    model = tiny("mci", make())
+    if not model.built:
+        model.build((None, 32, 32, 3))
+    before = [weight.numpy().copy() for weight in model.backbone.trainable_weights]
+    after = one_step(model).backbone.trainable_weights
+    assert not all(np.array_equal(a, b.numpy()) for a, b in zip(before, after, strict=True))
+    np.testing.assert_allclose(numpy(model(IMAGES)).sum(1), 1, atol=1e-5)
+
+
+def test_a_user_s_backbone_gets_its_inputs_as_they_are():
+    seen = []
+
+    class Spy(keras.Model):
+        def call(self, inputs, training=False):
+            if training:
+                seen.extend(numpy(inputs))
+            return inputs
+
+    one_step(tiny("source_only", Spy()))
+    assert len(seen) == 4
+    assert all((image == IMAGES).all(axis=(1, 2, 3)).any() for image in seen)
+
+
+@pytest.fixture(scope="module")
+def resnet_folder(tmp_path_factory):
+    folder = str(tmp_path_factory.mktemp("preset"))
+    hub_resnet().save_to_preset(folder)
+    keras_hub.layers.ResNetImageConverter(scale=0.5, offset=-3.0).save_to_preset(folder)
+    return folder
+
+
+def test_a_local_preset_brings_its_normalisation_and_crops_the_centre(resnet_folder):
+    backbone = load_preset(resnet_folder, image_size=28)
+    expected = numpy(backbone.network(IMAGES[:, 2:30, 2:30] * 0.5 - 3)).mean(axis=(1, 2))
+    np.testing.assert_allclose(numpy(backbone(IMAGES)), expected, rtol=1e-4, atol=1e-5)
+
+
+def test_last_trains_a_resnet_s_last_stage_with_batch_norm_per_domain(resnet_folder, tmp_path):
+    model = JCL.from_preset(
+        resnet_folder, 3, image_size=28, finetune="last", head_steps=0, hidden_units=(4,)
+    )
+    model.compile(run_eagerly=True)
+    assert model.settings.augmentation == "crop_flip"
+    before = {weight.path: weight.numpy().copy() for weight in model.backbone.weights}
+    one_step(model)
+    changed = [w.path for w in model.backbone.weights if (w.numpy() != before[w.path]).any()]
+    assert {path.split("_block")[0] for path in changed} == {"stack3"}
+    target_mean, source_mean = model.encoder[0].pairs()[-2]
+    assert not np.allclose(target_mean.numpy(), source_mean.numpy())
+
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert len(loaded.trainable_weights) == len(model.trainable_weights)
+    np.testing.assert_array_equal(numpy(loaded(IMAGES)), numpy(model(IMAGES)))
+
+
+def test_a_fine_tuned_dinov2_predicts_the_same_after_saving(tmp_path):
+    hub_dinov2().save_to_preset(str(tmp_path))
+    (tmp_path / "preprocessor_config.json").write_text(
+        '{"image_mean": [0.5, 0.5, 0.5], "image_std": [0.25, 0.25, 0.25]}'
+    )
+    model = SourceOnly.from_preset(
+        tmp_path, 3, finetune="all", head_steps=0, backbone_rate=9.0, hidden_units=()
+    )
+    assert model.backbone.offset == (-2, -2, -2)
+    model.compile(run_eagerly=True)
+    one_step(model).save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    np.testing.assert_allclose(numpy(loaded(IMAGES)), numpy(model(IMAGES)), atol=1e-6)
+
+
+@pytest.mark.parametrize("preset", catalog.PRETRAINED)
+def test_weights_that_cannot_be_downloaded_are_an_error(preset, monkeypatch):
+    def offline(*args, **kwargs):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr(keras_hub.models.Backbone, "from_preset", offline)
+    with pytest.raises(InputError, match=f"pretrained weights of '{preset}'.*no route"):
+        JCL.from_preset(preset, 3)
+
+
+def test_the_real_resnet18_tells_one_photograph_from_another():
+    try:
+        backbone = load_preset("resnet18")
+    except InputError:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip("The weights cannot be downloaded.")
+    photos = [load_sample_image(f"{name}.jpg") for name in ("china", "flower")]
+    features = numpy(backbone(np.stack([photos[0], photos[0][:, ::-1], photos[1]])))
+    cosines = (
+        features @ features[0] / np.linalg.norm(features, axis=1) / np.linalg.norm(features[0])
+    )
+    # With random weights every pair's cosine is above 0.9.
+    assert cosines[1] > 0.9
+    assert cosines[2] < 0.6

@@ -1,0 +1,119 @@
+"""`finetune=all|last|none`, the feature cache, and the heads' start."""
+
+import keras
+import numpy as np
+import pytest
+
+from keras_uda.training.inference import Inference
+from tests.support import SOURCE, TARGET, dense_backbone, fitted, numpy, same_weights, tiny
+
+
+@pytest.fixture
+def passes(monkeypatch, tmp_path):
+    """The lengths of the domains that went through a backbone, with an empty cache."""
+    monkeypatch.setenv("KERAS_UDA_CACHE", str(tmp_path))
+    lengths, batches = [], Inference.batches
+
+    def spy(self, rows, title=None):
+        if rows.shape == (4,):
+            lengths.append(len(rows))
+        return batches(self, rows, title)
+
+    monkeypatch.setattr(Inference, "batches", spy)
+    return lengths
+
+
+def frozen(method="source_only", backbone=None, target=TARGET[0][:20], **settings):
+    return fitted(tiny(method, backbone, finetune="none", **settings), target=target)
+
+
+def test_features_are_computed_once_for_all_methods_and_seeds(passes):
+    cold = frozen("mci")
+    frozen("jcl", seed=5)
+    assert same_weights(frozen("mci"), cold)
+    assert passes == [24, 20]
+    assert same_weights(cold.backbone, dense_backbone())
+
+
+def test_other_images_weights_or_wiring_miss_the_cache(passes):
+    frozen("mci")
+    frozen("mci", target=TARGET[0][:20] + (np.arange(20) == 19)[:, None])
+    assert passes == [24, 20, 20]
+
+    other_weights = dense_backbone()
+    other_weights.weights[0].assign(other_weights.weights[0] + 1e-6)
+    frozen(backbone=other_weights)
+    frozen(backbone=keras.Sequential([keras.Input((4,)), dense_backbone(), keras.layers.ReLU()]))
+    assert passes == [24, 20, 20, 24, 24]
+
+
+@pytest.mark.parametrize("damage", ["truncate", "pickle"])
+def test_a_damaged_cache_entry_is_computed_again(passes, tmp_path, damage):
+    cold = frozen()
+    (entry,) = tmp_path.rglob("*.npy")
+    if damage == "truncate":
+        content = entry.read_bytes()
+        entry.unlink()
+        entry.write_bytes(content[:-9])
+    else:
+        entry.unlink()
+        np.save(entry, np.array([{}], object))
+    assert same_weights(frozen(), cold)
+    assert passes == [24, 24]
+
+
+def test_a_frozen_model_still_predicts_from_raw_inputs():
+    model = tiny("mci", finetune="none")
+    fitted(model, validation_data=TARGET)
+    loss, _ = model.evaluate(*TARGET, verbose=0)
+    assert model.history.history["val_loss"] == [pytest.approx(loss, rel=1e-5)]
+
+
+@pytest.mark.parametrize(
+    ("settings", "changed"),
+    [
+        ({"finetune": "all"}, [True] * 4),
+        ({"finetune": "last"}, [False, False, False, True]),
+        ({"finetune": "none"}, [False] * 4),
+        ({"finetune": "all", "freeze_first_stage": True}, [False, True, True, True]),
+    ],
+)
+def test_only_the_chosen_stages_learn(settings, changed):
+    backbone = keras.Sequential([keras.Input((4,)), *(keras.layers.Dense(4) for _ in range(4))])
+    before = [layer.kernel.numpy().copy() for layer in backbone.layers]
+    fitted(tiny("jcl", backbone, pretrained=True, head_steps=0, **settings))
+    after = [layer.kernel.numpy() for layer in backbone.layers]
+    assert [not np.array_equal(a, b) for a, b in zip(before, after, strict=True)] == changed
+
+
+def test_auto_freezes_a_pretrained_backbone_unless_there_is_an_accelerator(monkeypatch):
+    from keras_uda.training.backends import backend
+
+    for accelerator, pretrained, expected in [
+        (False, False, "all"),
+        (False, True, "none"),
+        (True, True, "all"),
+    ]:
+        monkeypatch.setattr(backend(), "has_accelerator", lambda answer=accelerator: answer)
+        assert tiny("mci", pretrained=pretrained).settings.finetune == expected
+
+
+def test_fine_tuning_starts_from_the_heads_of_a_frozen_run():
+    class Snapshot(keras.callbacks.Callback):
+        def on_train_begin(self, logs=None):
+            self.probabilities = numpy(self.model(SOURCE[0]))
+
+    start = Snapshot()
+    model = tiny("jcl", pretrained=True, finetune="all", head_steps=15)
+    fitted(model, callbacks=[start])
+    frozen_run = fitted(tiny("jcl", finetune="none", min_steps=15), epochs=None)
+    np.testing.assert_allclose(start.probabilities, numpy(frozen_run(SOURCE[0])), atol=1e-4)
+    assert not same_weights(model.backbone, dense_backbone())
+
+
+def test_weights_loaded_into_the_backbone_before_fit_reach_the_key_encoder():
+    model = tiny("jcl", key_momentum=1.0)
+    model.backbone.weights[0].assign(np.eye(4, 8))
+    key_kernel = fitted(model).key_encoder[0].pairs()
+    copy = next(copy for original, copy in key_kernel if original is model.backbone.weights[0])
+    np.testing.assert_array_equal(copy.numpy(), np.eye(4, 8))

@@ -1,0 +1,118 @@
+"""A method behaves as a Keras model: callbacks, compile, validation, evaluate."""
+
+import keras
+import numpy as np
+import pytest
+
+from keras_uda.errors import InputError
+from keras_uda.models import JCL, MCI, SourceOnly
+from tests.support import SOURCE, TARGET, dense_backbone, fitted, same_weights, tiny
+
+
+def test_the_progress_bar_shows_each_term(capsys):
+    history = tiny("mci").fit(SOURCE, TARGET[0], epochs=1)
+    assert isinstance(history, keras.callbacks.History)
+    shown = capsys.readouterr().out
+    assert all(text in shown for text in ("3/3", "cross_entropy:", "cond:", " entropy:", "loss:"))
+
+
+def test_stock_callbacks_stop_log_and_save(tmp_path):
+    callbacks = [
+        keras.callbacks.EarlyStopping("val_loss", min_delta=99, patience=1),
+        keras.callbacks.ReduceLROnPlateau(min_delta=99, patience=1, factor=0.5),
+        keras.callbacks.CSVLogger(tmp_path / "log.csv"),
+        keras.callbacks.ModelCheckpoint(tmp_path / "last.keras"),
+    ]
+    model = tiny("mci", learning_rate=0.01)
+    fitted(model, epochs=9, callbacks=callbacks, validation_data=SOURCE)
+    assert model.history.epoch == [0, 1]
+    assert model.optimizer.learning_rate.numpy() == pytest.approx(0.005)
+    assert "cond" in (tmp_path / "log.csv").read_text()
+    assert same_weights(keras.saving.load_model(tmp_path / "last.keras"), model)
+
+
+def test_a_learning_rate_callback_rules_every_weight():
+    model = tiny("mci")
+    before = [weight.numpy().copy() for weight in model.trainable_weights]
+    fitted(model, callbacks=[keras.callbacks.LearningRateScheduler(lambda epoch: 0.0)])
+    assert all(map(np.array_equal, before, (w.numpy() for w in model.trainable_weights)))
+
+
+def test_backup_and_restore_resumes_at_the_interrupted_epoch(tmp_path):
+    class Crash(keras.callbacks.Callback):
+        def on_epoch_begin(self, epoch, logs=None):
+            if epoch == 2:
+                raise RuntimeError("power cut")
+
+    def run(*callbacks):
+        return fitted(tiny("jcl", dropout=0.0), epochs=3, callbacks=list(callbacks))
+
+    with pytest.raises(RuntimeError, match="power cut"):
+        run(keras.callbacks.BackupAndRestore(tmp_path), Crash())
+    resumed = run(keras.callbacks.BackupAndRestore(tmp_path))
+    assert resumed.history.epoch == [2]
+    assert same_weights(resumed, run())
+
+
+def test_initial_epoch_and_steps_per_epoch():
+    model = fitted(tiny("source_only"), epochs=5, initial_epoch=3, steps_per_epoch=2)
+    assert model.history.epoch == [3, 4]
+    assert model.steps_trained.numpy() == 4
+
+
+def test_without_epochs_the_run_reaches_min_steps():
+    model = fitted(tiny("source_only", min_steps=20), target=None, epochs=None)
+    assert model.steps_trained.numpy() == 21
+
+
+def test_validation_agrees_with_evaluate_for_either_kind_of_label():
+    inputs, labels = TARGET
+    model = fitted(tiny("mci"), validation_data=TARGET, epochs=2, validation_freq=2)
+    history = model.history.history
+    for y in (labels, np.eye(3)[labels]):
+        loss, accuracy = model.evaluate(inputs, y, verbose=0)
+        assert history["val_loss"] == [pytest.approx(loss, rel=1e-5)]
+        assert history["val_accuracy"] == [pytest.approx(accuracy)]
+
+
+@pytest.mark.parametrize("loss", ["sparse_categorical_crossentropy", "categorical_crossentropy"])
+def test_the_user_s_own_compile_is_used(loss):
+    model = tiny("mci")
+    model.compile(keras.optimizers.RMSprop(), loss, metrics=["acc"], run_eagerly=True)
+    fitted(model, validation_data=TARGET)
+    assert model.optimizer.iterations.numpy() == 3
+    assert "val_acc" in model.history.history
+
+
+def test_a_training_loss_that_would_be_ignored_draws_a_warning():
+    with pytest.warns(UserWarning, match="only by evaluate"):
+        tiny("mci").compile(loss=keras.losses.CategoricalCrossentropy(label_smoothing=0.1))
+
+
+def test_keras_s_random_seed_decides_an_unset_seed():
+    def seed(number):
+        keras.utils.set_random_seed(number)
+        return SourceOnly(dense_backbone(), 3).seed
+
+    assert seed(1) == seed(1) != seed(2)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: JCL.from_preset("resnet5", 3), "resnet18, resnet50, resnet101, vit_b16"),
+        (lambda: JCL.from_preset("resnet50", 3, recipe="best"), "default, paper"),
+        (lambda: JCL("resnet50", 3), "from_preset"),
+        (lambda: JCL(dense_backbone(), 1), "at least 2"),
+        (lambda: JCL(dense_backbone(), 3, cond_weight=1), "Unknown setting.*contrastive_weight"),
+        (lambda: JCL(dense_backbone(), 3, finetune="some"), "auto, all, last, none"),
+        (lambda: JCL(dense_backbone(), 3, key_momentum=2), "from 0 to 1"),
+        (lambda: MCI(dense_backbone(), 3, cond_weight=float("nan")), "cond_weight"),
+        (lambda: MCI(dense_backbone(), 3, hidden_units=[8, 0]), "Each of hidden_units"),
+        (lambda: MCI(dense_backbone(), 3, class_names=["a"]), "1 class_names for 3"),
+        (lambda: MCI(dense_backbone(), 3, finetune="none", augmentation="crop"), "only once"),
+    ],
+)
+def test_a_bad_setting_is_named_with_the_valid_ones(make, message):
+    with pytest.raises(InputError, match=message):
+        make()
