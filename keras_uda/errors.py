@@ -1,6 +1,6 @@
 """Errors whose message is meant for the user: the cause, and the cure."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 
 class InputError(ValueError):
@@ -15,3 +15,28 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     """Refuse a value that is not among `choices`, and list them."""
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"Unknown {name} {value!r}. Valid values: {', '.join(choices)}.")
+
+
+def check_format(what: str, version: int, newest: int) -> None:
+    """Refuse what a later release stored."""
+    if version > newest:
+        raise InputError(
+            f"This {what} has format version {version}, and this keras_uda reads up to {newest}. "
+            "Upgrade keras_uda."
+        )
+
+
+def check_same_settings(
+    folder: object, stored: Mapping[str, object], wanted: Mapping[str, object]
+) -> None:
+    """Refuse a folder that holds another run. Settings that are newer than that run pass."""
+    differences = [
+        f"{name} is {value} there and {wanted.get(name)} here"
+        for name, value in stored.items()
+        if name in wanted and wanted[name] != value
+    ]
+    if differences:
+        raise InputError(
+            f"{folder} holds a run with other settings: {'; '.join(differences)}. "
+            "Choose another folder, or remove that one."
+        )

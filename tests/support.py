@@ -1,8 +1,11 @@
 """Tiny data, backbones and models that train in a moment."""
 
+import json
 import os
+import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import keras
@@ -99,3 +102,54 @@ def python(*arguments, cwd=ROOT, **environment):
         text=True,
         check=False,
     )
+
+
+class Crash(keras.callbacks.Callback):
+    """Ends a fit at the end of its own `after_steps`-th step, before that step is saved."""
+
+    class Error(Exception):
+        pass
+
+    def __init__(self, after_steps):
+        super().__init__()
+        self.left = after_steps
+
+    def on_train_batch_end(self, batch, logs=None):
+        self.left -= 1
+        if not self.left:
+            raise self.Error
+
+
+def start(*arguments, cwd=ROOT, **environment):
+    return subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env={**os.environ, **environment},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def cluster(workers=2):
+    """A TF_CONFIG for each of some workers on loopback."""
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(workers)]
+    addresses = [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]
+    for each in sockets:
+        each.close()
+    return [
+        json.dumps({"cluster": {"worker": addresses}, "task": {"type": "worker", "index": index}})
+        for index in range(workers)
+    ]
+
+
+def finish(*processes):
+    """The processes' outputs, once all have ended well."""
+    try:
+        with ThreadPoolExecutor(len(processes)) as pool:
+            outputs = list(pool.map(lambda each: each.communicate(timeout=900)[0], processes))
+    finally:
+        for process in processes:
+            process.kill()
+    assert not any(process.returncode for process in processes), "\n".join(outputs)
+    return outputs

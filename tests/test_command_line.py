@@ -8,9 +8,10 @@ import pytest
 
 from keras_uda.cli.main import main
 from keras_uda.data.digits import builtin_task
+from keras_uda.files import claimed
 from keras_uda.settings import METHODS
 from keras_uda.settings.fields import rules
-from tests.support import python, write_images
+from tests.support import cluster, finish, python, start, write_images
 
 QUICK = ["--backbone=small_cnn", "--image_size=8", "--hidden_units=8", "--batch_size=8"]
 COLOURS = {"=red": (200, 0, 1), "blue": (0, 0, 202), "green": (0, 200, 3)}
@@ -42,22 +43,19 @@ def folders(tmp_path_factory):
     write_images(root / "target", COLOURS, count=3, size=(12, 30))
     for colour in COLOURS.values():
         write_images(root / "flat", {"": colour}, count=2)
+    (root / "flags").write_text(f"# A comment\n--source={root}/source\n--method=mci\n")
     return root
+
+
+def flags_of_the_run(folders):
+    places = [f"--flagfile={folders}/flags", f"--target={folders}/target"]
+    settings = ["--min_steps=60", "--learning_rate=0.01", "--cond_weight=0.5"]
+    return [*QUICK, *places, *settings, f"--output_dir={folders}/run"]
 
 
 @pytest.fixture(scope="module")
 def run(folders):
-    (folders / "flags").write_text(f"# A comment\n--source={folders}/source\n--method=mci\n")
-    done = python(
-        "train.py",
-        *QUICK,
-        f"--flagfile={folders}/flags",
-        f"--target={folders}/target",
-        f"--output_dir={folders}/run",
-        "--min_steps=60",
-        "--learning_rate=0.01",
-        "--cond_weight=0.5",
-    )
+    done = python("train.py", *flags_of_the_run(folders))
     assert done.returncode == 0, done.stderr
     assert "finetune=all" in done.stdout
     return folders / "run"
@@ -105,16 +103,55 @@ def test_a_flat_target_has_no_accuracy(folders, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     data = [f"--source={folders}/source", f"--target={folders}/flat"]
     main(["train", *QUICK, *data, "--method=source_only", "--finetune=none", "--epochs=1"])
-    run = tmp_path / "runs" / "source_only-1"
+    (run,) = tmp_path.glob("runs/source_only-*")
     assert json.loads((run / "results.json").read_text())["target_accuracy"] is None
     assert len(predictions(run)) == 6
 
 
-def test_a_finished_run_is_not_overwritten(run):
-    before = (run / "results.json").read_bytes()
-    with pytest.raises(SystemExit, match="already holds a run"):
-        main(["train", f"--output_dir={run}"])
-    assert (run / "results.json").read_bytes() == before
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_finished_run_says_so_and_another_run_is_refused(run, folders, capsys):
+    before = contents(run)
+    main(["train", *flags_of_the_run(folders)])
+    assert "already finished" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match=r"other settings: cond_weight is 0\.5 there and 2"):
+        main(["train", *flags_of_the_run(folders), "--cond_weight=2"])
+    with pytest.raises(SystemExit, match="other settings: target is 9 rows"):
+        main(["train", *flags_of_the_run(folders), f"--target={folders}/flat"])
+    with claimed(run), pytest.raises(SystemExit, match="live run"):
+        main(["train", *flags_of_the_run(folders)])
+    assert contents(run) == before
+
+
+def test_a_folder_with_someone_else_s_model_is_refused(tmp_path):
+    (tmp_path / "model.keras").write_text("mine")
+    with pytest.raises(SystemExit, match=r"already holds model\.keras"):
+        main(["train", f"--output_dir={tmp_path}"])
+    assert [path.name for path in tmp_path.iterdir()] == ["model.keras"]
+
+
+def test_two_workers_go_on_after_sigterm_and_only_the_chief_writes(folders, tmp_path):
+    def workers():
+        return [
+            start(
+                "train.py", *flags_of_the_run(folders), f"--output_dir={tmp_path}/{n}", TF_CONFIG=c
+            )
+            for n, c in enumerate(cluster())
+        ]
+
+    chief, other = workers()
+    assert any("Epoch 3/" in line for line in chief.stdout)
+    chief.terminate()
+    assert "with a checkpoint" in chief.communicate()[0]
+    other.kill()
+    other.communicate()
+    assert "Going on from the checkpoint" in finish(*workers())[0]
+    results = json.loads((tmp_path / "0" / "results.json").read_text())
+    assert (results["settings"]["strategy"], results["target_accuracy"]) == ("multi_worker", 1)
+    assert len(results["history"]["loss"]) == 30
+    assert not (tmp_path / "1").exists()
 
 
 @pytest.mark.parametrize(
@@ -125,6 +162,8 @@ def test_a_finished_run_is_not_overwritten(run):
         ("--finetune=some", "auto, all, last, none"),
         ("--recipe=best", "default, paper"),
         ("--backend=mxnet", "tensorflow, jax, torch"),
+        ("--strategy=data_parallel", "not supported on tensorflow"),
+        ("--strategy=multi_worker", "needs the TF_CONFIG"),
         ("--epochs=0", "at least 1"),
         ("--epochs=many", "epochs"),
         ("--epoch=3", "Did you mean --epochs"),

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 
-from keras_uda.training.inference import Inference
+from keras_uda.data import feature_cache
 from tests.support import SOURCE, TARGET, dense_backbone, fitted, numpy, same_weights, tiny
 
 
@@ -12,14 +12,13 @@ from tests.support import SOURCE, TARGET, dense_backbone, fitted, numpy, same_we
 def passes(monkeypatch, tmp_path):
     """The lengths of the domains that went through a backbone, with an empty cache."""
     monkeypatch.setenv("KERAS_UDA_CACHE", str(tmp_path))
-    lengths, batches = [], Inference.batches
+    lengths, write = [], feature_cache._write
 
-    def spy(self, rows, title=None):
-        if rows.shape == (4,):
-            lengths.append(len(rows))
-        return batches(self, rows, title)
+    def spy(path, shape, batches):
+        lengths.append(shape[0])
+        write(path, shape, batches)
 
-    monkeypatch.setattr(Inference, "batches", spy)
+    monkeypatch.setattr(feature_cache, "_write", spy)
     return lengths
 
 

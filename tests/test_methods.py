@@ -1,68 +1,14 @@
-"""What every registered method must do."""
+"""What is particular to one method, or to the loop."""
 
 import keras
 import numpy as np
 import pytest
 
 from keras_uda.errors import NonFiniteLossError
-from keras_uda.settings import METHODS
 from tests import formulas
-from tests.support import SOURCE, TARGET, blobs, fitted, numpy, same_weights, tiny
+from tests.support import SOURCE, TARGET, fitted, numpy, tiny
 
-every_method = pytest.mark.parametrize("method", METHODS)
 adapting_methods = pytest.mark.parametrize("method", ["jcl", "mci"])
-TERMS = {"jcl": {"contrastive", "certain"}, "mci": {"cond", "entropy", "certain"}}
-
-
-@every_method
-def test_it_learns_logs_its_terms_and_survives_saving(method, tmp_path):
-    model = tiny(method, eager=False, learning_rate=0.03)
-    history = model.fit(SOURCE, TARGET[0], epochs=12, verbose=0).history
-    assert history.keys() == {"loss", "cross_entropy", *TERMS.get(method, ())}
-    _, accuracy = model.evaluate(*(SOURCE if method == "source_only" else TARGET), verbose=0)
-    assert accuracy == 1
-
-    model.save(tmp_path / "model.keras")
-    loaded = keras.saving.load_model(tmp_path / "model.keras")
-    assert loaded.settings == model.settings
-    assert same_weights(loaded, model)
-    assert int(loaded.optimizer.iterations.numpy()) == 36
-    np.testing.assert_array_equal(numpy(loaded(TARGET[0])), numpy(model(TARGET[0])))
-
-
-@every_method
-def test_shuffling_the_target_labels_changes_no_weight(method):
-    inputs, labels = TARGET
-    shuffled = np.random.default_rng(0).permutation(labels)
-    first, second = (fitted(tiny(method), target=(inputs, y)) for y in (labels, shuffled))
-    assert same_weights(first, second)
-    assert not same_weights(first, fitted(tiny(method, seed=1)))
-
-
-@every_method
-def test_the_paper_recipe_trains(method):
-    model = tiny(method, recipe="paper")
-    before = model.backbone.get_weights()[0].copy()
-    assert isinstance(fitted(model).optimizer, keras.optimizers.SGD)
-    assert not np.array_equal(model.backbone.get_weights()[0], before)
-
-
-@pytest.mark.parametrize(
-    ("method", "weight"),
-    [("jcl", "contrastive_weight"), ("mci", "cond_weight"), ("mci", "entropy_weight")],
-)
-def test_each_term_reaches_the_backbone(method, weight):
-    on, off = (fitted(tiny(method, **{weight: value})).backbone for value in (1.0, 0.0))
-    assert not same_weights(on, off)
-
-
-@adapting_methods
-def test_the_warm_up_takes_no_gradient_from_the_target(method):
-    first, second = (
-        fitted(tiny(method, warmup=1.0), target=blobs(seed=seed)[0]) for seed in (1, 2)
-    )
-    for a, b in zip(first.trainable_weights, second.trainable_weights, strict=True):
-        np.testing.assert_array_equal(a.numpy(), b.numpy())
 
 
 def test_the_published_mci_loss_is_algorithm_1():
@@ -78,23 +24,6 @@ def test_the_published_mci_loss_is_algorithm_1():
         - 0.05 * (target * np.log(target)).sum(1).mean()
     )
     assert fitted(model).history.history["loss"] == [pytest.approx(expected, rel=1e-3)]
-
-
-@adapting_methods
-@pytest.mark.parametrize(
-    ("source", "target", "settings"),
-    [
-        pytest.param(blobs(2000), blobs(20, 2.0), {"batch_size": 512}, id="tiny target"),
-        pytest.param(blobs(17), blobs(9, 2.0), {}, id="last batch of one"),
-        pytest.param(SOURCE, blobs(24, 2.0, classes=2), {}, id="class absent from the target"),
-        pytest.param(blobs(classes=2), TARGET, {}, id="class absent from the source"),
-        pytest.param(SOURCE, blobs(1), {}, id="one target row"),
-    ],
-)
-def test_awkward_domains_simply_work(method, source, target, settings):
-    model = fitted(tiny(method, **settings), source, target[0])
-    assert model.history.params["steps"] == -(-len(source[0]) // model.settings.batch_size)
-    assert all(np.isfinite(weight).all() for weight in model.get_weights())
 
 
 @adapting_methods

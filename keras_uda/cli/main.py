@@ -1,6 +1,7 @@
 """The `keras-uda` program."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 
 from keras_uda import __version__
@@ -18,6 +19,7 @@ USAGE = """Usage: keras-uda COMMAND [flags]
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A mistake of the user's ends in one message, without a traceback."""
     command, *flags = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    warnings.formatwarning = lambda message, *place, **more: f"Warning: {message}\n"
     try:
         if command in ("--help", "-h"):
             print(USAGE)

@@ -35,11 +35,17 @@ def read_batch(
     seed: int,
     step: int,
     adapting: bool,
+    share: slice = slice(None),
 ) -> Batch:
-    """A draw that stands under two names is read once, and gives two views."""
-    read = {draw: rows[draw.domain].take(draw.indices) for draw in set(draws.values())}
+    """A draw that stands under two names is read once, and gives two views.
+
+    Only `share` of each draw's inputs is read, and it does not depend on the rest.
+    """
+    read = {draw: rows[draw.domain].take(draw.indices[share]) for draw in set(draws.values())}
     inputs = {
-        name: augment(read[draw], augmentation, generator(seed, f"view {name}", step))
+        name: augment(
+            read[draw], augmentation, generator(seed, f"view {name}", step), share.start or 0
+        )
         for name, draw in draws.items()
     }
     labels = {name: draw.labels for name, draw in draws.items()}

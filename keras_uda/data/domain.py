@@ -27,7 +27,7 @@ class Rows(Protocol):
     def take(self, indices: np.ndarray) -> np.ndarray:
         """The rows at `indices`, stacked."""
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, indices: np.ndarray) -> str:
         """A hash that changes whenever `take` would return something else."""
 
 
@@ -48,10 +48,10 @@ class ArrayRows:
         rows = np.asarray(self.array[indices])
         return rows.astype(np.float32) if rows.dtype == np.float64 else rows
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, indices: np.ndarray) -> str:
         digest = hashlib.sha256(f"{self.array.shape} {self.array.dtype}".encode())
-        for indices in index_batches(len(self), 64):
-            digest.update(self.array[indices].tobytes())
+        for places in index_batches(len(indices), 64):
+            digest.update(self.array[indices[places]].tobytes())
         return digest.hexdigest()
 
 
@@ -83,6 +83,15 @@ class Domain:
         if self.class_names is not None:
             return len(self.class_names)
         return 0 if self.labels is None else int(self.labels.max()) + 1
+
+
+def brief_fingerprint(domain: Domain) -> str:
+    """Tells one data set from another at once: by its size, its labels and a sample of rows."""
+    sample = np.linspace(0, len(domain) - 1, min(len(domain), 256)).astype(int)
+    digest = hashlib.sha256(domain.rows.fingerprint(sample).encode())
+    if domain.labels is not None:
+        digest.update(domain.labels.astype("<i8").tobytes())
+    return f"{len(domain)} rows ({digest.hexdigest()[:12]})"
 
 
 def numbered_as(domain: Domain, class_names: Sequence[str] | None) -> Domain:

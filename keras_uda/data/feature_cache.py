@@ -2,16 +2,15 @@
 
 import hashlib
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from keras_uda.data.domain import ArrayRows, Rows
+from keras_uda.files import replacing
 
 FORMAT_VERSION = 1
-_PROBE_ROWS = 2
 
 
 def cache_folder() -> Path:
@@ -23,24 +22,26 @@ def cache_folder() -> Path:
 def cached_features(
     rows: Rows,
     weights: Iterable[np.ndarray],
-    extract: Callable[[np.ndarray], np.ndarray],
     extract_all: Callable[[], Iterator[np.ndarray]],
+    probe: np.ndarray,
+    all_agree: Callable[[bool], bool],
 ) -> ArrayRows:
     """The features of `rows`, from the cache if it has them.
 
     An entry is named by the rows' content and the backbone's weights. Equal weights can still sit
     in different networks, and no config shows a subclass's code. So an entry is used only if it
-    agrees with what `extract` gives for the first rows now.
+    agrees with `probe`, the first rows' features now. Workers compute features together,
+    so `all_agree` tells whether each of them has its entry.
     """
-    digest = hashlib.sha256(rows.fingerprint().encode())
+    digest = hashlib.sha256(rows.fingerprint(np.arange(len(rows))).encode())
     for weight in weights:
         digest.update(weight.tobytes())
     path = cache_folder() / f"features-v{FORMAT_VERSION}" / f"{digest.hexdigest()}.npy"
 
-    probe = extract(rows.take(np.arange(min(_PROBE_ROWS, len(rows)))))
     shape = (len(rows), probe.shape[1])
     stored = _open(path)
-    if stored is None or stored.shape != shape or not _agree(stored[: len(probe)], probe):
+    is_good = stored is not None and stored.shape == shape and _agree(stored[: len(probe)], probe)
+    if not all_agree(is_good) or stored is None:
         _write(path, shape, extract_all())
         stored = np.load(path, mmap_mode="r", allow_pickle=False)
     return ArrayRows(stored)
@@ -58,13 +59,9 @@ def _agree(stored: np.ndarray, fresh: np.ndarray) -> bool:
 
 
 def _write(path: Path, shape: tuple[int, int], batches: Iterator[np.ndarray]) -> None:
-    """Write aside and rename, so that a killed or a parallel run never leaves half an entry."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        partial = Path(scratch, path.name)
-        with partial.open("wb") as file:
-            header = {"descr": "<f4", "fortran_order": False, "shape": shape}
-            np.lib.format.write_array_header_1_0(file, header)
-            for batch in batches:
-                file.write(batch.astype("<f4").tobytes())
-        partial.replace(path)
+    with replacing(path) as partial, partial.open("wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        for batch in batches:
+            file.write(batch.astype("<f4").tobytes())

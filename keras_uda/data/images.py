@@ -60,10 +60,10 @@ class ImageRows:
         for indices in index_batches(len(self), 16):
             self.take(indices)
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, indices: np.ndarray) -> str:
         digest = hashlib.sha256(f"{self.size} {self.channels}".encode())
-        for path in self.paths:
-            digest.update(hashlib.sha256(path.read_bytes()).digest())
+        for index in indices:
+            digest.update(hashlib.sha256(self.paths[index].read_bytes()).digest())
         return digest.hexdigest()
 
     def _read(self, path: Path) -> np.ndarray:

@@ -37,9 +37,24 @@ class RunConfig:
         str,
         choices=("tensorflow", "jax", "torch"),
     )
-    output_dir: str | None = setting(
-        None, "Where the results go. By default a new folder in runs/.", str
+    strategy: str = setting(
+        "auto",
+        "auto is multi_worker if TF_CONFIG is set, and else uses all local GPUs: "
+        "mirrored on tensorflow, data_parallel on jax.",
+        choices=("auto", "single", "mirrored", "multi_worker", "data_parallel"),
     )
+    cpu_devices: int = setting(1, "Split the CPU into devices, to try a strategy.", low=1, high=64)
+    output_dir: str | None = setting(
+        None, "Where the results go. By default a folder in runs/, named by the settings.", str
+    )
+    checkpoint_seconds: float = setting(300.0, "The longest time between checkpoints.")
+
+
+# These may differ when a run is started again. The data counts by its content, not its place.
+NOT_PART_OF_A_RUN = (
+    *("source", "target", "output_dir"),
+    *("strategy", "cpu_devices", "checkpoint_seconds"),
+)
 
 
 def configure(**given: Any) -> tuple[RunConfig, Settings]:

@@ -107,9 +107,9 @@ class Method(Classifier):
             return self.optimizer.scale_loss(loss), {"loss": loss, **values}
 
         gradients, logs = backend().gradients(objective, trained, self.variables)
-        self.optimizer.apply(gradients, trained)
+        backend().apply(self.optimizer, gradients, trained)
         self.update_state()
-        self.steps_trained.assign_add(1)
+        self.steps_trained.assign(self.steps_trained + 1)
         return logs
 
     def build_training_state(self) -> None:
@@ -133,11 +133,11 @@ class Method(Classifier):
         training: bool = True,
         encoder: Sequence[keras.Layer] | None = None,
     ) -> Tensor:
-        """The float32 features of one domain's rows, by `self.encoder` or a stand-in for it."""
-        by_domain = {} if self._batch_norm_rule == "shared" else {"domain": domain}
-        for stage in encoder or self.encoder:
-            inputs = stage(inputs, training=training, **by_domain)
-        return as_float(inputs)
+        """The float32 features of one domain's rows, by `self.encoder` or a stand-in for it.
+
+        In training they are those of every replica's rows, like the batch's labels.
+        """
+        return self._encode([inputs], domain, training, encoder)[0]
 
     def encode_both(
         self, source: Tensor, target: Tensor, encoder: Sequence[keras.Layer] | None = None
@@ -146,10 +146,30 @@ class Method(Classifier):
         if self._batch_norm_rule != "shared":
             sides = (source, SOURCE), (target, TARGET)
             return [self.encode(rows, domain, encoder=encoder) for rows, domain in sides]
-        rows = [as_float(source), as_float(target)]
+        parts = [as_float(source), as_float(target)]
         if isinstance(self.backbone, PresetBackbone) and self.settings.finetune != "none":
-            rows = [self.backbone.resize(images) for images in rows]
-        return ops.split(self.encode(ops.concatenate(rows), TARGET, encoder=encoder), 2)
+            parts = [self.backbone.resize(images) for images in parts]
+        return self._encode(parts, TARGET, True, encoder)
+
+    def _encode(
+        self,
+        parts: list[Tensor],
+        domain: str,
+        training: bool,
+        encoder: Sequence[keras.Layer] | None,
+    ) -> list[Tensor]:
+        def through(stage: keras.Layer, parts: list[Tensor]) -> list[Tensor]:
+            by_domain = {} if self._batch_norm_rule == "shared" else {"domain": domain}
+            if len(parts) == 1:
+                return [as_float(stage(parts[0], training=training, **by_domain))]
+            outputs = stage(ops.concatenate(parts), training=training, **by_domain)
+            return list(ops.split(as_float(outputs), len(parts)))
+
+        *backbone, neck = encoder or self.encoder
+        for stage in backbone:
+            parts = through(stage, parts)
+        # From here on every replica works on the whole batch, as the losses need.
+        return through(neck, [backend().gather(part) for part in parts] if training else parts)
 
     def cross_entropy(self, features: Tensor, labels: Tensor) -> Term:
         losses = ops.sparse_categorical_crossentropy(labels, self.logits(features), True)

@@ -1,6 +1,5 @@
 """A network's Keras interface, apart from training: compile, evaluate, predict and export."""
 
-import math
 import os
 import warnings
 from typing import Any
@@ -9,13 +8,15 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_uda.data.domain import Domain, Rows
+from keras_uda.data.domain import Domain
 from keras_uda.data.inputs import read_labelled, read_unlabelled
-from keras_uda.errors import check_choice
+from keras_uda.errors import InputError, check_choice
 from keras_uda.models.exporting import export_saved_model
 from keras_uda.models.network import Network
 from keras_uda.ops.tensors import Tensor
+from keras_uda.training.inference import Inference
 from keras_uda.training.optimizers import make_optimizer
+from keras_uda.training.replicas import replicas_of
 
 
 class Classifier(Network):
@@ -29,6 +30,10 @@ class Classifier(Network):
         An `optimizer` of your own replaces the recipe's, with its two rates and its decay.
         `loss` and `metrics` serve `evaluate` and validation; training minimises the method's terms.
         """
+        with replicas_of(self).scope():
+            self._compile(optimizer, loss, metrics, **kwargs)
+
+    def _compile(self, optimizer: Any, loss: Any, metrics: Any, **kwargs: Any) -> None:
         if optimizer is None:
             settings = self.settings
             optimizer = make_optimizer(
@@ -39,9 +44,13 @@ class Classifier(Network):
             warnings.warn(
                 "`loss` is used only by evaluate() and validation. "
                 "Training minimises the method's own terms.",
-                stacklevel=2,
+                stacklevel=3,
             )
         metrics = [accuracy] if metrics is None else metrics
+        optimizer = keras.optimizers.get(optimizer)
+        is_scaled = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
+        if self.settings.precision == "float16" and not is_scaled:
+            optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
         super().compile(optimizer, loss, metrics=metrics, **kwargs)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
@@ -49,34 +58,63 @@ class Classifier(Network):
         if self.built:
             self.optimizer.build(self.trainable_variables)
 
-    def predict(self, x: Any, batch_size: int | None = None, *args: Any, **kwargs: Any) -> Any:
+    def predict(
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
         """Class probabilities in the target domain, `(rows, num_classes)`."""
-        if isinstance(x, Domain):
-            rows = read_unlabelled(x, "input", self.expected).rows
-            x, batch_size = _Batches(rows, np.arange(len(rows)), None, batch_size), None
-        return super().predict(x, batch_size, *args, **kwargs)
+        if not self._needs_own_loop(x):
+            return super().predict(x, batch_size, verbose, *args, **kwargs)
+        _refuse_options(args, kwargs)
+        return self._predict(read_unlabelled(x, "input", self.expected), batch_size, verbose)
 
     def evaluate(
-        self, x: Any = None, y: Any = None, batch_size: int | None = None, *args: Any, **kwargs: Any
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        *args: Any,
+        return_dict: bool = False,
+        **kwargs: Any,
     ) -> Any:
         """The loss and the metrics. A folder's classes are matched to the model's by name."""
         if not self.compiled:
             self.compile()
-        if isinstance(x, Domain):
-            domain, _ = read_labelled(x, "data", self.expected, partly=True)
-            assert domain.labels is not None
-            labelled = np.flatnonzero(domain.labels >= 0)
-            x, batch_size = _Batches(domain.rows, labelled, domain.labels, batch_size), None
-        return super().evaluate(x, y, batch_size, *args, **kwargs)
+        if not self._needs_own_loop(x):
+            return super().evaluate(
+                x, y, batch_size, verbose, *args, return_dict=return_dict, **kwargs
+            )
+        _refuse_options(args, kwargs)
+        domain, _ = read_labelled(x if y is None else (x, y), "data", self.expected, partly=True)
+        assert domain.labels is not None
+        labelled = domain.labels >= 0
+        probabilities = self._predict(domain, batch_size, verbose)
+        logs = self.score(domain.labels[labelled], probabilities[labelled])
+        return logs if return_dict else list(logs.values())
+
+    def _needs_own_loop(self, x: Any) -> bool:
+        """Keras's loops fail on several workers, and where JAX's devices do not divide a batch."""
+        return isinstance(x, Domain) or replicas_of(self).count > 1
+
+    def _predict(self, domain: Domain, batch_size: int | None, verbose: Any) -> np.ndarray:
+        if not self.built:
+            raise InputError("The model has no weights yet. Call fit() first.")
+        return Inference(self, self).all(domain.rows, "Predicting" if verbose else None, batch_size)
 
     def score(self, labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
         """The compiled loss and metrics of predictions that are already made."""
         if _loss_name(self.loss).startswith("categorical"):
             labels = np.eye(self.num_classes, dtype=np.float32)[labels]
         y, y_pred = ops.convert_to_tensor(labels), ops.convert_to_tensor(probabilities)
-        self.reset_metrics()
-        loss = self.compute_loss(None, y, y_pred, training=False)
-        logs = {**self.compute_metrics(None, y, y_pred), "loss": loss}
+        with replicas_of(self).scope():
+            self.reset_metrics()
+            loss = self.compute_loss(None, y, y_pred, training=False)
+            logs = {"loss": loss, **self.compute_metrics(None, y, y_pred)} | {"loss": loss}
         return {name: float(ops.stop_gradient(value)) for name, value in logs.items()}
 
     def export(self, filepath: str | os.PathLike[str], format: str = "tf_saved_model") -> None:
@@ -85,21 +123,12 @@ class Classifier(Network):
         export_saved_model(self, filepath)
 
 
-class _Batches(keras.utils.PyDataset):
-    def __init__(
-        self, rows: Rows, indices: np.ndarray, labels: np.ndarray | None, batch_size: int | None
-    ) -> None:
-        super().__init__()
-        self.rows, self.indices, self.labels = rows, indices, labels
-        self.batch_size = batch_size or 32
-
-    def __len__(self) -> int:
-        return math.ceil(len(self.indices) / self.batch_size)
-
-    def __getitem__(self, number: int) -> tuple[np.ndarray, ...]:
-        indices = self.indices[number * self.batch_size : (number + 1) * self.batch_size]
-        inputs = self.rows.take(indices)
-        return (inputs,) if self.labels is None else (inputs, self.labels[indices])
+def _refuse_options(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    if any(value is not None for value in (*args, *kwargs.values())):
+        raise InputError(
+            "On loaded files or several devices, predict() and evaluate() take no steps, "
+            "sample_weight or callbacks."
+        )
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")

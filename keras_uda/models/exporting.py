@@ -12,6 +12,7 @@ import keras
 from keras_uda.backbones.preset import PresetBackbone
 from keras_uda.errors import InputError
 from keras_uda.models.network import Network
+from keras_uda.training.replicas import replicas_of
 
 _EXPORT_ON_TENSORFLOW = (
     "import sys, keras, keras_uda; "
@@ -22,9 +23,10 @@ _EXPORT_ON_TENSORFLOW = (
 def export_saved_model(model: Network, path: str | os.PathLike[str]) -> None:
     if not model.built:
         raise InputError("The model has no weights yet. Call fit() before export().")
-    if keras.backend.backend() == "tensorflow":
+    replicas = replicas_of(model)
+    if keras.backend.backend() == "tensorflow" and replicas.workers == 1:
         _write(model, os.fspath(path))
-    else:
+    elif replicas.is_chief:
         _write_in_another_process(model, os.fspath(path))
 
 
@@ -75,7 +77,7 @@ def _write(model: Network, path: str) -> None:
 
 
 def _write_in_another_process(model: Network, path: str) -> None:
-    """A process cannot change its backend, but a saved model loads on any."""
+    """A process cannot change its backend or leave its cluster, but a saved model loads on any."""
     with tempfile.TemporaryDirectory() as scratch:
         saved = Path(scratch, "model.keras")
         model.save(saved)

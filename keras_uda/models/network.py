@@ -15,12 +15,14 @@ from keras_uda.backbones.stages import STAGES, freeze_stages
 from keras_uda.data.domain import Shape
 from keras_uda.data.inputs import Expected
 from keras_uda.data.sampling import generator
-from keras_uda.errors import InputError
+from keras_uda.errors import InputError, check_format
 from keras_uda.ops.tensors import Tensor, as_float
 from keras_uda.settings import Settings
 from keras_uda.training.backends import backend
 
 FORMAT_VERSION = 1
+# The heads are small, and feed the kernels and the softmax: they stay out of mixed precision.
+HEADS = "float32"
 
 
 class Network(keras.Model):
@@ -48,13 +50,16 @@ class Network(keras.Model):
         _check_arguments(backbone, num_classes, class_names)
         super().__init__(name=name, autocast=False)
         self.settings = _resolved(self.settings_class.from_recipe(**settings), backbone)
+        self.seed_is_drawn = settings.get("seed") is None
         self.num_classes = int(num_classes)
         self.class_names = None if class_names is None else tuple(class_names)
         self.backbone = backbone
         self.row_shape: Shape | None = None
         self.pooled = Pooled(backbone, name="pooled")
         self.neck = self._make_neck()
-        self.dropout = keras.layers.Dropout(self.settings.dropout, seed=self.seed_for("dropout"))
+        self.dropout = keras.layers.Dropout(
+            self.settings.dropout, seed=self.seed_for("dropout"), dtype=HEADS
+        )
         self.classifier = self.dense(self.num_classes, "classifier")
         if shape := self.expected.shape:
             self.build((None, *shape))
@@ -76,7 +81,9 @@ class Network(keras.Model):
         own = {key: value for key, value in settings.items() if key not in ("name", "class_names")}
         seed = _seeded(cls.settings_class.from_recipe(**own).seed)
         backbone = load_preset(str(preset), image_size, seed)
-        return cls(backbone, num_classes, **{**settings, "seed": seed})
+        model = cls(backbone, num_classes, **{**settings, "seed": seed})
+        model.seed_is_drawn = settings.get("seed") is None
+        return model
 
     def build(self, input_shape: Shape) -> None:
         self.row_shape = self.expected.shape or tuple(input_shape[1:])
@@ -121,7 +128,7 @@ class Network(keras.Model):
         """A new dense layer whose first weights depend on the seed and the name alone."""
         initializer = keras.initializers.GlorotUniform(self.seed_for(name))
         return keras.layers.Dense(
-            units, use_bias=use_bias, kernel_initializer=initializer, name=name
+            units, use_bias=use_bias, kernel_initializer=initializer, name=name, dtype=HEADS
         )
 
     def get_config(self) -> dict[str, Any]:
@@ -138,12 +145,7 @@ class Network(keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
         config = dict(config)
-        version = config.pop("format_version")
-        if version > FORMAT_VERSION:
-            raise InputError(
-                f"This model has format version {version}, and this keras_uda reads up to "
-                f"{FORMAT_VERSION}. Upgrade keras_uda."
-            )
+        check_format("model", config.pop("format_version"), FORMAT_VERSION)
         backbone = keras.saving.deserialize_keras_object(config.pop("backbone"), custom_objects)
         return cls(backbone, **config)
 
@@ -153,11 +155,13 @@ class Network(keras.Model):
         for number, units in enumerate(self.settings.hidden_units):
             layers.append(self.dense(units, f"hidden_{number}", use_bias=not normalised))
             if normalised:
-                layers.append(keras.layers.BatchNormalization(momentum=0.9))
-            layers.append(keras.layers.ReLU())
+                layers.append(keras.layers.BatchNormalization(momentum=0.9, dtype=HEADS))
+            layers.append(keras.layers.ReLU(dtype=HEADS))
         if self.settings.unit_features:
-            layers.append(keras.layers.UnitNormalization())
-        return keras.Sequential(layers or [keras.layers.Identity()], name="neck")
+            layers.append(keras.layers.UnitNormalization(dtype=HEADS))
+        neck = keras.Sequential(layers or [keras.layers.Identity(dtype=HEADS)], name="neck")
+        neck.dtype_policy = HEADS
+        return neck
 
     def _freeze_backbone(self) -> None:
         if self.settings.finetune == "none":

@@ -40,6 +40,11 @@ class Settings:
     seed: int | None = setting(
         None, "Seeds the new weights, dropout and the batches.", int, high=2**30
     )
+    precision: str = setting(
+        "float32",
+        "What the backbone computes in while it is trained. The delivered model is float32.",
+        choices=("float32", "bfloat16", "float16"),
+    )
     batch_size: int = setting(64, "Rows of each domain in a step.", low=2)
     min_steps: int = setting(600, "Without epochs, run enough epochs for this many steps.", low=1)
     head_steps: int = setting(

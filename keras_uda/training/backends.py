@@ -26,6 +26,16 @@ class Backend:
         """
         raise NotImplementedError
 
+    def apply(
+        self, optimizer: keras.optimizers.Optimizer, gradients: list[Tensor], trained: Variables
+    ) -> None:
+        """Update the weights, by the gradients of every replica."""
+        optimizer.apply(gradients, trained)
+
+    def gather(self, rows: Tensor) -> Tensor:
+        """The rows of all replicas, in order, with their gradients."""
+        return rows
+
     def compile(
         self, function: Callable[[Any], Any], state: Variables, xla: bool
     ) -> Callable[[Any], Any]:
@@ -53,12 +63,39 @@ class _TensorFlow(Backend):
         gradients = tape.gradient(loss, values, unconnected_gradients="zero")
         return [tf.convert_to_tensor(gradient) for gradient in gradients], logs
 
+    def apply(
+        self, optimizer: keras.optimizers.Optimizer, gradients: list[Tensor], trained: Variables
+    ) -> None:
+        import tensorflow as tf
+
+        context = tf.distribute.get_replica_context()
+        if context.num_replicas_in_sync > 1:
+            # Each replica has differentiated the whole loss, and the optimiser sums over them.
+            gradients = [gradient / context.num_replicas_in_sync for gradient in gradients]
+            if _inspects_gradients(optimizer):
+                # It does that before its sum. So give one replica the sum, and the others zeros,
+                # which are NaN wherever the sum is not finite.
+                is_first = tf.cast(context.replica_id_in_sync_group == 0, tf.float32)
+                gradients = [total * is_first for total in context.all_reduce("sum", gradients)]
+        optimizer.apply(gradients, trained)
+
+    def gather(self, rows: Tensor) -> Tensor:
+        import tensorflow as tf
+
+        context = tf.distribute.get_replica_context()
+        if context is None or context.num_replicas_in_sync == 1:
+            return rows
+        shape = (rows.shape[0] * context.num_replicas_in_sync, *rows.shape[1:])
+        return tf.ensure_shape(context.all_gather(rows, axis=0), shape)
+
     def compile(
         self, function: Callable[[Any], Any], state: Variables, xla: bool
     ) -> Callable[[Any], Any]:
         import tensorflow as tf
 
-        return tf.function(lambda inputs: function(inputs), jit_compile=xla, autograph=False)
+        # TensorFlow counts traces by code object, and would take many models for one that retraces.
+        own = functools.partial(lambda inputs: function(inputs))
+        return tf.function(own, jit_compile=xla, autograph=False)
 
     def has_accelerator(self) -> bool:
         import tensorflow as tf
@@ -81,6 +118,15 @@ class _Jax(Backend):
         gradients, (logs, updates) = jax.grad(pure, has_aux=True)([v.value for v in trained])
         _assign(state, updates)
         return gradients, logs
+
+    def apply(
+        self, optimizer: keras.optimizers.Optimizer, gradients: list[Tensor], trained: Variables
+    ) -> None:
+        # Loss scaling branches, and JAX allows no assignment inside a branch.
+        weights, state = optimizer.stateless_apply(
+            [v.value for v in optimizer.variables], gradients, [v.value for v in trained]
+        )
+        _assign([*trained, *optimizer.variables], dict(enumerate([*weights, *state])))
 
     def compile(
         self, function: Callable[[Any], Any], state: Variables, xla: bool
@@ -123,6 +169,11 @@ class _Torch(Backend):
 
     def has_accelerator(self) -> bool:
         return bool(keras.ops.zeros(1).device.type != "cpu")
+
+
+def _inspects_gradients(optimizer: keras.optimizers.Optimizer) -> bool:
+    clips = optimizer.clipnorm or optimizer.global_clipnorm or optimizer.clipvalue
+    return bool(clips) or isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
 
 
 def _assign(variables: Variables, updates: dict[int, Tensor]) -> None:

@@ -1,26 +1,29 @@
-"""What `fit` does around the loop: inputs, frozen features, the heads' start, validation."""
+"""What `fit` does around the loop: inputs, resuming, frozen features, the heads' start."""
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Collection, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 import keras
+import numpy as np
 
-from keras_uda.data.domain import Domain
+from keras_uda.data.domain import Domain, brief_fingerprint
 from keras_uda.data.images import ImageRows
 from keras_uda.data.inputs import read_labelled, read_pair
 from keras_uda.errors import InputError
-from keras_uda.layers.traversal import batch_norms
+from keras_uda.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.training.features import FrozenFeatures, predictor
-from keras_uda.training.loop import Loop, Schedule
+from keras_uda.training.loop import Loop
+from keras_uda.training.replicas import Replicas, replicas_of
+from keras_uda.training.resuming import Checkpoint, Keeper
+from keras_uda.training.schedule import Progress, Schedule
 
 if TYPE_CHECKING:
     from keras_uda.models.base import Method
 
-# Keras's default, 0.99, needs hundreds of steps to forget the initial statistics,
-# and until then clustering would see features that training never made.
-MAX_BATCH_NORM_MOMENTUM = 0.9
+Callbacks = Sequence[keras.callbacks.Callback] | keras.callbacks.CallbackList | None
 
 
 def fit(
@@ -28,96 +31,177 @@ def fit(
     source: Any,
     target: Any,
     batch_size: int | None,
-    callbacks: Sequence[keras.callbacks.Callback] | None,
+    callbacks: Callbacks,
     validation_data: Any,
     validation_freq: int | Collection[int],
     verbose: int,
     **length: Any,
 ) -> keras.callbacks.History:
     """See `Method.fit`. `length` holds `epochs`, `steps_per_epoch` and `initial_epoch`."""
+    replicas = replicas_of(model)
+    verbose = verbose if replicas.is_chief else 0
+    source, target, own_batch_size = _read_domains(model, source, target)
+    if batch_size is None:
+        batch_size = max(own_batch_size or model.settings.batch_size, 2)
+    larger = max(len(source), len(target))
+    schedule = _plan(model.settings.min_steps, larger, batch_size, replicas, **length)
+    with replicas.scope(), contextlib.ExitStack() as stack:
+        validation = _prepare(model, source, validation_data)
+        callback_list, history = _callback_list(model, callbacks, schedule, verbose)
+        progress = Progress(replicas.chief_s(lambda: model.seed), np.full(len(target), UNLABELLED))
+        keeper = _keeper(model, source, target, schedule, progress, callback_list.callbacks)
+        if keeper:
+            stack.enter_context(keeper.resumed())
+        history.history = progress.history
+        if not progress.finished:
+            if verbose and progress.step:
+                print(f"Going on from the checkpoint at step {progress.step} of {schedule.steps}.")
+            features = FrozenFeatures(model, verbose)
+            loop = _start(model, source, target, schedule, progress, features)
+            validate = _validator(model, validation, validation_freq, features, callback_list)
+            if keeper:
+                with keeper.catching_signals():
+                    loop.run(callback_list, validate, keeper.pause)
+                    keeper.save()
+            else:
+                loop.run(callback_list, validate)
+        elif verbose:
+            print("This run had finished. Its last weights are loaded.")
+    history.epoch = list(range(schedule.initial_epoch, progress.epoch))
+    model.history = history
+    return history
+
+
+def _read_domains(model: "Method", source: Any, target: Any) -> tuple[Domain, Domain, int | None]:
     if target is None and model.needs_target:
         raise InputError(
             f"{type(model).__name__} needs a target domain. Call fit(source, target), "
             "with a labelled source and an unlabelled target."
         )
-    source, target, own_batch_size = read_pair(source, target, model.expected)
-    if batch_size is None:
-        batch_size = max(own_batch_size or model.settings.batch_size, 2)
-    larger = max(len(source), len(target))
-    schedule = Schedule.plan(larger, batch_size, model.settings.min_steps, **length)
+    source, target, batch_size = read_pair(source, target, model.expected)
     if model.settings.augmentation != "none" and len(source.rows.shape) != 3:
         raise InputError(
             f"augmentation={model.settings.augmentation} needs images, but rows have shape "
             f"{source.rows.shape}."
         )
+    return source, target, batch_size
+
+
+def _plan(
+    min_steps: int, rows: int, batch_size: int, replicas: Replicas, **length: Any
+) -> Schedule:
+    Schedule(1, 1, batch_size)  # Checks it.
+    if (divisible := replicas.rounded_up(batch_size)) != batch_size:
+        warnings.warn(
+            f"{replicas.count} replicas do not divide a batch of {batch_size}. Using {divisible}.",
+            stacklevel=4,
+        )
+    return Schedule.plan(rows, divisible, min_steps, **length)
+
+
+def _prepare(model: "Method", source: Domain, validation_data: Any) -> Domain | None:
+    """Build and compile the model, and read the validation data."""
     if not model.built:
         model.build((None, *source.rows.shape))
     if source.class_names and source.num_classes == model.num_classes:
         model.class_names = source.class_names
-    validation = None
-    if validation_data is not None:
-        validation, _ = read_labelled(validation_data, "validation data", model.expected, True)
     if not model.compiled:
         model.compile()
+    model.prepare_optimizer()
+    if validation_data is None:
+        return None
+    return read_labelled(validation_data, "validation data", model.expected, partly=True)[0]
+
+
+def _callback_list(
+    model: "Method", callbacks: Callbacks, schedule: Schedule, verbose: int
+) -> tuple[keras.callbacks.CallbackList, keras.callbacks.History]:
+    if isinstance(callbacks, keras.callbacks.CallbackList):
+        callbacks = callbacks.callbacks
+    history = keras.callbacks.History()
+    callback_list = keras.callbacks.CallbackList(
+        [*keras.tree.flatten(callbacks or []), history],
+        add_progbar=verbose != 0,
+        model=model,
+        verbose=verbose,
+        epochs=schedule.epochs,
+        steps=schedule.steps_per_epoch,
+    )
+    return callback_list, history
+
+
+def _keeper(
+    model: "Method",
+    source: Domain,
+    target: Domain,
+    schedule: Schedule,
+    progress: Progress,
+    callbacks: Sequence[keras.callbacks.Callback],
+) -> Keeper | None:
+    checkpoint = next((c for c in callbacks if isinstance(c, Checkpoint)), None)
+    if checkpoint is None:
+        return None
+    identity = {
+        **dataclasses.asdict(model.settings),
+        **dataclasses.asdict(schedule),
+        "method": type(model).__name__,
+        "backend": keras.backend.backend(),
+        SOURCE: brief_fingerprint(source),
+        TARGET: brief_fingerprint(target),
+    }
+    if model.seed_is_drawn:
+        identity["seed"] = None
+    return Keeper(checkpoint, model, identity, progress, callbacks)
+
+
+def _start(
+    model: "Method",
+    source: Domain,
+    target: Domain,
+    schedule: Schedule,
+    progress: Progress,
+    features: FrozenFeatures,
+) -> Loop:
+    """The loop, after all that comes before a run's first step."""
+    settings = model.settings
     if not model.needs_target:
         target = source
-
-    if model.settings.finetune != "none" and not _starts_with_heads(model):
-        # Otherwise computing the features reads every file first.
+    is_new = model.steps_trained.numpy() == 0
+    starts_with_heads = settings.pretrained and settings.finetune != "none" and settings.head_steps
+    if is_new:
+        model.reset_copies()
+    if settings.finetune == "none":
+        source, target = features.of(source), features.of(target)
+    elif is_new and starts_with_heads:
+        if features.verbose:
+            print("Training the heads on frozen features, before fine-tuning")
+        _train_heads(model, features.of(source), features.of(target), progress.seed)
+    else:  # Computing the features has read every file.
         for rows in {source.rows, target.rows}:
             if isinstance(rows, ImageRows):
                 rows.check()
-
-    features = FrozenFeatures(model, verbose)
-    warmup = getattr(model.settings, "warmup", 0.0)
-    if model.steps_trained.numpy() == 0:
-        model.reset_copies()
-        if _starts_with_heads(model):
-            _train_heads(model, features.of(source), features.of(target), verbose)
-    if _starts_with_heads(model):
-        warmup = 0.0
-    if model.settings.finetune == "none":
-        source, target = features.of(source), features.of(target)
-
-    callback_list = callbacks
-    if not isinstance(callback_list, keras.callbacks.CallbackList):
-        callback_list = keras.callbacks.CallbackList(
-            callbacks,
-            add_history=True,
-            add_progbar=verbose != 0,
-            model=model,
-            verbose=verbose,
-            epochs=schedule.epochs,
-            steps=schedule.steps_per_epoch,
-        )
-    validate = _validator(model, validation, validation_freq, features, callback_list)
-    with _quick_batch_norm(model):
-        Loop(model, source, target, schedule, warmup).run(callback_list, validate)
-    return model.history
+    warmup = 0.0 if starts_with_heads else getattr(settings, "warmup", 0.0)
+    return Loop(model, source, target, schedule, warmup, progress)
 
 
-def _starts_with_heads(model: "Method") -> bool:
-    settings = model.settings
-    return bool(settings.pretrained and settings.finetune != "none" and settings.head_steps)
-
-
-def _train_heads(model: "Method", source: Domain, target: Domain, verbose: int) -> None:
+def _train_heads(model: "Method", source: Domain, target: Domain, seed: int) -> None:
     """Run the method on frozen features first: a random head's gradients damage a backbone."""
-    if verbose:
-        print("Training the heads on frozen features, before fine-tuning")
     settings = {
         **dataclasses.asdict(model.settings),
         "finetune": "none",
         "augmentation": "none",
+        "precision": "float32",
         "min_steps": model.settings.head_steps,
     }
     identity = keras.Sequential([keras.Input(source.rows.shape), keras.layers.Identity()])
     heads = type(model)(identity, model.num_classes, **settings)
     heads.compile()
-    rows = max(len(source), len(target))
-    schedule = Schedule.plan(rows, heads.settings.batch_size, heads.settings.min_steps)
-    loop = Loop(heads, source, target, schedule, getattr(heads.settings, "warmup", 0.0))
-    loop.run(keras.callbacks.CallbackList(model=heads), lambda epoch: {})
+    batch_size = replicas_of(heads).rounded_up(heads.settings.batch_size)
+    schedule = Schedule.plan(max(len(source), len(target)), batch_size, heads.settings.min_steps)
+    warmup = getattr(heads.settings, "warmup", 0.0)
+    progress = Progress(seed, np.full(len(target), UNLABELLED))
+    loop = Loop(heads, source, target, schedule, warmup, progress)
+    loop.run(keras.callbacks.CallbackList(model=heads))
     for layer in heads.layers:
         if layer.weights:
             model.get_layer(layer.name).set_weights(layer.get_weights())
@@ -146,15 +230,3 @@ def _validator(
         return {f"val_{name}": value for name, value in logs.items()}
 
     return validate
-
-
-@contextlib.contextmanager
-def _quick_batch_norm(model: keras.Model) -> Iterator[None]:
-    momenta = [(norm, norm.momentum) for norm in batch_norms(model)]
-    for norm, momentum in momenta:
-        norm.momentum = min(momentum, MAX_BATCH_NORM_MOMENTUM)
-    try:
-        yield
-    finally:
-        for norm, momentum in momenta:
-            norm.momentum = momentum

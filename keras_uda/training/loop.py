@@ -1,15 +1,14 @@
 """The loop behind `fit`.
 
 Keras's own loop reads batches ahead of its callbacks, so it would train on stale pseudo-labels
-after each clustering.
+after each clustering. It also fails under MultiWorkerMirroredStrategy.
 """
 
-import dataclasses
 import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Protocol
 
 import keras
 import numpy as np
@@ -17,143 +16,156 @@ import numpy as np
 from keras_uda.data.batches import Batch, read_ahead, read_batch
 from keras_uda.data.domain import Domain
 from keras_uda.data.sampling import Sampler
-from keras_uda.errors import InputError, NonFiniteLossError
+from keras_uda.errors import NonFiniteLossError
 from keras_uda.roles import SOURCE, TARGET, UNLABELLED
-from keras_uda.training.backends import backend
 from keras_uda.training.inference import Inference
+from keras_uda.training.modes import in_training_mode
+from keras_uda.training.replicas import replicas_of
+from keras_uda.training.schedule import Progress, Schedule
 
 if TYPE_CHECKING:
     from keras_uda.models.base import Method
 
-# Each epoch clusters once, and one or two clusterings leave no time to mend a wrong one.
-MIN_DEFAULT_EPOCHS = 5
 
+class Pause(Protocol):
+    """Called at each moment at which the variables and the progress agree."""
 
-@dataclasses.dataclass(frozen=True)
-class Schedule:
-    """How long a run is, and in what pieces."""
-
-    epochs: int
-    steps_per_epoch: int
-    batch_size: int
-    initial_epoch: int = 0
-
-    def __post_init__(self) -> None:
-        least = {"epochs": 1, "steps_per_epoch": 1, "batch_size": 2, "initial_epoch": 0}
-        for name, low in least.items():
-            value = getattr(self, name)
-            if not isinstance(value, int | np.integer) or value < low:
-                raise InputError(
-                    f"{name} must be a whole number of at least {low}. Received: {value!r}."
-                )
-
-    @property
-    def steps(self) -> int:
-        return self.epochs * self.steps_per_epoch
-
-    @classmethod
-    def plan(
-        cls,
-        rows: int,
-        batch_size: int,
-        min_steps: int,
-        epochs: int | None = None,
-        steps_per_epoch: int | None = None,
-        initial_epoch: int = 0,
-    ) -> "Schedule":
-        """Fill in what the user left open, for a larger domain of `rows`."""
-        schedule = cls(1, 1 if steps_per_epoch is None else steps_per_epoch, batch_size)
-        if steps_per_epoch is None:
-            steps_per_epoch = math.ceil(rows / schedule.batch_size)
-        if epochs is None:
-            epochs = max(MIN_DEFAULT_EPOCHS, math.ceil(min_steps / steps_per_epoch))
-        return cls(epochs, steps_per_epoch, batch_size, initial_epoch)
+    def __call__(self, epoch_ended: bool) -> None: ...
 
 
 class Loop:
     """One run of a method over two domains, which hold what `model.encode` takes."""
 
     def __init__(
-        self, model: "Method", source: Domain, target: Domain, schedule: Schedule, warmup: float
+        self,
+        model: "Method",
+        source: Domain,
+        target: Domain,
+        schedule: Schedule,
+        warmup: float,
+        progress: Progress,
     ) -> None:
         assert source.labels is not None
         self.model = model
         self.schedule = schedule
+        self.progress = progress
         self.rows = {SOURCE: source.rows, TARGET: target.rows}
         self.source_labels = source.labels
-        self.pseudo_labels = np.full(len(target), UNLABELLED)
         self.warmup_steps = round(warmup * schedule.steps)
         self.recipe_optimizer = model.prepare_optimizer()
-        self.train_step: Callable[[Batch], dict[str, Any]] = model.train_step
-        if not model.run_eagerly:
-            state = [*model.variables, *model.optimizer.variables]
-            self.train_step = backend().compile(model.train_step, state, model.jit_compile is True)
+        self.replicas = replicas = replicas_of(model)
+        self.train_step = replicas.compile_step(
+            model.train_step,
+            [*model.variables, *model.optimizer.variables],
+            functools.partial(
+                in_training_mode, model=model, synchronize=replicas.synchronizes_batch_norm
+            ),
+        )
 
     def run(
-        self, callbacks: keras.callbacks.CallbackList, validate: Callable[[int], dict[str, float]]
+        self,
+        callbacks: keras.callbacks.CallbackList,
+        validate: Callable[[int], dict[str, float]] = lambda epoch: {},
+        pause: Pause = lambda epoch_ended: None,
     ) -> None:
         """Train. `validate(epoch)` gives the logs to add at an epoch's end."""
+        progress = self.progress
         self.model.stop_training = False
         callbacks.on_train_begin()
         # BackupAndRestore has no public way to say where it resumed.
-        first = getattr(self.model, "_initial_epoch", None) or self.schedule.initial_epoch
+        restored = getattr(self.model, "_initial_epoch", None) or 0
+        progress.epoch = max(progress.epoch, restored, self.schedule.initial_epoch)
+        progress.step = max(progress.step, progress.epoch * self.schedule.steps_per_epoch)
         logs: dict[str, float] = {}
-        for epoch in range(first, self.schedule.epochs):
-            callbacks.on_epoch_begin(epoch)
-            logs = {**self._run_epoch(epoch, callbacks), **validate(epoch)}
+        for epoch in range(progress.epoch, self.schedule.epochs):
+            self._begin_epoch(epoch, callbacks)
+            self._run_epoch(epoch, callbacks, pause)
+            logs = {**self._mean_logs(epoch), **validate(epoch)}
             callbacks.on_epoch_end(epoch, logs)
+            progress.epoch, progress.totals = epoch + 1, {}
             if self.model.stop_training:
                 break
+            pause(epoch_ended=True)
         if self.model.optimizer.use_ema:
             self.model.optimizer.finalize_variable_values(self.model.trainable_weights)
         callbacks.on_train_end(logs)
+        progress.finished = True
 
-    def _run_epoch(self, epoch: int, callbacks: keras.callbacks.CallbackList) -> dict[str, float]:
-        totals: dict[str, float] = {}
-        for done, (step, batch) in enumerate(self._batches(epoch), start=1):
-            callbacks.on_train_batch_begin(done - 1)
+    def _begin_epoch(self, epoch: int, callbacks: keras.callbacks.CallbackList) -> None:
+        """Where a run resumes inside an epoch, a scheduler must not change the rate twice."""
+        resumed = self._steps_done(epoch) > 0
+        kept = [(v, v.numpy()) for v in self.model.optimizer.variables if resumed and not v.ndim]
+        callbacks.on_epoch_begin(epoch)
+        for variable, value in kept:
+            variable.assign(value)
+
+    def _run_epoch(self, epoch: int, callbacks: keras.callbacks.CallbackList, pause: Pause) -> None:
+        progress = self.progress
+        for batch in self._batches(epoch):
+            done = self._steps_done(epoch)
+            callbacks.on_train_batch_begin(done)
             if self.recipe_optimizer:
-                self.recipe_optimizer.progress.assign(step / self.schedule.steps)
+                self.recipe_optimizer.progress.assign(progress.step / self.schedule.steps)
             values = {name: float(value) for name, value in self.train_step(batch).items()}
-            _check_finite(values, epoch, done)
-            totals = {name: totals.get(name, 0.0) + value for name, value in values.items()}
-            logs = {name: total / done for name, total in totals.items()}
-            if self.model.clusters_target:
-                logs["certain"] = float(np.mean(self.pseudo_labels != UNLABELLED))
-            callbacks.on_train_batch_end(done - 1, logs)
+            _check_finite(values, epoch, done + 1)
+            progress.step += 1
+            progress.totals = {n: progress.totals.get(n, 0.0) + v for n, v in values.items()}
+            callbacks.on_train_batch_end(done, self._mean_logs(epoch))
             if self.model.stop_training:
                 break
+            pause(epoch_ended=False)
+
+    def _steps_done(self, epoch: int) -> int:
+        return self.progress.step - epoch * self.schedule.steps_per_epoch
+
+    def _mean_logs(self, epoch: int) -> dict[str, float]:
+        logs = {n: total / self._steps_done(epoch) for n, total in self.progress.totals.items()}
+        if self.model.clusters_target:
+            logs["certain"] = float(np.mean(self.progress.pseudo_labels != UNLABELLED))
         return logs
 
-    def _batches(self, epoch: int) -> Iterator[tuple[int, Batch]]:
+    def _batches(self, epoch: int) -> Iterator[Batch]:
         """An epoch's batches. The target is labelled anew at its start and the warm-up's end."""
+        progress = self.progress
         start = epoch * self.schedule.steps_per_epoch
         end = start + self.schedule.steps_per_epoch
         edges = sorted({start, min(max(self.warmup_steps, start), end), end})
         for first, last in itertools.pairwise(edges):
-            if self.model.clusters_target and first >= self.warmup_steps:
-                self._label_target(first)
+            if self.model.clusters_target and self.warmup_steps <= first == progress.step:
+                self._label_target()
             sampler = Sampler(
-                self.source_labels, self.pseudo_labels, self.schedule.batch_size, self.model.seed
+                self.source_labels, progress.pseudo_labels, self.schedule.batch_size, progress.seed
             )
-            yield from read_ahead(functools.partial(self._read, sampler), range(first, last))
+            yield from read_ahead(
+                functools.partial(self._read, sampler), range(progress.step, last)
+            )
 
-    def _read(self, sampler: Sampler, step: int) -> tuple[int, Batch]:
-        draws = self.model.draw(sampler, step)
-        adapting = step >= self.warmup_steps
-        augmentation = self.model.settings.augmentation
-        return step, read_batch(draws, self.rows, augmentation, sampler.seed, step, adapting)
+    def _read(self, sampler: Sampler, step: int) -> Batch:
+        return read_batch(
+            self.model.draw(sampler, step),
+            self.rows,
+            self.model.settings.augmentation,
+            sampler.seed,
+            step,
+            adapting=step >= self.warmup_steps,
+            share=self.replicas.share(sampler.batch_size),
+        )
 
-    def _label_target(self, step: int) -> None:
+    def _label_target(self) -> None:
         source, target = (self._encoders[domain].all(rows) for domain, rows in self.rows.items())
-        progress = (step - self.warmup_steps) / (self.schedule.steps - self.warmup_steps)
-        self.pseudo_labels = self.model.label_target(source, self.source_labels, target, progress)
+        done = (self.progress.step - self.warmup_steps) / (self.schedule.steps - self.warmup_steps)
+        # Workers round differently, and must not come to different labels.
+        labels = self.replicas.chief_s(
+            lambda: self.model.label_target(source, self.source_labels, target, done).tolist()
+        )
+        self.progress.pseudo_labels = np.array(labels)
 
     @functools.cached_property
     def _encoders(self) -> dict[str, Inference]:
         encode = self.model.clustering_features
+        mode = functools.partial(in_training_mode, model=self.model, synchronize=False)
         return {
-            domain: Inference(functools.partial(encode, domain=domain), self.model)
+            domain: Inference(functools.partial(encode, domain=domain), self.model, mode)
             for domain in self.rows
         }
 

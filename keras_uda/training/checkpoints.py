@@ -1,0 +1,78 @@
+"""A folder of checkpoints. docs/outputs.md describes the format."""
+
+import contextlib
+import io
+import json
+import warnings
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_uda.errors import InputError, check_format
+from keras_uda.files import replacing
+
+FORMAT_VERSION = 1
+_KEPT = 2
+_PATTERN = "checkpoint-*.npz"
+
+
+def write(folder: Path, record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+    """Add a checkpoint, and only then drop all but the newest two."""
+    earlier = _listed(folder)
+    number = int(earlier[-1].stem.split("-")[1]) + 1 if earlier else 1
+    text = json.dumps({"format_version": FORMAT_VERSION, **record}).encode()
+    try:
+        with replacing(folder / f"checkpoint-{number:08}.npz") as path, path.open("wb") as file:
+            np.savez(file, allow_pickle=False, record=np.frombuffer(text, np.uint8), **arrays)
+    except OSError as error:
+        kept = f" {earlier[-1].name} is kept, and the run will go on from it." if earlier else ""
+        raise InputError(
+            f"Cannot write a checkpoint to {folder}: {error.strerror or error}. "
+            f"Make room there and start the run again.{kept}"
+        ) from error
+    for old in earlier[: 1 - _KEPT]:
+        old.unlink()
+
+
+def newest(folder: Path) -> bytes:
+    """The newest whole checkpoint, or nothing if the folder has none at all."""
+    damaged = []
+    for path in reversed(_listed(folder)):
+        content = path.read_bytes()
+        if _is_whole(content):
+            for broken in damaged:
+                warnings.warn(f"{broken} is damaged. Going on from {path.name}.", stacklevel=1)
+                # Or it would count as one of the two that are kept.
+                broken.replace(broken.with_suffix(".damaged"))
+            return content
+        damaged.append(path)
+    if damaged:
+        raise InputError(
+            f"{damaged[0]} is damaged, and there is no earlier checkpoint that is whole. "
+            f"Remove {folder} to start the run again."
+        )
+    return b""
+
+
+@contextlib.contextmanager
+def opened(content: bytes) -> Iterator[tuple[dict[str, Any], Mapping[str, np.ndarray]]]:
+    """A checkpoint's record and its arrays."""
+    with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+        record = json.loads(arrays["record"].tobytes())
+        check_format("checkpoint", record["format_version"], FORMAT_VERSION)
+        yield record, arrays
+
+
+def _listed(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob(_PATTERN) if path.stem.split("-", 1)[1].isdecimal())
+
+
+def _is_whole(content: bytes) -> bool:
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            return archive.testzip() is None and "record.npy" in archive.namelist()
+    except (zipfile.BadZipFile, EOFError, ValueError):
+        return False

@@ -1,0 +1,166 @@
+"""Save a run as it goes, and go on from there."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import keras
+import numpy as np
+
+from keras_uda.errors import InputError, check_same_settings
+from keras_uda.files import claimed
+from keras_uda.training import checkpoints
+from keras_uda.training.replicas import replicas_of
+from keras_uda.training.schedule import Progress
+
+if TYPE_CHECKING:
+    from keras_uda.models.base import Method
+
+# An epoch on cached features can be shorter than the writing of a checkpoint.
+_MAX_SHARE_OF_TIME = 0.05
+
+
+class Checkpoint(keras.callbacks.Callback):
+    """Lets a killed `fit` go on, to the very weights that it would have reached.
+
+    Run the same program again. If the run had finished, `fit` loads its last weights and returns.
+    SIGTERM and Ctrl-C write a checkpoint after the step at hand, and then take their course.
+
+    Args:
+        directory: for this run alone. A run with other settings or data there is refused.
+        every_seconds: the longest time between checkpoints. There is also one after each epoch,
+            unless writing would then take over a twentieth of the time.
+    """
+
+    def __init__(self, directory: str | os.PathLike[str], every_seconds: float = 300.0) -> None:
+        super().__init__()
+        self.directory = Path(directory).expanduser()
+        self.every_seconds = every_seconds
+
+
+class Resumable(keras.callbacks.Callback):
+    """A callback whose memory is part of a checkpoint."""
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        raise NotImplementedError
+
+    def set_state(self, state: Mapping[str, np.ndarray]) -> None:
+        raise NotImplementedError
+
+
+class Keeper:
+    """Keeps the checkpoints of one call of `fit`. `identity` is what makes it the same run."""
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        model: "Method",
+        identity: Mapping[str, Any],
+        progress: Progress,
+        callbacks: Sequence[keras.callbacks.Callback],
+    ) -> None:
+        self.folder, self.every_seconds = checkpoint.directory, checkpoint.every_seconds
+        self.model, self.progress = model, progress
+        self.identity = json.loads(json.dumps(identity, default=int))
+        self.resumables = [callback for callback in callbacks if isinstance(callback, Resumable)]
+        self.replicas = replicas_of(model)
+        self.saved_at, self.cost = time.monotonic(), 0.0
+        self.handlers: dict[int, Any] = {}
+        self.caught: int | None = None
+
+    @contextlib.contextmanager
+    def resumed(self) -> Iterator[None]:
+        """Claim the folder, and load its newest checkpoint into the model and the progress."""
+        with contextlib.ExitStack() as stack:
+
+            def claim_and_read() -> bytes:
+                stack.enter_context(claimed(self.folder))
+                return checkpoints.newest(self.folder)
+
+            if content := self.replicas.from_chief(claim_and_read):
+                self._restore(content)
+            yield
+
+    @contextlib.contextmanager
+    def catching_signals(self) -> Iterator[None]:
+        """Put SIGTERM and Ctrl-C off until the next pause. A second one acts at once."""
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) != signal.SIG_IGN:
+                    self.handlers[number] = signal.signal(number, self._catch) or signal.SIG_DFL
+        try:
+            yield
+        finally:
+            self._release_signals()
+        self._pass_signal_on()
+
+    def pause(self, epoch_ended: bool) -> None:
+        waited = time.monotonic() - self.saved_at
+        cheap = epoch_ended and self.cost <= _MAX_SHARE_OF_TIME * waited
+        if self.caught or cheap or waited >= self.every_seconds:
+            self.save()
+        self._pass_signal_on()
+
+    def save(self) -> None:
+        if not self.replicas.is_chief:
+            return
+        started = time.monotonic()
+        record = dict(vars(self.progress))
+        arrays = {"pseudo_labels": record.pop("pseudo_labels")}
+        arrays |= {name: variable.numpy() for name, variable in self._variables().items()}
+        for number, callback in enumerate(self.resumables):
+            arrays |= {f"callback_{number}_{key}": v for key, v in callback.get_state().items()}
+        checkpoints.write(self.folder, {"identity": self.identity, "progress": record}, arrays)
+        self.saved_at = time.monotonic()
+        self.cost = self.saved_at - started
+
+    def _restore(self, content: bytes) -> None:
+        variables = self._variables()
+        with checkpoints.opened(content) as (record, arrays):
+            check_same_settings(self.folder, record["identity"], self.identity)
+            stored = {n: arrays[n] for n in arrays if n.startswith(("model_", "optimizer_"))}
+            shapes = {name: tuple(variable.shape) for name, variable in variables.items()}
+            if {name: array.shape for name, array in stored.items()} != shapes:
+                raise InputError(
+                    f"{self.folder} holds a run of another backbone or optimiser. "
+                    "Choose another folder, or remove that one."
+                )
+            for name, variable in variables.items():
+                variable.assign(stored[name])
+            vars(self.progress).update(record["progress"], pseudo_labels=arrays["pseudo_labels"])
+            for number, callback in enumerate(self.resumables):
+                prefix = f"callback_{number}_"
+                callback.set_state(
+                    {n.removeprefix(prefix): arrays[n] for n in arrays if n.startswith(prefix)}
+                )
+        self.model.settings = dataclasses.replace(self.model.settings, seed=self.progress.seed)
+
+    def _variables(self) -> dict[str, keras.Variable]:
+        """The variables, which unlike the weights include the seeds' state, but for metrics."""
+        metrics = {id(variable) for variable in self.model.metrics_variables}
+        own = [variable for variable in self.model.variables if id(variable) not in metrics]
+        groups = {"model": own, "optimizer": self.model.optimizer.variables}
+        return {f"{name}_{i}": v for name, group in groups.items() for i, v in enumerate(group)}
+
+    def _catch(self, number: int, frame: Any) -> None:
+        self.caught = number
+        self._release_signals()
+        os.write(2, b"\nStopping after this step, with a checkpoint.\n")
+
+    def _release_signals(self) -> None:
+        while self.handlers:
+            signal.signal(*self.handlers.popitem())
+
+    def _pass_signal_on(self) -> None:
+        if self.caught:
+            number, self.caught = self.caught, None
+            sys.stdout.flush()
+            signal.raise_signal(number)

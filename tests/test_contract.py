@@ -1,0 +1,118 @@
+"""What every registered method must do, on each backend. A new method needs no new code here."""
+
+import keras
+import numpy as np
+import pytest
+
+from keras_uda.callbacks import Checkpoint
+from keras_uda.settings import METHODS
+from keras_uda.settings.fields import rules
+from tests.support import SOURCE, TARGET, Crash, blobs, fitted, numpy, same_weights, tiny
+
+every_method = pytest.mark.parametrize("method", METHODS)
+adapting_methods = pytest.mark.parametrize("method", [m for m in METHODS if m != "source_only"])
+
+
+def weights_of(method):
+    return [name for name in rules(METHODS[method][1]) if name.endswith("_weight")]
+
+
+@every_method
+def test_it_learns_logs_its_terms_and_survives_saving_and_export(method, tmp_path):
+    model = tiny(method, eager=False, learning_rate=0.03)
+    history = model.fit(SOURCE, TARGET[0], epochs=12, verbose=0).history
+    terms = {name.removesuffix("_weight") for name in weights_of(method)}
+    assert history.keys() - {"certain"} == {"loss", "cross_entropy", *terms}
+    _, accuracy = model.evaluate(*(SOURCE if method == "source_only" else TARGET), verbose=0)
+    assert accuracy == 1
+
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert loaded.settings == model.settings
+    assert same_weights(loaded, model)
+    assert int(loaded.optimizer.iterations.numpy()) == 36
+    expected = model.predict(TARGET[0], verbose=0)
+    np.testing.assert_allclose(numpy(loaded(TARGET[0])), expected, atol=1e-6)
+
+    import tensorflow as tf
+
+    model.export(tmp_path / "served")
+    served = tf.saved_model.load(str(tmp_path / "served"))
+    np.testing.assert_allclose(served.serve(TARGET[0]), expected, atol=1e-5)
+
+
+@every_method
+def test_the_seed_decides_the_weights_and_the_target_s_labels_do_not(method):
+    inputs, labels = TARGET
+    shuffled = np.random.default_rng(0).permutation(labels)
+    first, second = (fitted(tiny(method), target=(inputs, y)) for y in (labels, shuffled))
+    assert same_weights(first, second)
+    assert not same_weights(first, fitted(tiny(method, seed=1)))
+
+
+@every_method
+def test_it_resumes_inside_an_epoch_to_the_same_bits(method, tmp_path):
+    def run(*callbacks):
+        return fitted(tiny(method), epochs=2, callbacks=list(callbacks))
+
+    with pytest.raises(Crash.Error):
+        run(Checkpoint(tmp_path, every_seconds=0), Crash(after_steps=5))
+    resumed, undisturbed = run(Checkpoint(tmp_path), Crash(after_steps=3)), run()
+    assert same_weights(resumed, undisturbed)
+    assert resumed.history.history == undisturbed.history.history
+
+
+@every_method
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_mixed_precision_stays_near_float32_and_delivers_float32(method, precision):
+    exact, mixed = (
+        fitted(tiny(method, precision=p), steps_per_epoch=1) for p in ("float32", precision)
+    )
+    losses = [model.history.history["loss"][0] for model in (exact, mixed)]
+    assert 0 < abs(losses[1] / losses[0] - 1) < 0.05
+    before = mixed.backbone.get_weights()[0].copy()
+    assert not np.array_equal(fitted(mixed, epochs=2).backbone.get_weights()[0], before)
+    assert isinstance(mixed.optimizer, keras.optimizers.LossScaleOptimizer) == (
+        precision == "float16"
+    )
+    assert {layer.compute_dtype for layer in mixed.backbone.layers} == {"float32"}
+
+
+@every_method
+def test_the_paper_recipe_trains(method):
+    model = tiny(method, recipe="paper")
+    before = model.backbone.get_weights()[0].copy()
+    assert isinstance(fitted(model).optimizer, keras.optimizers.SGD)
+    assert not np.array_equal(model.backbone.get_weights()[0], before)
+
+
+@pytest.mark.parametrize(("method", "weight"), [(m, w) for m in METHODS for w in weights_of(m)])
+def test_each_term_reaches_the_backbone(method, weight):
+    on, off = (fitted(tiny(method, **{weight: value})).backbone for value in (1.0, 0.0))
+    assert not same_weights(on, off)
+
+
+@adapting_methods
+def test_the_warm_up_takes_no_gradient_from_the_target(method):
+    first, second = (
+        fitted(tiny(method, warmup=1.0), target=blobs(seed=seed)[0]) for seed in (1, 2)
+    )
+    for a, b in zip(first.trainable_weights, second.trainable_weights, strict=True):
+        np.testing.assert_array_equal(a.numpy(), b.numpy())
+
+
+@adapting_methods
+@pytest.mark.parametrize(
+    ("source", "target", "settings"),
+    [
+        pytest.param(blobs(2000), blobs(20, 2.0), {"batch_size": 512}, id="tiny target"),
+        pytest.param(blobs(17), blobs(9, 2.0), {}, id="last batch of one"),
+        pytest.param(SOURCE, blobs(24, 2.0, classes=2), {}, id="class absent from the target"),
+        pytest.param(blobs(classes=2), TARGET, {}, id="class absent from the source"),
+        pytest.param(SOURCE, blobs(1), {}, id="one target row"),
+    ],
+)
+def test_awkward_domains_simply_work(method, source, target, settings):
+    model = fitted(tiny(method, **settings), source, target[0])
+    assert model.history.params["steps"] == -(-len(source[0]) // model.settings.batch_size)
+    assert all(np.isfinite(weight).all() for weight in model.get_weights())

@@ -1,0 +1,148 @@
+"""Every method trains the same on each backend and on several devices."""
+
+import functools
+import json
+
+import keras
+import numpy as np
+import pytest
+
+from keras_uda.errors import InputError
+from tests.support import cluster, finish, fitted, start, tiny
+from tests.three_steps import IMAGES, RUNS
+
+pytestmark = pytest.mark.processes
+
+WITHOUT = """
+import sys
+from importlib.machinery import PathFinder
+find_spec = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *more: None if name in {absent} else find_spec(name, *more)
+"""
+STEPS = WITHOUT + "from tests.three_steps import main; main(*sys.argv[1:])"
+LOAD = """
+import json, pathlib, keras, keras_uda
+from tests.three_steps import IMAGES
+outputs = {
+    path.stem: keras.ops.convert_to_numpy(keras.saving.load_model(path)(IMAGES[1])).tolist()
+    for path in pathlib.Path(sys.argv[1]).glob("*.keras")
+}
+print(json.dumps(outputs))
+"""
+OTHERS = {
+    "tensorflow": ["jax", "torch"],
+    "jax": ["tensorflow", "torch"],
+    "torch": ["tensorflow", "jax"],
+}
+
+
+@pytest.fixture(scope="module")
+def steps(tmp_path_factory):
+    @functools.cache
+    def run(backend, strategy="single", *names, **environment):
+        configs = cluster() if strategy == "multi_worker" else [""]
+        folders = [tmp_path_factory.mktemp(strategy) for _ in configs]
+        program = STEPS.format(absent=OTHERS[backend])
+        outputs = finish(
+            *(
+                start(
+                    "-c",
+                    program,
+                    strategy,
+                    folder,
+                    *names,
+                    KERAS_BACKEND=backend,
+                    TF_CONFIG=c,
+                    **environment,
+                )
+                for folder, c in zip(folders, configs, strict=True)
+            )
+        )
+        return folders, outputs
+
+    return run
+
+
+def largest_difference(first, second, name):
+    with np.load(first / f"{name}.npz") as a, np.load(second / f"{name}.npz") as b:
+        assert list(a) == list(b)
+        return max(np.abs(a[key] - b[key]).max() for key in a)
+
+
+@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("backend", ["jax", "torch"])
+def test_the_backends_agree_each_without_the_others_installed(steps, backend, name):
+    assert largest_difference(steps("tensorflow")[0][0], steps(backend)[0][0], name) < 1e-4
+
+
+@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(
+    ("backend", "strategy"),
+    [("tensorflow", "mirrored"), ("tensorflow", "multi_worker"), ("jax", "data_parallel")],
+)
+def test_two_replicas_agree_with_one_device(steps, backend, strategy, name):
+    for folder in steps(backend, strategy)[0]:
+        assert largest_difference(steps(backend)[0][0], folder, name) < 1e-5
+
+
+def test_they_disagree_without_the_gather(steps):
+    (broken, _), _ = steps("tensorflow", "multi_worker", "mci", WITHOUT_GATHER="1")
+    assert largest_difference(steps("tensorflow")[0][0], broken, "mci") > 1e-2
+
+
+def test_a_worker_reads_only_its_share(steps):
+    assert "largest read: 21" in steps("tensorflow")[1][0]
+    assert all("largest read: 11" in output for output in steps("tensorflow", "multi_worker")[1])
+
+
+@pytest.mark.parametrize(
+    ("saved_on", "loaded_on"),
+    [(("torch",), "tensorflow"), (("tensorflow", "mirrored"), "jax"), (("jax",), "torch")],
+)
+def test_a_model_loads_where_its_own_backend_is_absent(steps, saved_on, loaded_on):
+    (folder,), _ = steps(*saved_on)
+    program = WITHOUT.format(absent=OTHERS[loaded_on]) + LOAD
+    (output,) = finish(start("-c", program, folder, KERAS_BACKEND=loaded_on))
+    predictions = json.loads(next(line for line in output.splitlines() if line.startswith("{")))
+    for name in RUNS:
+        with np.load(folder / f"{name}.npz") as saved:
+            assert saved["probabilities"].shape == (len(IMAGES[1]), 3)
+            np.testing.assert_allclose(predictions[name], saved["probabilities"], atol=1e-5)
+
+
+OWN_SCOPE = """
+import pytest, tensorflow as tf
+cpu = tf.config.list_physical_devices("CPU")[0]
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+from tests.support import *
+strategy, outside = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), dense_backbone()
+with strategy.scope():
+    model, mixed = tiny("jcl", eager=False), tiny("mci", outside, eager=False)
+with pytest.raises(ValueError, match="outside the strategy's scope"):
+    fitted(mixed)
+with pytest.warns(UserWarning, match="Using 8"):
+    fitted(model, batch_size=7, validation_data=TARGET)
+alone = fitted(tiny("jcl"), validation_data=TARGET).history.history
+for name, values in model.history.history.items():
+    assert values == pytest.approx(alone[name], rel=1e-2), name
+model.export(sys.argv[1])
+served = tf.saved_model.load(sys.argv[1])
+np.testing.assert_allclose(served.serve(TARGET[0]), model(TARGET[0]), atol=1e-6)
+"""
+
+
+def test_the_user_s_own_scope_with_dropout_validation_and_export(tmp_path):
+    finish(start("-c", OWN_SCOPE, tmp_path, KERAS_BACKEND="tensorflow"))
+
+
+def test_several_devices_on_torch_are_refused():
+    process = start("train.py", "--backend=torch", "--strategy=mirrored")
+    assert "not supported on torch, which has: single" in process.communicate()[0]
+    assert process.returncode == 1
+
+
+def test_a_keras_distribution_off_jax_is_refused(monkeypatch):
+    model = tiny("mci")
+    monkeypatch.setattr(keras.distribution, "distribution", object)
+    with pytest.raises(InputError, match="Use DataParallel on jax"):
+        fitted(model)

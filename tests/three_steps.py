@@ -1,0 +1,77 @@
+"""A program: three steps of every method from equal weights, on the devices that it is told.
+
+Usage: python -m tests.three_steps STRATEGY FOLDER [METHOD ...]
+"""
+
+import os
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from keras_uda.data.domain import ArrayRows
+from keras_uda.experiments.devices import open_strategy
+from keras_uda.settings import METHODS
+from keras_uda.training.backends import backend
+from tests.support import tiny
+
+LABELS = np.arange(21) % 3
+IMAGES = np.random.default_rng(0).normal(size=(2, 21, 16, 16, 3)).astype("float32")
+IMAGES += 2 * np.eye(3, dtype="float32")[LABELS, None, None]
+# The runs beside each method's defaults: the settings, and the optimiser.
+EXTRAS = {
+    "paper_mci": ("mci", {"recipe": "paper"}, None),
+    "paper_jcl": ("jcl", {"recipe": "paper", "certain_distance": 1.0}, None),
+    "heads_first": ("mci", {"pretrained": True, "finetune": "all", "head_steps": 1}, None),
+    "clipped": ("mci", {}, lambda: keras.optimizers.SGD(0.1, global_clipnorm=0.1)),
+    "scaled": ("mci", {}, lambda: keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.1))),
+}
+RUNS = {**{method: (method, {}, None) for method in METHODS}, **EXTRAS}
+
+
+def trained(method, settings, optimizer):
+    layers = keras.layers
+    convolution = layers.Conv2D(6, 3, strides=4, use_bias=False)
+    backbone = keras.Sequential(
+        [keras.Input((16, 16, 3)), convolution, layers.BatchNormalization(), layers.ReLU()]
+    )
+    # Adam turns the rounding noise of a zero gradient into a full step, so it cannot be compared.
+    fixed = {"dropout": 0.0, "augmentation": "crop_flip", "optimizer": "sgd", "learning_rate": 0.05}
+    model = tiny(method, backbone, eager=False, **fixed, **settings)
+    random = np.random.default_rng(0)
+    for weight in model.trainable_weights:
+        weight.assign(random.normal(0.2, 0.5, weight.shape).astype("float32"))
+    if optimizer:
+        model.compile(optimizer())
+    model.fit((IMAGES[0], LABELS), IMAGES[1], epochs=1, verbose=0)
+    return model
+
+
+def main(strategy, folder, *names):
+    if os.environ.get("WITHOUT_GATHER"):
+        # Each replica's own rows, twice: the shapes fit, as in a loss that is averaged.
+        backend().gather = lambda rows: keras.ops.concatenate([rows, rows])
+    largest_read, take = [0], ArrayRows.take
+
+    def spy(self, indices):
+        largest_read[0] = max(largest_read[0], len(indices))
+        return take(self, indices)
+
+    ArrayRows.take = spy
+    _, scope = open_strategy(strategy, 2 if strategy in ("mirrored", "data_parallel") else 1)
+    with scope:
+        for name in names or RUNS:
+            model = trained(*RUNS[name])
+            results = {f"weight {n}": weight.numpy() for n, weight in enumerate(model.weights)}
+            results["probabilities"] = model.predict(IMAGES[1], verbose=0)
+            results["scores"] = model.evaluate(IMAGES[1], LABELS, verbose=0)
+            for weight in model.weights if strategy == "mirrored" else ():
+                np.testing.assert_array_equal(*weight.value.values, err_msg=weight.path)
+            np.savez(Path(folder, f"{name}.npz"), **results)
+            model.save(Path(folder, f"{name}.keras"))
+    print(f"largest read: {largest_read[0]}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
