@@ -24,5 +24,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[dev,jax,torch,keras-cv]'
+	$(INSTALL) --editable '.[dev,jax,torch,keras-cv,onnx,litert,tensorboard]'
 	touch $@ .venv/installed

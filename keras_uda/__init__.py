@@ -4,7 +4,7 @@ import os
 import sys
 
 __version__ = "0.1.0"
-__all__ = ["callbacks", "data", "layers", "losses", "models", "ops"]
+__all__ = ["callbacks", "data", "evaluation", "layers", "losses", "models", "ops", "settings"]
 
 
 def _is_command_line() -> bool:
@@ -17,4 +17,4 @@ def _is_command_line() -> bool:
 # Importing the models lets `keras.saving.load_model` find them. The command line puts that off:
 # it chooses the backend first, and answers --help without one.
 if not _is_command_line():
-    from keras_uda import callbacks, data, layers, losses, models, ops
+    from keras_uda import callbacks, data, evaluation, layers, losses, models, ops, settings

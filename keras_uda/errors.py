@@ -2,6 +2,9 @@
 
 from collections.abc import Collection, Mapping
 
+# The exact kernel losses keep some twenty n-by-n matrices for their gradient: 5 GB at this size.
+MAX_EXACT_ROWS = 8192
+
 
 class InputError(ValueError):
     """The data or a setting cannot be used."""
@@ -39,4 +42,12 @@ def check_same_settings(
         raise InputError(
             f"{folder} holds a run with other settings: {'; '.join(differences)}. "
             "Choose another folder, or remove that one."
+        )
+
+
+def check_exact_rows(rows: int | None, rank: int | None) -> None:
+    if rank is None and rows is not None and rows > MAX_EXACT_ROWS:
+        raise InputError(
+            f"Exact COND and NOCCO take at most {MAX_EXACT_ROWS:,} rows, and here are {rows:,}. "
+            "Set rank (256, say) to approximate them, or use fewer rows."
         )

@@ -1,4 +1,4 @@
-"""Write so that a killed process leaves nothing half done, and two processes do not collide."""
+"""Read text, and write so that a killed process leaves nothing half done and two do not collide."""
 
 import contextlib
 import os
@@ -14,18 +14,40 @@ from keras_uda.errors import InputError
 _SCRATCH_PREFIX = ".partial-"
 
 
+def read_lines(path: Path) -> list[str]:
+    """The lines of a UTF-8 text file, with or without a byte order mark."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        if "\0" not in text:
+            return text.split("\n")
+        place = ""
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        place = f", line {line},"
+    raise InputError(f"{path}{place} is not UTF-8 text. Save it as plain text or CSV, in UTF-8.")
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A place to write a file or a folder, which becomes `path` once it is whole."""
+    """A place to write a file or a folder, which becomes `path` once it is whole.
+
+    In a folder that exists, only the entries of the same names are replaced.
+    """
     with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=path.parent) as scratch:
         partial = Path(scratch, path.name)
         yield partial
         for file in filter(Path.is_file, [partial, *partial.rglob("*")]):
             with file.open("rb+") as written:
                 os.fsync(written.fileno())
-        if partial.is_dir() and path.is_dir():
-            path.replace(Path(scratch, "earlier"))
-        partial.replace(path)
+        if not (partial.is_dir() and path.is_dir()):
+            partial.replace(path)
+            return
+        for entry in partial.iterdir():
+            if entry.is_dir() and (path / entry.name).is_dir():
+                for file in entry.iterdir():
+                    file.replace(path / entry.name / file.name)
+            else:
+                entry.replace(path / entry.name)
 
 
 @contextlib.contextmanager

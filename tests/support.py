@@ -14,6 +14,7 @@ from PIL import Image
 
 from keras_uda import models
 from keras_uda.settings import METHODS
+from keras_uda.settings.fields import rules
 from keras_uda.training.backends import backend
 
 ROOT = Path(__file__).parents[1]
@@ -50,6 +51,8 @@ def tiny(method, backbone=None, eager=True, **settings):
     small = {"hidden_units": (8,), "batch_size": 8, "seed": 0}
     if method == "jcl":
         small |= {"queue_size": 32, "projection_units": 4}
+    if "discriminator_units" in rules(METHODS[method][1]):
+        small["discriminator_units"] = 8
     backbone = dense_backbone() if backbone is None else backbone
     model = method_class(method)(backbone, CLASSES, **{**small, **settings})
     if eager:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
@@ -39,28 +40,27 @@ OTHERS = {
 @pytest.fixture(scope="module")
 def steps(tmp_path_factory):
     @functools.cache
-    def run(backend, strategy="single", *names, **environment):
+    def attempt(backend, strategy="single", *names, **environment):
         configs = cluster() if strategy == "multi_worker" else [""]
         folders = [tmp_path_factory.mktemp(strategy) for _ in configs]
         program = STEPS.format(absent=OTHERS[backend])
-        outputs = finish(
-            *(
-                start(
-                    "-c",
-                    program,
-                    strategy,
-                    folder,
-                    *names,
-                    KERAS_BACKEND=backend,
-                    TF_CONFIG=c,
-                    **environment,
-                )
-                for folder, c in zip(folders, configs, strict=True)
+        processes = [
+            start(
+                "-c",
+                program,
+                strategy,
+                folder,
+                *names,
+                KERAS_BACKEND=backend,
+                TF_CONFIG=config,
+                **environment,
             )
-        )
-        return folders, outputs
+            for folder, config in zip(folders, configs, strict=True)
+        ]
+        with ThreadPoolExecutor(1) as pool:  # A future keeps a failure too, for the later tests.
+            return pool.submit(lambda: (folders, finish(*processes)))
 
-    return run
+    return lambda *arguments, **environment: attempt(*arguments, **environment).result()
 
 
 def largest_difference(first, second, name):
@@ -92,7 +92,8 @@ def test_they_disagree_without_the_gather(steps):
 
 def test_a_worker_reads_only_its_share(steps):
     assert "largest read: 21" in steps("tensorflow")[1][0]
-    assert all("largest read: 11" in output for output in steps("tensorflow", "multi_worker")[1])
+    first, second = steps("tensorflow", "multi_worker")[1]
+    assert "largest read: 11" in first and "largest read: 10" in second
 
 
 @pytest.mark.parametrize(

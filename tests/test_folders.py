@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from keras_uda.data import load
-from keras_uda.data.domain import numbered_as
+from keras_uda.data.classes import numbered_as
 from keras_uda.errors import InputError
 from keras_uda.models import SourceOnly
 from tests.support import write_images

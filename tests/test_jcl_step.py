@@ -73,7 +73,9 @@ def test_one_step_updates_weights_key_encoder_queue_and_statistics_as_by_hand():
     model.queue.labels.assign([2, -1, 0] + [1] * 8)
     names = "source", "target", "source_keys", "target_keys", "uncertain"
     inputs = {name: random.normal(1, size=(4, 4)).astype("float32") for name in names}
-    batch = Batch(inputs, {"source": np.int32([0, 1, 2, 0]), "target": np.int32([1, 1, 0, 2])}, 1.0)
+    batch = Batch(
+        inputs, {"source": np.int32([0, 1, 2, 0]), "target": np.int32([1, 1, 0, 2])}, 1.0, 0.0
+    )
     old_query, old_key = ({n: np.float64(v.numpy()) for n, v in d.items()} for d in (query, key))
 
     new_keys = project(old_key, inputs["source_keys"], inputs["target_keys"])

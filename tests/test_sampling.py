@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from keras_uda.data.augmentation import augment
+from keras_uda.data.augmentation import Augmentation, augment
 from keras_uda.data.batches import read_batch
 from keras_uda.data.domain import ArrayRows
 from keras_uda.data.sampling import Sampler
@@ -62,6 +62,8 @@ def test_crop_alone_never_mirrors():
 def test_a_draw_under_two_names_gives_two_views_of_the_same_rows():
     images = np.arange(60)[:, None, None, None] * 1000 + np.arange(256).reshape(16, 16, 1)
     draw = Sampler(SKEWED, PSEUDO, 8, 0).uniform("source", 0)
-    batch = read_batch({"a": draw, "b": draw}, {"source": ArrayRows(images)}, "crop", 0, 0, True)
+    batch = read_batch(
+        {"a": draw, "b": draw}, {"source": ArrayRows(images)}, Augmentation("crop"), 0, 0, 0.5
+    )
     assert (batch.inputs["a"] // 1000 == batch.inputs["b"] // 1000).all()
     assert (batch.inputs["a"] != batch.inputs["b"]).any()

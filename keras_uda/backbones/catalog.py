@@ -6,6 +6,7 @@ from pathlib import Path
 from keras_uda.errors import InputError
 
 SMALL_CNN = "small_cnn"
+BUILTIN_IMAGE_SIZE = 16
 PRETRAINED = {
     "resnet18": "hf://timm/resnet18.a1_in1k",
     "resnet50": "hf://timm/resnet50.a1_in1k",

@@ -1,14 +1,21 @@
 """absl flags from declared settings."""
 
 import difflib
+import inspect
+import re
 import textwrap
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
 
 from absl import flags
 
 from keras_uda.errors import InputError
+from keras_uda.files import read_lines
+from keras_uda.settings import fields
 from keras_uda.settings.fields import Rule
+
+Options = TypeVar("Options")
 
 _DEFINE = {
     bool: flags.DEFINE_bool,
@@ -23,9 +30,10 @@ def parse(arguments: Sequence[str], rules: Mapping[str, Rule]) -> dict[str, Any]
     """The flags that were given, on the command line or in a `--flagfile`."""
     values = flags.FlagValues()
     for name, rule in rules.items():
-        _DEFINE[rule.kind](name, None, rule.help, flag_values=values)  # type: ignore[operator]
+        define: Any = flags.DEFINE_multi_string if rule.repeatable else _DEFINE[rule.kind]
+        define(name, None, rule.help, flag_values=values)
     try:
-        _, *stray = values(["keras-uda", *arguments])
+        _, *stray = values(["keras-uda", *_expanded(arguments)])
     except flags.UnrecognizedFlagError as error:
         close = difflib.get_close_matches(error.flagname, rules, n=1)
         hint = f"Did you mean --{close[0]}?" if close else "See --help."
@@ -39,12 +47,68 @@ def parse(arguments: Sequence[str], rules: Mapping[str, Rule]) -> dict[str, Any]
     for name, value in given.items():
         if rules[name].kind is tuple:
             given[name] = [int(part) if part.isdecimal() else part for part in value]
+        elif rules[name].repeatable:
+            given[name] = ",".join(value)
     return given
+
+
+def read(
+    arguments: Sequence[str], declared: type[Options], name: str, command: Callable[..., None]
+) -> Options | None:
+    """A command's checked flags, or `None` after answering --help. A default of "" is required."""
+    if asks_for_help(arguments):
+        print(usage(name, command), "", *describe_all(declared), sep="\n")
+        return None
+    known = fields.rules(declared)
+    given = {
+        flag: known[flag].check(flag, value) for flag, value in parse(arguments, known).items()
+    }
+    for flag in known:
+        if flag not in given and getattr(declared, flag) == "":
+            raise InputError(f"--{flag} is missing: {known[flag].help.removesuffix(' Required.')}")
+    return declared(**given)
+
+
+def asks_for_help(arguments: Sequence[str]) -> bool:
+    return bool({"--help", "-h", "--helpfull"} & set(arguments))
+
+
+def usage(name: str, command: Callable[..., None]) -> str:
+    return f"Usage: keras-uda {name} [flags] [--flagfile=FILE]\n\n{inspect.getdoc(command)}"
+
+
+def describe_all(declared: type) -> list[str]:
+    rules = fields.rules(declared)
+    return [describe(name, rule, getattr(declared, name)) for name, rule in rules.items()]
 
 
 def describe(name: str, rule: Rule, default: Any) -> str:
     """One flag's entry in `--help`."""
     shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
     head = f"  --{name}" + (f"={'|'.join(rule.choices)}" if rule.choices else "")
-    text = rule.help if default is None else f"{rule.help} Default: {shown}."
+    text = rule.help if default in (None, "") else f"{rule.help} Default: {shown}."
     return f"{head}\n{textwrap.fill(text, 100, initial_indent=' ' * 6, subsequent_indent=' ' * 6)}"
+
+
+def _expanded(arguments: Sequence[str], open_files: tuple[Path, ...] = ()) -> Iterator[str]:
+    """The arguments, with each flagfile's flags in its place. absl trips over a byte order mark."""
+    remaining = iter(arguments)
+    for argument in remaining:
+        name, equals, value = argument.partition("=")
+        if name not in ("--flagfile", "-flagfile"):
+            yield argument
+            continue
+        path = Path(value if equals else next(remaining, "")).expanduser()
+        if path.resolve() in open_files:
+            raise InputError(f"The flagfile {path} includes itself.")
+        yield from _expanded(list(_flags_in(path)), (*open_files, path.resolve()))
+
+
+def _flags_in(path: Path) -> Iterator[str]:
+    for number, line in enumerate(map(str.strip, read_lines(path)), start=1):
+        if not line or line.startswith(("#", "//")):
+            continue
+        match = re.fullmatch(r"""(--?\w+)(?:(?:\s*=\s*|\s+)(["']?)(.*)\2)?""", line)
+        if not match:
+            raise InputError(f"{path}, line {number}: {line!r} does not look like --name=value.")
+        yield match[1] if match[3] is None else f"{match[1]}={match[3]}"

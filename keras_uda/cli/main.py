@@ -1,19 +1,28 @@
 """The `keras-uda` program."""
 
+import inspect
 import sys
 import warnings
 from collections.abc import Sequence
 
 from keras_uda import __version__
-from keras_uda.cli import train
+from keras_uda.cli import benchmark, train, trained
 from keras_uda.errors import InputError, NonFiniteLossError, check_choice
 
-COMMANDS = {"train": train.main}
-USAGE = """Usage: keras-uda COMMAND [flags]
+COMMANDS = {
+    "train": train.main,
+    "predict": trained.predict,
+    "evaluate": trained.evaluate,
+    "export": trained.export,
+    "report": trained.report,
+    "benchmark": benchmark.main,
+}
 
-  train    Adapt a classifier from a labelled source to an unlabelled target.
 
-`keras-uda COMMAND --help` lists a command's flags."""
+def _usage() -> str:
+    summaries = {name: str(inspect.getdoc(run)).splitlines()[0] for name, run in COMMANDS.items()}
+    lines = "\n".join(f"  {name:11}{summary}" for name, summary in summaries.items())
+    return f"Usage: keras-uda COMMAND [flags]\n\n{lines}\n\nEach command has its own --help."
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -22,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     warnings.formatwarning = lambda message, *place, **more: f"Warning: {message}\n"
     try:
         if command in ("--help", "-h"):
-            print(USAGE)
+            print(_usage())
         elif command == "--version":
             print(__version__)
         else:

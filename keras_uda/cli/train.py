@@ -1,57 +1,48 @@
 """The `train` command."""
 
-import importlib.util
-import os
-import platform
 from collections.abc import Sequence
 
 from keras_uda.cli import flags
-from keras_uda.errors import InputError
+from keras_uda.cli.framework import choose_backend
 from keras_uda.experiments.config import RunConfig, configure
 from keras_uda.settings import METHODS, Settings
-from keras_uda.settings.fields import rules
+from keras_uda.settings.fields import Rule, rules
 
 
 def main(arguments: Sequence[str]) -> None:
-    if {"--help", "-h", "--helpfull"} & set(arguments):
-        print(_help())
+    """Adapt a classifier from a labelled source to an unlabelled target.
+
+    Without --source and --target, run the built-in digits task.
+    """
+    if flags.asks_for_help(arguments):
+        print(flags.usage("train", main), *settings_help(), sep="\n")
         return
-    known = rules(RunConfig)
-    for _, settings_class in METHODS.values():
-        known |= rules(settings_class)
-    config, settings = configure(**flags.parse(arguments, known))
-    _choose_backend(config.backend)
+    config, plan = configure(**flags.parse(arguments, all_rules()))
+    choose_backend(config.backend)
 
     from keras_uda.experiments.run import run
 
-    run(config, settings)
+    run(config, plan)
 
 
-def _choose_backend(name: str | None) -> None:
-    name = name or os.environ.get("KERAS_BACKEND") or "tensorflow"
-    rules(RunConfig)["backend"].check("backend", name)
-    if importlib.util.find_spec(name) is None:
-        raise InputError(f"The {name} backend is not installed. Run: pip install {name}")
-    os.environ["KERAS_BACKEND"] = name
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    if platform.machine().lower() in ("x86_64", "amd64"):
-        # TensorFlow leaves oneDNN off on older x86 processors, where it more than doubles speed.
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+def all_rules() -> dict[str, Rule]:
+    known = rules(RunConfig)
+    for _, settings_class in METHODS.values():
+        known |= rules(settings_class)
+    return known
 
 
-def _help() -> str:
-    lines = [
-        "Usage: keras-uda train [flags] [--flagfile=FILE]",
-        "",
-        "Adapt a classifier from a labelled source to an unlabelled target.",
-        "Without --source and --target, run the built-in digits task.",
-    ]
-    shared = rules(Settings)
-    sections = [("The run", RunConfig, rules(RunConfig)), ("Every method", Settings, shared)]
+def settings_help() -> list[str]:
+    """Each flag once, under the methods that have it with that meaning and default."""
+    owners: dict[str, list[str]] = {}
     for method, (_, settings_class) in METHODS.items():
-        own = {name: rule for name, rule in rules(settings_class).items() if name not in shared}
-        sections += [(f"--method={method}", settings_class, own)] if own else []
-    for title, defaults, section in sections:
-        lines += ["", f"{title}:"]
-        lines += [flags.describe(n, rule, getattr(defaults, n)) for n, rule in section.items()]
-    return "\n".join(lines)
+        for name, rule in rules(settings_class).items():
+            if name not in rules(Settings):
+                entry = flags.describe(name, rule, getattr(settings_class, name))
+                owners.setdefault(entry, []).append(method)
+    lines = ["", "The run:", *flags.describe_all(RunConfig)]
+    lines += ["", "Every method:", *flags.describe_all(Settings)]
+    for methods in dict.fromkeys(map(tuple, owners.values())):
+        lines += ["", f"{', '.join(methods)}:"]
+        lines += [entry for entry, own in owners.items() if tuple(own) == methods]
+    return lines

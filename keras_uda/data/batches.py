@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from keras_uda.data.augmentation import augment
+from keras_uda.data.augmentation import Augmentation
 from keras_uda.data.domain import Rows
 from keras_uda.data.sampling import Draw, generator
 
@@ -21,35 +21,38 @@ class Batch(NamedTuple):
         inputs: the rows of each draw that the method asked for, by its name.
         labels: their labels or pseudo-labels, -1 for none, by the same names.
         adapting: 0.0 during the warm-up, then 1.0.
+        progress: from 0.0 at the warm-up's end to 1.0 at the run's.
     """
 
     inputs: dict[str, Any]
     labels: dict[str, Any]
     adapting: Any
+    progress: Any
 
 
 def read_batch(
     draws: Mapping[str, Draw],
     rows: Mapping[str, Rows],
-    augmentation: str,
+    augmentation: Augmentation,
     seed: int,
     step: int,
-    adapting: bool,
+    progress: float | None,
     share: slice = slice(None),
 ) -> Batch:
     """A draw that stands under two names is read once, and gives two views.
 
     Only `share` of each draw's inputs is read, and it does not depend on the rest.
+    `progress` is `None` during the warm-up.
     """
     read = {draw: rows[draw.domain].take(draw.indices[share]) for draw in set(draws.values())}
     inputs = {
-        name: augment(
-            read[draw], augmentation, generator(seed, f"view {name}", step), share.start or 0
-        )
+        name: augmentation(read[draw], generator(seed, f"view {name}", step), share.start or 0)
         for name, draw in draws.items()
     }
     labels = {name: draw.labels for name, draw in draws.items()}
-    return Batch(inputs, labels, np.array(adapting, np.float32))
+    return Batch(
+        inputs, labels, *(np.array(x, np.float32) for x in (progress is not None, progress or 0))
+    )
 
 
 def read_ahead(read: Callable[[Key], Value], keys: Iterable[Key]) -> Iterator[Value]:

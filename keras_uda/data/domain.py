@@ -2,15 +2,10 @@
 
 import dataclasses
 import hashlib
-import re
-import unicodedata
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Protocol
 
 import numpy as np
-
-from keras_uda.roles import UNLABELLED
 
 Shape = tuple[int | None, ...]
 
@@ -29,6 +24,9 @@ class Rows(Protocol):
 
     def fingerprint(self, indices: np.ndarray) -> str:
         """A hash that changes whenever `take` would return something else."""
+
+    def subset(self, indices: np.ndarray) -> "Rows":
+        """These rows alone."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -54,6 +52,22 @@ class ArrayRows:
             digest.update(self.array[indices[places]].tobytes())
         return digest.hexdigest()
 
+    def subset(self, indices: np.ndarray) -> "ArrayRows":
+        return ArrayRows(self.array[indices])
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FeatureRows(ArrayRows):
+    """A frozen backbone's features of the rows `origin`, which so need not pass it again."""
+
+    origin: Rows
+
+    def fingerprint(self, indices: np.ndarray) -> str:
+        return self.origin.fingerprint(indices)
+
+    def subset(self, indices: np.ndarray) -> "FeatureRows":
+        return FeatureRows(self.array[indices], self.origin.subset(indices))
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Domain:
@@ -69,13 +83,19 @@ class Domain:
     rows: Rows
     labels: np.ndarray | None = None
     class_names: tuple[str, ...] | None = None
-    paths: tuple[Path, ...] | None = None
+    paths: tuple[str, ...] | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __repr__(self) -> str:
         return f"<Domain of {len(self)} rows, {self.num_classes} classes>"
+
+    def subset(self, indices: np.ndarray) -> "Domain":
+        """The rows at `indices`, with the same classes."""
+        labels = None if self.labels is None else self.labels[indices]
+        paths = self.paths and tuple(self.paths[index] for index in indices)
+        return Domain(self.rows.subset(indices), labels, self.class_names, paths)
 
     @property
     def num_classes(self) -> int:
@@ -92,27 +112,6 @@ def brief_fingerprint(domain: Domain) -> str:
     if domain.labels is not None:
         digest.update(domain.labels.astype("<i8").tobytes())
     return f"{len(domain)} rows ({digest.hexdigest()[:12]})"
-
-
-def numbered_as(domain: Domain, class_names: Sequence[str] | None) -> Domain:
-    """The domain with its classes matched by name to `class_names`; others become unlabelled."""
-    if domain.labels is None or domain.class_names is None or class_names is None:
-        return domain
-    loose = {class_key(name): index for index, name in enumerate(class_names)}
-    exact = {name: index for index, name in enumerate(class_names)}
-    numbers = [
-        exact.get(name, loose.get(class_key(name), UNLABELLED)) for name in domain.class_names
-    ]
-    # The appended entry is the one that a label of -1 indexes.
-    labels = np.array([*numbers, UNLABELLED])[domain.labels]
-    if (labels == UNLABELLED).all():
-        return dataclasses.replace(domain, labels=None, class_names=None)
-    return dataclasses.replace(domain, labels=labels, class_names=tuple(class_names))
-
-
-def class_key(name: str) -> str:
-    """What `Back Pack`, `back_pack` and `backpack` have in common."""
-    return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def index_batches(count: int, batch_size: int) -> Iterator[np.ndarray]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_uda.data.domain import ArrayRows, Rows
+from keras_uda.data.domain import FeatureRows, Rows
 from keras_uda.files import replacing
 
 FORMAT_VERSION = 1
@@ -25,7 +25,7 @@ def cached_features(
     extract_all: Callable[[], Iterator[np.ndarray]],
     probe: np.ndarray,
     all_agree: Callable[[bool], bool],
-) -> ArrayRows:
+) -> FeatureRows:
     """The features of `rows`, from the cache if it has them.
 
     An entry is named by the rows' content and the backbone's weights. Equal weights can still sit
@@ -44,7 +44,7 @@ def cached_features(
     if not all_agree(is_good) or stored is None:
         _write(path, shape, extract_all())
         stored = np.load(path, mmap_mode="r", allow_pickle=False)
-    return ArrayRows(stored)
+    return FeatureRows(stored, rows)
 
 
 def _open(path: Path) -> np.ndarray | None:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_uda.data.domain import ArrayRows, Domain, Shape, numbered_as
+from keras_uda.data.classes import class_key, listed, numbered_as, warn_of_unknown_classes
+from keras_uda.data.domain import ArrayRows, Domain, FeatureRows, Shape
 from keras_uda.data.images import ImageRows
 from keras_uda.data.streams import as_stream, check_numeric, split, store, to_numpy
 from keras_uda.errors import InputError
@@ -63,13 +64,17 @@ def read_labelled(
     """
     domain, batch_size = _read(data, role, expected)
     named = domain.class_names
+    if named and partly:
+        expected = _with_class_names(expected, named, role)
+        warn_of_unknown_classes(domain, expected.class_names, role)
     domain = numbered_as(domain, expected.class_names)
     if named and not partly:
         _check_every_file_has_a_class(data, domain, role, expected)
+        _check_classes_are_not_splits(named, role)
     if domain.labels is None:
         raise InputError(
             f"The {role} has no labels. Pass (inputs, labels), a dataset of such pairs, "
-            "or a folder with a subfolder for each class."
+            "a folder with a subfolder for each class, or a manifest with a `label` column."
         )
     if named:
         if domain.num_classes > expected.num_classes:
@@ -90,6 +95,8 @@ def read_unlabelled(data: Any, role: str, expected: Expected) -> Domain:
 
 def _read(data: Any, role: str, expected: Expected) -> tuple[Domain, int | None]:
     batch_size = None
+    if isinstance(data, Domain) and isinstance(data.rows, FeatureRows):
+        return data, None
     if isinstance(data, Domain):
         domain = data
         if isinstance(data.rows, ImageRows):
@@ -132,6 +139,26 @@ def _check_shape(shape: tuple[int, ...], role: str, wanted: Shape | None) -> Non
     )
 
 
+def _with_class_names(expected: Expected, named: Sequence[str], role: str) -> Expected:
+    """For a model that was trained on bare labels, to score files with."""
+    if expected.class_names is not None or len(named) == expected.num_classes:
+        return expected
+    if not all(name.isdecimal() for name in named):
+        raise InputError(
+            f"The {role} has {len(named)} classes, and the model {expected.num_classes} without "
+            "names, so they cannot be matched. Give the model class_names."
+        )
+    return dataclasses.replace(expected, class_names=list(map(str, range(expected.num_classes))))
+
+
+def _check_classes_are_not_splits(named: Sequence[str], role: str) -> None:
+    splits = {"train", "training", "val", "valid", "validation", "test", "testing"}
+    if len(named) > 1 and set(map(class_key, named)) <= splits:
+        raise InputError(
+            f"The {role}'s subfolders ({listed(named)}) are splits, not classes. Give one of them."
+        )
+
+
 def _check_every_file_has_a_class(
     given: Domain, numbered: Domain, role: str, expected: Expected
 ) -> None:
@@ -139,10 +166,10 @@ def _check_every_file_has_a_class(
     missing = np.flatnonzero(labels < 0)
     if len(missing):
         example = given.paths[missing[0]] if given.paths else f"row {missing[0]}"
-        classes = f" ({', '.join(expected.class_names)})" if expected.class_names else ""
+        classes = f" ({listed(expected.class_names)})" if expected.class_names else ""
         raise InputError(
-            f"{len(missing)} of the {role}'s images lie outside the class folders{classes}, "
-            f"such as {example}. Move them into a class, or remove them."
+            f"{len(missing)} of the {role}'s images have no label or lie outside the class "
+            f"folders{classes}, such as {example}. Give them a class, or remove them."
         )
 
 

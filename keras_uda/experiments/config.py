@@ -3,21 +3,43 @@
 import dataclasses
 from typing import Any
 
-from keras_uda.backbones.catalog import PRESETS, check_preset
+from keras_uda.backbones.catalog import BUILTIN_IMAGE_SIZE, PRESETS, SMALL_CNN, check_preset
 from keras_uda.errors import InputError
 from keras_uda.settings import METHODS, Settings
+from keras_uda.settings.benchmarks import BENCHMARKS
 from keras_uda.settings.fields import rules, setting
+from keras_uda.settings.validators import NEED_HELD_OUT, VALIDATORS
+
+BACKENDS = ("tensorflow", "jax", "torch")
+AUTO, AUTO_CANDIDATES = "auto", ("source_only", "jcl", "mci", "mcc")
 
 
 @dataclasses.dataclass(frozen=True)
 class RunConfig:
     """Everything about a run but the method's own settings."""
 
-    method: str = setting("jcl", "The method.", choices=tuple(METHODS))
-    source: str | None = setting(None, "A folder of images with a subfolder for each class.", str)
-    target: str | None = setting(
-        None, "A folder of images. If it has class subfolders, they only score the result.", str
+    method: str = setting(
+        "jcl",
+        f"auto trains {', '.join(AUTO_CANDIDATES)}, and chooses without target labels.",
+        choices=(*METHODS, AUTO),
     )
+    source: str | None = setting(
+        None,
+        "Labelled images: class folders, a list, a CSV or TSV file, or tfds://name?split=train; "
+        "with --dataset, a domain's name. Several, with commas between, are pooled.",
+        str,
+        repeatable=True,
+    )
+    target: str | None = setting(
+        None, "Images in the same forms. Labels, if any, only score.", str, repeatable=True
+    )
+    dataset: str | None = setting(None, "A published benchmark.", str, choices=tuple(BENCHMARKS))
+    data_dir: str | None = setting(None, "Where it lies; or the root of both domains.", str)
+    source_root: str | None = setting(
+        None, "Where the source list's images are, if not near the list.", str
+    )
+    target_root: str | None = setting(None, "The same for the target.", str)
+    skip_unreadable: bool = setting(False, "Go on without the files that cannot be read.")
     backbone: str | None = setting(
         None,
         f"{', '.join(PRESETS)}, or a KerasHub handle. "
@@ -31,11 +53,19 @@ class RunConfig:
     steps_per_epoch: int | None = setting(
         None, "By default one pass over the larger domain.", int, low=1
     )
+    validator: str = setting(
+        "last", "Deliver the last epoch, or the best by this.", choices=("last", *VALIDATORS)
+    )
+    holdout: float = setting(
+        0.0, "Keep this share of the source out of training, for its validators.", high=0.5
+    )
+    baseline: bool = setting(True, "Train source_only too, to judge whether adaptation helped.")
+    tensorboard: bool = setting(False, "Write TensorBoard logs.")
     backend: str | None = setting(
         None,
         "By default $KERAS_BACKEND, or else tensorflow.",
         str,
-        choices=("tensorflow", "jax", "torch"),
+        choices=BACKENDS,
     )
     strategy: str = setting(
         "auto",
@@ -52,28 +82,81 @@ class RunConfig:
 
 # These may differ when a run is started again. The data counts by its content, not its place.
 NOT_PART_OF_A_RUN = (
-    *("source", "target", "output_dir"),
-    *("strategy", "cpu_devices", "checkpoint_seconds"),
+    *("source", "target", "data_dir", "source_root", "target_root", "skip_unreadable"),
+    *("strategy", "cpu_devices", "checkpoint_seconds", "tensorboard", "output_dir"),
 )
 
 
-def configure(**given: Any) -> tuple[RunConfig, Settings]:
-    """Split flags into a run's and a method's, and check them."""
+def configure(**given: Any) -> tuple[RunConfig, dict[str, Settings]]:
+    """Check flags, and split them into the run's and those of each method that it trains."""
     run_rules = rules(RunConfig)
     own = {
         name: run_rules[name].check(name, given.pop(name)) for name in run_rules if name in given
     }
-    config = RunConfig(**own)
-    if (config.source is None) != (config.target is None):
-        raise InputError("Give both --source and --target, or neither for the built-in task.")
-    if config.backbone is not None:
-        check_preset(config.backbone)
-
-    _, settings_class = METHODS[config.method]
-    for name in given.keys() - rules(settings_class).keys():
-        owners = [method for method, (_, other) in METHODS.items() if name in rules(other)]
+    config = _completed(RunConfig(**own))
+    for name in given.keys() - settings_of(config.method):
+        owners = [method for method in METHODS if name in settings_of(method)]
         raise InputError(
             f"--{name} is not a setting of {config.method}, but of: {', '.join(owners)}. "
             "Remove it, or change --method."
         )
-    return config, settings_class.from_recipe(**{"seed": 0, **given})
+    if config.method == AUTO and "temperature" in given:
+        raise InputError("--temperature means one thing to jcl and another to mcc. Choose one.")
+    methods = AUTO_CANDIDATES if config.method == AUTO else (config.method,)
+    plan = {method: _settings(method, given) for method in methods}
+    if config.baseline and "source_only" not in plan:
+        # Fine-tuning a second pretrained network would make a run half as long again.
+        frozen = (
+            {"finetune": "none", "augmentation": "auto"} if config.backbone != SMALL_CNN else {}
+        )
+        plan["source_only"] = _settings("source_only", given | frozen)
+    return config, plan
+
+
+def settings_of(method: str) -> set[str]:
+    """The names of a method's settings."""
+    methods = AUTO_CANDIDATES if method == AUTO else (method,)
+    return {name for each in methods for name in rules(METHODS[each][1])}
+
+
+def _settings(method: str, given: dict[str, Any]) -> Settings:
+    own = {name: value for name, value in given.items() if name in settings_of(method)}
+    settings = METHODS[method][1].from_recipe(**{"seed": 0, **own})
+    settings.check_batch_size(settings.batch_size)
+    return settings
+
+
+def _completed(config: RunConfig) -> RunConfig:
+    """The config, checked, and with what follows from its other flags filled in."""
+    if (config.source is None) != (config.target is None):
+        raise InputError("Give both --source and --target, or neither for the built-in task.")
+    if config.dataset:
+        config = _with_domain_names(config)
+    elif config.source is None and (config.data_dir or config.source_root or config.target_root):
+        raise InputError("A data folder is given, but no --source and --target.")
+    backbone = config.backbone or ("resnet50" if config.source else SMALL_CNN)
+    check_preset(backbone)
+    is_builtin = config.source is None and backbone == SMALL_CNN
+    return dataclasses.replace(
+        config,
+        backbone=backbone,
+        image_size=config.image_size or (BUILTIN_IMAGE_SIZE if is_builtin else None),
+        holdout=config.holdout or (0.1 if config.validator in NEED_HELD_OUT else 0.0),
+    )
+
+
+def _with_domain_names(config: RunConfig) -> RunConfig:
+    benchmark = BENCHMARKS[config.dataset or ""]
+    if config.data_dir is None:
+        raise InputError(
+            f"--dataset needs --data_dir. Get {benchmark.title} from {benchmark.address} and lay "
+            f"it out as {benchmark.layout}"
+        )
+    source, target = config.source, config.target
+    if source is None or target is None:
+        if len(benchmark.tasks) > 1:
+            names = ", ".join(part.names[0] for part in benchmark.parts)
+            raise InputError(f"Give --source and --target, from: {names}.")
+        source, target = benchmark.tasks[0]
+    sources = ",".join(benchmark.part(name).names[0] for name in source.split(","))
+    return dataclasses.replace(config, source=sources, target=benchmark.part(target).names[0])

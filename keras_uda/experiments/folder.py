@@ -13,6 +13,7 @@ from keras_uda.files import claimed, replacing
 FORMAT_VERSION = 1
 IDENTITY, RESULTS, CHECKPOINTS = "run.json", "results.json", "checkpoints"
 MODEL, SAVED_MODEL, PREDICTIONS = "model.keras", "saved_model", "predictions.csv"
+FIGURES, REPORT = "figures.json", "report.html"
 
 
 def default_folder(method: str, identity: Mapping[str, Any]) -> Path:
@@ -39,9 +40,9 @@ def occupied(folder: Path, identity: Mapping[str, Any]) -> Iterator[None]:
             raise
 
 
-def write_json(path: Path, record: Mapping[str, Any]) -> None:
+def write_json(path: Path, record: Mapping[str, Any], indent: int | None = 2) -> None:
     with replacing(path) as partial:
-        text = json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2)
+        text = json.dumps({"format_version": FORMAT_VERSION, **record}, indent=indent)
         partial.write_text(text + "\n", encoding="utf-8")
 
 
@@ -58,7 +59,9 @@ def read_json(path: Path) -> dict[str, Any]:
 def _check_owner(folder: Path, identity: Mapping[str, Any]) -> None:
     if (folder / IDENTITY).exists():
         check_same_settings(folder, read_json(folder / IDENTITY)["identity"], identity)
-    elif taken := [n for n in (MODEL, SAVED_MODEL, PREDICTIONS, RESULTS) if (folder / n).exists()]:
+    elif taken := [
+        n for n in (MODEL, SAVED_MODEL, PREDICTIONS, RESULTS, REPORT) if (folder / n).exists()
+    ]:
         raise InputError(
             f"{folder} already holds {', '.join(taken)}. Choose another folder, or remove that one."
         )

@@ -13,6 +13,7 @@ from keras_uda.data.sampling import Draw, Sampler
 from keras_uda.layers import DomainBatchNorm
 from keras_uda.layers.substitution import SubstitutingWrapper
 from keras_uda.models.classifier import Classifier
+from keras_uda.models.network import float32_sequence
 from keras_uda.ops.tensors import Tensor, as_float
 from keras_uda.roles import SOURCE, TARGET
 from keras_uda.settings.base import AdaptationSettings, ClusteringSettings
@@ -158,22 +159,38 @@ class Method(Classifier):
         training: bool,
         encoder: Sequence[keras.Layer] | None,
     ) -> list[Tensor]:
-        def through(stage: keras.Layer, parts: list[Tensor]) -> list[Tensor]:
-            by_domain = {} if self._batch_norm_rule == "shared" else {"domain": domain}
-            if len(parts) == 1:
-                return [as_float(stage(parts[0], training=training, **by_domain))]
-            outputs = stage(ops.concatenate(parts), training=training, **by_domain)
-            return list(ops.split(as_float(outputs), len(parts)))
-
         *backbone, neck = encoder or self.encoder
         for stage in backbone:
-            parts = through(stage, parts)
-        # From here on every replica works on the whole batch, as the losses need.
-        return through(neck, [backend().gather(part) for part in parts] if training else parts)
+            parts = self._through(stage, parts, domain, training)
+        if training:  # From here on every replica works on the whole batch, as the losses need.
+            parts = [backend().gather(part) for part in parts]
+        return self._through(neck, parts, domain, training)
+
+    def _through(
+        self, stage: keras.Layer, parts: list[Tensor], domain: str, training: bool
+    ) -> list[Tensor]:
+        by_domain = {} if self._batch_norm_rule == "shared" else {"domain": domain}
+        if len(parts) == 1:
+            return [as_float(stage(parts[0], training=training, **by_domain))]
+        outputs = stage(ops.concatenate(parts), training=training, **by_domain)
+        return list(ops.split(as_float(outputs), len(parts)))
+
+    def stage_outputs(self, inputs: Tensor, domain: str) -> list[Tensor]:
+        """The backbone's features and the neck's, outside training."""
+        outputs = [as_float(inputs)]
+        for stage in self.encoder:
+            outputs.append(self._through(stage, [outputs[-1]], domain, False)[0])
+        return outputs[-2:]
 
     def cross_entropy(self, features: Tensor, labels: Tensor) -> Term:
         losses = ops.sparse_categorical_crossentropy(labels, self.logits(features), True)
         return Term(ops.mean(losses))
+
+    def make_discriminator(self, width: int, units: int) -> keras.Sequential:
+        """A new network from rows of `width` to one logit, through two hidden layers."""
+        hidden = [self.dense(units, f"discriminator_{n}", activation="relu") for n in range(2)]
+        layers = [keras.Input((width,)), *hidden, self.dense(1, "discriminator_logit")]
+        return float32_sequence(layers, "discriminator")
 
     def clustering_features(self, inputs: Tensor, domain: str) -> Tensor:
         return self.encode(inputs, domain, training=False)
@@ -205,6 +222,16 @@ class Method(Classifier):
         for layer in self.layers:
             if isinstance(layer, SubstitutingWrapper):
                 layer.reset()
+
+    @property
+    def changing_variables(self) -> list[keras.Variable]:
+        """All that a run can change or has drawn at random, with the seeds' state."""
+        fixed = list(self.metrics_variables)
+        is_preset = isinstance(self.backbone, PresetBackbone) and self.backbone.pretrained
+        if is_preset and self.settings.finetune == "none":
+            fixed += self.backbone.variables
+        left_out = set(map(id, fixed))
+        return [variable for variable in self.variables if id(variable) not in left_out]
 
     @property
     def _batch_norm_rule(self) -> str:

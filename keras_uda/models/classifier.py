@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -9,9 +10,10 @@ import numpy as np
 from keras import ops
 
 from keras_uda.data.domain import Domain
+from keras_uda.data.images import check_readable
 from keras_uda.data.inputs import read_labelled, read_unlabelled
-from keras_uda.errors import InputError, check_choice
-from keras_uda.models.exporting import export_saved_model
+from keras_uda.errors import InputError
+from keras_uda.exporting.export import export
 from keras_uda.models.network import Network
 from keras_uda.ops.tensors import Tensor
 from keras_uda.training.inference import Inference
@@ -104,6 +106,7 @@ class Classifier(Network):
     def _predict(self, domain: Domain, batch_size: int | None, verbose: Any) -> np.ndarray:
         if not self.built:
             raise InputError("The model has no weights yet. Call fit() first.")
+        check_readable(domain.rows)
         return Inference(self, self).all(domain.rows, "Predicting" if verbose else None, batch_size)
 
     def score(self, labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
@@ -111,16 +114,22 @@ class Classifier(Network):
         if _loss_name(self.loss).startswith("categorical"):
             labels = np.eye(self.num_classes, dtype=np.float32)[labels]
         y, y_pred = ops.convert_to_tensor(labels), ops.convert_to_tensor(probabilities)
-        with replicas_of(self).scope():
+        replicas = replicas_of(self)
+        with replicas.scope():
             self.reset_metrics()
             loss = self.compute_loss(None, y, y_pred, training=False)
+            loss *= replicas.count if replicas.is_strategy else 1
             logs = {"loss": loss, **self.compute_metrics(None, y, y_pred)} | {"loss": loss}
         return {name: float(ops.stop_gradient(value)) for name, value in logs.items()}
 
     def export(self, filepath: str | os.PathLike[str], format: str = "tf_saved_model") -> None:
-        """Write the inference path alone as a SavedModel; see docs/outputs.md."""
-        check_choice("format", format, ("tf_saved_model",))
-        export_saved_model(self, filepath)
+        """Write the inference path alone, and check it against the model; see docs/deploying.md.
+
+        Args:
+            filepath: a folder for `tf_saved_model`, and else a file.
+            format: `tf_saved_model`, `onnx` or `litert`.
+        """
+        export(self, Path(filepath).expanduser(), format)
 
 
 def _refuse_options(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ from keras_uda.models.base import Method, Term, built
 from keras_uda.ops import joint_contrastive
 from keras_uda.ops.tensors import Tensor
 from keras_uda.roles import SOURCE, TARGET
-from keras_uda.settings import JCLSettings
+from keras_uda.settings.jcl import JCLSettings
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")
@@ -27,7 +27,7 @@ class JCL(Method):
         super().build_training_state()
         settings = self.settings
         self.projection = self.dense(settings.projection_units, "projection")
-        self.projection.build((None, self.classifier.kernel.shape[0]))
+        self.projection.build((None, self.feature_width))
         *key_encoder, self.key_projection = (
             built(MomentumEncoder(layer, settings.key_momentum, name=f"key_{layer.name}"))
             for layer in (*self.encoder, self.projection)

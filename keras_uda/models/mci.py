@@ -8,7 +8,7 @@ from keras_uda.data.sampling import Draw, Sampler
 from keras_uda.models.base import Method, Term
 from keras_uda.ops import cond, entropy
 from keras_uda.roles import SOURCE, TARGET
-from keras_uda.settings import MCISettings
+from keras_uda.settings.mci import MCISettings
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")

@@ -12,6 +12,7 @@ from keras_uda.backbones.features import Pooled, declared_shape
 from keras_uda.backbones.loading import load_preset
 from keras_uda.backbones.preset import PresetBackbone
 from keras_uda.backbones.stages import STAGES, freeze_stages
+from keras_uda.data.augmentation import Augmentation
 from keras_uda.data.domain import Shape
 from keras_uda.data.inputs import Expected
 from keras_uda.data.sampling import generator
@@ -48,8 +49,12 @@ class Network(keras.Model):
         **settings: Any,
     ) -> None:
         _check_arguments(backbone, num_classes, class_names)
-        super().__init__(name=name, autocast=False)
-        self.settings = _resolved(self.settings_class.from_recipe(**settings), backbone)
+        super().__init__(name=name, autocast=False, dtype=HEADS)
+        self.settings = _resolved(
+            self.settings_class.from_recipe(**_without_layer(settings)), backbone
+        )
+        # In a plain object, so that the user's layer is neither saved nor exported.
+        self.augmentation = Augmentation(self.settings.augmentation, settings.get("augmentation"))
         self.seed_is_drawn = settings.get("seed") is None
         self.num_classes = int(num_classes)
         self.class_names = None if class_names is None else tuple(class_names)
@@ -79,7 +84,7 @@ class Network(keras.Model):
         """
         # Find a mistake before the download and not after it.
         own = {key: value for key, value in settings.items() if key not in ("name", "class_names")}
-        seed = _seeded(cls.settings_class.from_recipe(**own).seed)
+        seed = _seeded(cls.settings_class.from_recipe(**_without_layer(own)).seed)
         backbone = load_preset(str(preset), image_size, seed)
         model = cls(backbone, num_classes, **{**settings, "seed": seed})
         model.seed_is_drawn = settings.get("seed") is None
@@ -117,6 +122,11 @@ class Network(keras.Model):
         return Expected(self.num_classes, self.class_names, shape, shape)
 
     @property
+    def feature_width(self) -> int:
+        """The width of the features that the classifier reads."""
+        return int(self.classifier.kernel.shape[0])
+
+    @property
     def seed(self) -> int:
         assert self.settings.seed is not None
         return self.settings.seed
@@ -124,11 +134,11 @@ class Network(keras.Model):
     def seed_for(self, purpose: str) -> int:
         return int(generator(self.seed, purpose, 0).integers(2**30))
 
-    def dense(self, units: int, name: str, use_bias: bool = True) -> keras.layers.Dense:
+    def dense(self, units: int, name: str, **options: Any) -> keras.layers.Dense:
         """A new dense layer whose first weights depend on the seed and the name alone."""
         initializer = keras.initializers.GlorotUniform(self.seed_for(name))
         return keras.layers.Dense(
-            units, use_bias=use_bias, kernel_initializer=initializer, name=name, dtype=HEADS
+            units, kernel_initializer=initializer, name=name, dtype=HEADS, **options
         )
 
     def get_config(self) -> dict[str, Any]:
@@ -159,9 +169,7 @@ class Network(keras.Model):
             layers.append(keras.layers.ReLU(dtype=HEADS))
         if self.settings.unit_features:
             layers.append(keras.layers.UnitNormalization(dtype=HEADS))
-        neck = keras.Sequential(layers or [keras.layers.Identity(dtype=HEADS)], name="neck")
-        neck.dtype_policy = HEADS
-        return neck
+        return float32_sequence(layers or [keras.layers.Identity(dtype=HEADS)], "neck")
 
     def _freeze_backbone(self) -> None:
         if self.settings.finetune == "none":
@@ -173,6 +181,18 @@ class Network(keras.Model):
             freeze_stages(self.backbone, STAGES - 1)
         elif self.settings.freeze_first_stage and self.settings.pretrained:
             freeze_stages(self.backbone, 1)
+
+
+def float32_sequence(layers: list[Any], name: str) -> keras.Sequential:
+    sequence = keras.Sequential(layers, name=name)
+    sequence.dtype_policy = HEADS
+    return sequence
+
+
+def _without_layer(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings, with `custom` in the place of an augmentation layer."""
+    is_layer = callable(settings.get("augmentation"))
+    return {**settings, "augmentation": "custom"} if is_layer else settings
 
 
 def _seeded(seed: int | None) -> int:

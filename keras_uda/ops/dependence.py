@@ -7,6 +7,7 @@ With `K` the Gaussian kernel matrix of the `n` rows of `A`, and `H = I - 1/n`:
 
 from keras import ops
 
+from keras_uda.errors import check_exact_rows
 from keras_uda.ops.kernels import GaussianKernel, identity_like, whiten
 from keras_uda.ops.tensors import Tensor, as_float, as_int, check_rows
 
@@ -36,7 +37,7 @@ def cond(
     # A gradient through Y would let the classifier lower the loss by spoiling its predictions.
     labels = ops.stop_gradient(as_float(labels))
     check_rows(features=(features, 2), labels=(labels, 2), domains=(domains, 1))
-    _check_settings(epsilon, rank)
+    _check_settings(features, epsilon, rank)
     (features, labels), broken = _made_finite(features, labels)
     kernels = (
         GaussianKernel(ops.concatenate([features, labels], axis=1)),
@@ -62,7 +63,7 @@ def nocco(features: Tensor, domains: Tensor, epsilon: float, rank: int | None = 
     """
     features, domains = as_float(features), as_int(domains)
     check_rows(features=(features, 2), domains=(domains, 1))
-    _check_settings(epsilon, rank)
+    _check_settings(features, epsilon, rank)
     (features,), broken = _made_finite(features)
     no_points = ops.zeros_like(as_float(domains))[:, None]
     kernels = GaussianKernel(features), GaussianKernel(no_points, domains)
@@ -107,7 +108,8 @@ def _inner(left: Tensor, right: Tensor) -> Tensor:
     return ops.matmul(left, ops.transpose(right))
 
 
-def _check_settings(epsilon: float, rank: int | None) -> None:
+def _check_settings(features: Tensor, epsilon: float, rank: int | None) -> None:
+    check_exact_rows(features.shape[0], rank)
     if not epsilon > 0:
         raise ValueError(f"`epsilon` must be positive. Received: {epsilon}.")
     if rank is not None and rank < 1:

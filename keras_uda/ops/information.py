@@ -16,4 +16,8 @@ def entropy(probabilities: Tensor) -> Tensor:
     """
     probabilities = as_float(probabilities)
     check_rows(probabilities=(probabilities, 2))
-    return -ops.mean(ops.sum(probabilities * ops.log(ops.maximum(probabilities, 1e-12)), axis=1))
+    return ops.mean(row_entropies(probabilities))
+
+
+def row_entropies(probabilities: Tensor) -> Tensor:
+    return -ops.sum(probabilities * ops.log(ops.maximum(probabilities, 1e-12)), axis=1)

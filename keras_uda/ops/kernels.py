@@ -28,6 +28,10 @@ class GaussianKernel:
 
     def rows(self, indices: Tensor | None = None) -> Tensor:
         """The rows of the kernel matrix at `indices`, or all of them."""
+        return ops.exp(-self.distances(indices) / self.bandwidth)
+
+    def distances(self, indices: Tensor | None = None) -> Tensor:
+        """The squared distances from the rows at `indices`, or from all, to all rows."""
 
         def chosen(values: Tensor) -> Tensor:
             return values if indices is None else ops.take(values, indices, axis=0)
@@ -37,7 +41,7 @@ class GaussianKernel:
         if self.groups is not None:
             unequal = ops.not_equal(chosen(self.groups)[:, None], self.groups)
             distances = distances + 2 * as_float(unequal)
-        return ops.exp(-distances / self.bandwidth)
+        return distances
 
     def factor(self, rank: int) -> Tensor:
         """`F`, of shape `(rank, n)`, such that `F' F` approximates the kernel matrix.

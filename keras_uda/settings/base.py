@@ -65,9 +65,13 @@ class Settings:
     dropout: float = setting(0.5, "Dropout on the features, before each head.", high=0.99)
     augmentation: str = setting(
         "auto",
-        "Random changes to training images. auto is crop_flip for a pretrained preset, else none.",
-        choices=("auto", "none", "crop", "crop_flip"),
+        "Random changes to training images. auto is crop_flip for a pretrained preset, else none. "
+        "crop has no flip. In Python a Keras layer may be given, which shows as custom.",
+        choices=("auto", "none", "crop", "crop_flip", "custom"),
     )
+
+    def check_batch_size(self, batch_size: int) -> None:
+        """Refuse a batch that the method cannot take."""
 
     @classmethod
     def from_recipe(cls, **chosen: Any) -> Self:
@@ -88,6 +92,8 @@ class Settings:
 @dataclasses.dataclass(frozen=True)
 class AdaptationSettings(Settings):
     """The settings of a method that trains on the target too."""
+
+    PAPER: ClassVar[dict[str, Any]] = {**Settings.PAPER, "batch_norm": "shared", "warmup": 0.0}
 
     batch_norm: str = setting(
         "statistics",

@@ -17,6 +17,8 @@ class Rule:
     choices: tuple[str, ...] = ()
     low: float = 0
     high: float = math.inf
+    # Whether a flag that is given again adds to its value, with a comma between.
+    repeatable: bool = False
 
     def check(self, name: str, value: Any) -> Any:
         """The value as a plain Python object, or an error that states the rule."""

@@ -39,7 +39,7 @@ def write(folder: Path, record: Mapping[str, Any], arrays: Mapping[str, np.ndarr
 
 def newest(folder: Path) -> bytes:
     """The newest whole checkpoint, or nothing if the folder has none at all."""
-    damaged = []
+    damaged: list[Path] = []
     for path in reversed(_listed(folder)):
         content = path.read_bytes()
         if _is_whole(content):

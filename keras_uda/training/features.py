@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from keras_uda.data.domain import Domain
+from keras_uda.data.domain import Domain, FeatureRows
 from keras_uda.training.inference import Inference
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ class FrozenFeatures:
         self.extract = Inference(lambda inputs: model.pooled(inputs, training=False), model)
 
     def of(self, domain: Domain) -> Domain:
+        if isinstance(domain.rows, FeatureRows):
+            return domain
         title = f"Computing the features of {len(domain)} rows, once" if self.verbose else None
         rows = self.extract.cached(domain.rows, self.model.backbone, title)
         return dataclasses.replace(domain, rows=rows)

@@ -4,16 +4,17 @@ import contextlib
 import dataclasses
 import warnings
 from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import keras
 import numpy as np
 
 from keras_uda.data.domain import Domain, brief_fingerprint
-from keras_uda.data.images import ImageRows
+from keras_uda.data.images import check_readable
 from keras_uda.data.inputs import read_labelled, read_pair
 from keras_uda.errors import InputError
 from keras_uda.roles import SOURCE, TARGET, UNLABELLED
+from keras_uda.training.collecting import Watcher
 from keras_uda.training.features import FrozenFeatures, predictor
 from keras_uda.training.loop import Loop
 from keras_uda.training.replicas import Replicas, replicas_of
@@ -23,7 +24,7 @@ from keras_uda.training.schedule import Progress, Schedule
 if TYPE_CHECKING:
     from keras_uda.models.base import Method
 
-Callbacks = Sequence[keras.callbacks.Callback] | keras.callbacks.CallbackList | None
+Callbacks: TypeAlias = Sequence[keras.callbacks.Callback] | keras.callbacks.CallbackList | None
 
 
 def fit(
@@ -45,8 +46,10 @@ def fit(
         batch_size = max(own_batch_size or model.settings.batch_size, 2)
     larger = max(len(source), len(target))
     schedule = _plan(model.settings.min_steps, larger, batch_size, replicas, **length)
+    model.settings.check_batch_size(schedule.batch_size)
     with replicas.scope(), contextlib.ExitStack() as stack:
         validation = _prepare(model, source, validation_data)
+        check_readable(source.rows, target.rows, validation and validation.rows)
         callback_list, history = _callback_list(model, callbacks, schedule, verbose)
         progress = Progress(replicas.chief_s(lambda: model.seed), np.full(len(target), UNLABELLED))
         keeper = _keeper(model, source, target, schedule, progress, callback_list.callbacks)
@@ -58,6 +61,9 @@ def fit(
                 print(f"Going on from the checkpoint at step {progress.step} of {schedule.steps}.")
             features = FrozenFeatures(model, verbose)
             loop = _start(model, source, target, schedule, progress, features)
+            for watcher in callback_list.callbacks:
+                if isinstance(watcher, Watcher):
+                    watcher.watch(source, target, progress)
             validate = _validator(model, validation, validation_freq, features, callback_list)
             if keeper:
                 with keeper.catching_signals():
@@ -79,11 +85,7 @@ def _read_domains(model: "Method", source: Any, target: Any) -> tuple[Domain, Do
             "with a labelled source and an unlabelled target."
         )
     source, target, batch_size = read_pair(source, target, model.expected)
-    if model.settings.augmentation != "none" and len(source.rows.shape) != 3:
-        raise InputError(
-            f"augmentation={model.settings.augmentation} needs images, but rows have shape "
-            f"{source.rows.shape}."
-        )
+    model.augmentation.check(source.rows.shape)
     return source, target, batch_size
 
 
@@ -145,6 +147,7 @@ def _keeper(
         **dataclasses.asdict(model.settings),
         **dataclasses.asdict(schedule),
         "method": type(model).__name__,
+        "backbone_parameters": model.backbone.count_params(),
         "backend": keras.backend.backend(),
         SOURCE: brief_fingerprint(source),
         TARGET: brief_fingerprint(target),
@@ -176,10 +179,6 @@ def _start(
         if features.verbose:
             print("Training the heads on frozen features, before fine-tuning")
         _train_heads(model, features.of(source), features.of(target), progress.seed)
-    else:  # Computing the features has read every file.
-        for rows in {source.rows, target.rows}:
-            if isinstance(rows, ImageRows):
-                rows.check()
     warmup = 0.0 if starts_with_heads else getattr(settings, "warmup", 0.0)
     return Loop(model, source, target, schedule, warmup, progress)
 
@@ -195,6 +194,9 @@ def _train_heads(model: "Method", source: Domain, target: Domain, seed: int) -> 
     }
     identity = keras.Sequential([keras.Input(source.rows.shape), keras.layers.Identity()])
     heads = type(model)(identity, model.num_classes, **settings)
+    pairs = [(layer, model.get_layer(layer.name)) for layer in heads.layers if layer.weights]
+    for stand_in, layer in pairs:
+        stand_in.set_weights(layer.get_weights())
     heads.compile()
     batch_size = replicas_of(heads).rounded_up(heads.settings.batch_size)
     schedule = Schedule.plan(max(len(source), len(target)), batch_size, heads.settings.min_steps)
@@ -202,9 +204,8 @@ def _train_heads(model: "Method", source: Domain, target: Domain, seed: int) -> 
     progress = Progress(seed, np.full(len(target), UNLABELLED))
     loop = Loop(heads, source, target, schedule, warmup, progress)
     loop.run(keras.callbacks.CallbackList(model=heads))
-    for layer in heads.layers:
-        if layer.weights:
-            model.get_layer(layer.name).set_weights(layer.get_weights())
+    for stand_in, layer in pairs:
+        layer.set_weights(stand_in.get_weights())
 
 
 def _validator(

@@ -13,6 +13,7 @@ from keras_uda.ops.tensors import Tensor
 from keras_uda.training.backends import backend
 from keras_uda.training.replicas import Mode, replicas_of
 
+_PROBE_ROWS = 2
 _VALUES_PER_PASS = 2**21
 _ROWS_PER_PASS = (16, 256)
 
@@ -56,7 +57,7 @@ class Inference:
             rows,
             (weight.numpy() for weight in network.weights),
             lambda: self.batches(rows, title),
-            probe=next(self.batches(rows)),
+            probe=next(self.batches(rows, size=_PROBE_ROWS)),
             all_agree=self.replicas.all_agree,
         )
 

@@ -57,9 +57,7 @@ class Loop:
         self.train_step = replicas.compile_step(
             model.train_step,
             [*model.variables, *model.optimizer.variables],
-            functools.partial(
-                in_training_mode, model=model, synchronize=replicas.synchronizes_batch_norm
-            ),
+            functools.partial(in_training_mode, model=model, synchronize=replicas.is_strategy),
         )
 
     def run(
@@ -144,16 +142,19 @@ class Loop:
         return read_batch(
             self.model.draw(sampler, step),
             self.rows,
-            self.model.settings.augmentation,
+            self.model.augmentation,
             sampler.seed,
             step,
-            adapting=step >= self.warmup_steps,
+            progress=self._adapted(step) if step >= self.warmup_steps else None,
             share=self.replicas.share(sampler.batch_size),
         )
 
+    def _adapted(self, step: int) -> float:
+        return (step - self.warmup_steps) / (self.schedule.steps - self.warmup_steps)
+
     def _label_target(self) -> None:
         source, target = (self._encoders[domain].all(rows) for domain, rows in self.rows.items())
-        done = (self.progress.step - self.warmup_steps) / (self.schedule.steps - self.warmup_steps)
+        done = self._adapted(self.progress.step)
         # Workers round differently, and must not come to different labels.
         labels = self.replicas.chief_s(
             lambda: self.model.label_target(source, self.source_labels, target, done).tolist()

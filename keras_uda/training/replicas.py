@@ -28,7 +28,8 @@ class Replicas:
     count = 1
     workers = 1
     worker = 0
-    synchronizes_batch_norm = False
+    # Under tf.distribute Keras divides losses by `count`, and batch norm needs synchronising.
+    is_strategy = False
 
     def __init__(self, model: keras.Model) -> None:
         self.model = model
@@ -119,7 +120,7 @@ class _DataParallel(Replicas):
 
 
 class _Strategy(Replicas):
-    synchronizes_batch_norm = True
+    is_strategy = True
 
     def __init__(self, model: keras.Model, strategy: Any) -> None:
         super().__init__(model)

@@ -144,10 +144,10 @@ class Keeper:
         self.model.settings = dataclasses.replace(self.model.settings, seed=self.progress.seed)
 
     def _variables(self) -> dict[str, keras.Variable]:
-        """The variables, which unlike the weights include the seeds' state, but for metrics."""
-        metrics = {id(variable) for variable in self.model.metrics_variables}
-        own = [variable for variable in self.model.variables if id(variable) not in metrics]
-        groups = {"model": own, "optimizer": self.model.optimizer.variables}
+        groups = {
+            "model": self.model.changing_variables,
+            "optimizer": self.model.optimizer.variables,
+        }
         return {f"{name}_{i}": v for name, group in groups.items() for i, v in enumerate(group)}
 
     def _catch(self, number: int, frame: Any) -> None:

@@ -1,0 +1,88 @@
+"""The `benchmark` command."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from keras_uda.cli import flags, train
+from keras_uda.cli.framework import choose_backend
+from keras_uda.errors import InputError, check_choice
+from keras_uda.experiments.config import AUTO, configure, settings_of
+from keras_uda.reporting.tables import write_tables
+from keras_uda.settings import METHODS
+from keras_uda.settings.benchmarks import BENCHMARKS
+from keras_uda.settings.fields import rules, setting
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    methods: str = setting("all", "Methods, with commas between. source_only always runs.")
+    tasks: str | None = setting(
+        None, "source:target pairs of the --dataset, with commas between. By default all.", str
+    )
+    seeds: tuple[int, ...] = setting((0, 1, 2), "A run for each.", high=2**30)
+    tables_only: bool = setting(False, "Train nothing: tabulate the runs in --output_dir.")
+
+
+def main(arguments: Sequence[str]) -> None:
+    """Run methods by tasks by seeds, and tabulate them. Started again, it goes on.
+
+    The tasks are those of --dataset, or --source to --target, or else the built-in one.
+    The flags of `train` apply too; a method's setting goes to the methods that have it.
+    """
+    if flags.asks_for_help(arguments):
+        print(flags.usage("benchmark", main), "", *flags.describe_all(Grid), sep="\n")
+        return
+    known = {n: rule for n, rule in train.all_rules().items() if n not in ("method", "seed")}
+    given = flags.parse(arguments, known | rules(Grid))
+    grid = Grid(**{n: rule.check(n, given.pop(n)) for n, rule in rules(Grid).items() if n in given})
+    folder = Path(given.pop("output_dir", None) or "runs/benchmark").expanduser()
+    is_chief = True
+    if not grid.tables_only:
+        runs = _runs(grid, given, folder)
+        choose_backend(given.get("backend"))
+
+        from keras_uda.experiments.grid import run_grid
+
+        is_chief = run_grid(runs)
+    if is_chief:
+        print(write_tables(folder), f"Wrote table.md and table.csv to {folder}", sep="\n")
+
+
+def _runs(grid: Grid, given: dict[str, Any], folder: Path) -> list[Any]:
+    asked = METHODS if grid.methods == "all" else map(str.strip, grid.methods.split(","))
+    methods = list(dict.fromkeys(["source_only", *asked]))
+    for method in methods:
+        check_choice("method", method, (*METHODS, AUTO))
+    of_methods = {name for method in METHODS for name in settings_of(method)}
+    for name in given.keys() & of_methods - {n for m in methods for n in settings_of(m)}:
+        raise InputError(f"--{name} is not a setting of any of: {', '.join(methods)}.")
+    if not grid.seeds:
+        raise InputError("--seeds is empty. Give at least one.")
+    runs = []
+    for task, seed, method in itertools.product(_tasks(grid, given), grid.seeds, methods):
+        own = {n: v for n, v in given.items() if n not in of_methods or n in settings_of(method)}
+        place = folder / "-".join(task.values()) / f"{method}-{seed}"
+        fixed = {"method": method, "seed": seed, "baseline": False, "output_dir": str(place)}
+        runs.append(configure(**own | task | fixed))
+    return runs
+
+
+def _tasks(grid: Grid, given: dict[str, Any]) -> list[dict[str, str]]:
+    if "dataset" not in given or "source" in given or "target" in given:
+        if grid.tasks:
+            raise InputError("--tasks goes with --dataset, and without --source and --target.")
+        return [{}]
+    check_choice("dataset", given["dataset"], BENCHMARKS)
+    benchmark = BENCHMARKS[given["dataset"]]
+    pairs: Any = (
+        [task.split(":") for task in grid.tasks.split(",")] if grid.tasks else benchmark.tasks
+    )
+    if any(len(pair) != 2 for pair in pairs):
+        raise InputError(f"--tasks looks like amazon:webcam,dslr:amazon. Received: {grid.tasks}.")
+    return [
+        {"source": benchmark.part(source).names[0], "target": benchmark.part(target).names[0]}
+        for source, target in pairs
+    ]

@@ -1,0 +1,133 @@
+"""The commands that use a finished run: `predict`, `evaluate`, `export` and `report`."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from keras_uda.cli import flags
+from keras_uda.cli.framework import choose_backend
+from keras_uda.errors import InputError
+from keras_uda.experiments.config import BACKENDS
+from keras_uda.experiments.folder import FIGURES, REPORT, RESULTS, read_json
+from keras_uda.files import read_lines
+from keras_uda.settings.fields import setting
+from keras_uda.settings.formats import EXPORT_FORMATS
+
+if TYPE_CHECKING:
+    from keras_uda.data import Domain
+    from keras_uda.models import Method
+
+_PREDICTIONS_HEADER = "path,label,confidence"
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelFlags:
+    model: str = setting("", "A run's folder, or a model.keras. Required.")
+    backend: str | None = setting(
+        None, "By default $KERAS_BACKEND, or else tensorflow.", str, choices=BACKENDS
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class InputFlags(ModelFlags):
+    input: str = setting("", "The images, in any form that --target takes. Required.")
+    root: str | None = setting(None, "Where a list's images are, if not near the list.", str)
+    skip_unreadable: bool = setting(False, "Go on without the files that cannot be read.")
+
+
+@dataclasses.dataclass(frozen=True)
+class PredictFlags(InputFlags):
+    output: str = setting("predictions.csv", "The CSV file to write.")
+
+
+@dataclasses.dataclass(frozen=True)
+class ExportFlags(ModelFlags):
+    format: str = setting(
+        "saved_model", "The format.", choices=("saved_model", "onnx", "litert", "tf_saved_model")
+    )
+    output: str | None = setting(None, "Where to write. By default beside the model.", str)
+
+
+@dataclasses.dataclass(frozen=True)
+class ReportFlags:
+    run: str = setting("", "A finished run's folder. Required.")
+
+
+def predict(arguments: Sequence[str]) -> None:
+    """Classify images, and write a CSV file with a row for each."""
+    if options := flags.read(arguments, PredictFlags, "predict", predict):
+        output = Path(options.output).expanduser()
+        # Above all, the manifest that is the input must not be lost.
+        if output.exists() and (
+            output.is_dir() or read_lines(output)[0] not in ("", _PREDICTIONS_HEADER)
+        ):
+            raise InputError(f"{output} exists, and holds no predictions. Choose another --output.")
+        output.parent.mkdir(parents=True, exist_ok=True)
+        model, images = _model_and_images(options)
+
+        from keras_uda.experiments.predicting import predict_to_csv
+
+        predict_to_csv(model, images, output)
+        print(f"Wrote {len(images)} predictions to {output}")
+
+
+def evaluate(arguments: Sequence[str]) -> None:
+    """Score a model on labelled images, overall and for each class."""
+    if options := flags.read(arguments, InputFlags, "evaluate", evaluate):
+        model, images = _model_and_images(options)
+
+        from keras_uda.experiments import predicting
+
+        scores = predicting.evaluate(model, images)
+        columns = predicting.class_names_of(model), scores["class_accuracies"], scores["class_rows"]
+        print("Accuracy  Images  Class")
+        for name, accuracy, rows in zip(*columns, strict=True):
+            print(f"{f'{accuracy:.1%}' if rows else '-':>8}  {rows:6}  {name}")
+        print(f"Accuracy: {scores['accuracy']:.1%} of {sum(scores['class_rows'])} images.")
+        print(f"Mean over classes: {scores['mean_class_accuracy']:.1%}.")
+
+
+def export(arguments: Sequence[str]) -> None:
+    """Write a model as a SavedModel, ONNX or LiteRT, and check it against the original."""
+    if options := flags.read(arguments, ExportFlags, "export", export):
+        format = "tf_saved_model" if options.format == "saved_model" else options.format
+        place = Path(options.model).expanduser()
+        beside = (place if place.is_dir() else place.parent) / EXPORT_FORMATS[format]
+        output = Path(options.output or beside)
+        _model(options).export(output, format)
+        print(f"Wrote {output}, and checked it against the model.")
+
+
+def report(arguments: Sequence[str]) -> None:
+    """Write a run's report.html again, from its stored records."""
+    if options := flags.read(arguments, ReportFlags, "report", report):
+        folder = Path(options.run).expanduser()
+        if missing := [name for name in (RESULTS, FIGURES) if not (folder / name).exists()]:
+            raise InputError(
+                f"{folder} has no {missing[0]}. Give the folder of a finished `train`."
+            )
+
+        from keras_uda.reporting.page import write_report
+
+        write_report(folder, read_json(folder / RESULTS), read_json(folder / FIGURES))
+        print(f"Wrote {folder / REPORT}")
+
+
+def _model(options: ModelFlags) -> "Method":
+    choose_backend(options.backend)
+
+    from keras_uda.experiments.predicting import open_model
+
+    return open_model(options.model)
+
+
+def _model_and_images(options: InputFlags) -> tuple["Method", "Domain"]:
+    model = _model(options)
+
+    from keras_uda.data import load
+    from keras_uda.experiments.task import places
+
+    return model, load(
+        places(options.input), root=options.root, skip_unreadable=options.skip_unreadable
+    )

@@ -1,0 +1,70 @@
+"""Read a domain of a published benchmark, in any of the layouts that people have."""
+
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+from keras_uda.data.classes import class_key
+from keras_uda.data.domain import Domain
+from keras_uda.data.folders import read_folder
+from keras_uda.data.lists import read_list
+from keras_uda.data.loading import domain_of
+from keras_uda.errors import InputError
+from keras_uda.settings.benchmarks import Benchmark, Part, name_key
+
+_LIST_FOLDERS = ("", "list", "lists", "splits", "image_list")
+
+
+def load_part(benchmark: Benchmark, data_dir: Path, name: str) -> tuple[Domain, Domain | None]:
+    """The domain to train on, and its test split if the protocol scores that."""
+    part = benchmark.part(name)
+    splits = ("train", "test") if benchmark.scores_test_split else ("",)
+    domains = [_read(benchmark, part, data_dir, split) for split in splits]
+    found = sum(map(len, domains)), len({n for d in domains for n in d.class_names or ()})
+    classes = benchmark.classes
+    published = part.images, classes if isinstance(classes, int) else len(classes)
+    if found != published:
+        warnings.warn(
+            f"{benchmark.title}'s {part.names[0]} has {found[0]} images in {found[1]} classes "
+            f"here, but {published[0]} in {published[1]} as published. "
+            "Results may not be comparable.",
+            stacklevel=1,
+        )
+    return domains[0], domains[1] if benchmark.scores_test_split else None
+
+
+def _read(benchmark: Benchmark, part: Part, data_dir: Path, split: str) -> Domain:
+    folder = _find([data_dir, data_dir / "images"], part.names)
+    endings = [f"{split}.txt"] if split else ["list.txt", ".txt"]
+    names = [name + ending for name in part.names for ending in endings]
+    list_file = _find([data_dir / place for place in _LIST_FOLDERS], names)
+    files, classes = read_folder(folder) if folder and not split else ([], [])
+    if folder and list_file and not any(classes):
+        files, classes = read_list(list_file, [folder.parent, folder])
+    if not any(classes):
+        lacking = "its list of labels" if folder else "its folder"
+        raise InputError(
+            f"{data_dir} does not hold {benchmark.title}'s {part.names[0]}: {lacking} is missing. "
+            f"Get the set from {benchmark.address} and lay it out below --data_dir as "
+            f"{benchmark.layout}"
+        )
+    if isinstance(benchmark.classes, tuple):
+        known = {class_key(name): name for name in benchmark.classes}
+        if benchmark.title == "ImageCLEF-DA":  # Its lists have ids alone.
+            known |= {str(number): name for number, name in enumerate(benchmark.classes)}
+        renamed = [name and known.get(class_key(name)) for name in classes]
+        # Office-Caltech-10 is often read out of the whole of Office-31.
+        if len(set(renamed) - {None}) == len(benchmark.classes):
+            files = [file for file, name in zip(files, renamed, strict=True) if name]
+            classes = [name for name in renamed if name]
+    return domain_of(files, classes)
+
+
+def _find(folders: Iterable[Path], names: Iterable[str]) -> Path | None:
+    entries = {
+        name_key(entry.name): entry
+        for folder in reversed(list(folders))
+        if folder.is_dir()
+        for entry in sorted(folder.iterdir())
+    }
+    return next((entries[name_key(name)] for name in names if name_key(name) in entries), None)

@@ -1,0 +1,76 @@
+"""How far apart two domains' features are, by the measures of the MCI and JCL papers."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from keras_uda.evaluation.probes import balanced, domain_error, probe_errors
+from keras_uda.ops import nocco
+
+_EPSILON = 1e-2
+_MOST_EXACT_ROWS, _RANK, _MOST_ROWS = 1024, 256, 50_000
+_CLASS_SIZES = (4, 8, 16, 32, 64)
+
+
+def domain_dependence(source: np.ndarray, target: np.ndarray) -> float:
+    """NOCCO between the features and the domain: 0 where they are independent, and at most 1.
+
+    It takes equally many rows of each domain, and above 1,024 of each it uses rank 256.
+    Values for different numbers of rows are not comparable.
+    """
+    rows, domains = balanced(source, target, _MOST_ROWS)
+    rank = _RANK if len(rows) > 2 * _MOST_EXACT_ROWS else None
+    return float(nocco(rows, domains, _EPSILON, rank))
+
+
+def a_distance(source: np.ndarray, target: np.ndarray) -> float:
+    """`2 (1 - 2 error)` of a linear domain classifier: 0 for alike, 2 for fully separable."""
+    return 2 * (1 - 2 * domain_error(source, target))
+
+
+def per_class(
+    measure: Callable[[np.ndarray, np.ndarray], float],
+    source: np.ndarray,
+    source_labels: np.ndarray,
+    target: np.ndarray,
+    target_labels: np.ndarray,
+) -> dict[int, float]:
+    """`domain_dependence` or `a_distance` within each class that has 4 rows in both domains.
+
+    `target_labels` may be predicted ones. A class gives at most 64 rows a domain.
+    """
+    values = {}
+    for label in np.unique(source_labels).tolist():
+        sides = source[source_labels == label], target[target_labels == label]
+        # A few fixed sizes, since JAX compiles anew for each.
+        if sizes := [size for size in _CLASS_SIZES if size <= min(map(len, sides))]:
+            values[label] = measure(*np.split(balanced(*sides, sizes[-1])[0], 2))
+    return values
+
+
+def ideal_joint_error(
+    source: np.ndarray, source_labels: np.ndarray, target: np.ndarray, target_labels: np.ndarray
+) -> float:
+    """The source error plus the target error of one linear classifier, fitted on both.
+
+    This needs true target labels. Rows labelled -1 are left out.
+    """
+    known = target_labels >= 0
+    wrong = probe_errors(
+        np.concatenate([source, target[known]]),
+        np.concatenate([source_labels, target_labels[known]]),
+    )
+    return float(wrong[: len(source)].mean() + wrong[len(source) :].mean())
+
+
+def embed(features: np.ndarray) -> np.ndarray:
+    """A t-SNE map of the rows, `(n, 2)`."""
+    from sklearn.manifold import TSNE
+
+    # Equal rows crash t-SNE's tree, so each is moved by a hair.
+    random = np.random.default_rng(0)
+    rows = features / (features.std() + 1e-12) + 1e-4 * random.normal(size=features.shape)
+    start = "pca" if min(rows.shape) > 1 else "random"
+    perplexity = min(30, (len(rows) - 1) / 3)
+    tsne = TSNE(perplexity=perplexity, max_iter=500, init=start, random_state=0)
+    return np.asarray(tsne.fit_transform(rows))

@@ -1,0 +1,26 @@
+"""Accuracy, where labels exist."""
+
+from typing import Any
+
+import numpy as np
+
+
+def confusion_matrix(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
+    """Counts by true class (rows) and predicted class. Rows labelled -1 are left out."""
+    known = labels >= 0
+    pairs = labels[known] * classes + predicted[known]
+    return np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
+
+
+def accuracies(confusion: np.ndarray) -> dict[str, Any]:
+    """Overall, for each class (`None` without rows), and the mean over the classes with rows."""
+    rows, right = confusion.sum(axis=1), confusion.diagonal()
+    by_class = [
+        float(hits / count) if count else None for hits, count in zip(right, rows, strict=True)
+    ]
+    return {
+        "accuracy": float(right.sum() / rows.sum()),
+        "mean_class_accuracy": float(np.mean([each for each in by_class if each is not None])),
+        "class_accuracies": by_class,
+        "class_rows": rows.tolist(),
+    }

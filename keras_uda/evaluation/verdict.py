@@ -1,0 +1,128 @@
+"""Did adaptation help, and which model is best? Decided without target labels.
+
+docs/judging.md gives the measurements behind the thresholds.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_uda.evaluation.validators import entropies
+
+BASELINE = "source_only"
+DECIDING_VALIDATOR = "ami"
+# A change of the deciding validator below this is within its noise.
+MARGIN = 0.01
+_INFORMATION_MARGIN = 0.05
+_LEAST_CLASS_SHARE = 0.5
+_LEAST_UNCHANGED = 0.4
+_LEAST_CONFIDENCE_RATIO = 0.5
+_MOST_SOURCE_LOSS = 0.1
+
+
+class Evidence(NamedTuple):
+    """What is known of one model without target labels."""
+
+    scores: Mapping[str, float]
+    target_probabilities: np.ndarray
+    source_probabilities: np.ndarray
+    source_labels: np.ndarray
+
+
+def choose(scores: Mapping[str, Mapping[str, float]]) -> tuple[str, str]:
+    """The method to deliver, by each one's validators, and the reason in words."""
+    values = {method: own[DECIDING_VALIDATOR] for method, own in scores.items()}
+    best = max(values, key=values.__getitem__)
+    shown = ", ".join(f"{method} {value:.3f}" for method, value in values.items())
+    measure = f"agreement between predictions and the target's clusters (AMI: {shown})"
+    if values[best] - values[BASELINE] < MARGIN:
+        return BASELINE, f"No method clearly beats {BASELINE} in {measure}."
+    return best, f"{best} has the highest {measure}."
+
+
+def judge(before: Evidence | None, after: Evidence) -> dict[str, Any]:
+    """The verdict on `after`, against the source-only model `before` if there is one."""
+    warnings = [*_collapse(after), *_unfamiliar(before or after)]
+    if before is None:
+        outcome, headline = "not compared", "This model was not compared with another."
+        evidence = []
+    else:
+        warnings += _against(before, after)
+        old, new = (side.scores[DECIDING_VALIDATOR] for side in (before, after))
+        outcome, headline = "unclear", "Adaptation made no clear difference."
+        if new - old >= MARGIN:
+            outcome, headline = "helped", "Adaptation probably helped."
+        elif old - new >= MARGIN:
+            outcome, headline = "harmed", "Adaptation probably did harm. Prefer source_only."
+        evidence = [
+            f"Agreement between predictions and the target's own clusters (AMI) went from "
+            f"{old:.3f} without adaptation to {new:.3f} with it.",
+            f"{1 - _unchanged(before, after):.0%} of the target's predictions changed.",
+        ]
+    if warnings and outcome != "harmed":
+        outcome, headline = "doubtful", "Do not trust this model before you have checked it."
+    return {"outcome": outcome, "headline": headline, "evidence": evidence, "warnings": warnings}
+
+
+def class_shares(classes: np.ndarray, count: int) -> np.ndarray:
+    return np.bincount(classes, minlength=count) / len(classes)
+
+
+def _collapse(model: Evidence) -> list[str]:
+    rows, count = model.target_probabilities.shape
+    predicted, source = (
+        float(np.exp(entropies(class_shares(classes, count))))
+        for classes in (model.target_probabilities.argmax(axis=1), model.source_labels)
+    )
+    if predicted - 1 >= _LEAST_CLASS_SHARE * (min(source, rows) - 1):
+        return []
+    return [
+        f"The predictions collapse onto few classes: in effect {predicted:.1f}, where the source "
+        f"has {source:.1f}. Unless the target really is that narrow, the model has failed."
+    ]
+
+
+def _unfamiliar(model: Evidence) -> list[str]:
+    chance = 1 / model.target_probabilities.shape[1]
+    source, target = (
+        float(each.max(axis=1).mean())
+        for each in (model.source_probabilities, model.target_probabilities)
+    )
+    if target - chance >= _LEAST_CONFIDENCE_RATIO * (source - chance):
+        return []
+    return [
+        f"The target looks unlike the source: confidence is {target:.0%} there, against "
+        f"{source:.0%} on the source. Check that it shows the same classes."
+    ]
+
+
+def _against(before: Evidence, after: Evidence) -> list[str]:
+    warnings = []
+    if (unchanged := _unchanged(before, after)) < _LEAST_UNCHANGED:
+        warnings.append(
+            f"Only {unchanged:.0%} of the predictions survive adaptation. Its clusters may have "
+            "taken the wrong names, or the target may not show the source's classes."
+        )
+    old, new = (
+        float(np.mean(side.source_probabilities.argmax(axis=1) == side.source_labels))
+        for side in (before, after)
+    )
+    if old - new > _MOST_SOURCE_LOSS:
+        warnings.append(
+            f"Accuracy on the source fell from {old:.0%} to {new:.0%}: an adaptation loss "
+            "outweighs the labels. Lower its weight."
+        )
+    agreement, information = (after.scores[n] - before.scores[n] for n in ("ami", "information"))
+    is_clear = abs(agreement) >= MARGIN and abs(information) >= _INFORMATION_MARGIN
+    if is_clear and agreement * information < 0:
+        warnings.append(
+            f"The validators disagree: cluster agreement changed by {agreement:+.3f}, and "
+            f"information maximisation by {information:+.2f}."
+        )
+    return warnings
+
+
+def _unchanged(before: Evidence, after: Evidence) -> float:
+    old, new = (side.target_probabilities.argmax(axis=1) for side in (before, after))
+    return float(np.mean(old == new))

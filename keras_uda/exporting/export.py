@@ -1,0 +1,116 @@
+"""Export, check the result against the model, and only then put it in its place."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import keras
+import numpy as np
+
+from keras_uda.errors import InputError, check_choice
+from keras_uda.files import replacing
+from keras_uda.settings.formats import EXPORT_FORMATS
+from keras_uda.training.backends import backend
+from keras_uda.training.replicas import replicas_of
+
+if TYPE_CHECKING:
+    from keras_uda.models.network import Network
+
+_NEEDS = {"onnx": ("onnx", "onnxruntime", "tf2onnx"), "litert": ("ai_edge_litert",)}
+_ON_TENSORFLOW = (
+    "import sys, keras_uda; from keras_uda.exporting.export import export_saved; "
+    "export_saved(*sys.argv[1:])"
+)
+
+
+def export(model: "Network", path: Path, format: str) -> None:
+    check_choice("format", format, EXPORT_FORMATS)
+    if not model.built:
+        raise InputError("The model has no weights yet. Call fit() before export().")
+    if not all(map(importlib.util.find_spec, _NEEDS.get(format, ()))):
+        packages = " ".join(_NEEDS[format]).replace("_", "-")
+        raise InputError(f"The {format} format needs more packages. Run: pip install {packages}")
+    if path.exists() and path.is_dir() != (format == "tf_saved_model"):
+        kind = "folder" if path.is_dir() else "file"
+        raise InputError(f"{path} is a {kind}, which {format} cannot replace. Choose another path.")
+    replicas = replicas_of(model)
+    if not replicas.is_chief:
+        return
+    inputs = _probe(model)
+    expected = keras.ops.convert_to_numpy(backend().infer(model, inputs))
+    if (keras.backend.backend() == "tensorflow" and replicas.count == 1) or (
+        keras.backend.backend() == "tensorflow" and replicas.workers == 1 and format not in _NEEDS
+    ):
+        _export_here(model, path, format, inputs, expected)
+    else:
+        _export_in_another_process(model, path, format, inputs, expected)
+
+
+def export_saved(scratch: str, path: str, format: str) -> None:
+    """The other process's part."""
+    model = keras.saving.load_model(Path(scratch, "model.keras"), compile=False)
+    with np.load(Path(scratch, "probe.npz")) as probe:
+        _export_here(model, Path(path), format, probe["inputs"], probe["expected"])
+
+
+def _export_here(
+    model: "Network", path: Path, format: str, inputs: np.ndarray, expected: np.ndarray
+) -> None:
+    from keras_uda.exporting.writers import WRITERS
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as partial:
+        outputs = WRITERS[format](model, partial, inputs)
+        tolerance = 1e-3 if _is_float32(model) else 5e-2
+        if not np.allclose(outputs, expected, rtol=0, atol=tolerance):
+            raise InputError(
+                f"The {format} export differs from the model by up to "
+                f"{np.abs(outputs - expected).max():.2g} in probability, so it was not kept. "
+                "A layer of the backbone may not suit this format; try another."
+            )
+
+
+def _is_float32(model: "Network") -> bool:
+    return all(layer.compute_dtype == "float32" for layer in model.backbone.layers)
+
+
+def _probe(model: "Network") -> np.ndarray:
+    """Two rows: of small values and, for images, of pixels. A preset's are not square."""
+    shape = model.expected.shape
+    assert shape is not None
+    shape = tuple(size or (48, 80)[axis % 2] for axis, size in enumerate(shape))
+    rows = np.random.default_rng(0).random((2, *shape), np.float32)
+    if len(shape) == 3:
+        rows[1] *= 255
+    return rows
+
+
+def _export_in_another_process(
+    model: "Network", path: Path, format: str, inputs: np.ndarray, expected: np.ndarray
+) -> None:
+    """A process cannot change its backend or leave its cluster, but a saved model loads on any."""
+    with tempfile.TemporaryDirectory() as scratch:
+        model.save(Path(scratch, "model.keras"))
+        np.savez(Path(scratch, "probe.npz"), inputs=inputs, expected=expected)
+        package_parent = str(Path(__file__).parents[2])
+        search_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), package_parent]))
+        # This process may hold all of a GPU's memory.
+        own = {"KERAS_BACKEND": "tensorflow", "PYTHONPATH": search_path, "CUDA_VISIBLE_DEVICES": ""}
+        done = subprocess.run(
+            [sys.executable, "-c", _ON_TENSORFLOW, scratch, path, format],
+            env={**os.environ, **own},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+    if done.returncode:
+        last_line = done.stderr.strip().rpartition("\n")[2][:500]
+        raise InputError(
+            "The export runs on TensorFlow in another process, which failed. If the backbone has "
+            "layers of your own, save the model, and load and export it in a script that defines "
+            f"them, with KERAS_BACKEND=tensorflow. The process ended with: {last_line}"
+        )

@@ -1,0 +1,127 @@
+"""A writer for each format. Each loads what it wrote, and returns its outputs for some inputs."""
+
+import contextlib
+import io
+import json
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_uda.exporting.preprocessing import decode, portable_resize
+from keras_uda.ops.tensors import Tensor
+
+if TYPE_CHECKING:
+    from keras_uda.models.network import Network
+
+_ONNX_OPSET = 17
+
+
+class _Serving:
+    """A model's inference path, behind the resizing that lets it take images of any size."""
+
+    def __init__(self, model: "Network") -> None:
+        shape, read_shape = model.expected.shape, model.expected.read_shape
+        assert shape is not None and read_shape is not None
+        self.names = list(model.class_names or map(str, range(model.num_classes)))
+        self.channels = shape[2] if len(shape) == 3 and shape[2] in (1, 3) else None
+        self.size: Any = read_shape[:2] if self.channels and None not in read_shape else None
+        served = (None, None, self.channels) if self.channels else shape
+        self.spec = tf.TensorSpec((None, *served), tf.float32, "inputs")
+        # One trace of the network serves every endpoint.
+        self.network = _endpoint(
+            lambda inputs: model(inputs, training=False),
+            tf.TensorSpec((None, *read_shape), tf.float32),
+        )
+        layers = model.backbone, model.neck, model.classifier
+        self.module = tf.Module()
+        self.module.weights = [variable.value for layer in layers for variable in layer.variables]
+
+    def resized(self, images: Tensor) -> Tensor:
+        return tf.image.resize(images, self.size, antialias=True) if self.size else images
+
+    def serve(self, inputs: Tensor) -> Tensor:
+        return self.network(self.resized(inputs))
+
+    def serve_portably(self, inputs: Tensor) -> dict[str, Tensor]:
+        resized = portable_resize(inputs, self.size) if self.size else inputs
+        return {"probabilities": self.network(resized)}
+
+    def serve_bytes(self, files: Tensor) -> Tensor:
+        def pixels(file: Tensor) -> Tensor:
+            rgb = decode(file)
+            return self.resized(tf.image.rgb_to_grayscale(rgb) if self.channels == 1 else rgb)
+
+        if self.size:
+            return self.network(tf.map_fn(pixels, files, fn_output_signature=tf.float32))
+        # Images of different sizes cannot share a batch.
+        return tf.map_fn(
+            lambda file: self.network(pixels(file)[None])[0], files, fn_output_signature=tf.float32
+        )
+
+
+def write_saved_model(model: "Network", path: Path, inputs: np.ndarray) -> np.ndarray:
+    serving = _Serving(model)
+    endpoints = {
+        "serve": _endpoint(serving.serve, serving.spec),
+        "class_names": _endpoint(lambda: tf.constant(serving.names)),
+    }
+    if serving.channels:
+        files = tf.TensorSpec((None,), tf.string, "files")
+        endpoints["serve_bytes"] = _endpoint(serving.serve_bytes, files)
+    for name, function in endpoints.items():
+        setattr(serving.module, name, function)
+    signatures = {"serving_default": endpoints["serve"], **endpoints}
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(serving.module, str(path), signatures, options)
+    loaded = tf.saved_model.load(str(path))
+    return np.asarray(loaded.serve(inputs))
+
+
+def write_onnx(model: "Network", path: Path, inputs: np.ndarray) -> np.ndarray:
+    import onnx
+    import onnxruntime
+    import tf2onnx
+
+    serving = _Serving(model)
+    function = _endpoint(serving.serve_portably, serving.spec)
+    graph, _ = tf2onnx.convert.from_function(
+        function, [serving.spec], _ONNX_OPSET, custom_op_handlers={"Erfc": (_as_erf, [])}
+    )
+    onnx.helper.set_model_props(graph, {"class_names": json.dumps(serving.names)})
+    onnx.save(graph, path)
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return np.asarray(session.run(None, {"inputs": inputs})[0])
+
+
+def write_litert(model: "Network", path: Path, inputs: np.ndarray) -> np.ndarray:
+    from ai_edge_litert.interpreter import Interpreter
+
+    serving = _Serving(model)
+    function = _endpoint(serving.serve_portably, serving.spec).get_concrete_function()
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([function], serving.module)
+    with contextlib.redirect_stdout(io.StringIO()):
+        path.write_bytes(converter.convert())
+    # LiteRT's own way to carry a label file: a zip archive at the end of the model.
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("labels.txt", "\n".join(serving.names) + "\n")
+    runner = Interpreter(str(path)).get_signature_runner()
+    return np.asarray(runner(inputs=inputs)["probabilities"])
+
+
+def _as_erf(graph: Any, node: Any, name: str, arguments: Any) -> None:
+    """GELU uses erfc, which ONNX lacks: 1 - erf."""
+    erf = graph.make_node("Erf", node.input[:1])
+    one = graph.make_const(f"{node.name}_one", np.float32(1))
+    node.type = "Sub"
+    graph.replace_inputs(node, [one.output[0], erf.output[0]])
+
+
+def _endpoint(function: Callable[..., Any], *specs: Any) -> Any:
+    return tf.function(function, input_signature=specs, autograph=False)
+
+
+WRITERS = {"tf_saved_model": write_saved_model, "onnx": write_onnx, "litert": write_litert}

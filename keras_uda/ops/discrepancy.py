@@ -1,0 +1,56 @@
+"""Distances between the features of two domains."""
+
+from keras import ops
+
+from keras_uda.ops.kernels import GaussianKernel
+from keras_uda.ops.tensors import Tensor, as_float, check_rows
+
+_BANDWIDTH_FACTORS = (0.25, 0.5, 1.0, 2.0, 4.0)
+
+
+def mmd(source: Tensor, target: Tensor) -> Tensor:
+    """The squared maximum mean discrepancy, over several kernels (Long et al., 2015).
+
+        mean k(s, s') + mean k(t, t') - 2 mean k(s, t)
+
+    `k` is the sum of five Gaussian kernels, whose bandwidths run from a quarter to four times the
+    mean squared distance between all rows.
+
+    Args:
+        source: `(n, width)`.
+        target: `(m, width)`.
+
+    >>> round(float(mmd([[0.0], [1.0]], [[1.0], [0.0]])), 5)
+    0.0
+    """
+    source, target = _checked(source, target)
+    kernel = GaussianKernel(ops.concatenate([source, target]))
+    distances = kernel.distances() / kernel.bandwidth
+    matrix = sum(ops.exp(-distances / factor) for factor in _BANDWIDTH_FACTORS)
+    ones = [ops.ones_like(rows[:, 0]) for rows in (source, target)]
+    signs = ops.concatenate([ones[0] / ops.sum(ones[0]), -ones[1] / ops.sum(ones[1])])
+    return ops.sum(signs[:, None] * matrix * signs)
+
+
+def coral(source: Tensor, target: Tensor) -> Tensor:
+    """`|C_source - C_target|^2 / (4 width^2)`, of the covariances (Sun and Saenko, 2016).
+
+    The arguments are those of `mmd`.
+
+    >>> float(coral([[-1.0], [1.0]], [[5.0], [5.0]]))
+    1.0
+    """
+    source, target = _checked(source, target)
+    return ops.mean(ops.square(_covariance(source) - _covariance(target))) / 4
+
+
+def _covariance(rows: Tensor) -> Tensor:
+    centred = rows - ops.mean(rows, axis=0)
+    return ops.matmul(ops.transpose(centred), centred) / (as_float(ops.shape(rows)[0]) - 1)
+
+
+def _checked(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    source, target = as_float(source), as_float(target)
+    check_rows(source=(source, 2))
+    check_rows(target=(target, 2))
+    return source, target

@@ -1,0 +1,68 @@
+"""The report's pictures, as data addresses. They hold no text of the user's; the page does."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+SOURCE_COLOUR, TARGET_COLOUR = "#2b6cb0", "#dd6b20"
+
+# Epochs and values, by a line's name.
+Lines = Mapping[str, tuple[Sequence[int], Sequence[float | None]]]
+
+
+def class_colours(count: int) -> list[str]:
+    if count <= 10:
+        colours = matplotlib.colormaps["tab10"](np.arange(count))
+    else:  # Steps of the golden ratio keep neighbouring classes apart.
+        colours = matplotlib.colormaps["turbo"](0.04 + 0.92 * (np.arange(count) * 0.618034 % 1))
+    return [matplotlib.colors.to_hex(colour) for colour in colours]
+
+
+def curves(lines: Lines, shares: bool = False) -> str:
+    figure, axes = _canvas(4.2, 2.8)
+    for name, (epochs, values) in lines.items():
+        style = "--" if name.endswith("source_only") else "-"
+        axes.plot(epochs, np.array(values, float), style, marker="o", markersize=2.5, label=name)
+    axes.set_xlabel("epoch")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    if shares:
+        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
+    return _address(figure)
+
+
+def scatter(points: Sequence[Sequence[float]], colours: Sequence[str]) -> str:
+    figure, axes = _canvas(3.4, 3.4)
+    order = np.random.default_rng(0).permutation(len(points))  # Or one domain hides the other.
+    across, up = np.array(points)[order].T
+    axes.scatter(across, up, c=np.array(colours)[order], s=10, alpha=0.75, lw=0)
+    axes.set_axis_off()
+    return _address(figure)
+
+
+def heat_map(confusion: np.ndarray) -> str:
+    figure, axes = _canvas(5.5, 5)
+    shares = confusion / np.maximum(confusion.sum(axis=1, keepdims=True), 1)
+    image = axes.imshow(shares, cmap="Blues", norm=matplotlib.colors.PowerNorm(0.5, 0, 1))
+    axes.set(xlabel="predicted class, by number", ylabel="true class, by number")
+    figure.colorbar(image, format=PercentFormatter(1), shrink=0.8)
+    return _address(figure)
+
+
+def _canvas(width: float, height: float) -> tuple[Figure, Axes]:
+    figure = Figure((width, height), dpi=150, layout="constrained")
+    return figure, figure.add_subplot()
+
+
+def _address(figure: Figure) -> str:
+    encoded = io.BytesIO()
+    figure.savefig(encoded, format="png")
+    return "data:image/png;base64," + base64.b64encode(encoded.getvalue()).decode()

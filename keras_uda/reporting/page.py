@@ -1,0 +1,147 @@
+"""`report.html`: one offline file."""
+
+import statistics
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from keras_uda.experiments.folder import REPORT
+from keras_uda.files import replacing
+from keras_uda.reporting import charts
+
+Record = dict[str, Any]
+_MOST_TABULATED_CLASSES = 15
+_LISTED = 10
+
+
+def write_report(folder: Path, results: Record, figures: Record) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("keras_uda.reporting", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["percent"] = lambda value: "" if value is None else f"{value:.1%}"
+    environment.filters["number"] = lambda value: "" if value is None else f"{value:.3f}"
+    colours = charts.class_colours(len(results["class_names"]))
+    page = environment.get_template("report.html").render(
+        **results,
+        curve_charts=_curves(results),
+        maps=_maps(figures["map"], colours),
+        domain_colours={"source": charts.SOURCE_COLOUR, "target": charts.TARGET_COLOUR},
+        measures=_measures(results["diagnostics"]),
+        classes=_classes(results, colours),
+        confusion=_confusion(figures["confusion"]),
+        least_confident=figures["least_confident"],
+        listed=_LISTED,
+    )
+    with replacing(folder / REPORT) as partial:
+        partial.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _curves(results: Record) -> dict[str, str]:
+    def scored(name: str, record: Record | None = results) -> Any:
+        points = [p for p in (record["curves"] if record else ()) if p.get(name) is not None]
+        return points and ([p["epoch"] for p in points], [p[name] for p in points])
+
+    history = {
+        name: (range(1, len(values) + 1), values) for name, values in results["history"].items()
+    }
+    baseline = results["baseline"]
+    agreement = {results["method"]: scored("ami"), "source_only": scored("ami", baseline)}
+    shares = {
+        "certain rows": history.pop("certain", None),
+        "pseudo-label accuracy": scored("pseudo_label_accuracy"),
+        "target accuracy": scored("target_accuracy"),
+        "the same, source_only": scored("target_accuracy", baseline),
+    }
+    if results["method"] == "source_only":
+        agreement = {"source_only": scored("ami")}
+    history.pop("loss")
+    groups = {
+        "Loss terms, unweighted": (history, False),
+        "Cluster agreement (AMI)": (agreement, False),
+        "Target rows": (shares, True),
+    }
+    return {
+        title: charts.curves(lines, as_shares)
+        for title, (candidates, as_shares) in groups.items()
+        if (lines := {name: line for name, line in candidates.items() if line})
+    }
+
+
+def _maps(record: Record, colours: list[str]) -> dict[str, str]:
+    by_class = [colours[label] for label in record["classes"]]
+    by_domain = [charts.SOURCE_COLOUR] * record["source_rows"]
+    by_domain += [charts.TARGET_COLOUR] * (len(by_class) - len(by_domain))
+    moments = {
+        "Before, by": record["before"],
+        "After, by" if record["before"] else "By": record["after"],
+    }
+    return {
+        f"{moment} {what}": charts.scatter(points, point_colours)
+        for what, point_colours in (("domain", by_domain), ("class", by_class))
+        for moment, points in moments.items()
+        if points
+    }
+
+
+def _measures(diagnostics: Record) -> dict[str, list[float | None]]:
+    def value(record: Record, name: str) -> float | None:
+        if not name.startswith("class_"):
+            return record[name]
+        known = [each for each in record[name] if each is not None]
+        return statistics.mean(known) if known else None
+
+    titles = {
+        "nocco": "Dependence on the domain (NOCCO, 0 to 1)",
+        "class_nocco": "The same within a class, on average",
+        "a_distance": "A-distance (0 to 2)",
+        "class_a_distance": "A-distance within a class, on average",
+        "ideal_joint_error": "Ideal joint error (needs target labels)",
+    }
+    sides = [diagnostics[side] for side in ("before", "after") if diagnostics[side]]
+    rows = {title: [value(side, name) for side in sides] for name, title in titles.items()}
+    return {title: values for title, values in rows.items() if values[-1] is not None}
+
+
+def _classes(results: Record, colours: list[str]) -> list[Record]:
+    """A row for each class, those whose predicted share is furthest from the source's first."""
+    after, accuracies = results["diagnostics"]["after"], results["class_accuracies"]
+    largest = max(*results["source_shares"], *results["predicted_shares"])
+    rows = [
+        {
+            "number": number,
+            "name": name,
+            "colour": colours[number],
+            "source": results["source_shares"][number],
+            "predicted": results["predicted_shares"][number],
+            "largest": largest,
+            "accuracy": accuracies and accuracies[number],
+            "nocco": after["class_nocco"][number],
+            "a_distance": after["class_a_distance"][number],
+        }
+        for number, name in enumerate(results["class_names"])
+    ]
+    return sorted(rows, key=lambda row: -abs(row["predicted"] - row["source"]))
+
+
+def _confusion(counts: list[list[int]] | None) -> Record | None:
+    if counts is None:
+        return None
+    matrix = np.array(counts)
+    mistakes = matrix - np.diag(matrix.diagonal())
+    commonest = np.argsort(-mistakes, axis=None, kind="stable")[:_LISTED]
+    is_small = len(matrix) <= _MOST_TABULATED_CLASSES
+    return {
+        "counts": counts if is_small else None,
+        "picture": None if is_small else charts.heat_map(matrix),
+        "mistakes": [
+            (true, predicted, counts[true][predicted], sum(counts[true]))
+            for true, predicted in (divmod(place, len(matrix)) for place in commonest.tolist())
+            if mistakes[true, predicted]
+        ],
+    }

@@ -1,0 +1,127 @@
+"""A benchmark's tables, from its `results.json` files."""
+
+import collections
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from keras_uda.errors import InputError
+from keras_uda.experiments.folder import RESULTS, read_json
+from keras_uda.files import replacing
+from keras_uda.spreadsheets import write_csv
+
+Results = dict[str, Any]
+# Accuracies in per cent, by task and seed.
+Scores = dict[str, dict[int, float]]
+_SHARED = ("backbone", "finetune", "recipe", "validator", "holdout", "metric")
+
+
+def read_all(folder: Path) -> list[Results]:
+    found = [read_json(path) for path in sorted(folder.rglob(RESULTS))]
+    if not (scored := [each for each in found if each["target_accuracy"] is not None]):
+        raise InputError(f"{folder} holds no finished run whose target has labels.")
+    return scored
+
+
+def task_name(results: Results) -> str:
+    settings = results["settings"]
+    return f"{settings['source']} → {settings['target']}" if settings["source"] else "built-in"
+
+
+def oracle(results: Results) -> float:
+    """The best scored epoch by the target's labels, which no user could have picked."""
+    return float(max(each.get("target_accuracy") or 0 for each in results["curves"]))
+
+
+def write_tables(folder: Path) -> str:
+    """Write `table.md` and `table.csv`, and return the first."""
+    runs = read_all(folder)
+    delivered, best = _by_method(runs, folder)
+    tasks = list(dict.fromkeys(map(task_name, runs)))
+    methods = sorted(delivered, key=lambda method: (method != "source_only", method))
+    cells = {
+        method: [
+            *(list(delivered[method].get(task, {}).values()) for task in tasks),
+            *(_task_means(scores[method], tasks) for scores in (delivered, best)),
+        ]
+        for method in methods
+    }
+    columns = [*tasks, "Mean", "Oracle (uses target labels)"]
+    lines = [["Method", *columns], ["---", *["---:"] * len(columns)]]
+    lines += [[method, *map(_shown, row)] for method, row in cells.items()]
+    table = "\n".join("| " + " | ".join(map(_escaped, line)) + " |" for line in lines)
+    text = f"{table}\n\n{_caption(runs)}\n"
+    with replacing(folder / "table.md") as partial:
+        partial.write_text(text, encoding="utf-8")
+    write_csv(
+        folder / "table.csv",
+        ("method", "task", "mean", "deviation", "seeds", "selection"),
+        (
+            (method, column, *_summary(values), len(values), rule)
+            for method, row in cells.items()
+            for column, values in zip(columns, row, strict=True)
+            if values
+            for rule in ["oracle" if column == columns[-1] else runs[0]["settings"]["validator"]]
+        ),
+    )
+    return text
+
+
+def _by_method(
+    runs: Sequence[Results], folder: Path
+) -> tuple[dict[str, Scores], dict[str, Scores]]:
+    for name in _SHARED:
+        if len(values := {str(run.get(name, run["settings"].get(name))) for run in runs}) > 1:
+            raise InputError(
+                f"The runs in {folder} differ in {name} ({', '.join(sorted(values))}), so they do "
+                "not belong in one table. Give each kind its own --output_dir."
+            )
+    delivered: dict[str, Scores] = collections.defaultdict(lambda: collections.defaultdict(dict))
+    best: dict[str, Scores] = collections.defaultdict(lambda: collections.defaultdict(dict))
+    for run in runs:
+        method, task, seed = run["settings"]["method"], task_name(run), run["settings"]["seed"]
+        if seed in delivered[method][task]:
+            raise InputError(f"{folder} holds two runs of {method} on {task} with seed {seed}.")
+        delivered[method][task][seed] = 100 * run["target_accuracy"]
+        # The curves hold plain accuracy on the adapted rows, which some protocols do not score.
+        if run["metric"] == "accuracy" and run["scored_on"] == "target":
+            best[method][task][seed] = 100 * oracle(run)
+    return delivered, best
+
+
+def _task_means(scores: Scores, tasks: Sequence[str]) -> list[float]:
+    """The mean over tasks, for each seed that has run them all."""
+    seeds = set.intersection(*(set(scores.get(task, ())) for task in tasks))
+    return [statistics.mean(scores[task][seed] for task in tasks) for seed in sorted(seeds)]
+
+
+def _summary(values: Sequence[float]) -> tuple[float, float | None]:
+    deviation = round(statistics.stdev(values), 2) if len(values) > 1 else None
+    return round(statistics.mean(values), 2), deviation
+
+
+def _shown(values: Sequence[float]) -> str:
+    if not values:
+        return ""
+    mean = f"{statistics.mean(values):.1f}"
+    return f"{mean} ± {statistics.stdev(values):.1f}" if len(values) > 1 else mean
+
+
+def _escaped(text: str) -> str:
+    return "".join(f"\\{sign}" if sign in "\\|<>*`[]&" else sign for sign in text)
+
+
+def _caption(runs: Sequence[Results]) -> str:
+    settings = runs[0]["settings"]
+    seeds = ", ".join(map(str, sorted({run["settings"]["seed"] for run in runs})))
+    validator = settings["validator"]
+    rule = "the last epoch" if validator == "last" else f"the best epoch by {validator}"
+    metric = "Accuracy" if runs[0]["metric"] == "accuracy" else "Mean accuracy over classes"
+    return (
+        f"{metric} in per cent: mean ± standard deviation over seeds {seeds}; "
+        f"{_escaped(settings['backbone'])}, finetune={settings['finetune']}, "
+        f"{settings['recipe']} recipe, "
+        f"{settings['holdout']:.0%} of the source held out. Selection: {rule}, without target "
+        "labels. The oracle is the best scored epoch by target labels, and cannot be delivered."
+    )
