@@ -60,3 +60,44 @@ def gradient(function, values, step=1e-5):
         nudge[index] = step
         result[index] = (function(values + nudge) - function(values - nudge)) / (2 * step)
     return result
+
+
+def softmax(logits):
+    powers = np.exp(np.float64(logits))
+    return powers / powers.sum(axis=1, keepdims=True)
+
+
+def mmd(source, target):
+    rows = np.vstack([source, target]).astype(float)
+    mean = np.mean([np.sum((a - b) ** 2) for a in rows for b in rows])
+
+    def mean_kernel(first, second):
+        distances = [np.sum((np.float64(a) - b) ** 2) for a in first for b in second]
+        return sum(np.mean(np.exp(-np.array(distances) / mean / 2.0**k)) for k in range(-2, 3))
+
+    within = mean_kernel(source, source) + mean_kernel(target, target)
+    return within - 2 * mean_kernel(source, target)
+
+
+def coral(source, target):
+    difference = np.cov(np.float64(source).T) - np.cov(np.float64(target).T)
+    return np.sum(difference**2) / (4 * source.shape[1] ** 2)
+
+
+def certainty(probabilities):
+    return np.array([1 + np.exp(np.sum(row * np.log(row))) for row in probabilities])
+
+
+def class_confusion(logits, temperature, weights=None):
+    probabilities = softmax(np.float64(logits) / temperature)
+    weights = certainty(probabilities) if weights is None else weights
+    matrix = probabilities.T @ np.diag(len(weights) * weights / weights.sum()) @ probabilities
+    matrix /= matrix.sum(axis=1, keepdims=True)
+    return (matrix.sum() - np.trace(matrix)) / len(matrix)
+
+
+def domain_loss(logits, weights):
+    is_source = 1 / (1 + np.exp(-np.float64(logits).ravel()))
+    half = len(is_source) // 2
+    source = np.average(-np.log(is_source[:half]), weights=weights[:half])
+    return (source + np.average(-np.log(1 - is_source[half:]), weights=weights[half:])) / 2

@@ -10,7 +10,7 @@ from keras_uda.backbones import catalog
 from keras_uda.backbones.loading import load_preset
 from keras_uda.errors import InputError
 from keras_uda.models import JCL, SourceOnly
-from tests.support import fitted, numpy, tiny
+from tests.support import fitted, numpy, same_weights, tiny
 
 IMAGES = np.random.default_rng(0).integers(256, size=(8, 32, 32, 3), dtype="uint8")
 LABELS = np.arange(8) % 3
@@ -151,3 +151,26 @@ def test_the_real_resnet18_tells_one_photograph_from_another():
     # With random weights every pair's cosine is above 0.9.
     assert cosines[1] > 0.9
     assert cosines[2] < 0.6
+
+
+def cv_augmentation():
+    import keras_cv
+
+    return keras_cv.layers.RandomCutout(0.5, 0.5)
+
+
+@pytest.mark.parametrize("make", [lambda: keras.layers.RandomRotation(0.3), cv_augmentation])
+def test_a_user_s_augmentation_layer_is_seeded_by_the_run_and_is_not_saved(make, tmp_path):
+    def trained(augmentation):
+        convolution = keras.layers.Conv2D(2, 3, kernel_initializer=keras.initializers.HeNormal(0))
+        backbone = keras.Sequential([keras.Input((32, 32, 3)), convolution])
+        return one_step(tiny("jcl", backbone, augmentation=augmentation))
+
+    model = trained(make())
+    assert same_weights(model, trained(make()))
+    assert not same_weights(model, trained("none"))
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert same_weights(loaded, model)
+    with pytest.raises(InputError, match="augmentation=your_layer"):
+        one_step(loaded)

@@ -1,17 +1,25 @@
 import csv
 import json
+import shutil
 import sys
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 
+from keras_uda.cli.flags import parse
 from keras_uda.cli.main import main
+from keras_uda.cli.train import all_rules
+from keras_uda.data import load
 from keras_uda.data.digits import builtin_task
+from keras_uda.experiments.config import configure
+from keras_uda.experiments.task import places
 from keras_uda.files import claimed
 from keras_uda.settings import METHODS
+from keras_uda.settings.benchmarks import BENCHMARKS
 from keras_uda.settings.fields import rules
-from tests.support import cluster, finish, python, start, write_images
+from tests.support import ROOT, cluster, finish, python, start, tiny, write_images
 
 QUICK = ["--backbone=small_cnn", "--image_size=8", "--hidden_units=8", "--batch_size=8"]
 COLOURS = {"=red": (200, 0, 1), "blue": (0, 0, 202), "green": (0, 200, 3)}
@@ -157,13 +165,17 @@ def test_two_workers_go_on_after_sigterm_and_only_the_chief_writes(folders, tmp_
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--method=dunn", "jcl, mci, source_only"),
+        ("--method=dunn", "jcl, mci, source_only, hsic"),
         ("--backbone=resnet", "resnet18, resnet50"),
         ("--finetune=some", "auto, all, last, none"),
         ("--recipe=best", "default, paper"),
         ("--backend=mxnet", "tensorflow, jax, torch"),
         ("--strategy=data_parallel", "not supported on tensorflow"),
         ("--strategy=multi_worker", "needs the TF_CONFIG"),
+        ("--method=mci --batch_size=5000", "Set rank"),
+        ("--dataset=office31", "needs --data_dir.*https://"),
+        ("--dataset=office31 --data_dir={} --source=a --target=x", "amazon .a., dslr"),
+        ("--dataset=office31 --data_dir={} --source=a --target=w", "https://.*lay it out"),
         ("--epochs=0", "at least 1"),
         ("--epochs=many", "epochs"),
         ("--epoch=3", "Did you mean --epochs"),
@@ -214,3 +226,77 @@ def test_the_built_in_task_is_two_halves_of_the_digits():
     assert counts.tolist() == np.bincount(load_digits().target).tolist()
     assert (len(source), len(target)) == (899, 898)
     assert np.ptp(source.rows.array, axis=3).max() == 0 < np.ptp(target.rows.array, axis=3).max()
+
+
+def test_a_flagfile_as_people_save_it(tmp_path):
+    text = '\ufeff--source = "my photos" \r\n\r\n# A comment\r\n--source b\r\n--nobaseline\r\n'
+    (tmp_path / "flags").write_bytes(text.encode())
+    given = parse(["--flagfile", str(tmp_path / "flags")], all_rules())
+    assert given == {"source": "my photos,b", "baseline": False}
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("applications/**/*.flags")), ids=lambda p: p.stem)
+def test_each_published_experiment_s_flagfile_is_valid(path):
+    given = parse([f"--flagfile={path}", "--data_dir=data"], all_rules())
+    source, target = BENCHMARKS[given["dataset"]].tasks[0]
+    config, plan = configure(**{"source": source, "target": target, **given})
+    assert config.method in path.parts
+    assert (plan[config.method].recipe, plan[config.method].finetune) == ("paper", "all")
+
+
+def test_commas_part_places_unless_they_belong_to_a_name(tmp_path):
+    (tmp_path / "a, b").mkdir()
+    assert places(f"{tmp_path}/a, b,{tmp_path}") == [f"{tmp_path}/a, b", str(tmp_path)]
+
+
+def test_predict_writes_what_the_run_predicted_and_spares_other_files(run, folders, tmp_path):
+    command = ["predict", f"--model={run}", f"--input={folders}/target"]
+    main([*command, f"--output={tmp_path}/predictions.csv"])
+    assert [row["label"] for row in predictions(tmp_path)] == [r["label"] for r in predictions(run)]
+    assert load(tmp_path / "predictions.csv").class_names == tuple(COLOURS)
+    (tmp_path / "mine.csv").write_text("path,label\n")
+    with pytest.raises(SystemExit, match="holds no predictions"):
+        main([*command, f"--output={tmp_path}/mine.csv"])
+
+
+def test_evaluate_scores_each_class_by_name(run, tmp_path, capsys):
+    write_images(tmp_path, {"Green": COLOURS["green"], "blue": COLOURS["=red"], "new": (9, 9, 9)})
+    with pytest.warns(UserWarning, match="source lacks: new"):
+        main(["evaluate", f"--model={run}/model.keras", f"--input={tmp_path}"])
+    shown = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert shown[-5:-2] == [["-", "0", "=red"], ["0.0%", "4", "blue"], ["100.0%", "4", "green"]]
+    assert shown[-2] == ["Accuracy:", "50.0%", "of", "8", "images."]
+
+
+def test_export_and_report_work_from_a_run_s_folder(run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run")
+    (copy / "report.html").unlink()
+    main(["export", f"--model={copy}", "--format=onnx"])
+    main(["report", f"--run={copy}"])
+    assert (copy / "model.onnx").exists()
+    assert (copy / "report.html").read_text() == (run / "report.html").read_text()
+
+
+def test_a_model_that_holds_code_is_not_loaded(tmp_path):
+    backbone = keras.Sequential([keras.Input((4,)), keras.layers.Lambda(lambda x: x)])
+    tiny("source_only", backbone).save(tmp_path / "model.keras")
+    with pytest.raises(SystemExit, match="Cannot load"):
+        main(["export", f"--model={tmp_path}"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("predict --input=x", "--model is missing"),
+        ("evaluate --model={} --input=x", "does not exist"),
+        ("export --model={}/flags", "not a whole .keras file"),
+        ("export --model=x --format=pdf", "saved_model, onnx, litert"),
+        ("report --run={}", "no results.json"),
+        ("benchmark --methods=jcl,dunn", "Unknown method 'dunn'"),
+        ("benchmark --methods=jcl --cond_weight=1", "not a setting of any"),
+        ("benchmark --tables_only --output_dir={}/flat", "no finished run"),
+    ],
+)
+def test_a_mistake_in_another_command_ends_in_one_message(arguments, message, folders):
+    with pytest.raises(SystemExit, match=f"^Error: .*{message}"):
+        main(arguments.format(folders).split())

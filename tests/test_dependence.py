@@ -142,3 +142,12 @@ def test_nocco_trains_a_stock_keras_model():
     model.compile(keras.optimizers.Adam(0.05), losses.NOCCO())
     history = model.fit(x, z, batch_size=32, epochs=60, verbose=0).history["loss"]
     assert history[-1] < history[0] / 2
+
+
+def test_too_many_rows_for_the_exact_form_are_refused_and_pointed_to_rank():
+    rows = 8193
+    x, y, z = np.zeros((rows, 1)), np.ones((rows, 1)), np.arange(rows) % 2
+    for call in (lambda: cond(x, y, z, 0.01), lambda: nocco(x, z, 0.01)):
+        with pytest.raises(ValueError, match=r"at most 8,192 rows.*rank"):
+            call()
+    assert float(nocco(z[:, None], z, 1e-4, rank=4)) == pytest.approx(1, abs=0.01)

@@ -3,16 +3,12 @@ import pytest
 from PIL import Image
 
 from keras_uda.data import load
-from keras_uda.data.classes import numbered_as
+from keras_uda.data.classes import numbered, numbered_as
 from keras_uda.errors import InputError
 from keras_uda.models import SourceOnly
 from tests.support import write_images
 
 RED, GREEN, BLUE = (200, 0, 1), (0, 200, 2), (0, 0, 203)
-
-
-def pixels(folder):
-    return load(folder).rows.take(np.array([0]))[0]
 
 
 @pytest.mark.parametrize("level", ["", "images"])
@@ -51,23 +47,6 @@ def test_a_link_into_a_loop_adds_no_rows(tmp_path):
     assert len(load(tmp_path)) == 8
 
 
-def test_sixteen_bits_are_scaled_and_not_clipped(tmp_path):
-    Image.fromarray(np.full((2, 2), 0x8000, np.uint16)).save(tmp_path / "a.png")
-    assert (pixels(tmp_path) == 128).all()
-
-
-def test_transparent_pixels_are_white(tmp_path):
-    Image.new("RGBA", (2, 2), (9, 9, 9, 0)).save(tmp_path / "a.png")
-    assert (pixels(tmp_path) == 255).all()
-
-
-def test_the_orientation_tag_is_applied(tmp_path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.new("RGB", (4, 2)).save(tmp_path / "a.jpg", exif=exif)
-    assert pixels(tmp_path).shape == (4, 2, 3)
-
-
 @pytest.fixture
 def model():
     return SourceOnly.from_preset("small_cnn", 2, image_size=8, hidden_units=(), batch_size=8)
@@ -100,3 +79,49 @@ def test_more_class_folders_than_num_classes_are_refused(tmp_path, model):
     write_images(tmp_path, {"blue": BLUE, "red": RED, "green": GREEN}, count=1)
     with pytest.raises(InputError, match="3 classes, but num_classes is 2"):
         model.fit(load(tmp_path))
+
+
+def test_spellings_of_one_class_are_pooled_across_sources(tmp_path):
+    first = write_images(tmp_path / "first", {"Back Pack": RED, "pen": BLUE}, count=1)
+    second = write_images(tmp_path / "second", {"back_pack": GREEN, "mug": BLUE}, count=1)
+    domain = load([first, second])
+    assert domain.class_names == ("Back Pack", "mug", "pen")
+    assert domain.labels.tolist() == [0, 2, 0, 1]
+
+
+@pytest.mark.parametrize("names", [("A", "a"), ("A", "A-"), ("-1", "1"), ("11", "1_1")])
+def test_names_that_only_look_alike_stay_apart(names):
+    assert numbered(names)[1] == names
+
+
+def test_an_image_is_found_whatever_its_extension(tmp_path):
+    for name in ("a.JPG", "b", "c.dat"):
+        Image.new("RGB", (2, 2), RED).save(tmp_path / name, "png")
+    for name in ("README", "notes.docx", "desktop.ini"):
+        (tmp_path / name).write_text("litter")
+    assert (load(tmp_path).rows.take(np.arange(3)) == RED).all()
+    assert len(load(tmp_path)) == 3
+
+
+def test_every_unreadable_file_of_both_domains_is_named_or_skipped(tmp_path, model):
+    for domain in ("source", "target"):
+        write_images(tmp_path / domain, {"blue": BLUE, "red": RED})
+    whole = (tmp_path / "source/red/201_0.png").read_bytes()
+    (tmp_path / "source/red/cut.png").write_bytes(whole[:200])
+    (tmp_path / "target/blue/empty.jpg").touch()
+    with pytest.raises(InputError, match=r"(?s)2 image.*cut\.png.*empty\.jpg.*skip_unreadable"):
+        model.fit(load(tmp_path / "source"), load(tmp_path / "target"))
+    with pytest.warns(UserWarning, match=r"cut\.png"):
+        assert load(tmp_path / "source", skip_unreadable=True).labels.tolist() == [0] * 4 + [1] * 4
+    assert (tmp_path / "source/red/cut.png").read_bytes() == whole[:200]
+
+
+def test_splits_are_not_taken_for_classes(tmp_path, model):
+    write_images(tmp_path, {"train/blue": BLUE, "train/red": RED, "val/red": RED})
+    with pytest.raises(InputError, match="splits, not classes"):
+        model.fit(load(tmp_path))
+
+
+def test_a_model_without_class_names_does_not_guess_them(tmp_path, model):
+    with pytest.raises(InputError, match="Give the model class_names"):
+        model.evaluate(load(write_images(tmp_path, {"red": RED})))

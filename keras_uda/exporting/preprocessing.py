@@ -16,16 +16,14 @@ def decode(file: Tensor) -> Tensor:
         pixels = tf.io.decode_jpeg(file, channels=3, dct_method="INTEGER_ACCURATE")
         return tf.cast(pixels, tf.float32)
 
-    def other(channels: int) -> Tensor:
-        pixels = tf.cast(tf.io.decode_image(file, channels, expand_animations=False), tf.float32)
-        return tf.cond(
-            tf.shape(pixels)[2] == 4,
-            lambda: 255 - (255 - pixels[..., :3]) * pixels[..., 3:] / 255,
-            lambda: tf.broadcast_to(pixels, [tf.shape(pixels)[0], tf.shape(pixels)[1], 3]),
-        )
+    def other() -> Tensor:
+        pixels = tf.cast(tf.io.decode_image(file, expand_animations=False), tf.float32)
+        channels = tf.shape(pixels)[2]  # Grey, grey and alpha, RGB, or RGB and alpha.
+        rgb = tf.gather(pixels, tf.where(channels < 3, 0, [0, 1, 2]), axis=2)
+        opacity = tf.where(channels % 2 == 0, pixels[..., -1:] / 255, 1.0)
+        return 255 - (255 - rgb) * opacity
 
-    is_png = tf.strings.substr(file, 0, 4) == b"\x89PNG"
-    pixels = tf.case([(tf.io.is_jpeg(file), jpeg), (is_png, lambda: other(4))], lambda: other(0))
+    pixels = tf.cond(tf.io.is_jpeg(file), jpeg, other)
     return tf.ensure_shape(_upright(pixels, _orientation(file)), (None, None, 3))
 
 

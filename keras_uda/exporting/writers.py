@@ -91,6 +91,13 @@ def write_onnx(model: "Network", path: Path, inputs: np.ndarray) -> np.ndarray:
     graph, _ = tf2onnx.convert.from_function(
         function, [serving.spec], _ONNX_OPSET, custom_op_handlers={"Erfc": (_as_erf, [])}
     )
+    # tf2onnx takes a constant that a layer holds, such as a ViT's positions, for an input.
+    held = {inner.name: outer for outer, inner in function.get_concrete_function().graph.captures}
+    for extra in [each for each in graph.graph.input if each.name in held]:
+        graph.graph.input.remove(extra)
+        graph.graph.initializer.append(
+            onnx.numpy_helper.from_array(held[extra.name].numpy(), extra.name)
+        )
     onnx.helper.set_model_props(graph, {"class_names": json.dumps(serving.names)})
     onnx.save(graph, path)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])

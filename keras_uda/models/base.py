@@ -140,6 +140,10 @@ class Method(Classifier):
         """
         return self._encode([inputs], domain, training, encoder)[0]
 
+    def update_statistics(self, inputs: Tensor, domain: str) -> None:
+        """Show rows to batch norm, and keep nothing for a gradient."""
+        backend().infer(lambda rows: self.encode(rows, domain), inputs)
+
     def encode_both(
         self, source: Tensor, target: Tensor, encoder: Sequence[keras.Layer] | None = None
     ) -> list[Tensor]:

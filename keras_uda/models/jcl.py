@@ -57,7 +57,7 @@ class JCL(Method):
         inputs, settings = batch.inputs, self.settings
         source, target = self.encode_both(inputs[SOURCE], inputs[TARGET])
         # Only for the batch norm statistics, which would otherwise know the easy rows alone.
-        self.encode(inputs["uncertain"], TARGET)
+        self.update_statistics(inputs["uncertain"], TARGET)
         queries = self.projection(self.dropout(ops.concatenate([source, target]), training=True))
         keys = self.encode_both(inputs["source_keys"], inputs["target_keys"], self.key_encoder)
         labels = ops.concatenate([batch.labels[SOURCE], batch.labels[TARGET]])

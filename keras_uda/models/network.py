@@ -215,8 +215,13 @@ def _resolved(settings: Settings, backbone: keras.Model) -> Settings:
             f"augmentation={augmentation} needs finetune=all or last: "
             "with none, each image's features are computed only once."
         )
+    precision = settings.precision
+    if precision == "auto":
+        gains = pretrained_preset and finetune != "none" and backend().has_fast_bfloat16()
+        precision = "bfloat16" if gains else "float32"
     return dataclasses.replace(
         settings,
+        precision=precision,
         pretrained=pretrained,
         finetune=finetune,
         augmentation=augmentation,

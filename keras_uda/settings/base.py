@@ -41,9 +41,10 @@ class Settings:
         None, "Seeds the new weights, dropout and the batches.", int, high=2**30
     )
     precision: str = setting(
-        "float32",
-        "What the backbone computes in while it is trained. The delivered model is float32.",
-        choices=("float32", "bfloat16", "float16"),
+        "auto",
+        "What the backbone computes in while it is trained; the delivered model is float32. "
+        "auto is bfloat16 for a pretrained preset on hardware that has it.",
+        choices=("auto", "float32", "bfloat16", "float16"),
     )
     batch_size: int = setting(64, "Rows of each domain in a step.", low=2)
     min_steps: int = setting(600, "Without epochs, run enough epochs for this many steps.", low=1)

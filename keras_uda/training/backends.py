@@ -1,7 +1,9 @@
 """All that differs between TensorFlow, JAX and torch."""
 
 import functools
+import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -12,6 +14,8 @@ from keras_uda.ops.tensors import Tensor
 Variables = Sequence[keras.Variable]
 Logs = dict[str, Tensor]
 Objective = Callable[[], tuple[Tensor, Logs]]
+# NVIDIA's first generation with bfloat16, by its compute capability.
+_AMPERE = 8
 
 
 class Backend:
@@ -48,6 +52,15 @@ class Backend:
 
     def has_accelerator(self) -> bool:
         raise NotImplementedError
+
+    def has_fast_bfloat16(self) -> bool:
+        """Whether the hardware computes in bfloat16, and this backend is faster for it."""
+        raise NotImplementedError
+
+    # The backend's own kernel for batch norm in training, if Keras's several steps are slower:
+    # from `(n, height, width, channels)`, scale, offset and epsilon to the outputs, the batch's
+    # mean and its unbiased variance.
+    fused_batch_norm: Callable[..., tuple[Tensor, Tensor, Tensor]] | None = None
 
 
 class _TensorFlow(Backend):
@@ -102,6 +115,21 @@ class _TensorFlow(Backend):
 
         return any(device.device_type != "CPU" for device in tf.config.get_visible_devices())
 
+    def has_fast_bfloat16(self) -> bool:
+        import tensorflow as tf
+
+        if gpus := tf.config.get_visible_devices("GPU"):
+            details = map(tf.config.experimental.get_device_details, gpus)
+            return all(each.get("compute_capability", (0,))[0] >= _AMPERE for each in details)
+        return os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0" and _cpu_has_bfloat16()
+
+    def fused_batch_norm(
+        self, images: Tensor, scale: Tensor, offset: Tensor, epsilon: float
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        import tensorflow as tf
+
+        return tuple(tf.compat.v1.nn.fused_batch_norm(images, scale, offset, epsilon=epsilon))
+
 
 class _Jax(Backend):
     def gradients(
@@ -149,6 +177,13 @@ class _Jax(Backend):
 
         return bool(jax.default_backend() != "cpu")
 
+    def has_fast_bfloat16(self) -> bool:
+        import jax
+
+        device = jax.devices()[0]
+        capability = str(getattr(device, "compute_capability", "0")).split(".")[0]
+        return device.platform == "tpu" or (capability.isdecimal() and int(capability) >= _AMPERE)
+
 
 class _Torch(Backend):
     def gradients(
@@ -169,6 +204,30 @@ class _Torch(Backend):
 
     def has_accelerator(self) -> bool:
         return bool(keras.ops.zeros(1).device.type != "cpu")
+
+    def has_fast_bfloat16(self) -> bool:
+        import torch
+
+        if torch.cuda.is_available():
+            return bool(torch.cuda.get_device_capability()[0] >= _AMPERE)
+        return not self.has_accelerator() and _cpu_has_bfloat16()
+
+    def fused_batch_norm(
+        self, images: Tensor, scale: Tensor, offset: Tensor, epsilon: float
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        import torch
+
+        mean, variance = torch.zeros_like(scale), torch.zeros_like(scale)
+        outputs = torch.nn.functional.batch_norm(
+            images.permute(0, 3, 1, 2), mean, variance, scale, offset, True, 1.0, epsilon
+        )
+        return outputs.permute(0, 2, 3, 1), mean, variance
+
+
+def _cpu_has_bfloat16() -> bool:
+    """Only Linux says. Elsewhere the answer is no, and `precision` can be set by hand."""
+    description = Path("/proc/cpuinfo")
+    return description.exists() and "avx512_bf16" in description.read_text()
 
 
 def _inspects_gradients(optimizer: keras.optimizers.Optimizer) -> bool:

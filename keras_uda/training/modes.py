@@ -2,10 +2,15 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+import keras
+
 from keras_uda.layers.traversal import batch_norms, sublayers
+from keras_uda.ops.tensors import Tensor
+from keras_uda.training.backends import backend
 
 if TYPE_CHECKING:
     from keras_uda.models.base import Method
@@ -27,6 +32,12 @@ def in_training_mode(
     ]
     if synchronize:
         changes += [(norm, "synchronized", True) for norm in batch_norms(model.backbone)]
+    elif backend().fused_batch_norm:
+        changes += [
+            (norm, "call", functools.partial(_fused_call, norm))
+            for norm in batch_norms(model.backbone)
+            if _can_be_fused(norm)
+        ]
     if model.settings.precision != "float32":
         changes += [
             (layer, "dtype_policy", f"mixed_{model.settings.precision}")
@@ -42,6 +53,30 @@ def in_training_mode(
     return run
 
 
+def _can_be_fused(norm: keras.layers.BatchNormalization) -> bool:
+    is_plain = type(norm) is keras.layers.BatchNormalization and norm.axis in (-1, 3)
+    # TensorFlow's kernel takes no smaller epsilon.
+    is_usual = norm.scale and norm.center and norm.epsilon >= 1e-5
+    return bool(is_plain and is_usual and not (norm.renorm or norm.synchronized))
+
+
+def _fused_call(
+    norm: keras.layers.BatchNormalization, inputs: Tensor, training: Any = None, mask: Any = None
+) -> Tensor:
+    """The layer's own result. Keras makes several passes over a feature map, all in float32."""
+    fused, sizes = backend().fused_batch_norm, tuple(inputs.shape[:-1])
+    is_plain = len(sizes) == 3 and None not in sizes and math.prod(sizes) > 1 and mask is None
+    if not (fused and is_plain and training and norm.trainable):
+        return type(norm).call(norm, inputs, training=training, mask=mask)
+    outputs, mean, variance = fused(inputs, norm.gamma.value, norm.beta.value, norm.epsilon)
+    variance = variance * (1 - 1 / math.prod(sizes))
+    for average, value in ((norm.moving_mean, mean), (norm.moving_variance, variance)):
+        average.assign(
+            norm.momentum * average + (1 - norm.momentum) * keras.ops.stop_gradient(value)
+        )
+    return outputs
+
+
 @contextlib.contextmanager
 def _changed(changes: list[Change]) -> Iterator[None]:
     before = [getattr(layer, name) for layer, name, _ in changes]
@@ -52,3 +87,5 @@ def _changed(changes: list[Change]) -> Iterator[None]:
     finally:
         for (layer, name, _), value in zip(changes, before, strict=True):
             setattr(layer, name, value)
+            if name == "call":
+                del layer.call

@@ -1,0 +1,146 @@
+"""`--method=auto`, `benchmark`, and the report in a browser."""
+
+import csv
+import json
+import os
+import shutil
+import statistics
+
+import keras
+import pytest
+from playwright.sync_api import sync_playwright
+
+from keras_uda.cli.main import main
+from keras_uda.evaluation.verdict import choose
+from keras_uda.experiments.folder import read_json
+from keras_uda.reporting.page import write_report
+from tests.support import same_weights, write_images
+
+ODD = '<b>&"'
+COLOURS = {ODD: (200, 0, 1), "blue": (0, 0, 202), "green": (0, 200, 3)}
+QUICK = [
+    "--backbone=small_cnn",
+    "--image_size=8",
+    "--hidden_units=8",
+    "--batch_size=8",
+    "--epochs=2",
+]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    root = tmp_path_factory.mktemp("data")
+    write_images(root / "amazon", COLOURS, count=6)
+    write_images(root / "webcam", COLOURS, count=5)
+    (root / "webcam" / "blue" / "202_0.png").rename(root / "webcam" / "<img src=x>.png")
+    return root
+
+
+def train(data, name, *flags):
+    places = [f"--source={data}/amazon", f"--target={data}/webcam", f"--output_dir={data}/{name}"]
+    main(["train", *QUICK, *places, *flags])
+    return data / name
+
+
+@pytest.fixture(scope="module")
+def run(data):
+    return train(data, "run", "--method=mci", "--validator=source_and_domain", "--tensorboard")
+
+
+@pytest.fixture(scope="module")
+def page():
+    browser = (
+        shutil.which("chromium")
+        or shutil.which("chromium-browser")
+        or shutil.which("google-chrome")
+    )
+    if browser is None and not os.environ.get("CI"):
+        pytest.skip("No Chromium is on the PATH.")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=browser).new_page(offline=True)
+
+
+def test_the_report_in_a_browser(run, page):
+    results, requested = read_json(run / "results.json"), []
+    page.on("request", lambda request: requested.append(request.url))
+    page.goto((run / "report.html").as_uri())
+    assert page.inner_text("#verdict h1") == results["verdict"]["headline"]
+    assert f"14 target images, accuracy is {results['target_accuracy']:.1%}" in page.inner_text(
+        "#accuracy"
+    )
+    assert sorted(page.locator("#classes .name").all_inner_texts()) == sorted(COLOURS)
+    assert ODD in page.inner_text("#confusion")
+    assert "<img src=x>.png" in page.inner_text(".thumbnails")
+    assert "under their predicted class" in page.inner_text("body")
+    assert page.locator("#diagnostics tr").count() == page.locator("#validators tr").count() == 6
+    widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+    assert len(widths) == 3 + 4 + 15 and all(widths)
+    assert [url for url in requested if not url.startswith("data:")] == [page.url]
+
+
+def test_345_classes_fit_a_phone(run, page, tmp_path):
+    results, figures = read_json(run / "results.json"), read_json(run / "figures.json")
+    for name in ("class_names", "source_shares", "predicted_shares", "class_accuracies"):
+        results[name] *= 115
+    for name in ("class_nocco", "class_a_distance"):
+        results["diagnostics"]["after"][name] *= 115
+    figures["confusion"] = [row * 115 for row in figures["confusion"]] * 115
+    write_report(tmp_path, results, figures)
+    page.set_viewport_size({"width": 375, "height": 700})
+    page.goto((tmp_path / "report.html").as_uri())
+    assert page.locator("#classes .name").count() == 345
+    assert page.locator("#classes .name:visible").count() == 10
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+
+
+def test_the_validator_s_best_epoch_is_delivered_and_tensorboard_written(run):
+    results = read_json(run / "results.json")
+    best = max(reversed(results["curves"]), key=lambda scores: scores["source_and_domain"])
+    assert results["delivered_epoch"] == best["epoch"]
+    assert results["target_accuracy"] == best["target_accuracy"]
+    assert list(run.glob("tensorboard/mci/train/events.*"))
+
+
+def test_the_target_s_labels_change_nothing_that_a_run_delivers(run, data):
+    rows = [["path", "label"]]
+    with (run / "predictions.csv").open(newline="") as file:
+        rows += [[row["path"], "green"] for row in csv.DictReader(file)]
+    with (data / "wrong.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    places = [f"--source={data}/amazon", f"--target={data}/wrong.csv", f"--output_dir={data}/other"]
+    main(["train", *QUICK, *places, "--method=mci", "--validator=source_and_domain"])
+    folders = run, data / "other"
+    assert same_weights(*(keras.saving.load_model(each / "model.keras") for each in folders))
+    first, second = (read_json(each / "results.json") for each in folders)
+    assert first["verdict"] == second["verdict"]
+    assert second["scored_rows"] == 15
+
+
+def test_auto_delivers_the_method_that_it_names(data, capsys):
+    folder = train(data, "auto", "--method=auto", "--cond_weight=0.5", "--queue_size=16")
+    choice = read_json(folder / "results.json")["choice"]
+    assert list(choice["candidates"]) == ["source_only", "jcl", "mci", "mcc"]
+    assert (choice["method"], choice["reason"]) == choose(choice["candidates"])
+    delivered = type(keras.saving.load_model(folder / "model.keras")).__name__
+    assert delivered.lower() == choice["method"].replace("_", "")
+    assert choice["reason"] in capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("ignore:.*as published")
+def test_a_benchmark_goes_on_and_builds_its_tables_from_the_stored_results(data, tmp_path):
+    grid = ["--dataset=office31", f"--data_dir={data}", "--tasks=a:w", "--methods=coral"]
+    command = ["benchmark", *QUICK, *grid, "--coral_weight=2", f"--output_dir={tmp_path}"]
+    main([*command, "--seeds=0"])
+    stored = tmp_path / "amazon-webcam" / "coral-0" / "results.json"
+    stored.write_text(json.dumps({**read_json(stored), "target_accuracy": 0.123}))
+    main([*command, "--seeds=0,1"])
+
+    second = 100 * read_json(stored.parent.with_name("coral-1") / "results.json")["target_accuracy"]
+    cell = f"{statistics.mean([12.3, second]):.1f} ± {statistics.stdev([12.3, second]):.1f}"
+    lines = (tmp_path / "table.md").read_text().splitlines()
+    assert lines[0] == "| Method | amazon → webcam | Mean | Oracle (uses target labels) |"
+    assert lines[2].startswith("| source_only |")
+    assert lines[3].startswith(f"| coral | {cell} | {cell} |")
+    assert "Selection: the last epoch" in lines[-1]
+    with (tmp_path / "table.csv").open(newline="") as file:
+        assert [row["selection"] for row in csv.DictReader(file)] == ["last", "last", "oracle"] * 2
