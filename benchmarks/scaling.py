@@ -75,7 +75,7 @@ def training(data_dir, folder, count):
 
 def clustering(data_dir, folder):
     from keras_uda.models import JCL
-    from keras_uda.training.pseudo_labels import cluster_labels
+    from keras_uda.training.pseudo_labels import cluster_labels, nearest_neighbours
 
     random = np.random.default_rng(0)
     labels = random.integers(12, size=55_000)
@@ -83,7 +83,14 @@ def clustering(data_dir, folder):
     source, target = (
         centres[labels] + 8 * random.standard_normal((55_000, 2048), "float32") for _ in range(2)
     )
-    seconds = timed(cluster_labels, source, labels, target, JCL.settings_class(), 0.0)
+    # The backbone's 2,048 features give the neighbours, and here they are clustered too.
+    settings, sampled = JCL.settings_class(), slice(100 * 12)
+
+    def label():
+        neighbours = nearest_neighbours(target, settings.neighbours)
+        cluster_labels(source[sampled], labels[sampled], target, neighbours, settings, 0.0)
+
+    seconds = timed(label)
     print(f"Labelling 55,000 rows of 2,048 features: {seconds:.1f} s")
 
 

@@ -86,10 +86,13 @@ def resnet_folder(tmp_path_factory):
     return folder
 
 
-def test_a_local_preset_brings_its_normalisation_and_crops_the_centre(resnet_folder):
-    backbone = load_preset(resnet_folder, image_size=28)
-    expected = numpy(backbone.network(IMAGES[:, 2:30, 2:30] * 0.5 - 3)).mean(axis=(1, 2))
-    np.testing.assert_allclose(numpy(backbone(IMAGES)), expected, rtol=1e-4, atol=1e-5)
+@pytest.mark.parametrize("power", [1, 3])
+def test_a_local_preset_normalises_crops_the_centre_and_pools(resnet_folder, power):
+    backbone = load_preset(resnet_folder, image_size=64, pooling_power=power)
+    images = np.random.default_rng(0).uniform(0, 255, (2, 73, 73, 3)).astype("float32")
+    maps = numpy(backbone.network(images[:, 4:68, 4:68] * 0.5 - 3))
+    expected = np.mean(maps**power, axis=(1, 2)) ** (1 / power)
+    np.testing.assert_allclose(numpy(backbone(images)), expected, rtol=1e-4, atol=1.1e-3)
 
 
 def test_last_trains_a_resnet_s_last_stage_with_batch_norm_per_domain(resnet_folder, tmp_path):

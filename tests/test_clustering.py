@@ -1,7 +1,9 @@
 import numpy as np
+import pytest
 
 from keras_uda.ops import spherical_kmeans
-from keras_uda.training.pseudo_labels import cluster_labels
+from keras_uda.settings.jcl import JCLSettings
+from keras_uda.training.pseudo_labels import cluster_labels, nearest_neighbours
 from tests.support import numpy
 
 
@@ -23,18 +25,39 @@ def test_an_empty_cluster_keeps_its_starting_centre():
     np.testing.assert_allclose(numpy(centres), at(15, 180), atol=1e-6)
 
 
+def label(target, source=(0, 180), classes=(0, 1), neighbours=None, progress=0.0, **settings):
+    chosen = JCLSettings(**{"certain_share": 1.0, **settings})
+    return cluster_labels(
+        at(*source), np.array(classes), target, neighbours, chosen, progress
+    ).tolist()
+
+
 def test_a_class_without_source_rows_gets_no_target_rows():
-    labels = cluster_labels(at(0, 20), np.array([0, 2]), at(170, 175, 180), 1, 1)
-    assert labels.tolist() == [2, 2, 2]
+    assert label(at(170, 175, 180), source=(0, 20), classes=(0, 2)) == [2, 2, 2]
 
 
 def test_rows_are_certain_by_distance_and_a_class_needs_three():
-    target = at(-1, 0, 1, 40, -40, 179, 181)
-    labels = cluster_labels(at(0, 180), np.array([0, 1]), target, max_distance=0.1, share=1)
-    assert labels.tolist() == [0, 0, 0, -1, -1, -1, -1]
+    assert label(at(-1, 0, 1, 40, -40, 179, 181), certain_distance=0.1) == [0, 0, 0, -1, -1, -1, -1]
 
 
-def test_the_share_keeps_the_nearest_rows_of_each_cluster():
-    target = at(-30, -20, -2, -1, 1, 2, 20, 30)
-    labels = cluster_labels(at(0, 180), np.array([0, 1]), target, max_distance=1, share=0.5)
-    assert labels.tolist() == [-1, -1, 0, 0, 0, 0, -1, -1]
+def test_the_share_keeps_the_nearest_rows_of_each_cluster_and_grows():
+    target, shares = at(-30, -20, -2, -1, 1, 2, 20, 30), {"certain_share": 0.5, "final_share": 0.75}
+    assert label(target, **shares) == [-1, -1, 0, 0, 0, 0, -1, -1]
+    assert label(target, progress=1.0, **shares) == [-1, 0, 0, 0, 0, 0, 0, -1]
+
+
+def test_neighbours_outvote_a_row_in_doubt_but_not_a_sure_one():
+    all_of_class_0 = np.array([[row, 0, 1] for row in range(7)])
+    doubtful = at(0, 1, 2, 50, 80, 81, 82, 83, 84, 85)
+    neighbours = np.vstack([all_of_class_0, [[7, 7, 7], [8, 8, 8], [9, 9, 9]]])
+    assert label(doubtful, source=(0, 90))[3:5] == [1, 1]
+    assert label(doubtful, source=(0, 90), neighbours=neighbours)[3:5] == [0, 1]
+
+
+@pytest.mark.parametrize("rows", [300, 9000])
+def test_neighbours_are_of_the_row_s_own_kind_and_include_it(rows):
+    kinds = np.arange(rows) % 5
+    features = np.random.default_rng(0).normal(size=(rows, 300)) + 20 * np.eye(300)[kinds]
+    found = nearest_neighbours(features, 4)
+    assert (kinds[found] == kinds[:, None]).all()
+    assert ((found == np.arange(rows)[:, None]).sum(axis=1) == 1).all()

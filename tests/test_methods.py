@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from keras_uda.errors import NonFiniteLossError
+from keras_uda.training.labelling import Labeller
 from tests import formulas
 from tests.support import SOURCE, TARGET, fitted, numpy, tiny
 
@@ -38,17 +39,24 @@ def test_a_queue_that_the_batch_size_does_not_divide_fills_up():
     assert (model.queue.labels.numpy() >= 0).all()
 
 
-def test_the_target_is_clustered_after_the_warm_up_and_then_each_epoch():
-    model, steps = tiny("jcl", warmup=4 / 9), []
-    label_target = model.label_target
+@pytest.mark.parametrize(
+    ("length", "settings", "expected"),
+    [
+        ({"epochs": 3}, {"warmup": 4 / 9}, [4, 6]),
+        ({"steps_per_epoch": 110}, {"warmup": 0.0}, [0, 55]),
+        ({"steps_per_epoch": 110}, {"recipe": "paper"}, [0]),
+    ],
+)
+def test_when_the_target_is_labelled(monkeypatch, length, settings, expected):
+    model, steps, label = tiny("jcl", eager=False, **settings), [], Labeller.__call__
 
     def spy(*arguments):
         steps.append(int(model.steps_trained.numpy()))
-        return label_target(*arguments)
+        return label(*arguments)
 
-    model.label_target = spy
-    fitted(model, epochs=3)
-    assert steps == [4, 6]
+    monkeypatch.setattr(Labeller, "__call__", spy)
+    fitted(model, **length)
+    assert steps == expected
 
 
 @pytest.mark.parametrize(

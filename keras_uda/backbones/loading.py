@@ -16,7 +16,9 @@ SMALL_CNN_SIZE = 32
 SMALLEST_SIZE = 8
 
 
-def load_preset(preset: str, image_size: int | None = None, seed: int = 0) -> PresetBackbone:
+def load_preset(
+    preset: str, image_size: int | None = None, seed: int = 0, pooling_power: float = 1.0
+) -> PresetBackbone:
     """Build a named preset or a KerasHub handle. `seed` initialises an untrained network."""
     catalog.check_preset(preset)
     if image_size is not None and image_size < SMALLEST_SIZE:
@@ -43,8 +45,10 @@ def load_preset(preset: str, image_size: int | None = None, seed: int = 0) -> Pr
             "elsewhere and pass its folder as the preset."
         ) from error
     size = image_size or network.inputs[0].shape[1] or PRETRAINED_SIZE
+    # The generalised mean needs maps without negative values, as a ResNet's are.
+    power = pooling_power if type(network).__name__ == "ResNetBackbone" else 1.0
     # The papers crop 224 pixels out of 256.
-    return PresetBackbone(network, size, size * 8 // 7, scale, offset, pretrained=True)
+    return PresetBackbone(network, size, size * 8 // 7, scale, offset, True, power)
 
 
 def _download(handle: str, image_size: int | None) -> keras.Model:

@@ -24,6 +24,7 @@ class PresetBackbone(keras.Model):
         scale: Sequence[float],
         offset: Sequence[float],
         pretrained: bool,
+        pooling_power: float = 1.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(autocast=False, **kwargs)
@@ -33,6 +34,7 @@ class PresetBackbone(keras.Model):
         self.scale = tuple(scale)
         self.offset = tuple(offset)
         self.pretrained = pretrained
+        self.pooling_power = pooling_power
         self.built = True
         for weight in network.weights:
             # KerasHub stores DINOv2's resized position table by resizing it back, which is lossy.
@@ -54,7 +56,14 @@ class PresetBackbone(keras.Model):
         outputs = call_backbone(self.network, pixels, training)
         if len(outputs.shape) == 3:  # The transformers sum an image up in their first token.
             return outputs[:, 0]
-        return outputs if len(outputs.shape) == 2 else ops.mean(outputs, axis=(1, 2))
+        return outputs if len(outputs.shape) == 2 else self._pool(ops.cast(outputs, "float32"))
+
+    def _pool(self, maps: Any) -> Any:
+        """Above power 1 the object, which fills part of the picture, outweighs the background."""
+        if self.pooling_power == 1:
+            return ops.mean(maps, axis=(1, 2))
+        powers = ops.power(ops.maximum(maps, 1e-3), self.pooling_power)
+        return ops.power(ops.mean(powers, axis=(1, 2)), 1 / self.pooling_power)
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, int]:
         return input_shape[0], self.network.outputs[0].shape[-1]
@@ -69,6 +78,7 @@ class PresetBackbone(keras.Model):
             "scale": self.scale,
             "offset": self.offset,
             "pretrained": self.pretrained,
+            "pooling_power": self.pooling_power,
         }
 
     @classmethod

@@ -95,10 +95,12 @@ class Bench:
         self, config: RunConfig, method: str, settings: Settings, task: Task
     ) -> models.Method:
         assert config.backbone is not None and settings.seed is not None
-        key = config.backbone, config.image_size
+        key = config.backbone, config.image_size, settings.pooling_power
         backbone = self.frozen.get(key) if settings.finetune in ("none", "auto") else None
         if backbone is None or (settings.finetune == "auto" and backend().has_accelerator()):
-            backbone = load_preset(config.backbone, config.image_size, settings.seed)
+            backbone = load_preset(
+                config.backbone, config.image_size, settings.seed, settings.pooling_power
+            )
         model: models.Method = getattr(models, METHODS[method][0])(
             backbone,
             len(task.class_names),

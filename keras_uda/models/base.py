@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import keras
-import numpy as np
 from keras import ops
 
 from keras_uda.backbones.preset import PresetBackbone
@@ -16,11 +15,10 @@ from keras_uda.models.classifier import Classifier
 from keras_uda.models.network import float32_sequence
 from keras_uda.ops.tensors import Tensor, as_float
 from keras_uda.roles import SOURCE, TARGET
-from keras_uda.settings.base import AdaptationSettings, ClusteringSettings
+from keras_uda.settings.base import AdaptationSettings
 from keras_uda.training import fitting
 from keras_uda.training.backends import Logs, backend
 from keras_uda.training.optimizers import TwoRates
-from keras_uda.training.pseudo_labels import cluster_labels
 
 
 class Term(NamedTuple):
@@ -93,6 +91,10 @@ class Method(Classifier):
     def clusters_target(self) -> bool:
         """Whether the target needs pseudo-labels each epoch."""
         return False
+
+    @property
+    def clustering_encoder(self) -> Sequence[keras.Layer]:
+        return list(self.encoder)
 
     def train_step(self, data: Batch) -> Logs:
         """One update. Returns the loss and each of its terms, unweighted."""
@@ -179,10 +181,12 @@ class Method(Classifier):
         outputs = stage(ops.concatenate(parts), training=training, **by_domain)
         return list(ops.split(as_float(outputs), len(parts)))
 
-    def stage_outputs(self, inputs: Tensor, domain: str) -> list[Tensor]:
+    def stage_outputs(
+        self, inputs: Tensor, domain: str, encoder: Sequence[keras.Layer] | None = None
+    ) -> list[Tensor]:
         """The backbone's features and the neck's, outside training."""
         outputs = [as_float(inputs)]
-        for stage in self.encoder:
+        for stage in encoder or self.encoder:
             outputs.append(self._through(stage, [outputs[-1]], domain, False)[0])
         return outputs[-2:]
 
@@ -195,18 +199,6 @@ class Method(Classifier):
         hidden = [self.dense(units, f"discriminator_{n}", activation="relu") for n in range(2)]
         layers = [keras.Input((width,)), *hidden, self.dense(1, "discriminator_logit")]
         return float32_sequence(layers, "discriminator")
-
-    def clustering_features(self, inputs: Tensor, domain: str) -> Tensor:
-        return self.encode(inputs, domain, training=False)
-
-    def label_target(
-        self, source: np.ndarray, source_labels: np.ndarray, target: np.ndarray, progress: float
-    ) -> np.ndarray:
-        """Pseudo-labels from `clustering_features`. `progress` runs from 0 after the warm-up."""
-        settings = self.settings
-        assert isinstance(settings, ClusteringSettings)
-        share = settings.certain_share + (1 - settings.certain_share) * progress
-        return cluster_labels(source, source_labels, target, settings.certain_distance, share)
 
     def prepare_optimizer(self) -> TwoRates | None:
         """Build the optimiser. If it is the recipe's, give it the two rates and return it."""

@@ -1,5 +1,7 @@
 """Joint contrastive learning (Park, Lee, Yoo, Hur and Yoon, 2020, appendix D)."""
 
+from collections.abc import Sequence
+
 import keras
 from keras import ops
 
@@ -8,7 +10,6 @@ from keras_uda.data.sampling import Draw, Sampler
 from keras_uda.layers import KeyQueue, MomentumEncoder
 from keras_uda.models.base import Method, Term, built
 from keras_uda.ops import joint_contrastive
-from keras_uda.ops.tensors import Tensor
 from keras_uda.roles import SOURCE, TARGET
 from keras_uda.settings.jcl import JCLSettings
 
@@ -40,8 +41,9 @@ class JCL(Method):
     def clusters_target(self) -> bool:
         return True
 
-    def clustering_features(self, inputs: Tensor, domain: str) -> Tensor:
-        return self.encode(inputs, domain, training=False, encoder=self.key_encoder)
+    @property
+    def clustering_encoder(self) -> Sequence[keras.Layer]:
+        return list(self.key_encoder)
 
     def draw(self, sampler: Sampler, step: int) -> dict[str, Draw]:
         source, target = sampler.uniform(SOURCE, step), sampler.uniform(TARGET, step)

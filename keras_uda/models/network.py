@@ -84,8 +84,9 @@ class Network(keras.Model):
         """
         # Find a mistake before the download and not after it.
         own = {key: value for key, value in settings.items() if key not in ("name", "class_names")}
-        seed = _seeded(cls.settings_class.from_recipe(**_without_layer(own)).seed)
-        backbone = load_preset(str(preset), image_size, seed)
+        checked = cls.settings_class.from_recipe(**_without_layer(own))
+        seed = _seeded(checked.seed)
+        backbone = load_preset(str(preset), image_size, seed, checked.pooling_power)
         model = cls(backbone, num_classes, **{**settings, "seed": seed})
         model.seed_is_drawn = settings.get("seed") is None
         return model

@@ -19,6 +19,7 @@ class Settings:
         "batch_size": 32,
         "min_steps": 20_000,
         "head_steps": 0,
+        "pooling_power": 1.0,
         "head_batch_norm": False,
         "dropout": 0.0,
     }
@@ -57,6 +58,12 @@ class Settings:
     weight_decay: float = setting(0.0, "This times a weight is added to its gradient.")
     freeze_first_stage: bool = setting(
         False, "Do not train a pretrained backbone's stem and first stage."
+    )
+    pooling_power: float = setting(
+        3.0,
+        "A ResNet preset pools by the generalised mean of this power; 1 is the average.",
+        low=1,
+        high=8,
     )
     hidden_units: tuple[int, ...] = setting(
         (512, 256), "The dense layers between backbone and classifier.", low=1
@@ -111,12 +118,22 @@ class AdaptationSettings(Settings):
 class ClusteringSettings(AdaptationSettings):
     """The settings of a method that labels the target by clustering."""
 
+    PAPER: ClassVar[dict[str, Any]] = {
+        **AdaptationSettings.PAPER,
+        "certain_share": 1.0,
+        "final_share": 1.0,
+        "neighbours": 0,
+        "labellings": 0,
+    }
+
     certain_distance: float = setting(
         1.0, "A target row is certain within this (1 - cosine) / 2 of its cluster's centre.", high=1
     )
     certain_share: float = setting(
-        0.5,
-        "At first only this share of each cluster, the nearest rows, can be certain. "
-        "It grows to 1 over the run.",
-        high=1,
+        0.5, "At first only this share of each cluster, the surest rows, can be certain.", high=1
+    )
+    final_share: float = setting(0.9, "That share grows to this over the run.", high=1)
+    neighbours: int = setting(5, "So many nearest target rows share in a row's pseudo-label.")
+    labellings: int = setting(
+        15, "Label the target each epoch, and in long epochs more often, to reach this many."
     )

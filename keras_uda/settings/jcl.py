@@ -3,29 +3,27 @@
 import dataclasses
 from typing import Any, ClassVar
 
-from keras_uda.settings.base import ClusteringSettings, Settings
+from keras_uda.settings.base import ClusteringSettings
 from keras_uda.settings.fields import setting
 
 
 @dataclasses.dataclass(frozen=True)
 class JCLSettings(ClusteringSettings):
     PAPER: ClassVar[dict[str, Any]] = {
-        **Settings.PAPER,
+        **ClusteringSettings.PAPER,
         "batch_size": 30,
         "freeze_first_stage": True,
         "hidden_units": (),
         "unit_features": True,
         "dropout": 0.5,
         "batch_norm": "separate",
-        "warmup": 0.0,
         "certain_distance": 0.1,
-        "certain_share": 1.0,
         "temperature": 0.05,
         "queue_size": 4096,
     }
 
     contrastive_weight: float = setting(1.0, "The weight of the contrastive loss (gamma).")
-    temperature: float = setting(0.3, "Divides the cosines in that loss.", low=1e-4)
+    temperature: float = setting(0.2, "Divides the cosines in that loss.", low=1e-4)
     key_momentum: float = setting(0.9, "The momentum of the key encoder.", high=1)
     queue_size: int = setting(1024, "Keys in the queue.", low=1)
     projection_units: int = setting(256, "The width of queries and keys.", low=1)

@@ -25,6 +25,7 @@ class KernelSettings(AdaptationSettings):
 @dataclasses.dataclass(frozen=True)
 class MCISettings(KernelSettings, ClusteringSettings):
     PAPER: ClassVar[dict[str, Any]] = {
+        **ClusteringSettings.PAPER,
         **KernelSettings.PAPER,
         "cond_weight": 0.1,
         "paired_batches": False,

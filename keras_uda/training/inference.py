@@ -1,5 +1,6 @@
 """Run a network over all rows of a domain, on all replicas."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 
@@ -53,9 +54,12 @@ class Inference:
 
     def cached(self, rows: Rows, network: keras.Layer, title: str | None = None) -> Rows:
         """The outputs, through the cache on disk. `network`'s weights are part of their name."""
+        # Or two recipes, which pool differently, would keep replacing each other's entry.
+        power = getattr(network, "pooling_power", 1)
+        pooling = [np.array(power)] if power != 1 else []
         return cached_features(
             rows,
-            (weight.numpy() for weight in network.weights),
+            itertools.chain((weight.numpy() for weight in network.weights), pooling),
             lambda: self.batches(rows, title),
             probe=next(self.batches(rows, size=_PROBE_ROWS)),
             all_agree=self.replicas.all_agree,

@@ -18,13 +18,15 @@ from keras_uda.data.domain import Domain
 from keras_uda.data.sampling import Sampler
 from keras_uda.errors import NonFiniteLossError
 from keras_uda.roles import SOURCE, TARGET, UNLABELLED
-from keras_uda.training.inference import Inference
+from keras_uda.training.labelling import Labeller
 from keras_uda.training.modes import in_training_mode
 from keras_uda.training.replicas import replicas_of
 from keras_uda.training.schedule import Progress, Schedule
 
 if TYPE_CHECKING:
     from keras_uda.models.base import Method
+
+_FEWEST_STEPS_A_LABELLING = 50
 
 
 class Pause(Protocol):
@@ -53,6 +55,7 @@ class Loop:
         self.source_labels = source.labels
         self.warmup_steps = round(warmup * schedule.steps)
         self.recipe_optimizer = model.prepare_optimizer()
+        self.labeller = Labeller(model, source, target) if model.clusters_target else None
         self.replicas = replicas = replicas_of(model)
         self.train_step = replicas.compile_step(
             model.train_step,
@@ -123,20 +126,27 @@ class Loop:
         return logs
 
     def _batches(self, epoch: int) -> Iterator[Batch]:
-        """An epoch's batches. The target is labelled anew at its start and the warm-up's end."""
+        """An epoch's batches. The target is labelled anew at the start of each of its parts."""
         progress = self.progress
-        start = epoch * self.schedule.steps_per_epoch
-        end = start + self.schedule.steps_per_epoch
-        edges = sorted({start, min(max(self.warmup_steps, start), end), end})
-        for first, last in itertools.pairwise(edges):
-            if self.model.clusters_target and self.warmup_steps <= first == progress.step:
-                self._label_target()
+        for first, last in itertools.pairwise(self._edges(epoch)):
+            if self.labeller and self.warmup_steps <= first == progress.step:
+                progress.pseudo_labels = self.labeller(self._adapted(first))
             sampler = Sampler(
                 self.source_labels, progress.pseudo_labels, self.schedule.batch_size, progress.seed
             )
             yield from read_ahead(
                 functools.partial(self._read, sampler), range(progress.step, last)
             )
+
+    def _edges(self, epoch: int) -> list[int]:
+        """An epoch is cut at the warm-up's end, and wherever a short run needs more labellings."""
+        length = self.schedule.steps_per_epoch
+        wanted = self.labeller.settings.labellings if self.labeller else 0
+        parts = max(
+            1, min(round(wanted / self.schedule.epochs), length // _FEWEST_STEPS_A_LABELLING)
+        )
+        edges = {epoch * length + length * part // parts for part in range(parts + 1)}
+        return sorted(edges | {min(max(self.warmup_steps, min(edges)), max(edges))})
 
     def _read(self, sampler: Sampler, step: int) -> Batch:
         return read_batch(
@@ -151,24 +161,6 @@ class Loop:
 
     def _adapted(self, step: int) -> float:
         return (step - self.warmup_steps) / (self.schedule.steps - self.warmup_steps)
-
-    def _label_target(self) -> None:
-        source, target = (self._encoders[domain].all(rows) for domain, rows in self.rows.items())
-        done = self._adapted(self.progress.step)
-        # Workers round differently, and must not come to different labels.
-        labels = self.replicas.chief_s(
-            lambda: self.model.label_target(source, self.source_labels, target, done).tolist()
-        )
-        self.progress.pseudo_labels = np.array(labels)
-
-    @functools.cached_property
-    def _encoders(self) -> dict[str, Inference]:
-        encode = self.model.clustering_features
-        mode = functools.partial(in_training_mode, model=self.model, synchronize=False)
-        return {
-            domain: Inference(functools.partial(encode, domain=domain), self.model, mode)
-            for domain in self.rows
-        }
 
 
 def _check_finite(values: dict[str, float], epoch: int, step: int) -> None:
