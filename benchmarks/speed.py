@@ -65,7 +65,7 @@ def ours(options):
     )
     ends = []
     clock = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_: ends.append(time.perf_counter())
+        on_train_batch_end=lambda batch, logs: ends.append(time.perf_counter())
     )
     with tempfile.TemporaryDirectory() as folder:
         for number in range(16):
