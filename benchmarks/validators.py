@@ -36,9 +36,7 @@ def main():
                 settings["method"]
             ] = run
 
-    print(
-        "| Rule | Choosing an epoch: mean | worst | runs | Choosing a method: mean | worst | tasks |"
-    )
+    print("| Rule | Of epochs: mean | worst | runs | Of methods: mean | worst | tasks |")
     for validator in ("epoch", *VALIDATORS):
         curves = [[run["curves"] for run in group.values()] for group in groups.values()]
         curves = [group for group in curves if validator in group[0][0]]

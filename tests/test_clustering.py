@@ -48,7 +48,7 @@ def test_the_share_keeps_the_nearest_rows_of_each_cluster_and_grows():
 
 def test_neighbours_outvote_a_row_in_doubt_but_not_a_sure_one():
     all_of_class_0 = np.array([[row, 0, 1] for row in range(7)])
-    doubtful = at(0, 1, 2, 50, 80, 81, 82, 83, 84, 85)
+    doubtful = at(0, 1, 2, 46, 88, 89, 90, 91, 92, 93)
     neighbours = np.vstack([all_of_class_0, [[7, 7, 7], [8, 8, 8], [9, 9, 9]]])
     assert label(doubtful, source=(0, 90))[3:5] == [1, 1]
     assert label(doubtful, source=(0, 90), neighbours=neighbours)[3:5] == [0, 1]

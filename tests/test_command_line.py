@@ -140,13 +140,13 @@ def test_a_folder_with_someone_else_s_model_is_refused(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["model.keras"]
 
 
+@pytest.mark.processes
 def test_two_workers_go_on_after_sigterm_and_only_the_chief_writes(folders, tmp_path):
     def workers():
+        flags = [*flags_of_the_run(folders), "--nobaseline", "--epochs=15"]
         return [
-            start(
-                "train.py", *flags_of_the_run(folders), f"--output_dir={tmp_path}/{n}", TF_CONFIG=c
-            )
-            for n, c in enumerate(cluster())
+            start("train.py", *flags, f"--output_dir={tmp_path}/{n}", TF_CONFIG=config)
+            for n, config in enumerate(cluster())
         ]
 
     chief, other = workers()
@@ -158,7 +158,7 @@ def test_two_workers_go_on_after_sigterm_and_only_the_chief_writes(folders, tmp_
     assert "Going on from the checkpoint" in finish(*workers())[0]
     results = json.loads((tmp_path / "0" / "results.json").read_text())
     assert (results["settings"]["strategy"], results["target_accuracy"]) == ("multi_worker", 1)
-    assert len(results["history"]["loss"]) == 30
+    assert len(results["history"]["loss"]) == 15
     assert not (tmp_path / "1").exists()
 
 

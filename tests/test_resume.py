@@ -95,12 +95,15 @@ def test_a_full_disk_is_named_and_the_earlier_checkpoint_kept(crashed, undisturb
 def test_another_run_s_folder_is_refused_and_left_alone(crashed):
     before = [path.read_bytes() for path in checkpoints(crashed)]
     wider = keras.Sequential([keras.Input((4,)), dense_backbone(), keras.layers.Dense(9)])
+    other_optimizer = tiny("mci")
+    other_optimizer.compile("rmsprop")
     for message, arguments in {
         "seed is 0 there and 1 here": {"model": tiny("mci", seed=1)},
         "method is MCI there and JCL here": {"model": tiny("jcl")},
         "epochs is 2 there and 3 here": {"epochs": 3},
         "target is 24 rows": {"target": TARGET[0] + 1},
-        "another backbone": {"model": tiny("mci", wider)},
+        "backbone_parameters is 64 there": {"model": tiny("mci", wider)},
+        "another backbone or optimiser": {"model": other_optimizer},
     }.items():
         with pytest.raises(InputError, match=message):
             run(crashed, **arguments)

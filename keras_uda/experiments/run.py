@@ -69,13 +69,17 @@ def run_once(
         if not replicas.chief_s(has_finished):
             started = time.monotonic()
             after, before, choice = _train(config, plan, task, bench, folder)
-            if replicas.is_chief:
+
+            def finish() -> None:
                 results = findings.results(config, task, after, before, choice)
                 if deliver:
                     _deliver(folder, task, after, before, results)
-                write_json(
-                    folder / RESULTS, {**results, "seconds": round(time.monotonic() - started, 1)}
-                )
+                seconds = round(time.monotonic() - started, 1)
+                write_json(folder / RESULTS, {**results, "seconds": seconds})
+
+            replicas.chief_s(
+                finish
+            )  # The others wait: a cluster takes a worker's exit for a crash.
         elif replicas.is_chief and deliver:
             print("This run has already finished.")
         if replicas.is_chief:

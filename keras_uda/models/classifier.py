@@ -1,5 +1,6 @@
 """A network's Keras interface, apart from training: compile, evaluate, predict and export."""
 
+import functools
 import os
 import warnings
 from pathlib import Path
@@ -121,6 +122,14 @@ class Classifier(Network):
             loss *= replicas.count if replicas.is_strategy else 1
             logs = {"loss": loss, **self.compute_metrics(None, y, y_pred)} | {"loss": loss}
         return {name: float(ops.stop_gradient(value)) for name, value in logs.items()}
+
+    def save(self, *args: Any, **kwargs: Any) -> Any:
+        """As in any Keras model. In a cluster, one worker alone may call it."""
+        return replicas_of(self).alone(functools.partial(super().save, *args, **kwargs))
+
+    def save_weights(self, *args: Any, **kwargs: Any) -> Any:
+        """As in any Keras model. In a cluster, one worker alone may call it."""
+        return replicas_of(self).alone(functools.partial(super().save_weights, *args, **kwargs))
 
     def export(self, filepath: str | os.PathLike[str], format: str = "tf_saved_model") -> None:
         """Write the inference path alone, and check it against the model; see docs/deploying.md.

@@ -73,7 +73,8 @@ def fit(
                 loop.run(callback_list, validate)
         elif verbose:
             print("This run had finished. Its last weights are loaded.")
-    history.epoch = list(range(schedule.initial_epoch, progress.epoch))
+    logged = len(history.history.get("loss", ()))
+    history.epoch = list(range(progress.epoch - logged, progress.epoch))
     model.history = history
     return history
 

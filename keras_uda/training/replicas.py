@@ -7,6 +7,7 @@ computes the heads and the losses on the whole batch, so the result is that of o
 import contextlib
 import json
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import keras
@@ -64,6 +65,15 @@ class Replicas:
     def exchange(self, message: bytes) -> list[bytes]:
         """Every worker's message, the chief's first. All workers must call it together."""
         return [message]
+
+    def alone(self, action: Callable[[], Any]) -> Any:
+        """Do what the other workers take no part in."""
+        if self.workers == 1:
+            return action()
+        # Keras's saving makes scratch variables, and in the strategy's scope each would be sent
+        # to the other workers. A scope belongs to its thread.
+        with ThreadPoolExecutor(1) as outside:
+            return outside.submit(action).result()
 
     def from_chief(self, produce: Callable[[], bytes]) -> bytes:
         """What `produce` gives on the chief, which alone calls it. Its refusal reaches all."""

@@ -1,0 +1,105 @@
+"""What each version of a format stored still opens whole.
+
+`python -m tests.test_stored` writes the files of a new version. Those of an earlier one stay.
+"""
+
+import contextlib
+import dataclasses
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+from keras_uda import models
+from keras_uda.callbacks import Checkpoint
+from keras_uda.cli.main import main
+from keras_uda.experiments.folder import FORMAT_VERSION
+from keras_uda.settings import METHODS
+from tests.support import TARGET, Crash, fitted, numpy, tiny, write_images
+
+STORED = Path(__file__).with_name("stored")
+PIXELS = np.random.default_rng(0).integers(256, size=(2, 9, 11, 3)).astype("float32")
+every_version = pytest.mark.parametrize("version", sorted(STORED.glob("v*")), ids=lambda p: p.name)
+
+
+def summary(model):
+    inputs = PIXELS if model.row_shape[-1] == 3 else TARGET[0][:2]
+    variables = [*model.weights, *model.optimizer.variables]
+    return {
+        "probabilities": numpy(model(inputs)).tolist(),
+        "sizes": [float(np.abs(variable.numpy()).sum()) for variable in variables],
+        "settings": json.loads(json.dumps(dataclasses.asdict(model.settings))),
+    }
+
+
+def expected(version):
+    return json.loads((version / "expected.json").read_text())
+
+
+def assert_same(found, stored):
+    assert found["settings"].items() >= stored["settings"].items()
+    np.testing.assert_allclose(found["probabilities"], stored["probabilities"], atol=1e-4)
+    np.testing.assert_allclose(found["sizes"], stored["sizes"], rtol=1e-3, atol=1e-4)
+
+
+def resumed(folder, *callbacks, **settings):
+    return fitted(tiny("jcl", **settings), epochs=2, callbacks=[Checkpoint(folder, 0), *callbacks])
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("*/*.keras")), ids=lambda p: p.stem)
+def test_a_stored_model_has_its_weights_settings_and_predictions(path):
+    assert_same(summary(keras.saving.load_model(path)), expected(path.parent)[path.stem])
+
+
+@every_version
+@pytest.mark.skipif(
+    keras.backend.backend() != "tensorflow", reason="A checkpoint is one backend's."
+)
+def test_a_stored_checkpoint_goes_on_to_the_same_end(version, tmp_path):
+    folder, stored = shutil.copytree(version / "checkpoints", tmp_path / "c"), expected(version)
+    model = resumed(folder, Crash(after_steps=3), **stored["resumed"]["settings"])
+    assert_same(summary(model), stored["resumed"])
+
+
+@every_version
+def test_stored_results_make_a_report_and_a_table(version, tmp_path):
+    run = shutil.copytree(version / "run", tmp_path / "run")
+    results = json.loads((run / "results.json").read_text())
+    main(["report", f"--run={run}"])
+    assert results["verdict"]["headline"] in (run / "report.html").read_text()
+    main(["benchmark", "--tables_only", f"--output_dir={tmp_path}"])
+    row = f"| mci | {100 * results['target_accuracy']:.1f}"
+    assert row in (tmp_path / "table.md").read_text()
+
+
+def store(folder):
+    folder.mkdir(parents=True)
+    trained = {method: fitted(tiny(method)) for method in METHODS}
+    preset = models.SourceOnly.from_preset(
+        "small_cnn", 2, image_size=8, finetune="none", hidden_units=(4,), seed=0
+    )
+    trained["preset"] = fitted(preset, (PIXELS, np.arange(2)), None, batch_size=2)
+    for name, model in trained.items():
+        model.save(folder / f"{name}.keras")
+    with pytest.raises(Crash.Error):
+        resumed(folder / "checkpoints", Crash(after_steps=5), dropout=0.0)
+    for path in sorted((folder / "checkpoints").iterdir())[:-1]:
+        path.unlink()
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        trained["resumed"] = resumed(Path("checkpoints"), dropout=0.0)
+        write_images("images", {"red": (200, 0, 1), "blue": (0, 0, 202)})
+        flags = "--method=mci --source=images --target=images --backbone=small_cnn --image_size=8"
+        main(["train", *flags.split(), "--epochs=2", "--hidden_units=8", "--output_dir=run"])
+        (folder / "run").mkdir()
+        for path in Path("run").glob("*.json"):
+            shutil.copy(path, folder / "run")
+    summaries = {name: summary(model) for name, model in trained.items()}
+    (folder / "expected.json").write_text(json.dumps(summaries) + "\n")
+
+
+if __name__ == "__main__":
+    store(STORED.resolve() / f"v{FORMAT_VERSION}")
