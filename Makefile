@@ -3,13 +3,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=2
+# What depends on the backend, and so runs on each.
+ON_EVERY_BACKEND := $(addprefix tests/test_,contract.py contrast.py jcl_step.py layers.py modes.py stored.py)
+
+.PHONY: demo test test-backends lint
 
 demo: .venv/installed
 	$(BIN)/python train.py --method=jcl
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
+	$(PYTEST) --dist=loadfile -m 'not processes'
+
+test-backends: .venv/installed-dev
+	$(PYTEST) --dist=loadfile -m processes
+	KERAS_BACKEND=jax $(PYTEST) $(ON_EVERY_BACKEND)
+	KERAS_BACKEND=torch $(PYTEST) $(ON_EVERY_BACKEND)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -19,7 +19,7 @@ def weights_of(method):
 
 @every_method
 def test_it_learns_logs_its_terms_and_survives_saving_and_export(method, tmp_path):
-    model = tiny(method, eager=False, learning_rate=0.03)
+    model = tiny(method, eager=False, learning_rate=0.03, dropout=0.0)
     history = model.fit(SOURCE, TARGET[0], epochs=12, verbose=0).history
     terms = {name.removesuffix("_weight") for name in weights_of(method)}
     assert history.keys() - {"certain"} == {"loss", "cross_entropy", *terms}

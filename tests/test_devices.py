@@ -41,7 +41,7 @@ OTHERS = {
 def steps(tmp_path_factory):
     @functools.cache
     def attempt(backend, strategy="single", *names, **environment):
-        configs = cluster() if strategy == "multi_worker" else [""]
+        configs = cluster() if strategy == "multi_worker" else ["{}"]
         folders = [tmp_path_factory.mktemp(strategy) for _ in configs]
         program = STEPS.format(absent=OTHERS[backend])
         processes = [

@@ -56,6 +56,9 @@ class Classifier(Network):
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
         super().compile(optimizer, loss, metrics=metrics, **kwargs)
 
+    def get_compile_config(self) -> dict[str, Any]:
+        return _portable(super().get_compile_config())
+
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
         if self.built:
@@ -139,6 +142,15 @@ class Classifier(Network):
             format: `tf_saved_model`, `onnx` or `litert`.
         """
         export(self, Path(filepath).expanduser(), format)
+
+
+def _portable(config: dict[str, Any]) -> dict[str, Any]:
+    """On torch, Keras names a stock optimiser by a module that only loads where torch does."""
+    if str(config.get("module")).startswith("keras.src.backend.torch.optimizers"):
+        config = {**config, "module": "keras.optimizers", "registered_name": None}
+    return {
+        k: _portable(value) if isinstance(value, dict) else value for k, value in config.items()
+    }
 
 
 def _refuse_options(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

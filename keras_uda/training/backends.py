@@ -99,7 +99,8 @@ class _TensorFlow(Backend):
         if context is None or context.num_replicas_in_sync == 1:
             return rows
         shape = (rows.shape[0] * context.num_replicas_in_sync, *rows.shape[1:])
-        return tf.ensure_shape(context.all_gather(rows, axis=0), shape)
+        # A function's own input, as cached features are, lies on no device, and a gather needs one.
+        return tf.ensure_shape(context.all_gather(tf.identity(rows), axis=0), shape)
 
     def compile(
         self, function: Callable[[Any], Any], state: Variables, xla: bool
