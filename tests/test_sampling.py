@@ -34,6 +34,16 @@ def test_paired_draws_match_classes_and_keep_a_class_that_the_target_lacks():
     assert (target.labels == PSEUDO[target.indices]).all()
 
 
+@pytest.mark.parametrize(("batch_size", "classes"), [(4, 4), (8, 8), (16, 8), (32, 8), (64, 16)])
+def test_a_small_paired_batch_gives_up_rows_of_a_class_before_it_gives_up_classes(
+    batch_size, classes
+):
+    labels = np.arange(200) % 20
+    source, target = Sampler(labels, labels, batch_size, seed=0).paired(0)
+    assert len(set(source.labels)) == classes
+    assert (target.labels == source.labels).all()
+
+
 @pytest.mark.parametrize("draw", ["shuffled", "uniform"])
 def test_a_draw_depends_on_the_seed_and_the_step_alone(draw):
     def rows(seed, *steps):

@@ -9,6 +9,8 @@ import numpy as np
 from keras_uda.roles import SOURCE, TARGET, UNLABELLED
 
 ROWS_PER_PAIRED_CLASS = 4
+# With fewer classes in a batch, batch norm makes a row's features depend on which they are.
+_FEWEST_PAIRED_CLASSES = 8
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -58,9 +60,10 @@ class Sampler:
     def paired(self, step: int) -> tuple[Draw, Draw]:
         """Source and target rows of the same few classes, taken evenly from the source's."""
         random = generator(self.seed, "paired", step)
-        count = -(-self.batch_size // ROWS_PER_PAIRED_CLASS)
+        rows = max(1, min(ROWS_PER_PAIRED_CLASS, self.batch_size // _FEWEST_PAIRED_CLASSES))
+        count = -(-self.batch_size // rows)
         classes = _evenly(np.array(list(self.members[SOURCE])), count, random)
-        wanted = np.repeat(classes, ROWS_PER_PAIRED_CLASS)[: self.batch_size]
+        wanted = np.repeat(classes, rows)[: self.batch_size]
         return self._of_classes(SOURCE, wanted, random), self._of_classes(TARGET, wanted, random)
 
     def uncertain(self, step: int) -> Draw:
