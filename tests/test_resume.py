@@ -118,7 +118,10 @@ def test_a_checkpoint_that_holds_a_pickle_is_not_unpickled(tmp_path):
         run(tmp_path)
 
 
-def test_ctrl_c_leaves_a_checkpoint_of_that_step(tmp_path, undisturbed):
+def test_ctrl_c_leaves_a_checkpoint_of_that_step(tmp_path, undisturbed, request):
+    # A shell starts its background jobs with SIGINT ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     interrupt = keras.callbacks.LambdaCallback(
         on_train_batch_begin=lambda batch, logs: batch == 1 and signal.raise_signal(signal.SIGINT)
     )
