@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import shutil
 import sys
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 from keras_uda.cli.flags import parse
-from keras_uda.cli.main import main
+from keras_uda.cli.main import COMMANDS, main
 from keras_uda.cli.train import all_rules
 from keras_uda.data import load
 from keras_uda.data.digits import builtin_task
@@ -266,6 +267,13 @@ def test_evaluate_scores_each_class_by_name(run, tmp_path, capsys):
     shown = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert shown[-5:-2] == [["-", "0", "=red"], ["0.0%", "4", "blue"], ["100.0%", "4", "green"]]
     assert shown[-2] == ["Accuracy:", "50.0%", "of", "8", "images."]
+
+
+def test_a_name_outside_the_terminal_s_encoding_is_printed_escaped(monkeypatch):
+    monkeypatch.setitem(COMMANDS, "evaluate", lambda flags: print("café", flush=True))
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    main(["evaluate"])
+    assert sys.stdout.buffer.getvalue().strip() == rb"caf\xe9"
 
 
 def test_export_and_report_work_from_a_run_s_folder(run, tmp_path):

@@ -1,6 +1,7 @@
 """The `keras-uda` program."""
 
 import inspect
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -29,6 +30,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A mistake of the user's ends in one message, without a traceback."""
     command, *flags = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     warnings.formatwarning = lambda message, *place, **more: f"Warning: {message}\n"
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A class name may lie outside its encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if command in ("--help", "-h"):
             print(_usage())

@@ -58,7 +58,8 @@ def read_rows(file: Path) -> list[Row]:
 
 
 def _is_content(line: str) -> bool:
-    return bool(line.strip(_DELIMITERS + ' "\xa0')) and not line.lstrip().startswith("# ")
+    is_remark = line.lstrip().startswith(("# ", "```"))
+    return bool(line.strip(_DELIMITERS + ' "\xa0')) and not is_remark
 
 
 def _names_an_image(line: str) -> bool:
