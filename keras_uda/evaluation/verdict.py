@@ -1,6 +1,6 @@
 """Did adaptation help, and which model is best? Decided without target labels.
 
-docs/judging.md gives the measurements behind the thresholds.
+docs/judging.md states the rules, and docs/results.md how well they work.
 """
 
 from collections.abc import Mapping
