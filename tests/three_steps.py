@@ -25,7 +25,8 @@ EXTRAS = {
     "paper_jcl": ("jcl", {"recipe": "paper", "certain_distance": 1.0}, None),
     "heads_first": ("mci", {"pretrained": True, "finetune": "all", "head_steps": 1}, None),
     "clipped": ("mci", {}, lambda: keras.optimizers.SGD(0.1, global_clipnorm=0.1)),
-    "scaled": ("mci", {}, lambda: keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.1))),
+    # Near the mean of the others' decaying rate. A higher one magnifies float32's rounding.
+    "scaled": ("mci", {}, lambda: keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.02))),
 }
 RUNS = {**{method: (method, {}, None) for method in METHODS}, **EXTRAS}
 
