@@ -7,7 +7,7 @@ from keras_uda.data.batches import Batch
 from keras_uda.models.base import Method, Term
 from keras_uda.ops.adversarial import domain_loss, reverse_gradient
 from keras_uda.roles import SOURCE, TARGET
-from keras_uda.settings.baselines import AdversarialSettings
+from keras_uda.settings.baselines import DANNSettings
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")
@@ -17,8 +17,8 @@ class DANN(Method):
     loss = cross_entropy(source) + adversarial_weight * cross_entropy(discriminator, domain)
     """
 
-    settings_class = AdversarialSettings
-    settings: AdversarialSettings
+    settings_class = DANNSettings
+    settings: DANNSettings
 
     def build_training_state(self) -> None:
         super().build_training_state()

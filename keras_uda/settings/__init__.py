@@ -17,7 +17,7 @@ METHODS: dict[str, tuple[str, type[Settings]]] = {
     "mci": ("MCI", MCISettings),
     "source_only": ("SourceOnly", Settings),
     "hsic": ("HSIC", baselines.HSICSettings),
-    "dann": ("DANN", baselines.AdversarialSettings),
+    "dann": ("DANN", baselines.DANNSettings),
     "cdan": ("CDAN", baselines.AdversarialSettings),
     "dan": ("DAN", baselines.DANSettings),
     "coral": ("CORAL", baselines.CORALSettings),

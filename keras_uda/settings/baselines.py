@@ -22,6 +22,13 @@ class AdversarialSettings(AdaptationSettings):
 
 
 @dataclasses.dataclass(frozen=True)
+class DANNSettings(AdversarialSettings):
+    PAPER: ClassVar[dict[str, Any]] = {**AdversarialSettings.PAPER, "adversarial_weight": 1.0}
+
+    adversarial_weight: float = setting(0.3, "The weight of the domain discriminator's loss.")
+
+
+@dataclasses.dataclass(frozen=True)
 class DANSettings(AdaptationSettings):
     mmd_weight: float = setting(1.0, "The weight of the maximum mean discrepancy.")
 
