@@ -60,9 +60,8 @@ def ours(options):
     import keras_uda
 
     method = getattr(keras_uda.models, options.methods[0].upper())
-    model = method.from_preset(
-        options.backbone, 4, finetune="all", head_steps=0, warmup=0.0, precision=options.precision
-    )
+    papers_step = {"finetune": "all", "freeze_batch_norm": False, "head_steps": 0, "warmup": 0.0}
+    model = method.from_preset(options.backbone, 4, precision=options.precision, **papers_step)
     ends = []
     clock = keras.callbacks.LambdaCallback(
         on_train_batch_end=lambda batch, logs: ends.append(time.perf_counter())

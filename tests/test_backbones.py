@@ -96,9 +96,8 @@ def test_a_local_preset_normalises_crops_the_centre_and_pools(resnet_folder, pow
 
 
 def test_last_trains_a_resnet_s_last_stage_with_batch_norm_per_domain(resnet_folder, tmp_path):
-    model = JCL.from_preset(
-        resnet_folder, 3, image_size=28, finetune="last", head_steps=0, hidden_units=(4,)
-    )
+    settings = {"finetune": "last", "freeze_batch_norm": False, "head_steps": 0}
+    model = JCL.from_preset(resnet_folder, 3, image_size=28, hidden_units=(4,), **settings)
     model.compile(run_eagerly=True)
     assert model.settings.augmentation == "crop_flip"
     before = {weight.path: weight.numpy().copy() for weight in model.backbone.weights}

@@ -85,6 +85,23 @@ def test_only_the_chosen_stages_learn(settings, changed):
     assert [not np.array_equal(a, b) for a, b in zip(before, after, strict=True)] == changed
 
 
+@pytest.mark.parametrize(
+    ("settings", "stays"),
+    [
+        ({"pretrained": True}, True),
+        ({"pretrained": True, "recipe": "paper", "freeze_first_stage": False}, False),
+        ({"pretrained": False}, False),
+    ],
+)
+def test_a_pretrained_backbone_keeps_its_batch_norm_by_default(settings, stays):
+    dense, norm = keras.layers.Dense(4), keras.layers.BatchNormalization()
+    backbone = keras.Sequential([keras.Input((4,)), dense, norm])
+    kernel, before = dense.kernel.numpy().copy(), [w.numpy().copy() for w in norm.weights]
+    fitted(tiny("jcl", backbone, finetune="all", head_steps=0, **settings))
+    assert all(map(np.array_equal, before, norm.get_weights())) == stays
+    assert not np.array_equal(kernel, dense.kernel.numpy())
+
+
 def test_auto_freezes_a_pretrained_backbone_unless_there_is_an_accelerator(monkeypatch):
     from keras_uda.training.backends import backend
 

@@ -34,10 +34,10 @@ def test_paired_draws_match_classes_and_keep_a_class_that_the_target_lacks():
     assert (target.labels == PSEUDO[target.indices]).all()
 
 
-@pytest.mark.parametrize(("batch_size", "classes"), [(4, 4), (8, 8), (16, 8), (32, 8), (64, 16)])
-def test_a_small_paired_batch_gives_up_rows_of_a_class_before_it_gives_up_classes(
-    batch_size, classes
-):
+@pytest.mark.parametrize(
+    ("batch_size", "classes"), [(4, 4), (8, 8), (16, 8), (32, 8), (64, 16), (100, 15), (256, 16)]
+)
+def test_a_paired_batch_holds_8_to_16_classes_where_it_can(batch_size, classes):
     labels = np.arange(200) % 20
     source, target = Sampler(labels, labels, batch_size, seed=0).paired(0)
     assert len(set(source.labels)) == classes

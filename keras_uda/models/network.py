@@ -17,6 +17,7 @@ from keras_uda.data.domain import Shape
 from keras_uda.data.inputs import Expected
 from keras_uda.data.sampling import generator
 from keras_uda.errors import InputError, check_format
+from keras_uda.layers.traversal import batch_norms
 from keras_uda.ops.tensors import Tensor, as_float
 from keras_uda.settings import Settings
 from keras_uda.training.backends import backend
@@ -182,6 +183,9 @@ class Network(keras.Model):
             freeze_stages(self.backbone, STAGES - 1)
         elif self.settings.freeze_first_stage and self.settings.pretrained:
             freeze_stages(self.backbone, 1)
+        if self.settings.freeze_batch_norm and self.settings.pretrained:
+            for norm in batch_norms(self.backbone):
+                norm.trainable = False
 
 
 def float32_sequence(layers: list[Any], name: str) -> keras.Sequential:

@@ -19,6 +19,7 @@ class Settings:
         "batch_size": 32,
         "min_steps": 20_000,
         "head_steps": 0,
+        "freeze_batch_norm": False,
         "pooling_power": 1.0,
         "head_batch_norm": False,
         "dropout": 0.0,
@@ -58,6 +59,9 @@ class Settings:
     weight_decay: float = setting(0.0, "This times a weight is added to its gradient.")
     freeze_first_stage: bool = setting(
         False, "Do not train a pretrained backbone's stem and first stage."
+    )
+    freeze_batch_norm: bool = setting(
+        True, "A pretrained backbone's batch norm stays as it is, statistics included."
     )
     pooling_power: float = setting(
         3.0,
