@@ -56,7 +56,7 @@ def _curves(results: Record) -> dict[str, str]:
         "certain rows": history.pop("certain", None),
         "pseudo-label accuracy": scored("pseudo_label_accuracy"),
         "target accuracy": scored("target_accuracy"),
-        "the same, source_only": scored("target_accuracy", baseline),
+        "source_only accuracy": scored("target_accuracy", baseline),
     }
     if results["method"] == "source_only":
         agreement = {"source_only": scored("ami")}
