@@ -49,7 +49,11 @@ def main():
     bench = Bench(verbose=0)
     with tempfile.TemporaryDirectory() as scratch:
         unrelated = [written(Path(scratch, make.__name__), make()) for make in (digits, scenery)]
-        cases = [(amazon, webcam, "mci", {"entropy_weight": 100.0})]
+        # With batch norm in the head, even this weight ends above source-only.
+        cases = [
+            (amazon, webcam, "mci", {"entropy_weight": 100.0, "head_batch_norm": normalised})
+            for normalised in (True, False)
+        ]
         pairs = [(amazon, target) for target in unrelated]
         pairs += itertools.permutations(domains, 2) if options.healthy else ()
         cases += [(*pair, method, {}) for pair in pairs for method in ("jcl", "mci")]

@@ -65,8 +65,9 @@ def test_accuracy_leaves_out_unlabelled_rows_and_absent_classes():
     assert scores["mean_class_accuracy"] == pytest.approx(5 / 6)
 
 
-def evidence(ami=0.6, information=1.0, target=RIGHT, source=RIGHT):
-    return Evidence({"ami": ami, "information": information}, target, source, LABELS)
+def evidence(ami=0.6, information=1.0, target=RIGHT, source=RIGHT, weight=1.0):
+    history = {"loss": [1 + 2 * weight], "cross_entropy": [1], "entropy": [2], "certain": [1]}
+    return Evidence({"ami": ami, "information": information}, target, source, LABELS, history)
 
 
 @pytest.mark.parametrize(
@@ -80,6 +81,7 @@ def evidence(ami=0.6, information=1.0, target=RIGHT, source=RIGHT):
         (evidence(), evidence(0.7, 0.5), "doubtful", "validators disagree"),
         (evidence(), evidence(0.7, target=RIGHT[:, [1, 2, 0]]), "doubtful", "survive"),
         (evidence(), evidence(0.7, source=GUESSED), "doubtful", "on the source fell"),
+        (evidence(), evidence(0.7, weight=2.0), "doubtful", "adds 2.0 to the loss"),
         (evidence(target=0.1 * RIGHT + 0.3), evidence(0.7), "doubtful", "looks unlike"),
     ],
 )

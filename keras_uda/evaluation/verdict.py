@@ -3,7 +3,7 @@
 docs/judging.md states the rules, and docs/results.md how well they work.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +28,7 @@ class Evidence(NamedTuple):
     target_probabilities: np.ndarray
     source_probabilities: np.ndarray
     source_labels: np.ndarray
+    history: Mapping[str, Sequence[float]]
 
 
 def choose(scores: Mapping[str, Mapping[str, float]]) -> tuple[str, str]:
@@ -43,7 +44,7 @@ def choose(scores: Mapping[str, Mapping[str, float]]) -> tuple[str, str]:
 
 def judge(before: Evidence | None, after: Evidence) -> dict[str, Any]:
     """The verdict on `after`, against the source-only model `before` if there is one."""
-    warnings = [*_collapse(after), *_unfamiliar(before or after)]
+    warnings = [*_collapse(after), *_unfamiliar(before or after), *_overweight(after)]
     if before is None:
         outcome, headline = "not compared", "This model was not compared with another."
         evidence = []
@@ -94,6 +95,19 @@ def _unfamiliar(model: Evidence) -> list[str]:
     return [
         f"The target looks unlike the source: confidence is {target:.0%} there, against "
         f"{source:.0%} on the source. Check that it shows the same classes."
+    ]
+
+
+def _overweight(model: Evidence) -> list[str]:
+    """Such a run can sharpen wrong clusters, which every validator takes for a gain."""
+    terms = [values for name, values in model.history.items() if name not in ("loss", "certain")]
+    added = float(np.max(model.history["loss"] - np.sum(terms, axis=0)))
+    guessing = np.log(model.target_probabilities.shape[1])
+    if added <= guessing:
+        return []
+    return [
+        f"A loss term outweighs the labels: its weight adds {added:.1f} to the loss, where "
+        f"guessing every source label costs {guessing:.1f}. Lower that weight."
     ]
 
 

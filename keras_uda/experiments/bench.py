@@ -142,6 +142,7 @@ def _examined(method: str, model: models.Method, monitor: Monitor, task: Task) -
         probabilities,
         source.probabilities,
         task.source.labels[source_rows],
+        model.history.history,
     )
     test = None if task.test is None else predictor(model, task.test, features)()
     return Trained(
