@@ -24,15 +24,14 @@ class Locator:
 
     def locate(self, listed: Sequence[str]) -> tuple[list[str], list[int]]:
         """Each path here, and the positions of those that are not found."""
-        split = [path.replace("\\", "/").rpartition("/") for path in listed]
         names_in: dict[str, list[str]] = {}
-        for folder, slash, name in split:
+        for folder, slash, name in map(_split, listed):
             names = names_in.setdefault(folder + slash, [])
             if len(names) < 20:
                 names.append(name)
         places = self._places(names_in)
         paths, missing = [], []
-        for position, (folder, slash, name) in enumerate(split):
+        for position, (folder, slash, name) in enumerate(map(_split, listed)):
             place = places.get(folder + slash)
             found = place and self._entry(place, name)
             if not found:
@@ -104,6 +103,10 @@ class Locator:
                 listing[_loose(name)] = "/" if _loose(name) in listing else name
             self.listings[folder] = listing
         return self.listings[folder]
+
+
+def _split(path: str) -> tuple[str, str, str]:
+    return path.replace("\\", "/").rpartition("/")
 
 
 def _loose(name: str) -> str:
