@@ -69,7 +69,8 @@ class SubstitutingWrapper(keras.Layer):
     def reset(self) -> None:
         """Set the copies to the layer's present weights."""
         for original, copy in self.pairs():
-            copy.assign(original)
+            # On JAX the two would otherwise share a buffer, which `predict` then donates twice.
+            copy.assign(original.numpy().copy())
 
     def call_on_copies(self, *args: Any, **kwargs: Any) -> Tensor:
         """Call the layer. It reads the copies, and what it writes goes to them."""
