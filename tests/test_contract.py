@@ -65,8 +65,11 @@ def test_it_resumes_inside_an_epoch_to_the_same_bits(method, tmp_path):
 @every_method
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_mixed_precision_stays_near_float32_and_delivers_float32(method, precision):
+    # Rounding can change one pseudo-label, and with it the rows that a batch draws.
+    same_rows = {"certain_distance": 0.0} if tiny(method).clusters_target else {}
     exact, mixed = (
-        fitted(tiny(method, precision=p), steps_per_epoch=1) for p in ("float32", precision)
+        fitted(tiny(method, precision=p, **same_rows), steps_per_epoch=1)
+        for p in ("float32", precision)
     )
     losses = [model.history.history["loss"][0] for model in (exact, mixed)]
     assert 0 < abs(losses[1] / losses[0] - 1) < 0.05
