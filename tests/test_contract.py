@@ -7,7 +7,17 @@ import pytest
 from keras_uda.callbacks import Checkpoint
 from keras_uda.settings import METHODS
 from keras_uda.settings.fields import rules
-from tests.support import SOURCE, TARGET, Crash, blobs, fitted, numpy, same_weights, tiny
+from tests.support import (
+    SOURCE,
+    TARGET,
+    Crash,
+    blobs,
+    dense_backbone,
+    fitted,
+    numpy,
+    same_weights,
+    tiny,
+)
 
 every_method = pytest.mark.parametrize("method", METHODS)
 adapting_methods = pytest.mark.parametrize("method", [m for m in METHODS if m != "source_only"])
@@ -39,6 +49,20 @@ def test_it_learns_logs_its_terms_and_survives_saving_and_export(method, tmp_pat
     model.export(tmp_path / "served")
     served = tf.saved_model.load(str(tmp_path / "served"))
     np.testing.assert_allclose(served.serve(TARGET[0]), expected, atol=1e-5)
+
+
+@pytest.mark.skipif(keras.backend.backend() == "torch", reason="torch runs eagerly")
+@pytest.mark.parametrize("method", ["jcl", "mci"])
+def test_nothing_is_traced_after_the_first_epoch(method):
+    traces, counts = [], []
+    counter = keras.layers.Lambda(lambda rows: traces.append(rows.shape) or rows)
+    model = tiny(method, keras.Sequential([dense_backbone(), counter]), eager=False)
+    note = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: counts.append(len(traces)))
+    # No batch divides these rows, and the number of certain ones changes each epoch.
+    uneven = blobs(rows=301, shift=2.0)
+    history = model.fit(SOURCE, uneven, 8, 4, 0, [note], validation_data=uneven, steps_per_epoch=3)
+    assert len(set(history.history["certain"])) > 1
+    assert counts == [counts[0]] * 4 and counts[0] > 0
 
 
 @every_method

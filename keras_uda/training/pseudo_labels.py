@@ -62,10 +62,10 @@ def nearest_neighbours(features: np.ndarray, count: int) -> np.ndarray:
     rows = _unit(features - features.mean(axis=0))
     found = np.empty((len(rows), min(count + 1, len(rows) // parts)), int)
     for part in np.array_split(random.permutation(len(rows)), parts):
-        candidates = rows[part].T
+        candidates = ops.convert_to_tensor(rows[part].T)
         for block in np.array_split(part, -(-len(part) // 512)):
-            nearest = np.argpartition(-rows[block] @ candidates, found.shape[1] - 1, axis=1)
-            found[block] = part[nearest[:, : found.shape[1]]]
+            _, nearest = ops.top_k(ops.matmul(rows[block], candidates), found.shape[1])
+            found[block] = part[ops.convert_to_numpy(nearest)]
     return found
 
 
