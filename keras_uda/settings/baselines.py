@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any, ClassVar
 
 from keras_uda.settings.base import AdaptationSettings
-from keras_uda.settings.fields import setting
+from keras_uda.settings.fields import inherited, setting
 from keras_uda.settings.mci import KernelSettings
 
 
@@ -25,7 +25,7 @@ class AdversarialSettings(AdaptationSettings):
 class DANNSettings(AdversarialSettings):
     PAPER: ClassVar[dict[str, Any]] = {**AdversarialSettings.PAPER, "adversarial_weight": 1.0}
 
-    adversarial_weight: float = setting(0.3, "The weight of the domain discriminator's loss.")
+    adversarial_weight: float = inherited(AdversarialSettings, "adversarial_weight", 0.3)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -54,6 +54,11 @@ def setting(default: Any, help: str, kind: type | None = None, **limits: Any) ->
     return dataclasses.field(default=default, metadata={"rule": rule})
 
 
+def inherited(parent: Any, name: str, default: Any) -> Any:
+    """Declare a parent class's setting again, with another default."""
+    return dataclasses.field(default=default, metadata={"rule": rules(parent)[name]})
+
+
 def rules(settings_class: Any) -> dict[str, Rule]:
     """The rule of each setting of a class, by name."""
     return {field.name: field.metadata["rule"] for field in dataclasses.fields(settings_class)}

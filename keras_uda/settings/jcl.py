@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any, ClassVar
 
 from keras_uda.settings.base import ClusteringSettings
-from keras_uda.settings.fields import setting
+from keras_uda.settings.fields import inherited, setting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +22,9 @@ class JCLSettings(ClusteringSettings):
         "queue_size": 4096,
     }
 
+    warmup: float = inherited(ClusteringSettings, "warmup", 0.3)
+    certain_share: float = inherited(ClusteringSettings, "certain_share", 0.7)
+    final_share: float = inherited(ClusteringSettings, "final_share", 1.0)
     contrastive_weight: float = setting(1.0, "The weight of the contrastive loss (gamma).")
     temperature: float = setting(0.2, "Divides the cosines in that loss.", low=1e-4)
     key_momentum: float = setting(0.9, "The momentum of the key encoder.", high=1)
