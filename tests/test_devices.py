@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from keras_uda.errors import InputError
-from tests.support import cluster, finish, fitted, start, tiny
+from tests.support import TARGET, cluster, finish, fitted, start, tiny
 from tests.three_steps import IMAGES, RUNS
 
 pytestmark = pytest.mark.processes
@@ -147,3 +147,19 @@ def test_a_keras_distribution_off_jax_is_refused(monkeypatch):
     monkeypatch.setattr(keras.distribution, "distribution", object)
     with pytest.raises(InputError, match="Use DataParallel on jax"):
         fitted(model)
+
+
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="tf.distribute")
+@pytest.mark.parametrize("strategy", ["MirroredStrategy", "OneDeviceStrategy"])
+def test_a_strategy_on_one_device_trains_as_none_does(strategy, tmp_path):
+    import tensorflow as tf
+
+    devices = ["CPU:0"] if strategy == "MirroredStrategy" else "CPU:0"
+    with getattr(tf.distribute, strategy)(devices).scope():
+        model = tiny("jcl", eager=False, dropout=0.0)
+    plain = fitted(tiny("jcl", eager=False, dropout=0.0))
+    expected = plain.predict(TARGET[0], verbose=0)
+    np.testing.assert_allclose(fitted(model).predict(TARGET[0], verbose=0), expected, atol=1e-4)
+    scores = [each.evaluate(*TARGET, verbose=0) for each in (model, plain)]
+    np.testing.assert_allclose(*scores, atol=1e-4)
+    model.export(tmp_path / "served")

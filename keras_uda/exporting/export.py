@@ -42,9 +42,8 @@ def export(model: "Network", path: Path, format: str) -> None:
         return
     inputs = _probe(model)
     expected = keras.ops.convert_to_numpy(backend().infer(model, inputs))
-    if (keras.backend.backend() == "tensorflow" and replicas.count == 1) or (
-        keras.backend.backend() == "tensorflow" and replicas.workers == 1 and format not in _NEEDS
-    ):
+    needs_plain_variables = replicas.workers > 1 or (replicas.is_strategy and format in _NEEDS)
+    if keras.backend.backend() == "tensorflow" and not needs_plain_variables:
         _export_here(model, path, format, inputs, expected)
     else:
         _export_in_another_process(model, path, format, inputs, expected)

@@ -215,10 +215,11 @@ def _strategy_of(model: keras.Model) -> Any:
     import tensorflow as tf
 
     strategy = model.distribute_strategy
-    if strategy.num_replicas_in_sync == 1:
-        return None
+    # Their variables are mirrored even on one device, and must be updated through the strategy.
     supported = tf.distribute.MirroredStrategy, tf.distribute.MultiWorkerMirroredStrategy
     if not isinstance(strategy, supported):
+        if strategy.num_replicas_in_sync == 1:
+            return None
         raise InputError(
             f"{type(strategy).__name__} is not supported. "
             "Use MirroredStrategy or MultiWorkerMirroredStrategy."
