@@ -56,7 +56,8 @@ def test_it_learns_logs_its_terms_and_survives_saving_and_export(method, tmp_pat
 def test_nothing_is_traced_after_the_first_epoch(method):
     traces, counts = [], []
     counter = keras.layers.Lambda(lambda rows: traces.append(rows.shape) or rows)
-    model = tiny(method, keras.Sequential([dense_backbone(), counter]), eager=False)
+    # The labelling pass is first traced at the warm-up's end, so that lies in the first epoch.
+    model = tiny(method, keras.Sequential([dense_backbone(), counter]), eager=False, warmup=0.1)
     note = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: counts.append(len(traces)))
     # No batch divides these rows, and the number of certain ones changes each epoch.
     uneven = blobs(rows=301, shift=2.0)
