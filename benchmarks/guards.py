@@ -54,7 +54,7 @@ def edge_drawings(domain):
 def accuracy(method, source, target, seed):
     """Of the heads on cached features, which is all that a frozen run trains."""
     identity = keras.Sequential([keras.Input(source.rows.shape), keras.layers.Identity()])
-    model = method(identity, CLASSES, seed=seed)
+    model = method(identity, CLASSES, pretrained=True, finetune="none", seed=seed)
     model.fit((source.rows.array, source.labels), target.rows.array, verbose=0)
     return 100 * model.evaluate(np.array(target.rows.array), target.labels, 512, verbose=0)[1]
 

@@ -75,22 +75,15 @@ def training(data_dir, folder, count):
 
 def clustering(data_dir, folder):
     from keras_uda.models import JCL
-    from keras_uda.training.pseudo_labels import cluster_labels, nearest_neighbours
+    from keras_uda.training.labelling import LabelRule
 
     random = np.random.default_rng(0)
     labels = random.integers(12, size=55_000)
-    centres = random.normal(size=(12, 2048)).astype("float32")
-    source, target = (
-        centres[labels] + 8 * random.standard_normal((55_000, 2048), "float32") for _ in range(2)
-    )
-    # The backbone's 2,048 features give the neighbours, and here they are clustered too.
-    settings, sampled = JCL.settings_class(), slice(100 * 12)
-
-    def label():
-        neighbours = nearest_neighbours(target, settings.neighbours)
-        cluster_labels(source[sampled], labels[sampled], target, neighbours, settings, 0.0)
-
-    seconds = timed(label)
+    centres = random.normal(size=(12, 2048 + 256)).astype("float32")
+    target = centres[labels] + 8 * random.standard_normal((55_000, 2048 + 256), "float32")
+    # A backbone's 2,048 features and a head's 256. The first labelling does the most work.
+    settings, sampled = JCL.settings_class(pretrained=True, finetune="none"), slice(100 * 12)
+    seconds = timed(LabelRule(settings, labels[sampled], 256), target[sampled], target, 0.0)
     print(f"Labelling 55,000 rows of 2,048 features: {seconds:.1f} s")
 
 

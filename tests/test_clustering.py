@@ -3,7 +3,9 @@ import pytest
 
 from keras_uda.ops import spherical_kmeans
 from keras_uda.settings.jcl import JCLSettings
-from keras_uda.training.pseudo_labels import cluster_labels, nearest_neighbours
+from keras_uda.training.labelling import LabelRule
+from keras_uda.training.pseudo_labels import agreement, find_clusters, nearest_neighbours
+from keras_uda.training.whitening import whitened
 from tests.support import numpy
 
 
@@ -25,11 +27,9 @@ def test_an_empty_cluster_keeps_its_starting_centre():
     np.testing.assert_allclose(numpy(centres), at(15, 180), atol=1e-6)
 
 
-def label(target, source=(0, 180), classes=(0, 1), neighbours=None, progress=0.0, **settings):
-    chosen = JCLSettings(**{"certain_share": 1.0, **settings})
-    return cluster_labels(
-        at(*source), np.array(classes), target, neighbours, chosen, progress
-    ).tolist()
+def label(target, source=(0, 180), classes=(0, 1), progress=0.0, **settings):
+    chosen = JCLSettings(**{"certain_share": 1.0, "neighbours": 0, **settings})
+    return LabelRule(chosen, np.array(classes), 2)(at(*source), target, progress).tolist()
 
 
 def test_a_class_without_source_rows_gets_no_target_rows():
@@ -50,8 +50,9 @@ def test_neighbours_outvote_a_row_in_doubt_but_not_a_sure_one():
     all_of_class_0 = np.array([[row, 0, 1] for row in range(7)])
     doubtful = at(0, 1, 2, 46, 88, 89, 90, 91, 92, 93)
     neighbours = np.vstack([all_of_class_0, [[7, 7, 7], [8, 8, 8], [9, 9, 9]]])
-    assert label(doubtful, source=(0, 90))[3:5] == [1, 1]
-    assert label(doubtful, source=(0, 90), neighbours=neighbours)[3:5] == [0, 1]
+    for voters, expected in ((None, [1, 1]), (neighbours, [0, 1])):
+        clusters = find_clusters(at(0, 90), np.arange(2), doubtful, voters)
+        assert clusters.classes[3:5].tolist() == expected
 
 
 @pytest.mark.parametrize("rows", [300, 9000])
@@ -61,3 +62,71 @@ def test_neighbours_are_of_the_row_s_own_kind_and_include_it(rows):
     found = nearest_neighbours(features, 4)
     assert (kinds[found] == kinds[:, None]).all()
     assert ((found == np.arange(rows)[:, None]).sum(axis=1) == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "kappa"),
+    [
+        ([0, 1, 2], [0, 1, 2], 1),
+        ([0, 0, 1, 1], [0, 1, 0, 1], 0),
+        ([0, 0, 1, 1], [0, 0, 0, 1], 0.5),
+        ([0] * 9 + [1], [0] * 10, 0),
+        ([1, 1], [1, 1], 1),
+    ],
+)
+def test_agreement_discounts_chance(first, second, kappa):
+    assert agreement(np.array(first), np.array(second)) == pytest.approx(kappa)
+
+
+CLASSES = np.arange(120) % 3
+
+
+def backbone_features(seed, shift=0.0, clutter=0.0):
+    """The class shows in three features. Two others vary by `clutter` within every class."""
+    noise = np.random.default_rng(seed).normal(size=(120, 8)) * ([0.1] * 6 + [clutter] * 2)
+    return np.float32(5 + np.eye(8)[CLASSES] + shift * np.eye(8)[0] + noise)
+
+
+@pytest.mark.parametrize("trouble", [{"shift": 10.0}, {"clutter": 2.0}])
+def test_whitening_finds_classes_that_plain_clustering_misses(trouble):
+    source = backbone_features(0, clutter=trouble.get("clutter", 0.0))
+    target = backbone_features(1, **trouble)
+
+    def accuracy(source, target):
+        return np.mean(find_clusters(source, CLASSES, target).classes == CLASSES)
+
+    assert accuracy(source, target) < 0.7
+    assert accuracy(*whitened(source, CLASSES, target)) > 0.95
+
+
+@pytest.mark.parametrize("shape", [(1, 4), (3, 1), (5, 300)])
+@pytest.mark.parametrize("value", [0.0, 1.0])
+def test_whitening_stays_finite_where_nothing_varies(shape, value):
+    rows = np.full(shape, value, "float32")
+    for found in whitened(rows, np.arange(len(rows)), rows):
+        assert len(found) == len(rows)
+        assert np.isfinite(found).all()
+
+
+@pytest.mark.parametrize(
+    ("wrong_in_the_head", "progress", "settings", "wrong"),
+    [
+        (12, 0.0, {}, 0),
+        (12, 0.3, {}, 12),
+        (12, 0.0, {"backbone_labels": 0.0}, 12),
+        (12, 0.0, {"finetune": "all"}, 12),
+        (12, 0.0, {"pretrained": False}, 12),
+        (36, 0.0, {}, 36),
+    ],
+)
+def test_a_frozen_backbone_gives_the_first_labels_if_the_head_mostly_agrees(
+    wrong_in_the_head, progress, settings, wrong
+):
+    by_the_head = (CLASSES + (np.arange(120) < wrong_in_the_head)) % 3
+    source, target = (
+        np.hstack([backbone_features(seed), np.eye(3, dtype="float32")[classes]])
+        for seed, classes in enumerate((CLASSES, by_the_head))
+    )
+    frozen = {"finetune": "none", "pretrained": True, "certain_share": 1.0, "neighbours": 0}
+    labels = LabelRule(JCLSettings(**frozen | settings), CLASSES, 3)(source, target, progress)
+    assert np.sum(labels != CLASSES) == wrong

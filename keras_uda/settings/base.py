@@ -128,6 +128,7 @@ class ClusteringSettings(AdaptationSettings):
         "final_share": 1.0,
         "neighbours": 0,
         "labellings": 0,
+        "backbone_labels": 0.0,
     }
 
     certain_distance: float = setting(
@@ -140,4 +141,10 @@ class ClusteringSettings(AdaptationSettings):
     neighbours: int = setting(5, "So many nearest target rows share in a row's pseudo-label.")
     labellings: int = setting(
         15, "Label the target each epoch, and in long epochs more often, to reach this many."
+    )
+    backbone_labels: float = setting(
+        0.3,
+        "For this share of the adaptation, cluster a frozen pretrained backbone's own features, "
+        "if the clusters mostly agree with the head's.",
+        high=1,
     )
