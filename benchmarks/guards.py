@@ -40,6 +40,12 @@ def two_thirds(domain):
     return kept(domain, (np.random.default_rng(0).permutation(CLASSES) >= 10) * len(domain))
 
 
+def merged(domain):
+    """Each class becomes several kinds of thing, so the features do not cluster by class."""
+    groups = np.random.default_rng(0).permutation(CLASSES) % 15
+    return dataclasses.replace(domain, labels=groups[domain.labels])
+
+
 def edge_drawings(domain):
     def drawn(path):
         grey = Image.open(path).convert("L").resize((256, 256)).filter(ImageFilter.GaussianBlur(1))
@@ -54,7 +60,8 @@ def edge_drawings(domain):
 def accuracy(method, source, target, seed):
     """Of the heads on cached features, which is all that a frozen run trains."""
     identity = keras.Sequential([keras.Input(source.rows.shape), keras.layers.Identity()])
-    model = method(identity, CLASSES, pretrained=True, finetune="none", seed=seed)
+    classes = int(source.labels.max()) + 1
+    model = method(identity, classes, pretrained=True, finetune="none", seed=seed)
     model.fit((source.rows.array, source.labels), target.rows.array, verbose=0)
     return 100 * model.evaluate(np.array(target.rows.array), target.labels, 512, verbose=0)[1]
 
@@ -79,6 +86,7 @@ def main():
             "Long-tailed target, 10 to 1": (source, long_tailed(target)),
             "A third of the target's classes missing": (source, two_thirds(target)),
             "Five source images a class": (kept(source, [5] * CLASSES), target),
+            "The classes merged at random into 15": (merged(source), merged(target)),
             "Edge drawings, 25 a class": (
                 source,
                 features(edge_drawings(kept(files[1], [25] * CLASSES))),

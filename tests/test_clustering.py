@@ -111,12 +111,12 @@ def test_whitening_stays_finite_where_nothing_varies(shape, value):
 @pytest.mark.parametrize(
     ("wrong_in_the_head", "progress", "settings", "wrong"),
     [
-        (12, 0.0, {}, 0),
-        (12, 0.3, {}, 12),
-        (12, 0.0, {"backbone_labels": 0.0}, 12),
-        (12, 0.0, {"finetune": "all"}, 12),
-        (12, 0.0, {"pretrained": False}, 12),
-        (36, 0.0, {}, 36),
+        (6, 0.0, {}, 0),
+        (6, 0.3, {}, 6),
+        (6, 0.0, {"backbone_labels": 0.0}, 6),
+        (6, 0.0, {"finetune": "all"}, 6),
+        (6, 0.0, {"pretrained": False}, 6),
+        (12, 0.0, {}, 12),
     ],
 )
 def test_a_frozen_backbone_gives_the_first_labels_if_the_head_mostly_agrees(

@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 # The source only gives each class its first centre, and this many rows settle that.
 _SOURCE_ROWS_PER_CLASS = 100
 # Where a class is several kinds of thing, the backbone's clusters follow the kinds and the head's
-# the classes. The two then disagree, and the head's are right.
-_LEAST_AGREEMENT = 0.7
+# the classes. The head's are then right, and up to 0.88 the two may still agree.
+_LEAST_AGREEMENT = 0.9
 
 
 class LabelRule:

@@ -62,8 +62,8 @@ def certain_labels(clusters: Clusters, share: float, distance: float = 1.0) -> n
 def agreement(first: np.ndarray, second: np.ndarray) -> float:
     """Cohen's kappa of two labellings: 1 if they are equal, 0 if as alike as by chance."""
     size = max(first.max(), second.max()) + 1
-    chance = np.bincount(first, minlength=size) @ np.bincount(second, minlength=size)
-    chance /= len(first) ** 2
+    shares = [np.bincount(labels, minlength=size) / len(labels) for labels in (first, second)]
+    chance = shares[0] @ shares[1]
     return float((np.mean(first == second) - chance) / (1 - chance)) if chance < 1 else 1.0
 
 
