@@ -122,7 +122,7 @@ def test_fine_tuning_starts_from_the_heads_of_a_frozen_run():
     start = Snapshot()
     model = tiny("jcl", pretrained=True, finetune="all", head_steps=15)
     fitted(model, callbacks=[start])
-    frozen_run = fitted(tiny("jcl", finetune="none", min_steps=15), epochs=None)
+    frozen_run = fitted(tiny("jcl", pretrained=True, finetune="none", min_steps=15), epochs=None)
     np.testing.assert_allclose(start.probabilities, numpy(frozen_run(SOURCE[0])), atol=1e-4)
     assert not same_weights(model.backbone, dense_backbone())
 
