@@ -144,3 +144,14 @@ def test_awkward_domains_simply_work(method, source, target, settings):
     model = fitted(tiny(method, **settings), source, target[0])
     assert model.history.params["steps"] == -(-len(source[0]) // model.settings.batch_size)
     assert all(np.isfinite(weight).all() for weight in model.get_weights())
+
+
+@pytest.mark.parametrize("method", [m for m in METHODS if "rank" in rules(METHODS[m][1])])
+def test_a_compiled_step_at_full_rank_trains_as_the_exact_one(method):
+    # The search for pivots ends when it has enough, and each backend compiles such a loop its way.
+    exact, factored = (
+        fitted(tiny(method, eager=False, warmup=0.0, rank=rank), steps_per_epoch=3)
+        for rank in (None, 16)
+    )
+    for name, values in exact.history.history.items():
+        assert factored.history.history[name] == pytest.approx(values, rel=5e-3)

@@ -59,26 +59,28 @@ class GaussianKernel:
         points = ops.stop_gradient(self.points)
         kernel = GaussianKernel(points, self.groups)
 
-        def add_pivot(step: Tensor, state: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-            factor, residual, pivots, used = state
+        # A kernel of hard labels or of domains is explained after one pivot for each.
+        def has_more_to_explain(count: Tensor, residual: Tensor, *_: Tensor) -> Tensor:
+            return ops.logical_and(count < rank, ops.max(residual) > 10 * _SMALLEST_PIVOT)
+
+        def add_pivot(
+            count: Tensor, residual: Tensor, factor: Tensor, pivots: Tensor
+        ) -> tuple[Tensor, ...]:
             pivot = ops.reshape(ops.argmax(residual), (1,))
-            largest = ops.max(residual, keepdims=True)
-            useful = as_float(largest > 10 * _SMALLEST_PIVOT)
             explained = ops.matmul(ops.transpose(ops.take(factor, pivot, axis=1)), factor)
-            row = (kernel.rows(pivot) - explained) * useful
-            row = row * ops.rsqrt(ops.maximum(largest, _SMALLEST_PIVOT))
-            current = ops.equal(ops.arange(rank), step)
+            row = (kernel.rows(pivot) - explained) * ops.rsqrt(ops.max(residual))
+            current = ops.equal(ops.arange(rank), count)
             return (
-                ops.where(current[:, None], row, factor),
+                count + 1,
                 residual - row[0] * row[0],
+                ops.where(current[:, None], row, factor),
                 ops.where(current, pivot, pivots),
-                ops.where(current, useful, used),
             )
 
         ones = ops.ones_like(kernel.lengths)
-        start = (ops.zeros((rank, 1)) * ones, ones, ops.zeros(rank, "int32"), ops.zeros(rank))
-        _, _, pivots, used = ops.fori_loop(0, rank, add_pivot, start)
-        return ops.stop_gradient(pivots), ops.stop_gradient(used)
+        start = ops.zeros((), "int32"), ones, ops.zeros((rank, 1)) * ones, ops.zeros(rank, "int32")
+        count, _, _, pivots = ops.while_loop(has_more_to_explain, add_pivot, start)
+        return ops.stop_gradient(pivots), ops.stop_gradient(as_float(ops.arange(rank) < count))
 
 
 def gaussian_kernel(points: Tensor) -> Tensor:
