@@ -23,7 +23,7 @@ def cond(
         features: `(n, width)`. The only argument that gets a gradient.
         labels: `(n, classes)`, one-hot or probabilities.
         domains: `(n,)` integers.
-        epsilon: the ridge. Below 1e-6 it drowns in float32's rounding.
+        epsilon: the ridge. At 1e-5 float32's rounding costs some percent; below 1e-6, everything.
         rank: approximate each kernel at this rank, in O(rank^2 n) and with no n-by-n matrix.
             Values at different ranks are not comparable.
 
