@@ -43,7 +43,7 @@ def peak_gigabytes(backend):
         return statistics["peak_bytes_in_use"] / 1e9
     if backend == "tensorflow" and framework.config.list_physical_devices("GPU"):
         return framework.config.experimental.get_memory_info("GPU:0")["peak"] / 1e9
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
 def plain(options):
