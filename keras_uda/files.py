@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -11,7 +12,8 @@ import filelock
 
 from keras_uda.errors import InputError
 
-_SCRATCH_PREFIX = ".partial-"
+# These are removed and truncated without a look, so they bear names that no user's file has.
+_SCRATCH_PREFIX, _LOCK = ".keras_uda-partial-", ".keras_uda-lock"
 
 
 def read_lines(path: Path) -> list[str]:
@@ -25,6 +27,17 @@ def read_lines(path: Path) -> list[str]:
         line = error.object[: error.start].count(b"\n") + 1
         place = f", line {line},"
     raise InputError(f"{path}{place} is not UTF-8 text. Save it as plain text or CSV, in UTF-8.")
+
+
+def check_replaceable(path: Path, first_line: str, what: str) -> None:
+    """Refuse to write over a file unless the pattern `first_line` marks it as our own `what`."""
+    if path.is_file():
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            line = file.readline(2**16)
+        if not line or re.fullmatch(first_line, line.rstrip()):
+            return
+    if path.exists():
+        raise InputError(f"{path} exists, and holds no {what}. Move it, or write elsewhere.")
 
 
 @contextlib.contextmanager
@@ -53,7 +66,7 @@ def replacing(path: Path) -> Iterator[Path]:
 @contextlib.contextmanager
 def claimed(folder: Path) -> Iterator[None]:
     """Have a folder to oneself. The system drops the claim if the process dies."""
-    lock = filelock.FileLock(folder / ".lock", blocking=False)
+    lock = filelock.FileLock(folder / _LOCK, blocking=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
@@ -71,3 +84,10 @@ def claimed(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def remove_if_empty(folder: Path) -> None:
+    """Remove a folder that holds at most what `claimed` left there."""
+    with contextlib.suppress(OSError):
+        (folder / _LOCK).unlink(missing_ok=True)
+        folder.rmdir()

@@ -148,6 +148,6 @@ run(sys.argv[1])
 
 def test_sigkill_during_a_write_in_another_process_changes_nothing(tmp_path, undisturbed):
     assert python("-c", KILLED_WHILE_WRITING, tmp_path).returncode == -signal.SIGKILL
-    assert list(tmp_path.glob(".partial-*"))
+    assert list(tmp_path.glob(".*partial-*"))
     assert same_weights(run(tmp_path, Crash(5)), undisturbed)
-    assert not list(tmp_path.glob(".partial-*"))
+    assert not list(tmp_path.glob(".*partial-*"))

@@ -10,7 +10,7 @@ from keras_uda.cli import flags, train
 from keras_uda.cli.framework import choose_backend
 from keras_uda.errors import InputError, check_choice
 from keras_uda.experiments.config import AUTO, configure, settings_of
-from keras_uda.reporting.tables import write_tables
+from keras_uda.reporting.tables import check_tables, write_tables
 from keras_uda.settings import METHODS
 from keras_uda.settings.benchmarks import BENCHMARKS
 from keras_uda.settings.fields import rules, setting
@@ -42,6 +42,7 @@ def main(arguments: Sequence[str]) -> None:
     is_chief = True
     if not grid.tables_only:
         runs = _runs(grid, given, folder)
+        check_tables(folder)
         choose_backend(given.get("backend"))
 
         from keras_uda.experiments.grid import run_grid

@@ -12,7 +12,7 @@ from keras_uda.experiments.config import BACKENDS
 from keras_uda.experiments.folder import FIGURES, REPORT, RESULTS, read_json
 from keras_uda.files import read_lines
 from keras_uda.settings.fields import setting
-from keras_uda.settings.formats import EXPORT_FORMATS
+from keras_uda.settings.formats import EXPORT_FORMATS, is_our_export
 
 if TYPE_CHECKING:
     from keras_uda.data import Domain
@@ -95,6 +95,8 @@ def export(arguments: Sequence[str]) -> None:
         place = Path(options.model).expanduser()
         beside = (place if place.is_dir() else place.parent) / EXPORT_FORMATS[format]
         output = Path(options.output or beside)
+        if not options.output and output.exists() and not is_our_export(output):
+            raise InputError(f"{output} exists, and is no export of ours. Name another --output.")
         _model(options).export(output, format)
         print(f"Wrote {output}, and checked it against the model.")
 

@@ -60,7 +60,9 @@ def _check_owner(folder: Path, identity: Mapping[str, Any]) -> None:
     if (folder / IDENTITY).exists():
         check_same_settings(folder, read_json(folder / IDENTITY)["identity"], identity)
     elif taken := [
-        n for n in (MODEL, SAVED_MODEL, PREDICTIONS, RESULTS, REPORT) if (folder / n).exists()
+        n
+        for n in (MODEL, SAVED_MODEL, PREDICTIONS, RESULTS, FIGURES, REPORT)
+        if (folder / n).exists()
     ]:
         raise InputError(
             f"{folder} already holds {', '.join(taken)}. Choose another folder, or remove that one."

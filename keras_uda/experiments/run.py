@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import shutil
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -30,10 +29,11 @@ from keras_uda.experiments.folder import (
 )
 from keras_uda.experiments.predicting import write_predictions
 from keras_uda.experiments.task import Task, read_task
-from keras_uda.files import replacing
+from keras_uda.files import remove_if_empty, replacing
 from keras_uda.reporting.page import write_report
 from keras_uda.roles import SOURCE, TARGET
 from keras_uda.settings import Settings
+from keras_uda.training import checkpoints
 from keras_uda.training.replicas import replicas_of
 
 # The settings of each method that a run trains.
@@ -83,7 +83,9 @@ def run_once(
         elif replicas.is_chief and deliver:
             print("This run has already finished.")
         if replicas.is_chief:
-            shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
+            for method in plan:
+                checkpoints.remove(folder / CHECKPOINTS / method)
+            remove_if_empty(folder / CHECKPOINTS)
     return folder if replicas.is_chief else None
 
 

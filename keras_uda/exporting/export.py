@@ -37,6 +37,10 @@ def export(model: "Network", path: Path, format: str) -> None:
     if path.exists() and path.is_dir() != (format == "tf_saved_model"):
         kind = "folder" if path.is_dir() else "file"
         raise InputError(f"{path} is a {kind}, which {format} cannot replace. Choose another path.")
+    if path.is_file() and path.suffix == ".keras":
+        raise InputError(
+            f"{path} is a Keras model, which an export would destroy. Choose another path."
+        )
     replicas = replicas_of(model)
     if not replicas.is_chief:
         return

@@ -8,12 +8,13 @@ from typing import Any
 
 from keras_uda.errors import InputError
 from keras_uda.experiments.folder import RESULTS, read_json
-from keras_uda.files import replacing
+from keras_uda.files import check_replaceable, replacing
 from keras_uda.spreadsheets import write_csv
 
 Results = dict[str, Any]
 # Accuracies in per cent, by task and seed.
 Scores = dict[str, dict[int, float]]
+_CSV_HEADER = ("method", "task", "mean", "deviation", "seeds", "selection")
 _SHARED = ("backbone", "finetune", "recipe", "validator", "holdout", "metric")
 
 
@@ -34,8 +35,17 @@ def oracle(results: Results) -> float:
     return float(max(each.get("target_accuracy") or 0 for each in results["curves"]))
 
 
+def check_tables(folder: Path) -> None:
+    """Refuse a folder in which `write_tables` would replace someone else's file."""
+    check_replaceable(
+        folder / "table.md", r"\| Method .* Oracle \(uses target labels\) \|", "table of ours"
+    )
+    check_replaceable(folder / "table.csv", ",".join(_CSV_HEADER), "table of ours")
+
+
 def write_tables(folder: Path) -> str:
     """Write `table.md` and `table.csv`, and return the first."""
+    check_tables(folder)
     runs = read_all(folder)
     delivered, best = _by_method(runs, folder)
     tasks = list(dict.fromkeys(map(task_name, runs)))
@@ -56,7 +66,7 @@ def write_tables(folder: Path) -> str:
         partial.write_text(text, encoding="utf-8")
     write_csv(
         folder / "table.csv",
-        ("method", "task", "mean", "deviation", "seeds", "selection"),
+        _CSV_HEADER,
         (
             (method, column, *_summary(values), len(values), rule)
             for method, row in cells.items()

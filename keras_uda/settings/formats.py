@@ -1,3 +1,18 @@
-"""The formats of an export, by Keras's names for them, with the name that a run gives each."""
+"""The formats of an export. Imports no framework."""
 
+import mmap
+from pathlib import Path
+
+# By Keras's names for them, with the name that a run gives each.
 EXPORT_FORMATS = {"tf_saved_model": "saved_model", "onnx": "model.onnx", "litert": "model.tflite"}
+# What each format carries the class names under.
+_MARKS = {".pb": b"class_names", ".onnx": b"class_names", ".tflite": b"labels.txt"}
+
+
+def is_our_export(path: Path) -> bool:
+    """Whether what lies under one of those names was exported by keras_uda."""
+    path = path / "saved_model.pb" if path.is_dir() else path
+    if path.suffix not in _MARKS or not path.is_file() or not path.stat().st_size:
+        return False
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return content.rfind(_MARKS[path.suffix]) >= 0

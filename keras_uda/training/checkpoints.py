@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from keras_uda.errors import InputError, check_format
-from keras_uda.files import replacing
+from keras_uda.files import remove_if_empty, replacing
 
 FORMAT_VERSION = 1
 _KEPT = 2
-_PATTERN = "checkpoint-*.npz"
+_PATTERN = "checkpoint-" + "[0-9]" * 8
 
 
 def write(folder: Path, record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
@@ -39,6 +39,8 @@ def write(folder: Path, record: Mapping[str, Any], arrays: Mapping[str, np.ndarr
 
 def newest(folder: Path) -> bytes:
     """The newest whole checkpoint, or nothing if the folder has none at all."""
+    for path in filter(_is_foreign, _listed(folder)):
+        raise InputError(f"{path} was not written by keras_uda. Choose another folder.")
     damaged: list[Path] = []
     for path in reversed(_listed(folder)):
         content = path.read_bytes()
@@ -66,8 +68,25 @@ def opened(content: bytes) -> Iterator[tuple[dict[str, Any], Mapping[str, np.nda
         yield record, arrays
 
 
+def remove(folder: Path) -> None:
+    """Delete the checkpoints, and the folder if nothing else is in it."""
+    for path in (*_listed(folder), *folder.glob(f"{_PATTERN}.damaged")):
+        if not _is_foreign(path):
+            path.unlink()
+    remove_if_empty(folder)
+
+
 def _listed(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob(_PATTERN) if path.stem.split("-", 1)[1].isdecimal())
+    return sorted(folder.glob(f"{_PATTERN}.npz"))
+
+
+def _is_foreign(path: Path) -> bool:
+    """Whether this is a whole archive, but not one of ours."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return "record.npy" not in archive.namelist()
+    except zipfile.BadZipFile:
+        return False
 
 
 def _is_whole(content: bytes) -> bool:

@@ -1,0 +1,70 @@
+"""No command destroys a user's file, or repeats a result that is no longer true."""
+
+import shutil
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+from keras_uda.callbacks import Checkpoint
+from keras_uda.cli.main import main
+from keras_uda.errors import InputError
+from tests.support import fitted, tiny, write_images
+
+COLOURS = {"red": (200, 0, 1), "blue": (0, 0, 202)}
+TRAIN = ["train", "--source=source", "--target=target", "--output_dir=run", "--method=source_only", "--epochs=1", "--backbone=small_cnn", "--image_size=8", "--hidden_units=8", "--finetune=none", "--steps_per_epoch=30"]
+OWN_FILES = (
+    *("checkpoints/mine.ckpt", "checkpoints/source_only/checkpoint-1.npz"),
+    *(".lock", ".partial-download/file"),
+)
+
+
+@pytest.fixture(scope="module")
+def finished_once(tmp_path_factory):
+    """A project whose run has finished, in a folder that held files of the user's."""
+    root = tmp_path_factory.mktemp("project")
+    write_images(root / "source", COLOURS)
+    write_images(root / "target", COLOURS, count=260, size=(4, 4))
+    for name in OWN_FILES:
+        (root / "run" / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / "run" / name).write_text("mine")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(root)
+        main(TRAIN)
+    return root
+
+
+@pytest.fixture
+def project(finished_once, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(finished_once, tmp_path / "project"))
+
+
+def test_a_run_deletes_its_own_checkpoints_and_nothing_else(project):
+    assert [Path("run", name).read_text() for name in OWN_FILES] == ["mine"] * len(OWN_FILES)
+    assert not list(Path("run").rglob("checkpoint-0*"))
+
+
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [
+        ("other/figures.json", [*TRAIN, "--output_dir=other"]),
+        ("run/table.md", ["benchmark", "--tables_only", "--output_dir=run"]),
+        ("run/table.csv", ["benchmark", "--tables_only", "--output_dir=run"]),
+        ("run/model.onnx", ["export", "--model=run", "--format=onnx"]),
+        ("mine.keras", ["export", "--model=run", "--format=onnx", "--output=mine.keras"]),
+    ],
+)
+def test_a_file_of_the_user_s_under_one_of_our_names_stays(project, name, command):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text("| Method | Mine |")
+    with pytest.raises(SystemExit, match=Path(name).name):
+        main(command)
+    assert Path(name).read_text() == "| Method | Mine |"
+
+
+def test_someone_else_s_archive_is_not_taken_for_a_checkpoint(tmp_path):
+    np.savez(tmp_path / "checkpoint-00000001.npz", mine=np.arange(3))
+    with pytest.raises(InputError, match="not written by keras_uda"):
+        fitted(tiny("source_only"), callbacks=[Checkpoint(tmp_path)])
+    assert list(np.load(tmp_path / "checkpoint-00000001.npz")) == ["mine"]
