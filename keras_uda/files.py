@@ -29,6 +29,16 @@ def read_lines(path: Path) -> list[str]:
     raise InputError(f"{path}{place} is not UTF-8 text. Save it as plain text or CSV, in UTF-8.")
 
 
+def places(text: str) -> list[str]:
+    """The places in an option's value. Commas part them, unless they are in a name that exists."""
+    parts, found = text.split(","), []
+    while parts:
+        joined = (",".join(parts[:count]) for count in range(len(parts), 0, -1))
+        found.append(next((n for n in joined if os.path.exists(os.path.expanduser(n))), parts[0]))
+        parts = parts[found[-1].count(",") + 1 :]
+    return list(map(os.path.expanduser, found))
+
+
 def check_replaceable(path: Path, first_line: str, what: str) -> None:
     """Refuse to write over a file unless the pattern `first_line` marks it as our own `what`."""
     if path.is_file():

@@ -15,8 +15,7 @@ from keras_uda.cli.train import all_rules
 from keras_uda.data import load
 from keras_uda.data.digits import builtin_task
 from keras_uda.experiments.config import configure
-from keras_uda.experiments.task import places
-from keras_uda.files import claimed
+from keras_uda.files import claimed, places
 from keras_uda.settings import METHODS
 from keras_uda.settings.benchmarks import BENCHMARKS
 from keras_uda.settings.fields import rules

@@ -13,7 +13,19 @@ from keras_uda.errors import InputError
 from tests.support import fitted, tiny, write_images
 
 COLOURS = {"red": (200, 0, 1), "blue": (0, 0, 202)}
-TRAIN = ["train", "--source=source", "--target=target", "--output_dir=run", "--method=source_only", "--epochs=1", "--backbone=small_cnn", "--image_size=8", "--hidden_units=8", "--finetune=none", "--steps_per_epoch=30"]
+TRAIN = [
+    "train",
+    "--source=source",
+    "--target=target",
+    "--output_dir=run",
+    "--method=source_only",
+    "--epochs=1",
+    "--backbone=small_cnn",
+    "--image_size=8",
+    "--hidden_units=8",
+    "--finetune=none",
+    "--steps_per_epoch=30",
+]
 OWN_FILES = (
     *("checkpoints/mine.ckpt", "checkpoints/source_only/checkpoint-1.npz"),
     *(".lock", ".partial-download/file"),
@@ -68,3 +80,13 @@ def test_someone_else_s_archive_is_not_taken_for_a_checkpoint(tmp_path):
     with pytest.raises(InputError, match="not written by keras_uda"):
         fitted(tiny("source_only"), callbacks=[Checkpoint(tmp_path)])
     assert list(np.load(tmp_path / "checkpoint-00000001.npz")) == ["mine"]
+
+
+@pytest.mark.parametrize("given", ["predictions.csv", "source,./predictions.csv", "link.csv"])
+def test_predict_does_not_write_over_its_input(project, given):
+    corrected = "path,label,confidence\ntarget/red/201_0.png,blue,0.9\n"
+    Path("predictions.csv").write_text(corrected)
+    Path("link.csv").symlink_to("predictions.csv")
+    with pytest.raises(SystemExit, match="is the input"):
+        main(["predict", "--model=run", f"--input={given}"])
+    assert Path("predictions.csv").read_text() == corrected

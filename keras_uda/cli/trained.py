@@ -1,6 +1,7 @@
 """The commands that use a finished run: `predict`, `evaluate`, `export` and `report`."""
 
 import dataclasses
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +11,7 @@ from keras_uda.cli.framework import choose_backend
 from keras_uda.errors import InputError
 from keras_uda.experiments.config import BACKENDS
 from keras_uda.experiments.folder import FIGURES, REPORT, RESULTS, read_json
-from keras_uda.files import read_lines
+from keras_uda.files import check_replaceable, places
 from keras_uda.settings.fields import setting
 from keras_uda.settings.formats import EXPORT_FORMATS, is_our_export
 
@@ -58,11 +59,11 @@ def predict(arguments: Sequence[str]) -> None:
     """Classify images, and write a CSV file with a row for each."""
     if options := flags.read(arguments, PredictFlags, "predict", predict):
         output = Path(options.output).expanduser()
-        # Above all, the manifest that is the input must not be lost.
-        if output.exists() and (
-            output.is_dir() or read_lines(output)[0] not in ("", _PREDICTIONS_HEADER)
+        if output.exists() and any(
+            map(output.samefile, filter(os.path.exists, places(options.input)))
         ):
-            raise InputError(f"{output} exists, and holds no predictions. Choose another --output.")
+            raise InputError(f"{output} is the input, and would be lost. Choose another --output.")
+        check_replaceable(output, _PREDICTIONS_HEADER, "predictions")
         output.parent.mkdir(parents=True, exist_ok=True)
         model, images = _model_and_images(options)
 
@@ -128,7 +129,6 @@ def _model_and_images(options: InputFlags) -> tuple["Method", "Domain"]:
     model = _model(options)
 
     from keras_uda.data import load
-    from keras_uda.experiments.task import places
 
     return model, load(
         places(options.input), root=options.root, skip_unreadable=options.skip_unreadable

@@ -1,7 +1,6 @@
 """The data of a run: read, matched by class, and checked."""
 
 import dataclasses
-import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from keras_uda.data.images import check_readable
 from keras_uda.data.loading import pooled, without_unreadable
 from keras_uda.errors import InputError
 from keras_uda.experiments.config import RunConfig
+from keras_uda.files import places
 from keras_uda.roles import TARGET
 from keras_uda.settings.benchmarks import BENCHMARKS
 
@@ -71,16 +71,6 @@ def read_task(config: RunConfig) -> Task:
     unknown = tuple(unknown_classes(task.target, task.class_names))
     task = task.mapped(lambda domain: numbered_as(domain, task.class_names))
     return dataclasses.replace(task, unknown_classes=() if task.target.labels is None else unknown)
-
-
-def places(flag: str) -> list[str]:
-    """The places in a flag's value. Commas part them, unless they belong to a name that exists."""
-    parts, found = flag.split(","), []
-    while parts:
-        joined = (",".join(parts[:count]) for count in range(len(parts), 0, -1))
-        found.append(next((name for name in joined if os.path.exists(name)), parts[0]))
-        parts = parts[found[-1].count(",") + 1 :]
-    return found
 
 
 def split_off(source: Domain, share: float) -> tuple[Domain, Domain | None]:
