@@ -90,3 +90,51 @@ def test_predict_does_not_write_over_its_input(project, given):
     with pytest.raises(SystemExit, match="is the input"):
         main(["predict", "--model=run", f"--input={given}"])
     assert Path("predictions.csv").read_text() == corrected
+
+
+def replace_an_image():
+    shutil.copy("source/red/201_0.png", sorted(Path("target/blue").iterdir())[1])
+
+
+def relabel_the_target():
+    paths = sorted(Path("target").rglob("*.png"))
+    Path("target.csv").write_text("path,label\n" + "".join(f"{path},red\n" for path in paths))
+    return ["--target=target.csv"]
+
+
+def rename_a_class():
+    for domain in ("source", "target"):
+        Path(domain, "red").rename(Path(domain, "ruby"))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (replace_an_image, "the target's content"),
+        (relabel_the_target, "the target's labelling"),
+        (rename_a_class, "the classes"),
+    ],
+)
+def test_a_run_on_changed_data_has_not_already_finished(project, change, message):
+    with pytest.raises(SystemExit, match=message):
+        main([*TRAIN, *(change() or ())])
+
+
+def test_a_run_whose_model_is_gone_makes_it_again(project, capsys):
+    Path("run/model.keras").unlink()
+    main(TRAIN)
+    assert "already finished" not in capsys.readouterr().out
+    assert keras.saving.load_model("run/model.keras").class_names == ("blue", "red")
+
+
+def test_a_checkpoint_is_not_resumed_onto_another_frozen_backbone(tmp_path):
+    def run(seed):
+        preset = type(tiny("source_only")).from_preset("small_cnn", 3, image_size=8, seed=seed)
+        preset.backbone.pretrained = True
+        model = tiny("source_only", preset.backbone, finetune="none")
+        images = np.random.default_rng(0).integers(256, size=(6, 8, 8, 3))
+        fitted(model, (images, np.arange(6) % 3), None, callbacks=[Checkpoint(tmp_path)])
+
+    run(seed=0)
+    with pytest.raises(InputError, match="the frozen backbone"):
+        run(seed=1)

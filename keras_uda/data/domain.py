@@ -105,13 +105,17 @@ class Domain:
         return 0 if self.labels is None else int(self.labels.max()) + 1
 
 
-def brief_fingerprint(domain: Domain) -> str:
-    """Tells one data set from another at once: by its size, its labels and a sample of rows."""
+def fingerprints(domain: Domain, role: str) -> dict[str, str]:
+    """What tells one data set from another, by the names that a message gives each part."""
+    # Format 1 knew a domain by this sample alone, and what it stored is still compared.
     sample = np.linspace(0, len(domain) - 1, min(len(domain), 256)).astype(int)
     digest = hashlib.sha256(domain.rows.fingerprint(sample).encode())
     if domain.labels is not None:
         digest.update(domain.labels.astype("<i8").tobytes())
-    return f"{len(domain)} rows ({digest.hexdigest()[:12]})"
+    return {
+        role: f"{len(domain)} rows ({digest.hexdigest()[:12]})",
+        f"the {role}'s content": domain.rows.fingerprint(np.arange(len(domain)))[:16],
+    }
 
 
 def index_batches(count: int, batch_size: int) -> Iterator[np.ndarray]:

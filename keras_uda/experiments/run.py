@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 
 import keras
 
-from keras_uda.data.domain import brief_fingerprint
+from keras_uda.data.domain import fingerprints
 from keras_uda.evaluation.verdict import BASELINE, choose
 from keras_uda.experiments import findings
 from keras_uda.experiments.bench import Bench, Trained
@@ -64,7 +65,7 @@ def run_once(
 
         def has_finished() -> bool:
             stack.enter_context(occupied(folder, identity))
-            return (folder / RESULTS).exists()
+            return (folder / RESULTS).exists() and (not deliver or (folder / MODEL).exists())
 
         if not replicas.chief_s(has_finished):
             started = time.monotonic()
@@ -97,9 +98,15 @@ def _identity(config: RunConfig, plan: Plan, task: Task) -> dict[str, Any]:
             asked |= {prefix + name: value for name, value in dataclasses.asdict(settings).items()}
     identity = {name: value for name, value in asked.items() if name not in NOT_PART_OF_A_RUN}
     unlabelled = dataclasses.replace(task.target, labels=None)
+    scored = (task.test or task.target).labels
     return identity | {
-        SOURCE: brief_fingerprint(task.source),
-        TARGET: brief_fingerprint(unlabelled),
+        **fingerprints(task.source, SOURCE),
+        **fingerprints(unlabelled, TARGET),
+        **(fingerprints(task.test, "test split") if task.test else {}),
+        "the classes": task.class_names,
+        "the target's labelling": None
+        if scored is None
+        else hashlib.sha256(scored.astype("<i8")).hexdigest()[:16],
     }
 
 

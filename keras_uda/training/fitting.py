@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import warnings
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import keras
 import numpy as np
 
-from keras_uda.data.domain import Domain, brief_fingerprint
+from keras_uda.data.domain import Domain, fingerprints
 from keras_uda.data.images import check_readable
 from keras_uda.data.inputs import read_labelled, read_pair
 from keras_uda.errors import InputError
@@ -150,9 +151,16 @@ def _keeper(
         "method": type(model).__name__,
         "backbone_parameters": model.backbone.count_params(),
         "backend": keras.backend.backend(),
-        SOURCE: brief_fingerprint(source),
-        TARGET: brief_fingerprint(target),
+        **fingerprints(source, SOURCE),
+        **fingerprints(target, TARGET),
+        "the classes": model.class_names,
     }
+    changing = set(map(id, model.changing_variables))
+    fixed = [weight for weight in model.backbone.weights if id(weight) not in changing]
+    digest = hashlib.sha256()
+    for weight in fixed:
+        digest.update(weight.numpy().tobytes())
+    identity["the frozen backbone"] = digest.hexdigest()[:16]
     if model.seed_is_drawn:
         identity["seed"] = None
     return Keeper(checkpoint, model, identity, progress, callbacks)
