@@ -2,9 +2,7 @@
 
 import sys
 
-if __name__ == "__main__":
-    # Under this name the package waits for the flags before it loads a framework.
-    sys.argv[:1] = ["keras-uda", "train"]
-    from keras_uda.cli.main import main
+from keras_uda.cli.main import main
 
-    main()
+if __name__ == "__main__":
+    main(["train", *sys.argv[1:]])

@@ -15,7 +15,6 @@ from PIL import Image, ImageFilter, ImageOps
 from keras_uda import data, models
 from keras_uda.data.domain import ArrayRows
 from keras_uda.data.inputs import read_unlabelled
-from keras_uda.training.features import FrozenFeatures
 
 METHODS = models.SourceOnly, models.JCL, models.MCI
 CLASSES = 31
@@ -75,7 +74,7 @@ def main():
     frozen = models.SourceOnly.from_preset("resnet50", CLASSES, finetune="none")
 
     def features(domain):
-        rows = FrozenFeatures(frozen, 0).of(read_unlabelled(domain, "input", frozen.expected)).rows
+        rows = frozen.predictor.cached(read_unlabelled(domain, "input", frozen.expected)).rows
         return dataclasses.replace(domain, rows=ArrayRows(rows.array))
 
     print("| Case | Task | source_only | jcl | mci |")

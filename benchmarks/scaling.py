@@ -74,8 +74,8 @@ def training(data_dir, folder, count):
 
 
 def clustering(data_dir, folder):
+    from keras_uda.labelling.rule import LabelRule
     from keras_uda.models import JCL
-    from keras_uda.training.labelling import LabelRule
 
     random = np.random.default_rng(0)
     labels = random.integers(12, size=55_000)
@@ -83,7 +83,7 @@ def clustering(data_dir, folder):
     target = centres[labels] + 8 * random.standard_normal((55_000, 2048 + 256), "float32")
     # A backbone's 2,048 features and a head's 256. The first labelling does the most work.
     settings, sampled = JCL.settings_class(pretrained=True, finetune="none"), slice(100 * 12)
-    seconds = timed(LabelRule(settings, labels[sampled], 256), target[sampled], target, 0.0)
+    seconds = timed(LabelRule(settings, labels[sampled], 256, True), target[sampled], target, 0.0)
     print(f"Labelling 55,000 rows of 2,048 features: {seconds:.1f} s")
 
 
@@ -91,7 +91,7 @@ def dependence(data_dir, folder, rows, rank):
     import keras
 
     from keras_uda import ops
-    from keras_uda.training.backends import backend
+    from keras_uda.runtime.backends import backend
 
     rows, rank, random = int(rows), int(rank) or None, np.random.default_rng(0)
     features = keras.Variable(random.standard_normal((rows, 256), "float32"))

@@ -86,11 +86,10 @@ def bare_passes(model, options):
     """Two passes with gradients, and for JCL three without."""
     import keras
 
-    from keras_uda.training.backends import backend
-    from keras_uda.training.modes import in_training_mode
+    from keras_uda.runtime.backends import backend
 
     network, state = model.pooled, model.variables
-    weights = network.trainable_variables
+    weights = [v for v in network.trainable_variables if id(v) not in model.held.weights]
 
     def forward(images):
         return keras.ops.sum(keras.ops.cast(network(images, training=True), "float32"))
@@ -100,7 +99,7 @@ def bare_passes(model, options):
         return [*gradients]
 
     def seconds(function):
-        run = backend().compile(in_training_mode(function, model, False), state, model.jit_compile)
+        run = backend().compile(model.training_mode(False)(function), state, model.jit_compile)
         images = np.random.default_rng(0).integers(256, size=(options.batch_size, 256, 256, 3))
         images = keras.ops.convert_to_tensor(images.astype("uint8"))
         return median_seconds(lambda: keras.ops.convert_to_numpy(run(images)[0]), options.steps)

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from keras_uda.evaluation.verdict import BASELINE, choose
-from keras_uda.experiments.config import AUTO_CANDIDATES
+from keras_uda.settings.run import AUTO_CANDIDATES
 from keras_uda.settings.validators import VALIDATORS
 
 

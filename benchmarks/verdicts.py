@@ -12,11 +12,10 @@ import numpy as np
 from PIL import Image
 from sklearn.datasets import load_digits, load_sample_images
 
-from keras_uda.experiments.bench import Bench
-from keras_uda.experiments.config import configure
-from keras_uda.experiments.folder import RESULTS, read_json
-from keras_uda.experiments.run import run_once
-from keras_uda.experiments.task import read_task
+from keras_uda.pipeline.bench import Bench
+from keras_uda.pipeline.job import configure
+from keras_uda.pipeline.run import Run
+from keras_uda.pipeline.task import read_task
 
 UNRELATED_ROWS = 300
 
@@ -46,7 +45,7 @@ def main():
     options = parser.parse_args()
     domains = [options.data_dir / name for name in ("amazon", "dslr", "webcam")]
     amazon, _, webcam = domains
-    bench = Bench(verbose=0)
+    bench = Bench()
     with tempfile.TemporaryDirectory() as scratch:
         unrelated = [written(Path(scratch, make.__name__), make()) for make in (digits, scenery)]
         # With batch norm in the head, even this weight ends above source-only.
@@ -59,11 +58,10 @@ def main():
         cases += [(*pair, method, {}) for pair in pairs for method in ("jcl", "mci")]
         for number, (source, target, method, flags) in enumerate(cases):
             places = {"source": source, "target": target, "output_dir": f"{scratch}/{number}"}
-            config, plan = configure(
+            job = configure(
                 method=method, finetune="none", **{n: str(p) for n, p in places.items()}, **flags
             )
-            folder = run_once(config, plan, read_task(config), bench, deliver=False)
-            verdict = read_json(folder / RESULTS)["verdict"]
+            verdict = Run(job, read_task(job), bench).measure()["verdict"]
             title = f"{source.name} to {target.name}, {method} {flags or ''}"
             print(f"{title}: {verdict['outcome']}", *verdict["warnings"], sep="\n  ", flush=True)
 

@@ -1,20 +1,43 @@
 """Unsupervised domain adaptation for Keras 3."""
 
-import os
-import sys
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
-__all__ = ["callbacks", "data", "evaluation", "layers", "losses", "models", "ops", "settings"]
+from keras_uda import errors as errors
+from keras_uda.registering import import_with_keras
 
-
-def _is_command_line() -> bool:
-    program = sys.argv[0] if sys.argv else ""
-    if program == "-m":  # Python is still importing the package of `python -m NAME`.
-        return sys.orig_argv[-len(sys.argv)].removeprefix("-m") == "keras_uda"
-    return os.path.basename(program) in ("keras-uda", "keras-uda.exe")
-
-
-# Importing the models lets `keras.saving.load_model` find them. The command line puts that off:
-# it chooses the backend first, and answers --help without one.
-if not _is_command_line():
+if TYPE_CHECKING:
     from keras_uda import callbacks, data, evaluation, layers, losses, models, ops, settings
+    from keras_uda.pipeline.adapting import adapt
+    from keras_uda.pipeline.result import Result
+
+__version__ = "0.2.0"
+__all__ = [
+    "Result",
+    "adapt",
+    "callbacks",
+    "data",
+    "evaluation",
+    "layers",
+    "losses",
+    "models",
+    "ops",
+    "settings",
+]
+_HOMES = {"adapt": "pipeline.adapting", "Result": "pipeline.result"}
+
+
+def __getattr__(name: str) -> Any:
+    """Nothing loads a framework until it is used, so a program can still choose the backend."""
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+import_with_keras("keras_uda.models", "keras_uda.losses")

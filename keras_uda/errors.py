@@ -1,4 +1,7 @@
-"""Errors whose message is meant for the user: the cause, and the cure."""
+"""Errors whose message is meant for the user: the cause, and the cure.
+
+A message names an option as Python does, in backticks. The command line shows that as a flag.
+"""
 
 from collections.abc import Collection, Mapping
 
@@ -12,6 +15,10 @@ class InputError(ValueError):
 
 class NonFiniteLossError(FloatingPointError):
     """A loss term became NaN or infinite."""
+
+
+class IncompleteRunWarning(UserWarning):
+    """A run has its model and its results, but lacks its export or its report."""
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
@@ -40,7 +47,7 @@ def check_same_settings(
     ]
     if differences:
         raise InputError(
-            f"{folder} holds a run with other settings: {'; '.join(differences)}. "
+            f"{folder} holds a run with other settings or data: {'; '.join(differences)}. "
             "Choose another folder, or remove that one."
         )
 
@@ -49,5 +56,5 @@ def check_exact_rows(rows: int | None, rank: int | None) -> None:
     if rank is None and rows is not None and rows > MAX_EXACT_ROWS:
         raise InputError(
             f"Exact COND and NOCCO take at most {MAX_EXACT_ROWS:,} rows, and here are {rows:,}. "
-            "Set rank (256, say) to approximate them, or use fewer rows."
+            "Set `rank` (256, say) to approximate them, or use fewer rows."
         )

@@ -13,9 +13,9 @@ import numpy as np
 from PIL import Image
 
 from keras_uda import models
+from keras_uda.runtime.backends import backend
 from keras_uda.settings import METHODS
 from keras_uda.settings.fields import rules
-from keras_uda.training.backends import backend
 
 ROOT = Path(__file__).parents[1]
 CLASSES, WIDTH = 3, 4

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_sample_image
 
-from keras_uda.backbones import catalog
 from keras_uda.backbones.loading import load_preset
 from keras_uda.errors import InputError
 from keras_uda.models import JCL, SourceOnly
+from keras_uda.settings import presets
 from tests.support import fitted, numpy, same_weights, tiny
 
 IMAGES = np.random.default_rng(0).integers(256, size=(8, 32, 32, 3), dtype="uint8")
@@ -128,7 +128,7 @@ def test_a_fine_tuned_dinov2_predicts_the_same_after_saving(tmp_path):
     np.testing.assert_allclose(numpy(loaded(IMAGES)), numpy(model(IMAGES)), atol=1e-6)
 
 
-@pytest.mark.parametrize("preset", catalog.PRETRAINED)
+@pytest.mark.parametrize("preset", presets.PRETRAINED)
 def test_weights_that_cannot_be_downloaded_are_an_error(preset, monkeypatch):
     def offline(*args, **kwargs):
         raise ConnectionError("no route")

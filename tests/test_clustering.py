@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from keras_uda.labelling.pseudo_labels import agreement, find_clusters, nearest_neighbours
+from keras_uda.labelling.rule import LabelRule
+from keras_uda.labelling.whitening import whitened
 from keras_uda.ops import spherical_kmeans
 from keras_uda.settings.jcl import JCLSettings
-from keras_uda.training.labelling import LabelRule
-from keras_uda.training.pseudo_labels import agreement, find_clusters, nearest_neighbours
-from keras_uda.training.whitening import whitened
 from tests.support import numpy
 
 
@@ -29,7 +29,7 @@ def test_an_empty_cluster_keeps_its_starting_centre():
 
 def label(target, source=(0, 180), classes=(0, 1), progress=0.0, **settings):
     chosen = JCLSettings(**{"certain_share": 1.0, "neighbours": 0, **settings})
-    return LabelRule(chosen, np.array(classes), 2)(at(*source), target, progress).tolist()
+    return LabelRule(chosen, np.array(classes), 2, False)(at(*source), target, progress).tolist()
 
 
 def test_a_class_without_source_rows_gets_no_target_rows():
@@ -128,5 +128,6 @@ def test_a_frozen_backbone_gives_the_first_labels_if_the_head_mostly_agrees(
         for seed, classes in enumerate((CLASSES, by_the_head))
     )
     frozen = {"finetune": "none", "pretrained": True, "certain_share": 1.0, "neighbours": 0}
-    labels = LabelRule(JCLSettings(**frozen | settings), CLASSES, 3)(source, target, progress)
+    chosen = JCLSettings(**frozen | settings)
+    labels = LabelRule(chosen, CLASSES, 3, chosen.finetune == "none")(source, target, progress)
     assert np.sum(labels != CLASSES) == wrong

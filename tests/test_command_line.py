@@ -1,8 +1,10 @@
 import csv
 import io
 import json
+import re
 import shutil
 import sys
+import time
 from pathlib import Path
 
 import keras
@@ -14,8 +16,8 @@ from keras_uda.cli.main import COMMANDS, main
 from keras_uda.cli.train import all_rules
 from keras_uda.data import load
 from keras_uda.data.digits import builtin_task
-from keras_uda.experiments.config import configure
 from keras_uda.files import claimed, places
+from keras_uda.pipeline.job import configure
 from keras_uda.settings import METHODS
 from keras_uda.settings.benchmarks import BENCHMARKS
 from keras_uda.settings.fields import rules
@@ -65,7 +67,8 @@ def flags_of_the_run(folders):
 def run(folders):
     done = python("train.py", *flags_of_the_run(folders))
     assert done.returncode == 0, done.stderr
-    assert "finetune=all" in done.stdout
+    assert "all of it trains" in done.stdout
+    (folders / "log").write_text(done.stdout + done.stderr)
     return folders / "run"
 
 
@@ -83,6 +86,14 @@ def test_a_run_records_its_settings_and_score(run):
     assert (results["settings"]["cond_weight"], results["settings"]["epochs"]) == (0.5, 30)
     assert len(results["history"]["cond"]) == 30
     assert results["versions"].keys() >= {"keras", "keras_uda"}
+
+
+def test_a_piped_log_is_short_plain_and_ends_with_the_verdict_and_a_command(run, folders):
+    log = (folders / "log").read_text()
+    assert len(log.splitlines()) <= 25 and log.replace("\n", "").isprintable()
+    assert re.search(r"^Device: \w.*, on tensorflow$", log, re.MULTILINE)
+    headline = json.loads((run / "results.json").read_text())["verdict"]["headline"]
+    assert re.search(rf"^{headline}\n(.*\n)+Next: keras-uda \w+ --model={run}", log, re.MULTILINE)
 
 
 def test_predictions_name_each_image_s_class_as_text(run):
@@ -124,9 +135,11 @@ def test_a_finished_run_says_so_and_another_run_is_refused(run, folders, capsys)
     before = contents(run)
     main(["train", *flags_of_the_run(folders)])
     assert "already finished" in capsys.readouterr().out
-    with pytest.raises(SystemExit, match=r"other settings: cond_weight is 0\.5 there and 2"):
+    with pytest.raises(
+        SystemExit, match=r"other settings or data: cond_weight is 0\.5 there and 2"
+    ):
         main(["train", *flags_of_the_run(folders), "--cond_weight=2"])
-    with pytest.raises(SystemExit, match="other settings: target is 9 rows"):
+    with pytest.raises(SystemExit, match="other settings or data: target is 9 rows"):
         main(["train", *flags_of_the_run(folders), f"--target={folders}/flat"])
     with claimed(run), pytest.raises(SystemExit, match="live run"):
         main(["train", *flags_of_the_run(folders)])
@@ -150,7 +163,8 @@ def test_two_workers_go_on_after_sigterm_and_only_the_chief_writes(folders, tmp_
         ]
 
     chief, other = workers()
-    assert any("Epoch 3/" in line for line in chief.stdout)
+    while chief.poll() is None and not list(tmp_path.glob("0/checkpoints/mci/*.npz")):
+        time.sleep(0.01)
     chief.terminate()
     assert "with a checkpoint" in chief.communicate()[0]
     other.kill()
@@ -172,7 +186,7 @@ def test_two_workers_go_on_after_sigterm_and_only_the_chief_writes(folders, tmp_
         ("--backend=mxnet", "tensorflow, jax, torch"),
         ("--strategy=data_parallel", "not supported on tensorflow"),
         ("--strategy=multi_worker", "needs the TF_CONFIG"),
-        ("--method=mci --batch_size=5000", "Set rank"),
+        ("--method=mci --batch_size=5000", "Set --rank"),
         ("--dataset=office31", "needs --data_dir.*https://"),
         ("--dataset=office31 --data_dir={} --source=a --target=x", "amazon .a., dslr"),
         ("--dataset=office31 --data_dir={} --source=a --target=w", "https://.*lay it out"),
@@ -239,7 +253,8 @@ def test_a_flagfile_as_people_save_it(tmp_path):
 def test_each_published_experiment_s_flagfile_is_valid(path):
     given = parse([f"--flagfile={path}", "--data_dir=data"], all_rules())
     source, target = BENCHMARKS[given["dataset"]].tasks[0]
-    config, plan = configure(**{"source": source, "target": target, **given})
+    job = configure(**{"source": source, "target": target, **given})
+    config, plan = job.config, job.plan
     assert config.method in path.parts
     assert (plan[config.method].recipe, plan[config.method].finetune) == ("paper", "all")
 

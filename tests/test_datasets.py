@@ -11,8 +11,8 @@ from keras_uda.data.benchmarks import load_part
 from keras_uda.data.classes import row_names
 from keras_uda.data.images import check_readable
 from keras_uda.errors import InputError
-from keras_uda.experiments.config import configure
-from keras_uda.experiments.task import read_task
+from keras_uda.pipeline.job import configure
+from keras_uda.pipeline.task import read_task
 from keras_uda.settings.benchmarks import BENCHMARKS, Part
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*as published")
@@ -30,7 +30,7 @@ def lay_out(root, *paths, **lists):
 
 def task(dataset, root, source=None, target=None):
     domains = {"source": source, "target": target} if source else {}
-    return read_task(configure(dataset=dataset, data_dir=str(root), **domains)[0])
+    return read_task(configure(dataset=dataset, data_dir=str(root), **domains))
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_a_target_s_unknown_classes_are_reported_and_dates_are_no_classes(tmp_pa
     lay_out(tmp_path, "s/a/1.jpg", "s/b/1.jpg", "t/b/1.jpg", "t/c/1.jpg", "u/2026-01/1.jpg")
 
     def against(target):
-        return read_task(configure(source=f"{tmp_path}/s", target=f"{tmp_path}/{target}")[0])
+        return read_task(configure(source=f"{tmp_path}/s", target=f"{tmp_path}/{target}"))
 
     with pytest.warns(UserWarning, match="source lacks: c"):
         assert against("t").target.labels.tolist() == [1, -1]

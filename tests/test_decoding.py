@@ -76,3 +76,10 @@ def test_too_many_pixels_are_refused_from_the_header_alone():
     chunks = struct.pack(">I", 13) + header + struct.pack(">II", zlib.crc32(header), 0) + b"IDAT"
     with pytest.raises(ValueError, match="over 300,000,000 pixels"):
         decode(io.BytesIO(b"\x89PNG\r\n\x1a\n" + chunks), (8, 8), 3)
+
+
+def test_pillow_s_limit_is_neither_changed_nor_in_the_way(monkeypatch):
+    assert Image.MAX_IMAGE_PIXELS == 1024**3 // 4 // 3
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    assert seen(Image.new("RGB", (9, 9))).shape == (9, 9, 3)
+    assert Image.MAX_IMAGE_PIXELS == 10

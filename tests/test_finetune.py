@@ -1,64 +1,10 @@
-"""`finetune=all|last|none`, the feature cache, and the heads' start."""
+"""`finetune=all|last|none` and the heads' start."""
 
 import keras
 import numpy as np
 import pytest
 
-from keras_uda.data import feature_cache
 from tests.support import SOURCE, TARGET, dense_backbone, fitted, numpy, same_weights, tiny
-
-
-@pytest.fixture
-def passes(monkeypatch, tmp_path):
-    """The lengths of the domains that went through a backbone, with an empty cache."""
-    monkeypatch.setenv("KERAS_UDA_CACHE", str(tmp_path))
-    lengths, write = [], feature_cache._write
-
-    def spy(path, shape, batches):
-        lengths.append(shape[0])
-        write(path, shape, batches)
-
-    monkeypatch.setattr(feature_cache, "_write", spy)
-    return lengths
-
-
-def frozen(method="source_only", backbone=None, target=TARGET[0][:20], **settings):
-    return fitted(tiny(method, backbone, finetune="none", **settings), target=target)
-
-
-def test_features_are_computed_once_for_all_methods_and_seeds(passes):
-    cold = frozen("mci")
-    frozen("jcl", seed=5)
-    assert same_weights(frozen("mci"), cold)
-    assert passes == [24, 20]
-    assert same_weights(cold.backbone, dense_backbone())
-
-
-def test_other_images_weights_or_wiring_miss_the_cache(passes):
-    frozen("mci")
-    frozen("mci", target=TARGET[0][:20] + (np.arange(20) == 19)[:, None])
-    assert passes == [24, 20, 20]
-
-    other_weights = dense_backbone()
-    other_weights.weights[0].assign(other_weights.weights[0] + 1e-6)
-    frozen(backbone=other_weights)
-    frozen(backbone=keras.Sequential([keras.Input((4,)), dense_backbone(), keras.layers.ReLU()]))
-    assert passes == [24, 20, 20, 24, 24]
-
-
-@pytest.mark.parametrize("damage", ["truncate", "pickle"])
-def test_a_damaged_cache_entry_is_computed_again(passes, tmp_path, damage):
-    cold = frozen()
-    (entry,) = tmp_path.rglob("*.npy")
-    if damage == "truncate":
-        content = entry.read_bytes()
-        entry.unlink()
-        entry.write_bytes(content[:-9])
-    else:
-        entry.unlink()
-        np.save(entry, np.array([{}], object))
-    assert same_weights(frozen(), cold)
-    assert passes == [24, 24]
 
 
 def test_a_frozen_model_still_predicts_from_raw_inputs():
@@ -103,7 +49,7 @@ def test_a_pretrained_backbone_keeps_its_batch_norm_by_default(settings, stays):
 
 
 def test_auto_freezes_a_pretrained_backbone_unless_there_is_an_accelerator(monkeypatch):
-    from keras_uda.training.backends import backend
+    from keras_uda.runtime.backends import backend
 
     for accelerator, pretrained, expected in [
         (False, False, "all"),

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 
-from keras_uda.training.backends import backend
+from keras_uda.runtime.backends import backend
 from tests.support import fitted, numpy, tiny
 
 LABELS = np.arange(9) % 3

@@ -17,7 +17,7 @@ import pytest
 from keras_uda import models
 from keras_uda.callbacks import Checkpoint
 from keras_uda.cli.main import main
-from keras_uda.experiments.folder import FORMAT_VERSION
+from keras_uda.network.migrations import FORMAT_VERSION
 from keras_uda.settings import METHODS
 from tests.support import TARGET, Crash, fitted, numpy, tiny, write_images
 

@@ -11,9 +11,9 @@ import keras
 import numpy as np
 
 from keras_uda.data.domain import ArrayRows
-from keras_uda.experiments.devices import open_strategy
+from keras_uda.runtime.backends import backend
+from keras_uda.runtime.devices import open_strategy
 from keras_uda.settings import METHODS
-from keras_uda.training.backends import backend
 from tests.support import tiny
 
 LABELS = np.arange(21) % 3

@@ -7,9 +7,9 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from keras_uda.backbones import catalog
 from keras_uda.backbones.preset import PresetBackbone
 from keras_uda.errors import InputError
+from keras_uda.settings import presets
 
 PRETRAINED_SIZE = 224
 SMALL_CNN_SIZE = 32
@@ -20,21 +20,21 @@ def load_preset(
     preset: str, image_size: int | None = None, seed: int = 0, pooling_power: float = 1.0
 ) -> PresetBackbone:
     """Build a named preset or a KerasHub handle. `seed` initialises an untrained network."""
-    catalog.check_preset(preset)
+    presets.check_preset(preset)
     if image_size is not None and image_size < SMALLEST_SIZE:
         raise InputError(f"image_size must be at least {SMALLEST_SIZE}. Received: {image_size}.")
-    if preset == catalog.SMALL_CNN:
+    if preset == presets.SMALL_CNN:
         size = image_size or SMALL_CNN_SIZE
-        scale, offset = _scale_and_offset(catalog.SYMMETRIC)
+        scale, offset = _scale_and_offset(presets.SYMMETRIC)
         return PresetBackbone(_small_cnn(size, seed), size, size, scale, offset, pretrained=False)
 
-    handle = catalog.PRETRAINED.get(preset, preset)
-    if preset in catalog.PRETRAINED:
+    handle = presets.PRETRAINED.get(preset, preset)
+    if preset in presets.PRETRAINED:
         image_size = image_size or PRETRAINED_SIZE
     try:
         network = _download(handle, image_size)
-        if preset in catalog.PRETRAINED:
-            rule = catalog.SYMMETRIC if preset == "vit_b16" else catalog.IMAGENET
+        if preset in presets.PRETRAINED:
+            rule = presets.SYMMETRIC if preset == "vit_b16" else presets.IMAGENET
             scale, offset = _scale_and_offset(rule)
         else:
             scale, offset = _published_normalization(handle)
@@ -76,10 +76,10 @@ def _published_normalization(handle: str) -> tuple[list[float], list[float]]:
     if handle.startswith("hf://"):
         path = Path(huggingface_hub.hf_hub_download(handle.removeprefix("hf://"), name))
     config = json.loads(path.read_bytes())
-    return _scale_and_offset(catalog.Normalization(config["image_mean"], config["image_std"]))
+    return _scale_and_offset(presets.Normalization(config["image_mean"], config["image_std"]))
 
 
-def _scale_and_offset(rule: catalog.Normalization) -> tuple[list[float], list[float]]:
+def _scale_and_offset(rule: presets.Normalization) -> tuple[list[float], list[float]]:
     mean, deviation = np.array(rule.mean), np.array(rule.deviation)
     return (1 / (255 * deviation)).tolist(), (-mean / deviation).tolist()
 

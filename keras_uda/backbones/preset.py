@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_uda.backbones.features import call_backbone
+from keras_uda.backbones.pooling import call_backbone
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")
@@ -36,10 +36,6 @@ class PresetBackbone(keras.Model):
         self.pretrained = pretrained
         self.pooling_power = pooling_power
         self.built = True
-        for weight in network.weights:
-            # KerasHub stores DINOv2's resized position table by resizing it back, which is lossy.
-            if weight.name == "interpolated_position_embeddings":
-                weight.trainable = False
 
     def resize(self, images: Any) -> Any:
         images = ops.cast(images, "float32")

@@ -1,4 +1,4 @@
-"""Freeze the early part of a backbone."""
+"""Find the early part of a backbone."""
 
 import re
 
@@ -9,8 +9,8 @@ from keras_uda.layers.traversal import sublayers
 STAGES = 4
 
 
-def freeze_stages(backbone: keras.Model, count: int) -> None:
-    """Freeze the first `count` of four stages, with the stem.
+def early_layers(backbone: keras.Model, count: int) -> list[keras.Layer]:
+    """The layers of the first `count` of four stages, with the stem.
 
     KerasHub's and KerasCV's ResNets name their stages. Any other network is cut into quarters,
     by the number of its layers that hold weights.
@@ -23,10 +23,8 @@ def freeze_stages(backbone: keras.Model, count: int) -> None:
         id(leaf) for leaf in leaves[: named[0] if is_resnet else len(leaves) * count // STAGES]
     }
     trained = {id(leaf) for leaf in leaves} - frozen
-    for layer in layers:
-        # A parent goes with its children, for the sake of weights of its own (a class token).
-        if not any(id(sub) in trained for sub in sublayers(layer)):
-            layer.trainable = False
+    # A parent goes with its children, for the sake of weights of its own (a class token).
+    return [layer for layer in layers if not any(id(sub) in trained for sub in sublayers(layer))]
 
 
 def _stage_number(layer: keras.Layer) -> int:

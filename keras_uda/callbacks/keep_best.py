@@ -12,11 +12,11 @@ from keras_uda.errors import InputError, check_choice
 from keras_uda.evaluation.probes import sample
 from keras_uda.evaluation.validators import Outputs, Validators
 from keras_uda.roles import SOURCE, TARGET
+from keras_uda.runtime.replicas import replicas_of
 from keras_uda.settings.validators import NEED_HELD_OUT, VALIDATORS
-from keras_uda.training.collecting import Collector, Watcher
-from keras_uda.training.replicas import replicas_of
 from keras_uda.training.resuming import Resumable
 from keras_uda.training.schedule import Progress
+from keras_uda.training.watching import Watcher
 
 MOST_TARGET_ROWS, MOST_SOURCE_ROWS = 3000, 1000
 
@@ -50,13 +50,12 @@ class KeepBest(Watcher, Resumable):
     def watch(self, source: Domain, target: Domain, progress: Progress) -> None:
         if not progress.step:
             self.scores, self.best_epoch, self._best_values = [], None, []
-        self._collect = Collector(self.model)
         self._target_rows = sample(len(target), MOST_TARGET_ROWS)
-        self._target = self._collect.prepared(target).subset(self._target_rows)
+        self._target = self.model.predictor.cached(target.subset(self._target_rows))
         if self.held_out is not None:
             source, _ = read_labelled(self.held_out, "held-out source", self.model.expected)
-            self._source = self._collect.prepared(source).subset(
-                sample(len(source), MOST_SOURCE_ROWS)
+            self._source = self.model.predictor.cached(
+                source.subset(sample(len(source), MOST_SOURCE_ROWS))
             )
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
@@ -64,10 +63,10 @@ class KeepBest(Watcher, Resumable):
         spacing = -(-epochs // self.most_epochs)
         if (epochs - epoch - 1) % spacing and not self.model.stop_training:
             return
-        target = self._collect(self._target, TARGET)
+        target = self.model.predictor.outputs(self._target, TARGET)
         features, accuracy = np.empty(0), None
         if self.held_out is not None:
-            _, features, probabilities = self._collect(self._source, SOURCE)
+            _, features, probabilities = self.model.predictor.outputs(self._source, SOURCE)
             accuracy = float(np.mean(probabilities.argmax(axis=1) == self._source.labels))
         scores = replicas_of(self.model).chief_s(
             lambda: self._validators(target, features, accuracy)

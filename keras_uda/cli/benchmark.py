@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from keras_uda.cli import flags, train
-from keras_uda.cli.framework import choose_backend
+from keras_uda.console import open_console
 from keras_uda.errors import InputError, check_choice
-from keras_uda.experiments.config import AUTO, configure, settings_of
+from keras_uda.pipeline.job import Job, configure, settings_of
 from keras_uda.reporting.tables import check_tables, write_tables
+from keras_uda.runtime.framework import choose_backend
 from keras_uda.settings import METHODS
 from keras_uda.settings.benchmarks import BENCHMARKS
 from keras_uda.settings.fields import rules, setting
+from keras_uda.settings.run import AUTO
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,14 +47,14 @@ def main(arguments: Sequence[str]) -> None:
         check_tables(folder)
         choose_backend(given.get("backend"))
 
-        from keras_uda.experiments.grid import run_grid
+        from keras_uda.pipeline.grid import run_grid
 
-        is_chief = run_grid(runs)
+        is_chief = run_grid(runs, open_console(True))
     if is_chief:
         print(write_tables(folder), f"Wrote table.md and table.csv to {folder}", sep="\n")
 
 
-def _runs(grid: Grid, given: dict[str, Any], folder: Path) -> list[Any]:
+def _runs(grid: Grid, given: dict[str, Any], folder: Path) -> list[Job]:
     asked = METHODS if grid.methods == "all" else map(str.strip, grid.methods.split(","))
     methods = list(dict.fromkeys(["source_only", *asked]))
     for method in methods:

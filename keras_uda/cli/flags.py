@@ -4,7 +4,7 @@ import difflib
 import inspect
 import re
 import textwrap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -69,6 +69,22 @@ def read(
     return declared(**given)
 
 
+def as_flags(message: str, names: Collection[str] | None) -> str:
+    """A library's message, with each option in backticks, or each of `names`, spelt as a flag.
+
+    >>> as_flags("Set `rank`, `baseline=False` or `label`.", ["rank", "baseline"])
+    'Set --rank, --nobaseline or `label`.'
+    """
+
+    def flag(match: re.Match[str]) -> str:
+        name, value = match[1], match[2] or ""
+        if names is not None and name not in names:
+            return match[0]
+        return {"=True": f"--{name}", "=False": f"--no{name}"}.get(value, f"--{name}{value}")
+
+    return re.sub(r"`(\w+)(=[^`]*)?`", flag, message)
+
+
 def asks_for_help(arguments: Sequence[str]) -> bool:
     return bool({"--help", "-h", "--helpfull"} & set(arguments))
 
@@ -77,7 +93,7 @@ def usage(name: str, command: Callable[..., None]) -> str:
     return f"Usage: keras-uda {name} [flags] [--flagfile=FILE]\n\n{inspect.getdoc(command)}"
 
 
-def describe_all(declared: type) -> list[str]:
+def describe_all(declared: Any) -> list[str]:
     rules = fields.rules(declared)
     return [describe(name, rule, getattr(declared, name)) for name, rule in rules.items()]
 
@@ -87,6 +103,7 @@ def describe(name: str, rule: Rule, default: Any) -> str:
     shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
     head = f"  --{name}" + (f"={'|'.join(rule.choices)}" if rule.choices else "")
     text = rule.help if default in (None, "") else f"{rule.help} Default: {shown}."
+    text = as_flags(text, None)
     return f"{head}\n{textwrap.fill(text, 100, initial_indent=' ' * 6, subsequent_indent=' ' * 6)}"
 
 

@@ -2,16 +2,20 @@
 
 import inspect
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
 
 from keras_uda import __version__
 from keras_uda.cli import benchmark, train, trained
+from keras_uda.cli.flags import as_flags
 from keras_uda.errors import InputError, NonFiniteLossError, check_choice
+from keras_uda.settings.fields import rules
 
 COMMANDS = {
-    "train": train.main,
+    "adapt": train.adapt,
+    "train": train.train,
     "predict": trained.predict,
     "evaluate": trained.evaluate,
     "export": trained.export,
@@ -26,10 +30,16 @@ def _usage() -> str:
     return f"Usage: keras-uda COMMAND [flags]\n\n{lines}\n\nEach command has its own --help."
 
 
+def _in_flags(message: object) -> str:
+    return as_flags(str(message), {*train.all_rules(), *rules(trained.InputFlags)})
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A mistake of the user's ends in one message, without a traceback."""
     command, *flags = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    warnings.formatwarning = lambda message, *place, **more: f"Warning: {message}\n"
+    warnings.formatwarning = lambda message, *place, **more: f"Warning: {_in_flags(message)}\n"
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # A class name may lie outside its encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -41,7 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             check_choice("command", command, COMMANDS)
             COMMANDS[command](flags)
     except (InputError, NonFiniteLossError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(f"Error: {_in_flags(error)}")
     except KeyboardInterrupt:
         print("\nInterrupted.", file=sys.stderr)
         sys.exit(130)

@@ -1,28 +1,78 @@
-"""The `train` command."""
+"""The `adapt` and `train` commands: one pipeline, with other defaults."""
 
-from collections.abc import Sequence
+import dataclasses
+import shlex
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
+from keras_uda import records
 from keras_uda.cli import flags
-from keras_uda.cli.framework import choose_backend
-from keras_uda.experiments.config import RunConfig, configure
+from keras_uda.console import open_console
+from keras_uda.errors import IncompleteRunWarning, InputError
+from keras_uda.pipeline.job import configure
+from keras_uda.reporting.summary import Verdict, summary
+from keras_uda.runtime.framework import choose_backend
 from keras_uda.settings import METHODS, Settings
-from keras_uda.settings.fields import Rule, rules
+from keras_uda.settings.fields import Rule, rules, setting
+from keras_uda.settings.run import ADAPT_DEFAULTS, RunConfig
 
 
-def main(arguments: Sequence[str]) -> None:
-    """Adapt a classifier from a labelled source to an unlabelled target.
+@dataclasses.dataclass(frozen=True)
+class Display:
+    quiet: bool = setting(False, "Show only warnings and the verdict.")
+
+
+def adapt(arguments: Sequence[str]) -> None:
+    """Make the best classifier for an unlabelled target from a labelled source, and judge it.
+
+    It chooses the method. Without --source and --target, run the built-in digits task.
+    """
+    _run("adapt", adapt, arguments, ADAPT_DEFAULTS)
+
+
+def train(arguments: Sequence[str]) -> None:
+    """The same as adapt, for people who name a method. By default JCL.
 
     Without --source and --target, run the built-in digits task.
     """
+    _run("train", train, arguments, {})
+
+
+def _run(
+    name: str, command: Callable[..., None], arguments: Sequence[str], defaults: Mapping[str, Any]
+) -> None:
     if flags.asks_for_help(arguments):
-        print(flags.usage("train", main), *settings_help(), sep="\n")
+        print(flags.usage(name, command), *settings_help(RunConfig(**defaults)), sep="\n")
         return
-    config, plan = configure(**flags.parse(arguments, all_rules()))
-    choose_backend(config.backend)
+    given = flags.parse(arguments, all_rules() | rules(Display))
+    console = open_console(not given.pop("quiet", False))
+    job = configure(**{**defaults, **given})
+    choose_backend(job.config.backend)
 
-    from keras_uda.experiments.run import run
+    from keras_uda.pipeline.run import run
 
-    run(config, plan)
+    # A failed export is told each time, though Python shows a warning only once.
+    warnings.simplefilter("always", IncompleteRunWarning)
+    if (result := run(job, console, on_disk=True)) is None:
+        return
+    folder = Path(job.config.output_dir or result.record["settings"]["output_dir"]).expanduser()
+    print(f"The run is in {folder}", *summary(result.record), sep="\n")
+    print(result.verdict.next_step, f"Next: {_next_command(result.verdict, folder)}", sep="\n")
+    if missing := [n for n in (records.SAVED_MODEL, records.REPORT) if not (folder / n).exists()]:
+        raise InputError(
+            f"{' and '.join(missing)} could not be written; see the warning. The model and the "
+            "results are kept. Run the same command again to retry that part alone."
+        )
+
+
+def _next_command(verdict: Verdict, folder: Path) -> str:
+    model = folder / records.BASELINE_MODEL
+    model = model if verdict["outcome"] == "harmed" and model.exists() else folder
+    if verdict["outcome"] in ("helped", "harmed"):
+        return f"keras-uda predict --model={shlex.quote(str(model))} --input=NEW_IMAGES"
+    return f"keras-uda evaluate --model={shlex.quote(str(model))} --input=LABELLED_IMAGES"
 
 
 def all_rules() -> dict[str, Rule]:
@@ -32,7 +82,7 @@ def all_rules() -> dict[str, Rule]:
     return known
 
 
-def settings_help() -> list[str]:
+def settings_help(defaults: RunConfig) -> list[str]:
     """Each flag once, under the methods that have it with that meaning and default."""
     owners: dict[str, list[str]] = {}
     for method, (_, settings_class) in METHODS.items():
@@ -40,7 +90,7 @@ def settings_help() -> list[str]:
             if name not in rules(Settings):
                 entry = flags.describe(name, rule, getattr(settings_class, name))
                 owners.setdefault(entry, []).append(method)
-    lines = ["", "The run:", *flags.describe_all(RunConfig)]
+    lines = ["", "The run:", *flags.describe_all(defaults), *flags.describe_all(Display)]
     lines += ["", "Every method:", *flags.describe_all(Settings)]
     for methods in dict.fromkeys(map(tuple, owners.values())):
         lines += ["", f"{', '.join(methods)}:"]

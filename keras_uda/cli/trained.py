@@ -7,19 +7,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from keras_uda.cli import flags
-from keras_uda.cli.framework import choose_backend
+from keras_uda.console import open_console
 from keras_uda.errors import InputError
-from keras_uda.experiments.config import BACKENDS
-from keras_uda.experiments.folder import FIGURES, REPORT, RESULTS, read_json
 from keras_uda.files import check_replaceable, places
+from keras_uda.records import FIGURES, PREDICTION_COLUMNS, REPORT, RESULTS, read_json
+from keras_uda.runtime.framework import choose_backend
 from keras_uda.settings.fields import setting
 from keras_uda.settings.formats import EXPORT_FORMATS, is_our_export
+from keras_uda.settings.run import BACKENDS
 
 if TYPE_CHECKING:
     from keras_uda.data import Domain
     from keras_uda.models import Method
-
-_PREDICTIONS_HEADER = "path,label,confidence"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,13 +62,13 @@ def predict(arguments: Sequence[str]) -> None:
             map(output.samefile, filter(os.path.exists, places(options.input)))
         ):
             raise InputError(f"{output} is the input, and would be lost. Choose another --output.")
-        check_replaceable(output, _PREDICTIONS_HEADER, "predictions")
+        check_replaceable(output, ",".join(PREDICTION_COLUMNS), "predictions")
         output.parent.mkdir(parents=True, exist_ok=True)
         model, images = _model_and_images(options)
 
-        from keras_uda.experiments.predicting import predict_to_csv
+        from keras_uda.pipeline.predicting import predict_to_csv
 
-        predict_to_csv(model, images, output)
+        predict_to_csv(model, images, output, open_console(True))
         print(f"Wrote {len(images)} predictions to {output}")
 
 
@@ -78,9 +77,9 @@ def evaluate(arguments: Sequence[str]) -> None:
     if options := flags.read(arguments, InputFlags, "evaluate", evaluate):
         model, images = _model_and_images(options)
 
-        from keras_uda.experiments import predicting
+        from keras_uda.pipeline import predicting
 
-        scores = predicting.evaluate(model, images)
+        scores = predicting.evaluate(model, images, open_console(True))
         columns = predicting.class_names_of(model), scores["class_accuracies"], scores["class_rows"]
         print("Accuracy  Images  Class")
         for name, accuracy, rows in zip(*columns, strict=True):
@@ -107,9 +106,7 @@ def report(arguments: Sequence[str]) -> None:
     if options := flags.read(arguments, ReportFlags, "report", report):
         folder = Path(options.run).expanduser()
         if missing := [name for name in (RESULTS, FIGURES) if not (folder / name).exists()]:
-            raise InputError(
-                f"{folder} has no {missing[0]}. Give the folder of a finished `train`."
-            )
+            raise InputError(f"{folder} has no {missing[0]}. Give the folder of a finished run.")
 
         from keras_uda.reporting.page import write_report
 
@@ -120,7 +117,7 @@ def report(arguments: Sequence[str]) -> None:
 def _model(options: ModelFlags) -> "Method":
     choose_backend(options.backend)
 
-    from keras_uda.experiments.predicting import open_model
+    from keras_uda.pipeline.predicting import open_model
 
     return open_model(options.model)
 

@@ -45,7 +45,7 @@ def _read(benchmark: Benchmark, part: Part, data_dir: Path, split: str) -> Domai
         lacking = "its list of labels" if folder else "its folder"
         raise InputError(
             f"{data_dir} does not hold {benchmark.title}'s {part.names[0]}: {lacking} is missing. "
-            f"Get the set from {benchmark.address} and lay it out below --data_dir as "
+            f"Get the set from {benchmark.address} and lay it out below `data_dir` as "
             f"{benchmark.layout}"
         )
     if isinstance(benchmark.classes, tuple):

@@ -1,12 +1,15 @@
 """An image file as the pixels that a viewer shows."""
 
 import io
+import threading
 from typing import IO
 
 import numpy as np
 import pi_heif
 from PIL import Image, ImageCms, ImageOps
 
+# Raise it whenever a file would give other pixels, for stored features are named by it.
+VERSION = 1
 MAX_PIXELS = 300_000_000
 # Pillow knows more, but some of those run another program on the file.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "HEIF", "JPEG2000", "PPM", "TGA")
@@ -17,16 +20,37 @@ SUFFIXES = (
 ERRORS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
 MODES = {1: "L", 3: "RGB"}
 
+
+class _PillowLimit:
+    """Pillow's own limit would refuse a 200-megapixel phone's pictures, and is global to the
+    process. It is ours only while one of our threads has a file open.
+    """
+
+    def __init__(self) -> None:
+        self.lock, self.readers = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.readers:
+                self.users_own = Image.MAX_IMAGE_PIXELS
+                Image.MAX_IMAGE_PIXELS = self.users_own and max(self.users_own, MAX_PIXELS)
+            self.readers += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self.lock:
+            self.readers -= 1
+            if not self.readers:
+                Image.MAX_IMAGE_PIXELS = self.users_own
+
+
+_RAISED_LIMIT = _PillowLimit()
 Image.init()
 pi_heif.register_heif_opener()
-# Pillow's own limit would refuse a 200-megapixel phone's pictures.
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 
 def decode(file: str | IO[bytes], size: tuple[int, int] | None, channels: int) -> np.ndarray:
     """uint8 `(height, width, channels)`: upright, in sRGB, over white, and resized to `size`."""
-    with Image.open(file, formats=FORMATS) as opened:
+    with _RAISED_LIMIT, Image.open(file, formats=FORMATS) as opened:
         if opened.width * opened.height > MAX_PIXELS:
             raise ValueError(f"{opened.width} x {opened.height} is over {MAX_PIXELS:,} pixels")
         if size:  # A large JPEG decodes several times faster at a fraction of its size.
@@ -49,7 +73,7 @@ def decode(file: str | IO[bytes], size: tuple[int, int] | None, channels: int) -
 def is_image(path: str) -> bool:
     """Whether a file whose name does not tell starts like an image."""
     try:
-        with Image.open(path, formats=[name for name in FORMATS if name != "TGA"]):
+        with _RAISED_LIMIT, Image.open(path, formats=[name for name in FORMATS if name != "TGA"]):
             return True
     except ERRORS:
         return False

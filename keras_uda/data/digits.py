@@ -7,8 +7,8 @@ them, and the two photographs.
 import numpy as np
 from PIL import Image
 
-from keras_uda.backbones.catalog import BUILTIN_IMAGE_SIZE as IMAGE_SIZE
 from keras_uda.data.domain import ArrayRows, Domain
+from keras_uda.settings.presets import BUILTIN_IMAGE_SIZE as IMAGE_SIZE
 
 _CLASS_NAMES = tuple("0123456789")
 

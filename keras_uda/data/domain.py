@@ -2,10 +2,12 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 import numpy as np
+
+from keras_uda.errors import InputError
 
 Shape = tuple[int | None, ...]
 
@@ -22,8 +24,11 @@ class Rows(Protocol):
     def take(self, indices: np.ndarray) -> np.ndarray:
         """The rows at `indices`, stacked."""
 
+    def digests(self) -> np.ndarray:
+        """`(rows, 32)` bytes: a hash of each row, which changes whenever `take`'s result would."""
+
     def fingerprint(self, indices: np.ndarray) -> str:
-        """A hash that changes whenever `take` would return something else."""
+        """One hash of some rows, as format 1 of runs and checkpoints defines it."""
 
     def subset(self, indices: np.ndarray) -> "Rows":
         """These rows alone."""
@@ -46,6 +51,9 @@ class ArrayRows:
         rows = np.asarray(self.array[indices])
         return rows.astype(np.float32) if rows.dtype == np.float64 else rows
 
+    def digests(self) -> np.ndarray:
+        return digests_of(f"{self.shape} {self.array.dtype}", (row.tobytes() for row in self.array))
+
     def fingerprint(self, indices: np.ndarray) -> str:
         digest = hashlib.sha256(f"{self.array.shape} {self.array.dtype}".encode())
         for places in index_batches(len(indices), 64):
@@ -58,15 +66,21 @@ class ArrayRows:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class FeatureRows(ArrayRows):
-    """A frozen backbone's features of the rows `origin`, which so need not pass it again."""
+    """A trunk's features of the rows `origin`, which so need not pass it again."""
 
     origin: Rows
+    origin_digests: np.ndarray
+
+    def digests(self) -> np.ndarray:
+        return self.origin_digests
 
     def fingerprint(self, indices: np.ndarray) -> str:
         return self.origin.fingerprint(indices)
 
     def subset(self, indices: np.ndarray) -> "FeatureRows":
-        return FeatureRows(self.array[indices], self.origin.subset(indices))
+        return FeatureRows(
+            self.array[indices], self.origin.subset(indices), self.origin_digests[indices]
+        )
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -114,11 +128,42 @@ def fingerprints(domain: Domain, role: str) -> dict[str, str]:
         digest.update(domain.labels.astype("<i8").tobytes())
     return {
         role: f"{len(domain)} rows ({digest.hexdigest()[:12]})",
-        f"the {role}'s content": domain.rows.fingerprint(np.arange(len(domain)))[:16],
+        f"the {role}'s content": short_hash(domain.rows.digests()),
     }
+
+
+def digests_of(reading: str, contents: Iterable[bytes]) -> np.ndarray:
+    """A hash for each of `contents`, together with how it is read."""
+    prefix, joined = f"{reading}\n".encode(), bytearray()
+    for content in contents:
+        joined += hashlib.sha256(prefix + content).digest()
+    return np.frombuffer(joined, np.uint8).reshape(-1, 32)
+
+
+def short_hash(*arrays: np.ndarray) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(array.tobytes())
+    return digest.hexdigest()[:16]
 
 
 def index_batches(count: int, batch_size: int) -> Iterator[np.ndarray]:
     """The indices 0 to `count - 1`, in order, `batch_size` at a time."""
     for start in range(0, count, batch_size):
         yield np.arange(start, min(start + batch_size, count))
+
+
+def split_off(source: Domain, share: float) -> tuple[Domain, Domain | None]:
+    """The rows to train on, and a share of each class held out. The seed has no part in it."""
+    if not share:
+        return source, None
+    assert source.labels is not None
+    random, held = np.random.default_rng(0), np.zeros(len(source), bool)
+    for label in np.unique(source.labels):
+        rows = random.permutation(np.flatnonzero(source.labels == label))
+        held[rows[: min(max(round(share * len(rows)), 1), len(rows) - 1)]] = True
+    if not held.any():
+        raise InputError(
+            "Holding out a share of the source needs a class with at least two images."
+        )
+    return source.subset(np.flatnonzero(~held)), source.subset(np.flatnonzero(held))

@@ -12,8 +12,9 @@ from pathlib import Path
 import numpy as np
 from PIL import UnidentifiedImageError
 
+from keras_uda.console import SILENT, Advance, Console
 from keras_uda.data import decoding
-from keras_uda.data.domain import Shape, index_batches
+from keras_uda.data.domain import Shape, digests_of, index_batches
 from keras_uda.errors import InputError
 
 # A file's path, or its content as an array of bytes.
@@ -69,23 +70,30 @@ class ImageRows:
             all_good = [{}]
         return ImageRows([self.files[i] for i in indices], self.size, self.channels, all_good)
 
-    def unreadable(self) -> dict[int, str]:
+    def unreadable(self, advance: Advance = lambda count: None) -> dict[int, str]:
         """What is wrong with each file that does not decode, by its row."""
         if not self._findings:
             found: dict[int, str] = {}
             for indices in index_batches(len(self), 256):
                 faults = zip(indices.tolist(), _decoders().map(self._fault, indices), strict=True)
                 found |= {index: fault for index, fault in faults if fault}
+                advance(len(indices))
             self._findings.append(found)
         return self._findings[0]
+
+    def digests(self) -> np.ndarray:
+        reading = f"{decoding.VERSION} {self.size} {self.channels}"
+        return digests_of(reading, map(self._content, range(len(self))))
 
     def fingerprint(self, indices: np.ndarray) -> str:
         digest = hashlib.sha256(f"{self.size} {self.channels}".encode())
         for index in indices:
-            file = self.files[index]
-            content = Path(file).read_bytes() if isinstance(file, str) else file.tobytes()
-            digest.update(hashlib.sha256(content).digest())
+            digest.update(hashlib.sha256(self._content(index)).digest())
         return digest.hexdigest()
+
+    def _content(self, index: int) -> bytes:
+        file = self.files[index]
+        return Path(file).read_bytes() if isinstance(file, str) else file.tobytes()
 
     def _decode(self, index: int, size: tuple[int, int] | None) -> np.ndarray:
         file = self.files[index]
@@ -114,21 +122,24 @@ class ImageRows:
         return file if isinstance(file, str) else f"row {index}"
 
 
-def check_readable(*all_rows: object) -> None:
+def check_readable(*all_rows: object, console: Console = SILENT) -> None:
     """Name every broken file, so that it stops a run at its start and not hours in."""
-    faults: list[str] = []
-    for rows in all_rows:
-        if isinstance(rows, ImageRows):
-            if isinstance(rows.files[0], str) and not any(map(os.path.exists, rows.files)):  # type: ignore[arg-type]
-                raise InputError(
-                    f"None of the {len(rows)} listed images is found, such as {rows.files[0]}. "
-                    "Give the folder that holds them as root (--source_root, --target_root)."
-                )
-            faults += rows.unreadable().values()
+    images = [rows for rows in all_rows if isinstance(rows, ImageRows)]
+    for rows in images:
+        if isinstance(rows.files[0], str) and not any(map(os.path.exists, rows.files)):  # type: ignore[arg-type]
+            raise InputError(
+                f"None of the {len(rows)} listed images is found, such as {rows.files[0]}. "
+                "Give the folder that holds them as `root`, or as `source_root` and `target_root`."
+            )
+    unchecked = sum(len(rows) for rows in images if not rows._findings)
+    with (console if unchecked else SILENT).stage(
+        "Checking the files", unchecked, "image"
+    ) as advance:
+        faults = [fault for rows in images for fault in rows.unreadable(advance).values()]
     if faults := list(dict.fromkeys(faults)):
         raise InputError(
             f"Cannot read {len(faults)} image(s):\n  " + "\n  ".join(faults) + "\nRepair or remove "
-            "them, or go on without them: --skip_unreadable, or load(skip_unreadable=True)."
+            "them, or go on without them: `skip_unreadable=True`."
         )
 
 

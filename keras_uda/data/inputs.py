@@ -11,7 +11,7 @@ from keras_uda.data.domain import ArrayRows, Domain, FeatureRows, Shape
 from keras_uda.data.images import ImageRows
 from keras_uda.data.streams import as_stream, check_numeric, split, store, to_numpy
 from keras_uda.errors import InputError
-from keras_uda.roles import SOURCE, TARGET
+from keras_uda.roles import SOURCE, TARGET, UNLABELLED
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,6 +91,36 @@ def read_unlabelled(data: Any, role: str, expected: Expected) -> Domain:
     """A domain that holds no labels, whatever `data` had."""
     domain, _ = _read(data, role, expected)
     return Domain(domain.rows, paths=domain.paths)
+
+
+def read_named(
+    data: Any, role: str, shape: Shape | None, class_names: Sequence[str] | None
+) -> Domain:
+    """A domain whose labels, if any, have names, before there is a model to say how many.
+
+    Bare labels count as places in `class_names`, or else are their own names.
+    """
+    domain = (
+        data if isinstance(data, Domain) else _read(data, role, Expected(0, None, shape, None))[0]
+    )
+    labels = domain.labels
+    if labels is None or domain.class_names is not None:
+        return domain
+    if class_names is None:
+        is_one_hot = labels.ndim == 2 and labels.shape[1] > 1
+        is_numeric = labels.dtype.kind in "biuf"
+        count = (
+            labels.shape[1]
+            if is_one_hot
+            else min(int(labels.max()) + 1, len(labels))
+            if is_numeric
+            else 0
+        )
+        class_names = list(map(str, range(count)))
+    labels = _integer_labels(labels, len(domain), role, len(class_names), partly=role != SOURCE)
+    if (labels == UNLABELLED).all():
+        return dataclasses.replace(domain, labels=None)
+    return dataclasses.replace(domain, labels=labels, class_names=tuple(class_names))
 
 
 def _read(data: Any, role: str, expected: Expected) -> tuple[Domain, int | None]:
@@ -173,7 +203,9 @@ def _check_every_file_has_a_class(
         )
 
 
-def _integer_labels(labels: np.ndarray, rows: int, role: str, num_classes: int) -> np.ndarray:
+def _integer_labels(
+    labels: np.ndarray, rows: int, role: str, num_classes: int, partly: bool = False
+) -> np.ndarray:
     if labels.dtype.kind not in "biuf" or labels.ndim not in (1, 2):
         raise InputError(
             f"The {role}'s labels must be integers or one-hot rows. "
@@ -191,7 +223,7 @@ def _integer_labels(labels: np.ndarray, rows: int, role: str, num_classes: int) 
             raise InputError(f"The {role}'s labels are not one-hot: each row needs exactly one 1.")
         return labels.argmax(axis=1)
     labels = labels.reshape(-1)
-    wrong = np.flatnonzero(~np.isin(labels, np.arange(num_classes)))
+    wrong = np.flatnonzero(~np.isin(labels, np.arange(UNLABELLED if partly else 0, num_classes)))
     if len(wrong):
         raise InputError(
             f"The {role}'s labels are out of range: row {wrong[0]} has {labels[wrong[0]]}, but "

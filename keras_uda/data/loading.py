@@ -57,8 +57,7 @@ def pooled(domains: Sequence[Domain]) -> Domain:
 
 
 def without_unreadable(domain: Domain) -> Domain:
-    assert isinstance(domain.rows, ImageRows)
-    faults = domain.rows.unreadable()
+    faults = domain.rows.unreadable() if isinstance(domain.rows, ImageRows) else {}
     if not faults:
         return domain
     if len(faults) == len(domain):

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_uda.evaluation.validators import entropies
+from keras_uda.roles import BASELINE
 
-BASELINE = "source_only"
 DECIDING_VALIDATOR = "ami"
 # A change of the deciding validator below this is within its noise.
 MARGIN = 0.01
@@ -42,11 +42,16 @@ def choose(scores: Mapping[str, Mapping[str, float]]) -> tuple[str, str]:
     return best, f"{best} has the highest {measure}."
 
 
-def judge(before: Evidence | None, after: Evidence) -> dict[str, Any]:
-    """The verdict on `after`, against the source-only model `before` if there is one."""
+def judge(before: Evidence | None, after: Evidence, has_won: bool = False) -> dict[str, Any]:
+    """The verdict on `after`, against the source-only model `before` if there is one.
+
+    `has_won` says that `after` is the source-only model, and was chosen over adapted ones.
+    """
     warnings = [*_collapse(after), *_unfamiliar(before or after), *_overweight(after)]
     if before is None:
         outcome, headline = "not compared", "This model was not compared with another."
+        if has_won:
+            outcome, headline = "unclear", "No adaptation clearly helped, so none is delivered."
         evidence = []
     else:
         warnings += _against(before, after)

@@ -6,19 +6,16 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import keras
 import numpy as np
 
 from keras_uda.errors import InputError, check_choice
 from keras_uda.files import replacing
+from keras_uda.network.network import Network
+from keras_uda.runtime.backends import backend
+from keras_uda.runtime.replicas import replicas_of
 from keras_uda.settings.formats import EXPORT_FORMATS
-from keras_uda.training.backends import backend
-from keras_uda.training.replicas import replicas_of
-
-if TYPE_CHECKING:
-    from keras_uda.models.network import Network
 
 _NEEDS = {"onnx": ("onnx", "onnxruntime", "tf2onnx"), "litert": ("ai_edge_litert",)}
 _ON_TENSORFLOW = (
@@ -27,7 +24,7 @@ _ON_TENSORFLOW = (
 )
 
 
-def export(model: "Network", path: Path, format: str) -> None:
+def export(model: Network, path: Path, format: str) -> None:
     check_choice("format", format, EXPORT_FORMATS)
     if not model.built:
         raise InputError("The model has no weights yet. Call fit() before export().")
@@ -61,7 +58,7 @@ def export_saved(scratch: str, path: str, format: str) -> None:
 
 
 def _export_here(
-    model: "Network", path: Path, format: str, inputs: np.ndarray, expected: np.ndarray
+    model: Network, path: Path, format: str, inputs: np.ndarray, expected: np.ndarray
 ) -> None:
     from keras_uda.exporting.writers import WRITERS
 
@@ -77,11 +74,11 @@ def _export_here(
             )
 
 
-def _is_float32(model: "Network") -> bool:
+def _is_float32(model: Network) -> bool:
     return all(layer.compute_dtype == "float32" for layer in model.backbone.layers)
 
 
-def _probe(model: "Network") -> np.ndarray:
+def _probe(model: Network) -> np.ndarray:
     """Two rows: of small values and, for images, of pixels. A preset's are not square."""
     shape = model.expected.shape
     assert shape is not None
@@ -93,7 +90,7 @@ def _probe(model: "Network") -> np.ndarray:
 
 
 def _export_in_another_process(
-    model: "Network", path: Path, format: str, inputs: np.ndarray, expected: np.ndarray
+    model: Network, path: Path, format: str, inputs: np.ndarray, expected: np.ndarray
 ) -> None:
     """A process cannot change its backend or leave its cluster, but a saved model loads on any."""
     with tempfile.TemporaryDirectory() as scratch:

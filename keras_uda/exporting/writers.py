@@ -6,16 +6,14 @@ import json
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from keras_uda.exporting.preprocessing import decode, portable_resize
+from keras_uda.network.network import Network
 from keras_uda.ops.tensors import Tensor
-
-if TYPE_CHECKING:
-    from keras_uda.models.network import Network
 
 _ONNX_OPSET = 17
 
@@ -23,7 +21,7 @@ _ONNX_OPSET = 17
 class _Serving:
     """A model's inference path, behind the resizing that lets it take images of any size."""
 
-    def __init__(self, model: "Network") -> None:
+    def __init__(self, model: Network) -> None:
         shape, read_shape = model.expected.shape, model.expected.read_shape
         assert shape is not None and read_shape is not None
         self.names = list(model.class_names or map(str, range(model.num_classes)))
@@ -36,9 +34,8 @@ class _Serving:
             lambda inputs: model(inputs, training=False),
             tf.TensorSpec((None, *read_shape), tf.float32),
         )
-        layers = model.backbone, model.neck, model.classifier
         self.module = tf.Module()
-        self.module.weights = [variable.value for layer in layers for variable in layer.variables]
+        self.module.weights = [variable.value for variable in model.predictor.variables]
 
     def resized(self, images: Tensor) -> Tensor:
         return tf.image.resize(images, self.size, antialias=True) if self.size else images
@@ -63,7 +60,7 @@ class _Serving:
         )
 
 
-def write_saved_model(model: "Network", path: Path, inputs: np.ndarray) -> np.ndarray:
+def write_saved_model(model: Network, path: Path, inputs: np.ndarray) -> np.ndarray:
     serving = _Serving(model)
     endpoints = {
         "serve": _endpoint(serving.serve, serving.spec),
@@ -81,7 +78,7 @@ def write_saved_model(model: "Network", path: Path, inputs: np.ndarray) -> np.nd
     return np.asarray(loaded.serve(inputs))
 
 
-def write_onnx(model: "Network", path: Path, inputs: np.ndarray) -> np.ndarray:
+def write_onnx(model: Network, path: Path, inputs: np.ndarray) -> np.ndarray:
     import onnx
     import onnxruntime
     import tf2onnx
@@ -104,7 +101,7 @@ def write_onnx(model: "Network", path: Path, inputs: np.ndarray) -> np.ndarray:
     return np.asarray(session.run(None, {"inputs": inputs})[0])
 
 
-def write_litert(model: "Network", path: Path, inputs: np.ndarray) -> np.ndarray:
+def write_litert(model: Network, path: Path, inputs: np.ndarray) -> np.ndarray:
     from ai_edge_litert.interpreter import Interpreter
 
     serving = _Serving(model)

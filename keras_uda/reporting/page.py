@@ -7,16 +7,21 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from keras_uda.experiments.folder import REPORT
 from keras_uda.files import replacing
+from keras_uda.records import REPORT, Record
 from keras_uda.reporting import charts
 
-Record = dict[str, Any]
 _MOST_TABULATED_CLASSES = 15
 _LISTED = 10
 
 
 def write_report(folder: Path, results: Record, figures: Record) -> None:
+    page = render_report(results, figures)
+    with replacing(folder / REPORT) as partial:
+        partial.write_text(page, encoding="utf-8", errors="replace")
+
+
+def render_report(results: Record, figures: Record) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("keras_uda.reporting", ""),
         autoescape=True,
@@ -27,7 +32,7 @@ def write_report(folder: Path, results: Record, figures: Record) -> None:
     environment.filters["percent"] = lambda value: "" if value is None else f"{value:.1%}"
     environment.filters["number"] = lambda value: "" if value is None else f"{value:.3f}"
     colours = charts.class_colours(len(results["class_names"]))
-    page = environment.get_template("report.html").render(
+    return environment.get_template("report.html").render(
         **results,
         curve_charts=_curves(results),
         maps=_maps(figures["map"], colours),
@@ -38,8 +43,6 @@ def write_report(folder: Path, results: Record, figures: Record) -> None:
         least_confident=figures["least_confident"],
         listed=_LISTED,
     )
-    with replacing(folder / REPORT) as partial:
-        partial.write_text(page, encoding="utf-8", errors="replace")
 
 
 def _curves(results: Record) -> dict[str, str]:
@@ -53,7 +56,7 @@ def _curves(results: Record) -> dict[str, str]:
     baseline = results["baseline"]
     agreement = {results["method"]: scored("ami"), "source_only": scored("ami", baseline)}
     shares = {
-        "certain rows": history.pop("certain", None),
+        "certain images": history.pop("certain", None),
         "pseudo-label accuracy": scored("pseudo_label_accuracy"),
         "target accuracy": scored("target_accuracy"),
         "source_only accuracy": scored("target_accuracy", baseline),
@@ -64,7 +67,7 @@ def _curves(results: Record) -> dict[str, str]:
     groups = {
         "Loss terms, unweighted": (history, False),
         "Cluster agreement (AMI)": (agreement, False),
-        "Target rows": (shares, True),
+        "Target images": (shares, True),
     }
     return {
         title: charts.curves(lines, as_shares)

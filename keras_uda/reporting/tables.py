@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from keras_uda.errors import InputError
-from keras_uda.experiments.folder import RESULTS, read_json
 from keras_uda.files import check_replaceable, replacing
+from keras_uda.records import RESULTS, read_json
 from keras_uda.spreadsheets import write_csv
 
 Results = dict[str, Any]
@@ -85,7 +85,7 @@ def _by_method(
         if len(values := {str(run.get(name, run["settings"].get(name))) for run in runs}) > 1:
             raise InputError(
                 f"The runs in {folder} differ in {name} ({', '.join(sorted(values))}), so they do "
-                "not belong in one table. Give each kind its own --output_dir."
+                "not belong in one table. Give each kind its own `output_dir`."
             )
     delivered: dict[str, Scores] = collections.defaultdict(lambda: collections.defaultdict(dict))
     best: dict[str, Scores] = collections.defaultdict(lambda: collections.defaultdict(dict))

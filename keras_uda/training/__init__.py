@@ -1,1 +1,1 @@
-"""What runs a method: the loop, the optimisers, and all that differs by backend. Internal."""
+"""What runs a method: the loop, its phases and resuming. Internal."""

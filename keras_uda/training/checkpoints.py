@@ -21,7 +21,7 @@ _PATTERN = "checkpoint-" + "[0-9]" * 8
 
 def write(folder: Path, record: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
     """Add a checkpoint, and only then drop all but the newest two."""
-    earlier = _listed(folder)
+    earlier = listed(folder)
     number = int(earlier[-1].stem.split("-")[1]) + 1 if earlier else 1
     text = json.dumps({"format_version": FORMAT_VERSION, **record}).encode()
     try:
@@ -39,10 +39,10 @@ def write(folder: Path, record: Mapping[str, Any], arrays: Mapping[str, np.ndarr
 
 def newest(folder: Path) -> bytes:
     """The newest whole checkpoint, or nothing if the folder has none at all."""
-    for path in filter(_is_foreign, _listed(folder)):
+    for path in filter(_is_foreign, listed(folder)):
         raise InputError(f"{path} was not written by keras_uda. Choose another folder.")
     damaged: list[Path] = []
-    for path in reversed(_listed(folder)):
+    for path in reversed(listed(folder)):
         content = path.read_bytes()
         if _is_whole(content):
             for broken in damaged:
@@ -70,13 +70,13 @@ def opened(content: bytes) -> Iterator[tuple[dict[str, Any], Mapping[str, np.nda
 
 def remove(folder: Path) -> None:
     """Delete the checkpoints, and the folder if nothing else is in it."""
-    for path in (*_listed(folder), *folder.glob(f"{_PATTERN}.damaged")):
+    for path in (*listed(folder), *folder.glob(f"{_PATTERN}.damaged")):
         if not _is_foreign(path):
             path.unlink()
     remove_if_empty(folder)
 
 
-def _listed(folder: Path) -> list[Path]:
+def listed(folder: Path) -> list[Path]:
     return sorted(folder.glob(f"{_PATTERN}.npz"))
 
 

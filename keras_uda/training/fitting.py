@@ -2,34 +2,33 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import warnings
 from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
 
+from keras_uda.backbones.identity import digest_of_weights
+from keras_uda.console import Console, open_console
 from keras_uda.data.domain import Domain, fingerprints
 from keras_uda.data.images import check_readable
 from keras_uda.data.inputs import read_labelled, read_pair
 from keras_uda.errors import InputError
+from keras_uda.network.step import Step
 from keras_uda.roles import SOURCE, TARGET, UNLABELLED
-from keras_uda.training.collecting import Watcher
-from keras_uda.training.features import FrozenFeatures, predictor
+from keras_uda.runtime.replicas import Replicas, replicas_of
+from keras_uda.training.heads import train_heads
 from keras_uda.training.loop import Loop
-from keras_uda.training.replicas import Replicas, replicas_of
 from keras_uda.training.resuming import Checkpoint, Keeper
 from keras_uda.training.schedule import Progress, Schedule
-
-if TYPE_CHECKING:
-    from keras_uda.models.base import Method
+from keras_uda.training.watching import Shown, Watcher
 
 Callbacks: TypeAlias = Sequence[keras.callbacks.Callback] | keras.callbacks.CallbackList | None
 
 
 def fit(
-    model: "Method",
+    model: Step,
     source: Any,
     target: Any,
     batch_size: int | None,
@@ -52,35 +51,38 @@ def fit(
         validation = _prepare(model, source, validation_data)
         check_readable(source.rows, target.rows, validation and validation.rows)
         callback_list, history = _callback_list(model, callbacks, schedule, verbose)
+        consoles = (each.console for each in callback_list.callbacks if isinstance(each, Shown))
+        console = next(consoles, open_console(verbose))
         progress = Progress(replicas.chief_s(lambda: model.seed), np.full(len(target), UNLABELLED))
         keeper = _keeper(model, source, target, schedule, progress, callback_list.callbacks)
         if keeper:
             stack.enter_context(keeper.resumed())
         history.history = progress.history
         if not progress.finished:
-            if verbose and progress.step:
-                print(f"Going on from the checkpoint at step {progress.step} of {schedule.steps}.")
-            features = FrozenFeatures(model, verbose)
-            loop = _start(model, source, target, schedule, progress, features)
+            if progress.step:
+                console.say(
+                    f"Going on from the checkpoint at step {progress.step} of {schedule.steps}."
+                )
+            loop = _start(model, source, target, schedule, progress, console)
             for watcher in callback_list.callbacks:
                 if isinstance(watcher, Watcher):
                     watcher.watch(source, target, progress)
-            validate = _validator(model, validation, validation_freq, features, callback_list)
+            validate = _validator(model, validation, validation_freq, callback_list)
             if keeper:
                 with keeper.catching_signals():
                     loop.run(callback_list, validate, keeper.pause)
                     keeper.save()
             else:
                 loop.run(callback_list, validate)
-        elif verbose:
-            print("This run had finished. Its last weights are loaded.")
+        else:
+            console.say("This run had finished. Its last weights are loaded.")
     logged = len(history.history.get("loss", ()))
     history.epoch = list(range(progress.epoch - logged, progress.epoch))
     model.history = history
     return history
 
 
-def _read_domains(model: "Method", source: Any, target: Any) -> tuple[Domain, Domain, int | None]:
+def _read_domains(model: Step, source: Any, target: Any) -> tuple[Domain, Domain, int | None]:
     if target is None and model.needs_target:
         raise InputError(
             f"{type(model).__name__} needs a target domain. Call fit(source, target), "
@@ -103,7 +105,7 @@ def _plan(
     return Schedule.plan(rows, divisible, min_steps, **length)
 
 
-def _prepare(model: "Method", source: Domain, validation_data: Any) -> Domain | None:
+def _prepare(model: Step, source: Domain, validation_data: Any) -> Domain | None:
     """Build and compile the model, and read the validation data."""
     if not model.built:
         model.build((None, *source.rows.shape))
@@ -118,7 +120,7 @@ def _prepare(model: "Method", source: Domain, validation_data: Any) -> Domain | 
 
 
 def _callback_list(
-    model: "Method", callbacks: Callbacks, schedule: Schedule, verbose: int
+    model: Step, callbacks: Callbacks, schedule: Schedule, verbose: int
 ) -> tuple[keras.callbacks.CallbackList, keras.callbacks.History]:
     if isinstance(callbacks, keras.callbacks.CallbackList):
         callbacks = callbacks.callbacks
@@ -135,7 +137,7 @@ def _callback_list(
 
 
 def _keeper(
-    model: "Method",
+    model: Step,
     source: Domain,
     target: Domain,
     schedule: Schedule,
@@ -157,76 +159,46 @@ def _keeper(
     }
     changing = set(map(id, model.changing_variables))
     fixed = [weight for weight in model.backbone.weights if id(weight) not in changing]
-    digest = hashlib.sha256()
-    for weight in fixed:
-        digest.update(weight.numpy().tobytes())
-    identity["the frozen backbone"] = digest.hexdigest()[:16]
+    identity["the frozen backbone"] = digest_of_weights(fixed).hex()[:16]
     if model.seed_is_drawn:
         identity["seed"] = None
     return Keeper(checkpoint, model, identity, progress, callbacks)
 
 
 def _start(
-    model: "Method",
+    model: Step,
     source: Domain,
     target: Domain,
     schedule: Schedule,
     progress: Progress,
-    features: FrozenFeatures,
+    console: Console,
 ) -> Loop:
     """The loop, after all that comes before a run's first step."""
-    settings = model.settings
-    if not model.needs_target:
-        target = source
+    settings, predictor = model.settings, model.predictor
     is_new = model.steps_trained.numpy() == 0
-    starts_with_heads = settings.pretrained and settings.finetune != "none" and settings.head_steps
+    starts_with_heads = settings.pretrained and predictor.tail and settings.head_steps
     if is_new:
         model.reset_copies()
-    if settings.finetune == "none":
-        source, target = features.of(source), features.of(target)
-    elif is_new and starts_with_heads:
-        if features.verbose:
-            print("Training the heads on frozen features, before fine-tuning")
-        _train_heads(model, features.of(source), features.of(target), progress.seed)
+
+    def both(change: Callable[[Domain, Console, str], Domain]) -> tuple[Domain, Domain]:
+        changed = change(source, console, SOURCE)
+        return changed, change(target, console, TARGET) if model.needs_target else changed
+
+    if is_new and starts_with_heads:
+        train_heads(model, *both(predictor.backbone_features), progress.seed, console)
     warmup = 0.0 if starts_with_heads else getattr(settings, "warmup", 0.0)
-    return Loop(model, source, target, schedule, warmup, progress)
-
-
-def _train_heads(model: "Method", source: Domain, target: Domain, seed: int) -> None:
-    """Run the method on frozen features first: a random head's gradients damage a backbone."""
-    settings = {
-        **dataclasses.asdict(model.settings),
-        "finetune": "none",
-        "augmentation": "none",
-        "precision": "float32",
-        "min_steps": model.settings.head_steps,
-    }
-    identity = keras.Sequential([keras.Input(source.rows.shape), keras.layers.Identity()])
-    heads = type(model)(identity, model.num_classes, **settings)
-    pairs = [(layer, model.get_layer(layer.name)) for layer in heads.layers if layer.weights]
-    for stand_in, layer in pairs:
-        stand_in.set_weights(layer.get_weights())
-    heads.compile()
-    batch_size = replicas_of(heads).rounded_up(heads.settings.batch_size)
-    schedule = Schedule.plan(max(len(source), len(target)), batch_size, heads.settings.min_steps)
-    warmup = getattr(heads.settings, "warmup", 0.0)
-    progress = Progress(seed, np.full(len(target), UNLABELLED))
-    loop = Loop(heads, source, target, schedule, warmup, progress)
-    loop.run(keras.callbacks.CallbackList(model=heads))
-    for stand_in, layer in pairs:
-        layer.set_weights(stand_in.get_weights())
+    return Loop(model, *both(predictor.cached), schedule, warmup, progress)
 
 
 def _validator(
-    model: "Method",
+    model: Step,
     validation: Domain | None,
     frequency: int | Collection[int],
-    features: FrozenFeatures,
     callbacks: keras.callbacks.CallbackList,
 ) -> Callable[[int], dict[str, float]]:
     if validation is None or validation.labels is None:
         return lambda epoch: {}
-    predict = predictor(model, validation, features)
+    rows = model.predictor.cached(validation).rows
     labelled = validation.labels >= 0
     labels = validation.labels[labelled]
 
@@ -235,7 +207,7 @@ def _validator(
         if not due:
             return {}
         callbacks.on_test_begin()
-        logs = model.score(labels, predict()[labelled])
+        logs = model.score(labels, model.predictor.probabilities(rows)[labelled])
         callbacks.on_test_end(logs)
         return {f"val_{name}": value for name, value in logs.items()}
 

@@ -8,7 +8,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import keras
 import numpy as np
@@ -17,14 +17,11 @@ from keras_uda.data.batches import Batch, read_ahead, read_batch
 from keras_uda.data.domain import Domain
 from keras_uda.data.sampling import Sampler
 from keras_uda.errors import NonFiniteLossError
+from keras_uda.network.step import Step
 from keras_uda.roles import SOURCE, TARGET, UNLABELLED
-from keras_uda.training.labelling import Labeller
-from keras_uda.training.modes import in_training_mode
-from keras_uda.training.replicas import replicas_of
+from keras_uda.runtime.replicas import replicas_of
+from keras_uda.training.labeller import Labeller
 from keras_uda.training.schedule import Progress, Schedule
-
-if TYPE_CHECKING:
-    from keras_uda.models.base import Method
 
 _FEWEST_STEPS_A_LABELLING = 50
 
@@ -40,7 +37,7 @@ class Loop:
 
     def __init__(
         self,
-        model: "Method",
+        model: Step,
         source: Domain,
         target: Domain,
         schedule: Schedule,
@@ -60,7 +57,7 @@ class Loop:
         self.train_step = replicas.compile_step(
             model.train_step,
             [*model.variables, *model.optimizer.variables],
-            functools.partial(in_training_mode, model=model, synchronize=replicas.is_strategy),
+            model.training_mode(synchronize=replicas.is_strategy),
         )
 
     def run(

@@ -10,19 +10,17 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import keras
 import numpy as np
 
 from keras_uda.errors import InputError, check_same_settings
 from keras_uda.files import claimed
+from keras_uda.network.step import Step
+from keras_uda.runtime.replicas import replicas_of
 from keras_uda.training import checkpoints
-from keras_uda.training.replicas import replicas_of
 from keras_uda.training.schedule import Progress
-
-if TYPE_CHECKING:
-    from keras_uda.models.base import Method
 
 # An epoch on cached features can be shorter than the writing of a checkpoint.
 _MAX_SHARE_OF_TIME = 0.05
@@ -62,7 +60,7 @@ class Keeper:
     def __init__(
         self,
         checkpoint: Checkpoint,
-        model: "Method",
+        model: Step,
         identity: Mapping[str, Any],
         progress: Progress,
         callbacks: Sequence[keras.callbacks.Callback],

@@ -1,0 +1,50 @@
+"""Copy a user's backbone, so that each of a run's models starts from the same weights."""
+
+import keras
+
+from keras_uda.backbones.pooling import call_backbone
+from keras_uda.data.domain import Shape
+from keras_uda.errors import InputError
+from keras_uda.layers.traversal import sublayers
+
+
+def copy_of(backbone: keras.Model, row_shape: Shape) -> keras.Model:
+    """A model with equal wiring, weights and `trainable` flags, that shares no variable."""
+    try:
+        copy = _rewired(backbone)
+        if backbone.built and len(copy.weights) != len(backbone.weights):
+            call_backbone(copy, keras.Input(row_shape), training=False)
+        if backbone.built:
+            copy.set_weights(backbone.get_weights())
+    except (NotImplementedError, TypeError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0][:300]
+        raise InputError(
+            f"Cannot copy the backbone, which a run does for each model that it trains: {cause} "
+            "Give it and its layers a get_config(), as saving needs too."
+        ) from error
+    # Parents come first, so a child's flag is set last.
+    for original, layer in zip(sublayers(backbone), sublayers(copy), strict=False):
+        layer.trainable = original.trainable
+    for original, weight in zip(backbone.weights, copy.weights, strict=False):
+        weight.trainable = original.trainable
+    return copy
+
+
+def _rewired(layer: keras.Layer) -> keras.Layer:
+    if isinstance(layer, keras.layers.Lambda):  # Its config holds code, which is never loaded.
+        return layer
+    # Layer by layer, for a whole model's config finds only the classes that are registered.
+    if isinstance(layer, keras.Model) and type(layer).__module__.startswith("keras.src.models"):
+        return keras.models.clone_model(layer, clone_function=_rewired)
+    with keras.saving.custom_object_scope(classes_in(layer)):
+        return type(layer).from_config(layer.get_config())
+
+
+def classes_in(network: keras.Layer) -> dict[str, type]:
+    """The classes of its layers that are not Keras's own, by the names that a config gives them."""
+    classes = {type(layer) for layer in sublayers(network)}
+    return {
+        keras.saving.get_registered_name(each): each
+        for each in classes
+        if not each.__module__.startswith("keras.")
+    }

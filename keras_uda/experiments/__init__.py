@@ -1,1 +1,0 @@
-"""A run: its configuration, its training and what it leaves behind. Internal."""

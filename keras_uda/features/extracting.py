@@ -1,0 +1,106 @@
+"""Run a trunk on the rows that the store lacks, and on no others."""
+
+import hashlib
+import itertools
+import tempfile
+from collections.abc import Callable, Iterator
+
+import keras
+import numpy as np
+
+from keras_uda.backbones.identity import digest_of, holds_foreign_code
+from keras_uda.console import SILENT, Advance, Console, counted
+from keras_uda.data.domain import ArrayRows, FeatureRows, Rows, index_batches
+from keras_uda.features.store import Store
+from keras_uda.ops.tensors import Tensor
+from keras_uda.runtime.backends import backend
+from keras_uda.runtime.inference import Inference
+
+_ROWS_AT_ONCE = 2048
+# Far above what TF32 and other kernels change, and far below what other wiring does.
+_PROBE_TOLERANCE = 1e-2
+
+
+class Extractor:
+    """The features that `trunk`, a function of `network`'s present weights, gives."""
+
+    def __init__(
+        self, trunk: Callable[[Tensor], Tensor], network: keras.Layer, model: keras.Model
+    ) -> None:
+        self.network = network
+        self.inference = Inference(trunk, model)
+
+    def all(self, rows: Rows, console: Console = SILENT, role: str = "input") -> FeatureRows:
+        """The features of all rows, mapped from a nameless temporary file."""
+        digests = rows.digests()
+        with tempfile.TemporaryFile() as file:
+            for part in self.parts(rows, console, role, digests):
+                file.write(part.tobytes())
+            file.flush()
+            features = np.memmap(file, np.float32, "r", shape=(len(rows), part.shape[1]))
+        return FeatureRows(features, rows, digests)
+
+    def parts(
+        self, rows: Rows, console: Console, role: str, digests: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        """The features in order, some rows at a time."""
+        store = Store()
+        trunk = self._name_in(store, rows)
+
+        def keys(indices: np.ndarray) -> list[bytes]:
+            return [hashlib.sha256(trunk + digests[index].tobytes()).digest() for index in indices]
+
+        pieces = list(index_batches(len(rows), _ROWS_AT_ONCE))
+        stored = sum(sum(store.claim(keys(piece))) for piece in pieces)
+        title = f"Features of the {role}"
+        if stored:
+            console.say(f"{title}: {counted(stored, 'image')} from the store")
+        shown = console if stored < len(rows) else SILENT
+        with shown.stage(title, len(rows) - stored, "image") as advance:
+            for piece in pieces:
+                yield self._piece(rows, piece, keys(piece), store, advance)
+
+    def _piece(
+        self, rows: Rows, indices: np.ndarray, keys: list[bytes], store: Store, advance: Advance
+    ) -> np.ndarray:
+        found = store.get(keys)
+        # Workers compute together, and each has a store of its own.
+        missing = np.flatnonzero(
+            self.inference.replicas.on_any(np.array([v is None for v in found]))
+        )
+        places = iter(missing.tolist())
+        for batch in self.inference.batches(rows, indices=indices[missing]) if len(missing) else ():
+            filled = list(itertools.islice(places, len(batch)))
+            store.put([keys[place] for place in filled], batch)
+            for place, vector in zip(filled, batch, strict=True):
+                found[place] = vector
+            advance(len(batch))
+        return np.array(found, np.float32)
+
+    def _name_in(self, store: Store, rows: Rows) -> bytes:
+        # An accelerator may multiply in TF32.
+        name = digest_of(self.network) + bytes([backend().has_accelerator()])
+        if not holds_foreign_code(self.network):
+            return name
+        # Equal weights and configs can still run other code. A fixed row's features tell.
+        sample = rows.take(np.arange(1))
+        fixed = np.random.default_rng(0).uniform(0, 255 if sample.ndim == 4 else 2, sample.shape)
+        probe = self.inference.all(ArrayRows(fixed.astype(sample.dtype)))
+        name += repr(sample.shape).encode()
+        for number in itertools.count():
+            key = hashlib.sha256(name + str(number).encode()).digest()
+            (seen,) = store.get([key])
+            if seen is None:
+                store.put([key], probe)
+                break
+            if _agree(seen, probe[0]):
+                store.claim([key])
+                return name + seen.tobytes()
+        return name + probe[0].tobytes()
+
+
+def _agree(seen: np.ndarray, fresh: np.ndarray) -> bool:
+    if seen.shape != fresh.shape:
+        return False
+    is_near = np.linalg.norm(seen - fresh) <= _PROBE_TOLERANCE * np.linalg.norm(fresh)
+    return bool(is_near or np.array_equal(seen, fresh, equal_nan=True))

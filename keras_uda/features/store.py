@@ -1,0 +1,139 @@
+"""Vectors by key, in one SQLite file.
+
+SQLite gives what a folder of arrays does not: a kill loses one transaction, processes take turns,
+and no file is ever mapped or replaced.
+"""
+
+import contextlib
+import math
+import os
+import sqlite3
+import time
+import warnings
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from keras_uda.errors import InputError
+
+FORMAT_VERSION = 2
+DEFAULT_GIGABYTES = 10.0
+_WAIT_SECONDS = 120
+# When an entry was last used is kept apart, so that noting it does not write the vector again.
+_SCHEMA = """
+PRAGMA auto_vacuum = FULL;
+PRAGMA trusted_schema = OFF;
+CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, checksum INTEGER, vector BLOB);
+CREATE TABLE IF NOT EXISTS uses (key BLOB PRIMARY KEY, time REAL) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS by_time ON uses (time);
+"""
+
+
+def cache_folder() -> Path:
+    """`$KERAS_UDA_CACHE`, or `keras_uda` in the user's cache folder."""
+    user_cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return Path(os.environ.get("KERAS_UDA_CACHE") or Path(user_cache, "keras_uda")).expanduser()
+
+
+def _most_bytes() -> float:
+    text = os.environ.get("KERAS_UDA_CACHE_GB") or str(DEFAULT_GIGABYTES)
+    with contextlib.suppress(ValueError):
+        if float(text) >= 0:
+            return float(text) * 1e9
+    raise InputError(f"KERAS_UDA_CACHE_GB must be a number, such as 2.5. Received: {text!r}.")
+
+
+class Store:
+    """A store that cannot be used is as one that is empty: it costs time, and never a run."""
+
+    def __init__(self) -> None:
+        self.path = cache_folder() / f"features-v{FORMAT_VERSION}.sqlite"
+        self.most_bytes = _most_bytes()
+        self.is_usable = self.most_bytes > 0
+
+    def claim(self, keys: Sequence[bytes]) -> list[bool]:
+        """Whether each key has an entry. Those that do count as just used, and go last."""
+        found = [False] * len(keys)
+        with self._transaction() as database:
+            note = "UPDATE uses SET time = ? WHERE key = ?"
+            found = [database.execute(note, (time.time(), key)).rowcount > 0 for key in keys]
+        return found
+
+    def get(self, keys: Sequence[bytes]) -> list[np.ndarray | None]:
+        """Each key's vector, or `None` if it is missing or damaged."""
+        found: list[np.ndarray | None] = [None] * len(keys)
+        with self._transaction() as database:
+            for place, key in enumerate(keys):
+                query = "SELECT checksum, CAST(vector AS BLOB) FROM vectors WHERE key = ?"
+                checksum, vector = database.execute(query, (key,)).fetchone() or (None, None)
+                if vector and checksum == zlib.crc32(key + vector):
+                    found[place] = np.frombuffer(vector, "<f4")
+        return found
+
+    def put(self, keys: Sequence[bytes], vectors: np.ndarray) -> None:
+        """Add entries, and drop the least recently used ones that no longer fit."""
+        with self._transaction() as database:
+            for key, row in zip(keys, vectors.astype("<f4"), strict=True):
+                entry = key, zlib.crc32(key + row.tobytes()), row.tobytes()
+                database.execute("REPLACE INTO vectors VALUES (?, ?, ?)", entry)
+                database.execute("REPLACE INTO uses VALUES (?, ?)", (key, time.time()))
+            while (excess := _used_bytes(database) - self.most_bytes) > 0:
+                count = min(math.ceil(excess / (vectors[0].nbytes + 200)), 256)
+                oldest = database.execute("SELECT key FROM uses ORDER BY time LIMIT ?", (count,))
+                if not (dropped := oldest.fetchall()):
+                    break
+                for table in ("vectors", "uses"):
+                    database.executemany(f"DELETE FROM {table} WHERE key = ?", dropped)
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        """The file is open only this long, so it may be deleted at any other time."""
+        with contextlib.closing(self._connect()) as database:
+            try:
+                with database:
+                    yield database
+                return
+            except sqlite3.DatabaseError as error:
+                failure = error
+        self._recover(failure)
+
+    def _connect(self) -> sqlite3.Connection:
+        while self.is_usable:
+            try:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                return _opened(self.path)
+            except (OSError, sqlite3.DatabaseError) as error:
+                self._recover(error)
+        return _opened(":memory:")
+
+    def _recover(self, error: Exception) -> None:
+        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            with contextlib.suppress(OSError):  # Windows refuses while another process reads it.
+                self.path.unlink(missing_ok=True)
+                warnings.warn(f"{self.path} was damaged, and starts afresh.", stacklevel=1)
+                return
+        self.is_usable = False
+        warnings.warn(
+            f"Cannot use the feature store {self.path}: {error}. Going on without it. "
+            "KERAS_UDA_CACHE names another folder.",
+            stacklevel=1,
+        )
+
+
+def _opened(place: Path | str) -> sqlite3.Connection:
+    with contextlib.ExitStack() as on_failure:
+        database = sqlite3.connect(place, _WAIT_SECONDS, isolation_level="IMMEDIATE")
+        on_failure.callback(database.close)
+        database.executescript(_SCHEMA)
+        on_failure.pop_all()
+    return database
+
+
+def _used_bytes(database: sqlite3.Connection) -> int:
+    pages, free, size = (
+        database.execute(f"PRAGMA {name}").fetchone()[0]
+        for name in ("page_count", "freelist_count", "page_size")
+    )
+    return int((pages - free) * size)

@@ -1,0 +1,1 @@
+"""Pseudo-labels for the target, from arrays. Internal."""

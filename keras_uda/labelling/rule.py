@@ -1,0 +1,47 @@
+"""Which clusters give the pseudo-labels, at each point of a run."""
+
+import numpy as np
+
+from keras_uda.labelling.pseudo_labels import (
+    Clusters,
+    agreement,
+    certain_labels,
+    find_clusters,
+    nearest_neighbours,
+)
+from keras_uda.labelling.whitening import whitened
+from keras_uda.settings.base import ClusteringSettings
+
+# Where a class is several kinds of thing, the backbone's clusters follow the kinds and the head's
+# the classes. The head's are then right, and up to 0.88 the two may still agree.
+_LEAST_AGREEMENT = 0.9
+
+
+class LabelRule:
+    """From rows that hold a backbone's features and then the head's `width`, to pseudo-labels."""
+
+    def __init__(
+        self, settings: ClusteringSettings, source_labels: np.ndarray, width: int, is_frozen: bool
+    ) -> None:
+        self.is_frozen = is_frozen
+        self.settings, self.source_labels, self.width = settings, source_labels, width
+        self.neighbours: np.ndarray | None = None
+        self.backbone_clusters: Clusters | None = None
+
+    def __call__(self, source: np.ndarray, target: np.ndarray, progress: float) -> np.ndarray:
+        settings, width, is_frozen = self.settings, self.width, self.is_frozen
+        # Neighbours come from the backbone, which has had less time to learn a wrong label.
+        if settings.neighbours and (self.neighbours is None or not is_frozen):
+            self.neighbours = nearest_neighbours(target[:, :-width], settings.neighbours)
+        clusters = self._clusters(source[:, -width:], target[:, -width:])
+        if is_frozen and settings.pretrained and progress < settings.backbone_labels:
+            self.backbone_clusters = self.backbone_clusters or self._clusters(
+                *whitened(source[:, :-width], self.source_labels, target[:, :-width])
+            )
+            if agreement(self.backbone_clusters.classes, clusters.classes) >= _LEAST_AGREEMENT:
+                clusters = self.backbone_clusters
+        share = settings.certain_share + (settings.final_share - settings.certain_share) * progress
+        return certain_labels(clusters, share, settings.certain_distance)
+
+    def _clusters(self, source: np.ndarray, target: np.ndarray) -> Clusters:
+        return find_clusters(source, self.source_labels, target, self.neighbours)

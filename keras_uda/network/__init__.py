@@ -1,0 +1,1 @@
+"""What every method is made of: the inference path, and the training step. Internal."""

@@ -1,0 +1,30 @@
+"""Bring a stored model's config up to date.
+
+A step writes in whatever keeps the older behaviour, for a missing setting would take the newest
+default. A new variable would make older files unloadable, so it needs a setting that is off there.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from keras_uda.errors import check_format
+
+Config = dict[str, Any]
+
+
+def _from_1(config: Config) -> Config:
+    return {**config, "frozen_weights": None}
+
+
+_STEPS: dict[int, Callable[[Config], Config]] = {1: _from_1}
+FORMAT_VERSION = len(_STEPS) + 1
+
+
+def migrated(stored: Config) -> Config:
+    """The config in the newest format, without its version."""
+    config = dict(stored)
+    version = config.pop("format_version")
+    check_format("model", version, FORMAT_VERSION)
+    for older in range(version, FORMAT_VERSION):
+        config = _STEPS[older](config)
+    return config

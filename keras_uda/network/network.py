@@ -1,0 +1,276 @@
+"""The classifier that every method trains: backbone, neck and a last dense layer."""
+
+import dataclasses
+import random
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import keras
+from keras import ops
+
+from keras_uda.backbones.loading import load_preset
+from keras_uda.backbones.pooling import Pooled, declared_shape
+from keras_uda.backbones.preset import PresetBackbone
+from keras_uda.data.augmentation import Augmentation
+from keras_uda.data.domain import Shape
+from keras_uda.data.inputs import Expected
+from keras_uda.data.sampling import generator
+from keras_uda.errors import InputError
+from keras_uda.network import freezing
+from keras_uda.network.migrations import FORMAT_VERSION, migrated
+from keras_uda.network.predictor import Predictor
+from keras_uda.ops.tensors import Tensor, as_float
+from keras_uda.runtime.backends import backend
+from keras_uda.runtime.modes import changed
+from keras_uda.settings import Settings
+
+# The heads are small, and feed the kernels and the softmax: they stay out of mixed precision.
+HEADS = "float32"
+
+
+class Network(keras.Model):
+    """The inference path of a method, with its settings and how it is saved.
+
+    Args:
+        backbone: any Keras model that returns a vector, a feature map or a token sequence.
+            It is trained in place, as far as `finetune` and its own `trainable` flags allow.
+        num_classes: at least 2.
+        class_names: the classes' names, in order. `fit` takes them from a source that has them.
+        **settings: fields of `settings_class`; see docs/settings.md.
+    """
+
+    settings_class: ClassVar[type[Settings]] = Settings
+
+    def __init__(
+        self,
+        backbone: keras.Model,
+        num_classes: int,
+        *,
+        class_names: Sequence[str] | None = None,
+        name: str | None = None,
+        **settings: Any,
+    ) -> None:
+        _check_arguments(backbone, num_classes, class_names)
+        super().__init__(name=name, autocast=False, dtype=HEADS)
+        self.settings = resolved(
+            self.settings_class.from_recipe(**_without_layer(settings)), backbone
+        )
+        # In a plain object, so that the user's layer is neither saved nor exported.
+        self.augmentation = Augmentation(self.settings.augmentation, settings.get("augmentation"))
+        self.seed_is_drawn = settings.get("seed") is None
+        self.num_classes = int(num_classes)
+        self.class_names = None if class_names is None else tuple(class_names)
+        self.backbone = backbone
+        self.row_shape: Shape | None = None
+        self.pooled = Pooled(backbone, name="pooled")
+        self.neck = self._make_neck()
+        self.dropout = keras.layers.Dropout(
+            self.settings.dropout, seed=self.seed_for("dropout"), dtype=HEADS
+        )
+        self.classifier = self.dense(self.num_classes, "classifier")
+        self.predictor = Predictor(self, is_frozen=self.settings.finetune == "none")
+        self.held = freezing.Held(backbone, self.settings)
+        if shape := self.expected.shape:
+            self.build((None, *shape))
+
+    @classmethod
+    def from_preset(
+        cls, preset: str, num_classes: int, *, image_size: int | None = None, **settings: Any
+    ) -> Self:
+        """The method on a preset, which takes RGB pixels in 0..255 of any height and width.
+
+        Args:
+            preset: `resnet18`, `resnet50`, `resnet101`, `vit_b16`, `dinov2_small`, `small_cnn`
+                (untrained), or a KerasHub handle.
+            num_classes: at least 2.
+            image_size: the side that the network sees; 224, or 32 for `small_cnn`.
+            **settings: as for the constructor.
+        """
+        # Find a mistake before the download and not after it.
+        own = {key: value for key, value in settings.items() if key not in ("name", "class_names")}
+        checked = cls.settings_class.from_recipe(**_without_layer(own))
+        seed = _seeded(checked.seed)
+        backbone = load_preset(str(preset), image_size, seed, checked.pooling_power)
+        # This backbone is ours, so its flags can say the truth, and setting them has an effect.
+        backbone.trainable = resolved(checked, backbone).finetune != "none"
+        model = cls(backbone, num_classes, **{**settings, "seed": seed})
+        model.seed_is_drawn = settings.get("seed") is None
+        return model
+
+    def build(self, input_shape: Shape) -> None:
+        self.row_shape = self.expected.shape or tuple(input_shape[1:])
+        features = self.pooled(keras.Input(self.expected.read_shape))
+        self.classifier(self.neck(features))
+        self.held = freezing.Held(self.backbone, self.settings)
+        with changed(self.held.changes()):
+            self.build_training_state()
+
+    def build_training_state(self) -> None:
+        """Create the layers that only training needs. The inference path is built by now."""
+
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        """Class probabilities, in the target domain."""
+        with changed(self.held.changes() if training else []):
+            return self.predictor(inputs, training)
+
+    @property
+    def overrides_call(self) -> bool:
+        return type(self).call is not Network.call
+
+    @property
+    def trainable_variables(self) -> list[keras.Variable]:
+        return [v for v in super().trainable_variables if id(v) not in self.held.weights]
+
+    @property
+    def trainable_weights(self) -> list[keras.Variable]:
+        return [v for v in super().trainable_weights if id(v) not in self.held.weights]
+
+    @property
+    def non_trainable_variables(self) -> list[keras.Variable]:
+        return _without(self.variables, self.trainable_variables)
+
+    @property
+    def non_trainable_weights(self) -> list[keras.Variable]:
+        return _without(self.weights, self.trainable_weights)
+
+    def classify(self, backbone_features: Tensor, training: bool = False) -> Tensor:
+        """Class probabilities from the backbone's pooled output."""
+        features = self.neck(backbone_features, training=training)
+        return ops.softmax(self.logits(features, training))
+
+    def logits(self, features: Tensor, training: bool = True) -> Tensor:
+        return as_float(self.classifier(self.dropout(features, training=training)))
+
+    @property
+    def expected(self) -> Expected:
+        if isinstance(self.backbone, PresetBackbone):
+            side = self.backbone.read_size
+            return Expected(self.num_classes, self.class_names, (None, None, 3), (side, side, 3))
+        shape = self.row_shape or declared_shape(self.backbone)
+        shape = None if shape is None else tuple(shape)
+        return Expected(self.num_classes, self.class_names, shape, shape)
+
+    @property
+    def feature_width(self) -> int:
+        """The width of the features that the classifier reads."""
+        return int(self.classifier.kernel.shape[0])
+
+    @property
+    def seed(self) -> int:
+        assert self.settings.seed is not None
+        return self.settings.seed
+
+    def seed_for(self, purpose: str) -> int:
+        return int(generator(self.seed, purpose, 0).integers(2**30))
+
+    def dense(self, units: int, name: str, **options: Any) -> keras.layers.Dense:
+        """A new dense layer whose first weights depend on the seed and the name alone."""
+        initializer = keras.initializers.GlorotUniform(self.seed_for(name))
+        return keras.layers.Dense(
+            units, kernel_initializer=initializer, name=name, dtype=HEADS, **options
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "name": self.name,
+            "backbone": keras.saving.serialize_keras_object(self.backbone),
+            "frozen_weights": list(self.held.frozen_by_flags),
+            "num_classes": self.num_classes,
+            "class_names": None if self.class_names is None else list(self.class_names),
+            # All of them, so that a later change of a default leaves a saved model as it was.
+            **dataclasses.asdict(self.settings),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        config = migrated(config)
+        backbone = keras.saving.deserialize_keras_object(config.pop("backbone"), custom_objects)
+        frozen = config.pop("frozen_weights")
+        if config["finetune"] == "none":
+            backbone.trainable = False
+        elif frozen is not None and backbone.built:
+            freezing.restore_flags(backbone, frozen)
+        elif not backbone.trainable:
+            backbone.trainable = True
+        return cls(backbone, **config)
+
+    def _make_neck(self) -> keras.Sequential:
+        normalised = self.settings.head_batch_norm
+        layers: list[keras.Layer] = []
+        for number, units in enumerate(self.settings.hidden_units):
+            layers.append(self.dense(units, f"hidden_{number}", use_bias=not normalised))
+            if normalised:
+                layers.append(keras.layers.BatchNormalization(momentum=0.9, dtype=HEADS))
+            layers.append(keras.layers.ReLU(dtype=HEADS))
+        if self.settings.unit_features:
+            layers.append(keras.layers.UnitNormalization(dtype=HEADS))
+        return float32_sequence(layers or [keras.layers.Identity(dtype=HEADS)], "neck")
+
+
+def _without(variables: list[keras.Variable], others: list[keras.Variable]) -> list[keras.Variable]:
+    left_out = set(map(id, others))
+    return [variable for variable in variables if id(variable) not in left_out]
+
+
+def float32_sequence(layers: list[Any], name: str) -> keras.Sequential:
+    sequence = keras.Sequential(layers, name=name)
+    sequence.dtype_policy = HEADS
+    return sequence
+
+
+def _without_layer(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings, with `custom` in the place of an augmentation layer."""
+    is_layer = callable(settings.get("augmentation"))
+    return {**settings, "augmentation": "custom"} if is_layer else settings
+
+
+def _seeded(seed: int | None) -> int:
+    # Python's generator is one of those that keras.utils.set_random_seed sets.
+    return random.randrange(2**30) if seed is None else seed
+
+
+def resolved(settings: Settings, backbone: keras.Model) -> Settings:
+    """The settings with each `auto` and unset value decided."""
+    pretrained_preset = isinstance(backbone, PresetBackbone) and backbone.pretrained
+    pretrained = pretrained_preset if settings.pretrained is None else settings.pretrained
+    finetune, augmentation = settings.finetune, settings.augmentation
+    if finetune == "auto":
+        affordable = (
+            not pretrained or backend().has_accelerator() or freezing.is_partly_frozen(backbone)
+        )
+        finetune = "all" if freezing.is_trainable(backbone) and affordable else "none"
+    if augmentation == "auto":
+        augmentation = "crop_flip" if pretrained_preset and finetune != "none" else "none"
+    if finetune == "none" and augmentation != "none":
+        raise InputError(
+            f"`augmentation={augmentation}` needs `finetune=all` or last: "
+            "with none, each image's features are computed only once."
+        )
+    precision = settings.precision
+    if precision == "auto":
+        gains = pretrained_preset and finetune != "none" and backend().has_fast_bfloat16()
+        precision = "bfloat16" if gains else "float32"
+    return dataclasses.replace(
+        settings,
+        precision=precision,
+        pretrained=pretrained,
+        finetune=finetune,
+        augmentation=augmentation,
+        seed=_seeded(settings.seed),
+    )
+
+
+def _check_arguments(backbone: Any, num_classes: Any, class_names: Sequence[str] | None) -> None:
+    if not isinstance(backbone, keras.Model):
+        raise InputError(
+            f"The backbone must be a keras.Model. Received: {backbone!r}. "
+            "For a preset's name, use from_preset()."
+        )
+    if not hasattr(num_classes, "__index__") or num_classes < 2:
+        raise InputError(
+            f"num_classes must be a whole number of at least 2. Received: {num_classes!r}. "
+            "A source folder needs a subfolder for each class."
+        )
+    if class_names is not None and len(class_names) != num_classes:
+        raise InputError(f"There are {len(class_names)} class_names for {num_classes} classes.")

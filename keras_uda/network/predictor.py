@@ -1,0 +1,116 @@
+"""The one inference path: trunk, tail, neck and classifier."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_uda.console import SILENT, Console
+from keras_uda.data.domain import ArrayRows, Domain, FeatureRows, Rows
+from keras_uda.data.images import ImageRows
+from keras_uda.evaluation.validators import Outputs
+from keras_uda.features.extracting import Extractor
+from keras_uda.ops.tensors import Tensor
+from keras_uda.roles import TARGET
+from keras_uda.runtime.inference import Inference
+
+
+class Predictor:
+    """A view of a network that owns no variable, so that it is no part of a stored file.
+
+    Attributes:
+        trunk: the stages of the backbone that never change. Their features are cached, and a
+            training step starts behind them.
+        tail: the stages that train. `finetune=none` is an empty tail, `all` an empty trunk.
+    """
+
+    def __init__(self, network: Any, is_frozen: bool) -> None:
+        self.network = network
+        self.trunk: Sequence[keras.Layer] = [network.pooled] if is_frozen else []
+        self.tail: Sequence[keras.Layer] = [] if is_frozen else [network.pooled]
+        self._compiled: dict[object, Any] = {}
+
+    def __call__(self, inputs: Tensor, training: bool = False) -> Tensor:
+        """Class probabilities in the target domain."""
+        return self.behind_trunk(self.through_trunk(inputs), training)
+
+    def through_trunk(self, inputs: Tensor) -> Tensor:
+        for stage in self.trunk:
+            inputs = stage(inputs, training=False)
+        return inputs
+
+    def behind_trunk(self, features: Tensor, training: bool = False) -> Tensor:
+        for stage in self.tail:
+            features = stage(features, training=training)
+        return self.network.classify(features, training)
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        """All that the path reads."""
+        layers = self.network.backbone, self.network.neck, self.network.classifier
+        return [variable for layer in layers for variable in layer.variables]
+
+    def forget_compiled(self) -> None:
+        self._compiled = {}
+
+    def cached(self, domain: Domain, console: Console = SILENT, role: str = "input") -> Domain:
+        """The domain as a training step takes it: behind the trunk, if there is one."""
+        return self.backbone_features(domain, console, role) if self.trunk else domain
+
+    def backbone_features(self, domain: Domain, console: Console, role: str) -> Domain:
+        """The domain behind the whole backbone as it is now, through the store."""
+        if isinstance(domain.rows, FeatureRows):
+            return domain
+        return dataclasses.replace(domain, rows=self._extractor.all(domain.rows, console, role))
+
+    def batches(
+        self, rows: Rows, console: Console = SILENT, size: int | None = None
+    ) -> Iterator[np.ndarray]:
+        """The probabilities of the rows in order. Image files pass a trunk through the store."""
+        behind_trunk = self._once("behind", lambda: Inference(self.behind_trunk, self.network))
+        if isinstance(rows, FeatureRows):
+            yield from behind_trunk.batches(rows, size)
+        elif self.trunk and isinstance(rows, ImageRows) and not self.network.overrides_call:
+            for part in self._extractor.parts(rows, console, "input", rows.digests()):
+                yield from behind_trunk.batches(ArrayRows(part), size)
+        else:
+            whole = self._once("whole", lambda: Inference(self.network, self.network))
+            with console.stage("Predicting", len(rows), "image") as advance:
+                for batch in whole.batches(rows, size):
+                    advance(len(batch))
+                    yield batch
+
+    def probabilities(self, rows: Rows, console: Console = SILENT) -> np.ndarray:
+        return np.concatenate(list(self.batches(rows, console)))
+
+    def outputs(self, domain: Domain, role: str = TARGET) -> Outputs:
+        """What each stage makes of a domain, with that domain's batch norm."""
+        function = functools.partial(self._joined, role=role)
+        inference = self._once(role, lambda: Inference(function, self.network))
+        classes, width = self.network.num_classes, self.network.feature_width
+        joined = inference.all(self.cached(domain).rows)
+        return Outputs(*np.split(joined, [-classes - width, -classes], axis=1))
+
+    def _joined(self, inputs: Tensor, role: str) -> Tensor:
+        pooled, features = self.network.stage_outputs(inputs, role)
+        probabilities = ops.softmax(self.network.logits(features, training=False))
+        return ops.concatenate([pooled, features, probabilities], axis=1)
+
+    @property
+    def _extractor(self) -> Extractor:
+        network = self.network
+        pooled = functools.partial(network.pooled, training=False)
+        extractor: Extractor = self._once(
+            "trunk", lambda: Extractor(pooled, network.backbone, network)
+        )
+        return extractor
+
+    def _once(self, name: str, make: Callable[[], Any]) -> Any:
+        key = name, id(keras.distribution.distribution())
+        if key not in self._compiled:
+            self._compiled[key] = make()
+        return self._compiled[key]

@@ -1,0 +1,208 @@
+"""The one training step, and the hooks that a method fills in."""
+
+import functools
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
+
+import keras
+from keras import ops
+
+from keras_uda.backbones.preset import PresetBackbone
+from keras_uda.data.batches import Batch
+from keras_uda.data.sampling import Draw, Sampler
+from keras_uda.layers import DomainBatchNorm
+from keras_uda.layers.substitution import SubstitutingWrapper
+from keras_uda.network.compiling import Compiled
+from keras_uda.network.network import float32_sequence
+from keras_uda.network.optimizers import TwoRates
+from keras_uda.ops.tensors import Tensor, as_float
+from keras_uda.roles import SOURCE, TARGET
+from keras_uda.runtime.backends import Logs, backend
+from keras_uda.runtime.modes import Change, changed, training_changes, under
+from keras_uda.runtime.replicas import Mode
+from keras_uda.settings.base import AdaptationSettings
+
+
+class Term(NamedTuple):
+    """A loss term. The logs show `value`, and the loss gets `weight * value`."""
+
+    value: Tensor
+    weight: Tensor = 1.0
+
+
+class Step(Compiled):
+    """A network that can take a training step. `Method` adds the loop around it."""
+
+    needs_target: ClassVar[bool] = True
+
+    def draw(self, sampler: Sampler, step: int) -> dict[str, Draw]:
+        """The rows of a step, under the names that `loss_terms` finds them by."""
+        return {domain: sampler.shuffled(domain, step) for domain in (SOURCE, TARGET)}
+
+    def loss_terms(self, batch: Batch) -> dict[str, Term]:
+        raise NotImplementedError
+
+    def update_state(self) -> None:
+        """Runs after the optimiser has changed the weights."""
+
+    @property
+    def clusters_target(self) -> bool:
+        """Whether the target needs pseudo-labels each epoch."""
+        return False
+
+    @property
+    def clustering_encoder(self) -> Sequence[keras.Layer]:
+        return list(self.encoder)
+
+    def train_step(self, data: Batch) -> Logs:
+        """One update. Returns the loss and each of its terms, unweighted."""
+        batch = Batch(*keras.tree.map_structure(ops.convert_to_tensor, tuple(data)))
+        trained = self.trainable_variables
+
+        def objective() -> tuple[Tensor, Logs]:
+            terms = self.loss_terms(batch)
+            if penalties := [v.regularizer(v) for v in trained if v.regularizer]:
+                terms["regularization"] = Term(sum(map(as_float, penalties)))
+            loss = sum(term.weight * term.value for term in terms.values())
+            values = {name: term.value for name, term in terms.items()}
+            return self.optimizer.scale_loss(loss), {"loss": loss, **values}
+
+        with changed(self._holding()):
+            gradients, logs = backend().gradients(objective, trained, self.variables)
+            backend().apply(self.optimizer, gradients, trained)
+            self.update_state()
+        self.steps_trained.assign(self.steps_trained + 1)
+        return logs
+
+    def training_mode(self, synchronize: bool) -> Mode:
+        """Wraps a function, so that the layers behave in it as they do in training."""
+        changes = training_changes(self, self.backbone, self.settings.precision, synchronize)
+        # Replicas run in threads, so the flags are set here, around them all.
+        return functools.partial(under, changes + self._holding())
+
+    def _holding(self) -> list[Change]:
+        return self.held.changes() if self.predictor.tail else []
+
+    def build_training_state(self) -> None:
+        self.steps_trained = self.add_weight(
+            shape=(), dtype="int", initializer="zeros", trainable=False, name="steps_trained"
+        )
+        stages = [*self.predictor.tail, self.neck]
+        if self._batch_norm_rule != "shared":
+            separate = self._batch_norm_rule == "separate"
+            stages = [
+                built(DomainBatchNorm(stage, separate, name=f"{stage.name}_by_domain"))
+                for stage in stages
+            ]
+        self.encoder = stages
+
+    def encode(
+        self,
+        inputs: Tensor,
+        domain: str,
+        training: bool = True,
+        encoder: Sequence[keras.Layer] | None = None,
+    ) -> Tensor:
+        """The float32 features of one domain's rows, by `self.encoder` or a stand-in for it.
+
+        In training they are those of every replica's rows, like the batch's labels.
+        """
+        return self._encode([inputs], domain, training, encoder)[0]
+
+    def update_statistics(self, inputs: Tensor, domain: str) -> None:
+        """Show rows to batch norm, and keep nothing for a gradient."""
+        backend().infer(lambda rows: self.encode(rows, domain), inputs)
+
+    def encode_both(
+        self, source: Tensor, target: Tensor, encoder: Sequence[keras.Layer] | None = None
+    ) -> list[Tensor]:
+        """The training features of both domains. Shared batch norm sees them as one batch."""
+        if self._batch_norm_rule != "shared":
+            sides = (source, SOURCE), (target, TARGET)
+            return [self.encode(rows, domain, encoder=encoder) for rows, domain in sides]
+        parts = [as_float(source), as_float(target)]
+        if isinstance(self.backbone, PresetBackbone) and self.predictor.tail:
+            parts = [self.backbone.resize(images) for images in parts]
+        return self._encode(parts, TARGET, True, encoder)
+
+    def _encode(
+        self,
+        parts: list[Tensor],
+        domain: str,
+        training: bool,
+        encoder: Sequence[keras.Layer] | None,
+    ) -> list[Tensor]:
+        *backbone, neck = encoder or self.encoder
+        for stage in backbone:
+            parts = self._through(stage, parts, domain, training)
+        if training:  # From here on every replica works on the whole batch, as the losses need.
+            parts = [backend().gather(part) for part in parts]
+        return self._through(neck, parts, domain, training)
+
+    def _through(
+        self, stage: keras.Layer, parts: list[Tensor], domain: str, training: bool
+    ) -> list[Tensor]:
+        by_domain = {} if self._batch_norm_rule == "shared" else {"domain": domain}
+        if len(parts) == 1:
+            return [as_float(stage(parts[0], training=training, **by_domain))]
+        outputs = stage(ops.concatenate(parts), training=training, **by_domain)
+        return list(ops.split(as_float(outputs), len(parts)))
+
+    def stage_outputs(
+        self, inputs: Tensor, domain: str, encoder: Sequence[keras.Layer] | None = None
+    ) -> list[Tensor]:
+        """The backbone's features and the neck's, outside training."""
+        outputs = [as_float(inputs)]
+        for stage in encoder or self.encoder:
+            outputs.append(self._through(stage, [outputs[-1]], domain, False)[0])
+        return outputs[-2:]
+
+    def cross_entropy(self, features: Tensor, labels: Tensor) -> Term:
+        losses = ops.sparse_categorical_crossentropy(labels, self.logits(features), True)
+        return Term(ops.mean(losses))
+
+    def make_discriminator(self, width: int, units: int) -> keras.Sequential:
+        """A new network from rows of `width` to one logit, through two hidden layers."""
+        hidden = [self.dense(units, f"discriminator_{n}", activation="relu") for n in range(2)]
+        layers = [keras.Input((width,)), *hidden, self.dense(1, "discriminator_logit")]
+        return float32_sequence(layers, "discriminator")
+
+    def prepare_optimizer(self) -> TwoRates | None:
+        """Build the optimiser. If it is the recipe's, give it the two rates and return it."""
+        settings, variables = self.settings, self.trainable_variables
+        if not self.optimizer.built:
+            self.optimizer.build(variables)
+        optimizer = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+        if not isinstance(optimizer, TwoRates):
+            return None
+        has_slow = settings.pretrained and self.predictor.tail
+        slow = set(map(id, self.encoder[0].variables if has_slow else ()))
+        optimizer.rate_shares = [settings.backbone_rate if id(v) in slow else 1 for v in variables]
+        return optimizer
+
+    def reset_copies(self) -> None:
+        """Start the source's batch norm and any key encoder from the present weights."""
+        for layer in self.layers:
+            if isinstance(layer, SubstitutingWrapper):
+                layer.reset()
+
+    @property
+    def changing_variables(self) -> list[keras.Variable]:
+        """All that a run can change or has drawn at random, with the seeds' state."""
+        fixed = list(self.metrics_variables)
+        is_preset = isinstance(self.backbone, PresetBackbone) and self.backbone.pretrained
+        if is_preset and not self.predictor.tail:
+            fixed += self.backbone.variables
+        left_out = set(map(id, fixed))
+        return [variable for variable in self.variables if id(variable) not in left_out]
+
+    @property
+    def _batch_norm_rule(self) -> str:
+        settings = self.settings
+        return settings.batch_norm if isinstance(settings, AdaptationSettings) else "shared"
+
+
+def built(wrapper: SubstitutingWrapper) -> SubstitutingWrapper:
+    """Create the copies of a wrapper whose layer is already built."""
+    wrapper.build(())
+    return wrapper

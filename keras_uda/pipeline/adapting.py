@@ -1,0 +1,44 @@
+"""The front door. Imports no framework until the options are checked and the backend is chosen."""
+
+from typing import TYPE_CHECKING, Any, cast
+
+from keras_uda.console import open_console
+from keras_uda.errors import InputError
+from keras_uda.pipeline.job import configure
+from keras_uda.reporting.summary import summary
+from keras_uda.runtime.framework import choose_backend
+from keras_uda.settings.run import ADAPT_DEFAULTS
+
+if TYPE_CHECKING:
+    from keras_uda.pipeline.result import Result
+
+
+def adapt(source: Any = None, target: Any = None, *, verbose: int = 1, **options: Any) -> "Result":
+    """Train a classifier for an unlabelled target from a labelled source, and judge it.
+
+    Args:
+        source, target: whatever `keras_uda.data.load` or `Method.fit` takes. The target's
+            labels, if any, only score. Without both, the built-in digits task.
+        verbose: 0 prints nothing.
+        **options: the flags of `keras-uda adapt`, by the same names; see docs/settings.md.
+            `method` may also be a subclass of `Method`, `backbone` a Keras model, which is copied
+            and not changed, and `augmentation` a Keras layer. `class_names` names an array's
+            labels. Without `output_dir`, no run is left on disk.
+
+    >>> result = adapt("studio", "field", output_dir="runs/field")  # doctest: +SKIP
+    >>> result.verdict.outcome  # doctest: +SKIP
+    'helped'
+    """
+    is_quiet = options.pop("quiet", False)
+    given = {name: value for name, value in options.items() if value is not None}
+    job = configure(source=source, target=target, **ADAPT_DEFAULTS | given)
+    if job.config.tensorboard and not job.config.output_dir:
+        raise InputError("`tensorboard` needs an `output_dir` to write to.")
+    choose_backend(job.config.backend)
+
+    from keras_uda.pipeline.run import run
+
+    result = run(job, open_console(verbose and not is_quiet), on_disk=bool(job.config.output_dir))
+    if result is not None:
+        open_console(verbose).say("\n".join(summary(result.record)))
+    return cast("Result", result)  # `None` only on a cluster's other workers.

@@ -1,0 +1,182 @@
+"""Train models on a task, and keep what later ones can use again."""
+
+import dataclasses
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_uda import models
+from keras_uda.backbones.copying import copy_of
+from keras_uda.backbones.loading import load_preset
+from keras_uda.backbones.pooling import declared_shape
+from keras_uda.callbacks import Checkpoint
+from keras_uda.callbacks.keep_best import MOST_TARGET_ROWS
+from keras_uda.console import SILENT, Console
+from keras_uda.data.domain import Domain, split_off
+from keras_uda.data.inputs import read_unlabelled
+from keras_uda.errors import InputError
+from keras_uda.evaluation.probes import sample
+from keras_uda.evaluation.validators import Outputs
+from keras_uda.evaluation.verdict import Evidence
+from keras_uda.network.network import resolved
+from keras_uda.pipeline.job import Job
+from keras_uda.pipeline.monitor import Monitor
+from keras_uda.pipeline.task import Task
+from keras_uda.records import CHECKPOINTS
+from keras_uda.roles import SOURCE, TARGET
+from keras_uda.runtime.replicas import replicas_of
+from keras_uda.settings import METHODS
+from keras_uda.settings.validators import VALIDATORS
+from keras_uda.training.watching import Shown
+
+
+@dataclasses.dataclass(frozen=True)
+class Examined:
+    """What a model makes of a task.
+
+    Attributes:
+        source, target: its outputs for a fixed sample of each domain, of the rows `*_rows`.
+        probabilities, test_probabilities: for every row of the target, and of the test split.
+    """
+
+    model: models.Method
+    source: Outputs
+    source_rows: np.ndarray
+    source_labels: np.ndarray
+    target: Outputs
+    target_rows: np.ndarray
+    probabilities: np.ndarray
+    test_probabilities: np.ndarray | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Trained(Examined):
+    """The same straight after `fit`, with how that went."""
+
+    method: str
+    monitor: Monitor
+
+    @property
+    def evidence(self) -> Evidence:
+        scores = next(s for s in self.monitor.scores if s["epoch"] == self.monitor.best_epoch)
+        return Evidence(
+            {name: value for name, value in scores.items() if name in VALIDATORS},
+            self.probabilities,
+            self.source.probabilities,
+            self.source_labels,
+            self.model.history.history,
+        )
+
+
+class Bench:
+    """Shares a frozen backbone, and its features of the latest task, between models."""
+
+    def __init__(self, console: Console = SILENT) -> None:
+        self.console = console
+        self.frozen: dict[tuple[Any, ...], keras.Model] = {}
+        self.featured: tuple[Task, keras.Model, Task] | None = None
+
+    def train(self, job: Job, method: str, task: Task, folder: Path | None) -> Trained:
+        config, model = job.config, self._model(job, method, task)
+        is_chief = replicas_of(model).is_chief
+        task = self._as_the_model_reads(task, model)
+        source, held_out = split_off(task.source, config.holdout)
+        unlabelled = read_unlabelled(task.target, TARGET, model.expected)
+        monitor = Monitor(config.validator, held_out, task.target.labels)
+        callbacks: list[keras.callbacks.Callback] = [monitor]
+        if folder:
+            callbacks.append(Checkpoint(folder / CHECKPOINTS / method, config.checkpoint_seconds))
+        if folder and config.tensorboard and is_chief:
+            callbacks.append(_tensorboard(folder / "tensorboard" / method))
+        with Shown(self.console, f"Training {method}") as shown:
+            model.fit(
+                source,
+                unlabelled,
+                epochs=config.epochs,
+                steps_per_epoch=config.steps_per_epoch,
+                verbose=0,
+                callbacks=[*callbacks, shown],
+            )
+        return Trained(**vars(_examined(model, task)), method=method, monitor=monitor)
+
+    def examine(self, model: models.Method, task: Task) -> Examined:
+        return _examined(model, self._as_the_model_reads(task, model))
+
+    def _model(self, job: Job, method: str, task: Task) -> models.Method:
+        config, settings = job.config, job.plan[method]
+        key = config.backbone, config.image_size, settings.pooling_power
+        backbone = self.frozen.get((*key, settings.finetune))
+        if backbone is None:
+            backbone = _new_backbone(job, method, task)
+            finetune = resolved(settings, backbone).finetune
+            if finetune == "none":
+                backbone.trainable = False
+                if getattr(backbone, "pretrained", True):  # Else the seed has drawn its weights.
+                    self.frozen |= {
+                        (*key, asked): backbone for asked in (settings.finetune, "none")
+                    }
+            self.console.say(f"Backbone: {config.backbone}, {_HOW[finetune]}")
+        options = dataclasses.asdict(job.plan[method])
+        if options["augmentation"] == "custom" and "augmentation" in job.own:
+            options["augmentation"] = job.own["augmentation"]
+        kind = getattr(models, METHODS[method][0]) if method in METHODS else job.own["method"]
+        model: models.Method = kind(
+            backbone, len(task.class_names), class_names=task.class_names, **options
+        )
+        return model
+
+    def _as_the_model_reads(self, task: Task, model: models.Method) -> Task:
+        def read(domain: Domain, role: str) -> Domain:
+            rows = read_unlabelled(domain, role, model.expected).rows
+            return model.predictor.cached(
+                dataclasses.replace(domain, rows=rows), self.console, role
+            )
+
+        if not model.built:
+            model.build((None, *task.source.rows.shape))
+        if not (self.featured and self.featured[0] is task and self.featured[1] is model.backbone):
+            source, target = read(task.source, SOURCE), read(task.target, TARGET)
+            test = task.test and read(task.test, "test split")
+            read_task = dataclasses.replace(task, source=source, target=target, test=test)
+            self.featured = task, model.backbone, read_task
+        return self.featured[2]
+
+
+_HOW = {"none": "frozen", "last": "its last stage trains", "all": "all of it trains"}
+
+
+def _new_backbone(job: Job, method: str, task: Task) -> keras.Model:
+    config, settings = job.config, job.plan[method]
+    assert config.backbone is not None and settings.seed is not None
+    if (own := job.own.get("backbone")) is not None:
+        return copy_of(own, declared_shape(own) or task.source.rows.shape)
+    return load_preset(config.backbone, config.image_size, settings.seed, settings.pooling_power)
+
+
+def _examined(model: models.Method, task: Task) -> Examined:
+    assert task.source.labels is not None
+    predictor = model.predictor
+    source_rows, target_rows = (
+        sample(len(d), MOST_TARGET_ROWS) for d in (task.source, task.target)
+    )
+    return Examined(
+        model,
+        predictor.outputs(task.source.subset(source_rows), SOURCE),
+        source_rows,
+        task.source.labels[source_rows],
+        target := predictor.outputs(task.target.subset(target_rows), TARGET),
+        target_rows,
+        target.probabilities
+        if len(target_rows) == len(task.target)
+        else predictor.probabilities(task.target.rows),
+        None if task.test is None else predictor.probabilities(task.test.rows),
+    )
+
+
+def _tensorboard(folder: Path) -> keras.callbacks.Callback:
+    if importlib.util.find_spec("tensorboard") is None:
+        raise InputError("`tensorboard` needs another package. Run: pip install tensorboard")
+    return keras.callbacks.TensorBoard(folder, write_graph=False)

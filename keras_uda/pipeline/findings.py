@@ -1,0 +1,195 @@
+"""What a run has found, as the records of `results.json` and `figures.json` (docs/outputs.md)."""
+
+import base64
+import dataclasses
+import io
+import platform
+from importlib import metadata
+from typing import Any
+
+import keras
+import numpy as np
+from PIL import Image
+
+from keras_uda import __version__, evaluation
+from keras_uda.data.images import ImageRows
+from keras_uda.evaluation.probes import sample
+from keras_uda.evaluation.scoring import accuracies, confusion_matrix
+from keras_uda.evaluation.verdict import class_shares, judge
+from keras_uda.pipeline.bench import Examined, Trained
+from keras_uda.pipeline.task import Task
+from keras_uda.settings.benchmarks import BENCHMARKS
+from keras_uda.settings.run import RunConfig
+
+_MAPPED_ROWS = 400
+_THUMBNAILS, _THUMBNAIL_SIDE = 18, 112
+
+
+def results(
+    config: RunConfig,
+    task: Task,
+    after: Trained,
+    before: Trained | None,
+    choice: dict[str, Any] | None,
+) -> dict[str, Any]:
+    model = after.model
+    config = dataclasses.replace(
+        config,
+        image_size=getattr(model.backbone, "image_size", None),
+        epochs=model.history.params["epochs"],
+        steps_per_epoch=model.history.params["steps"],
+    )
+    per_class = config.dataset is not None and BENCHMARKS[config.dataset].per_class
+    metric = "mean_class_accuracy" if per_class else "accuracy"
+    assert task.source.labels is not None
+    return {
+        "settings": {**dataclasses.asdict(config), **dataclasses.asdict(model.settings)},
+        "versions": _versions(),
+        "class_names": list(task.class_names),
+        "unknown_target_classes": list(task.unknown_classes),
+        "source_rows": len(task.source),
+        "target_rows": len(task.target),
+        "source_shares": class_shares(task.source.labels, model.num_classes).tolist(),
+        "metric": metric,
+        "scored_on": "target" if task.test is None else "test",
+        **_of_one_model(task, after, metric),
+        "baseline": before and _of_one_model(task, before, metric),
+        "choice": choice,
+        "verdict": judge(before.evidence if before else None, after.evidence, choice is not None),
+        "diagnostics": None,
+        "history": model.history.history,
+    }
+
+
+def still_hold(record: dict[str, Any], task: Task, examined: Examined) -> bool:
+    """Whether a stored record says what its model gives on this task."""
+    confusion = _confusion(task, examined)
+    accuracy = None if confusion is None else accuracies(confusion)[record["metric"]]
+    shares = class_shares(examined.probabilities.argmax(axis=1), len(task.class_names))
+    return (
+        record["class_names"] == list(task.class_names)
+        and record["target_accuracy"] == accuracy
+        and record["predicted_shares"] == shares.tolist()
+    )
+
+
+def diagnostics(task: Task, after: Examined, before: Examined | None) -> dict[str, Any]:
+    """The papers' measures of the features that the classifier reads."""
+    source_labels = after.source_labels
+    target_labels, are_true = _target_classes(task, after)
+
+    def of(trained: Examined) -> dict[str, Any]:
+        source, target = trained.source.features, trained.target.features
+        labelled = source, source_labels, target, target_labels
+        found: dict[str, Any] = {"ideal_joint_error": None}
+        if task.target.labels is not None:
+            true = task.target.labels[trained.target_rows]
+            if (true >= 0).any():
+                found["ideal_joint_error"] = evaluation.ideal_joint_error(*labelled[:3], true)
+        measures = {"nocco": evaluation.domain_dependence, "a_distance": evaluation.a_distance}
+        for name, measure in measures.items():
+            values = evaluation.per_class(measure, *labelled)
+            found[name] = measure(source, target)
+            found[f"class_{name}"] = [values.get(label) for label in range(len(task.class_names))]
+        return found
+
+    return {"uses_true_labels": are_true, "before": before and of(before), "after": of(after)}
+
+
+def figures(task: Task, after: Examined, before: Examined | None) -> dict[str, Any]:
+    """What the report draws, beyond the results."""
+    source_rows, target_rows = (
+        sample(len(r), _MAPPED_ROWS) for r in (after.source_rows, after.target_rows)
+    )
+
+    def mapped(trained: Examined) -> list[list[float]]:
+        rows = [trained.source.features[source_rows], trained.target.features[target_rows]]
+        return list(evaluation.embed(np.concatenate(rows)).astype(float).round(2).tolist())
+
+    classes = (
+        after.source_labels[source_rows],
+        _target_classes(task, after)[0][target_rows],
+    )
+    confusion = _confusion(task, after)
+    confidences = after.probabilities.max(axis=1)
+    return {
+        "map": {
+            "source_rows": len(source_rows),
+            "classes": np.concatenate(classes).tolist(),
+            "before": before and mapped(before),
+            "after": mapped(after),
+        },
+        "confusion": None if confusion is None else confusion.tolist(),
+        "least_confident": [
+            {
+                "path": task.target.paths[row] if task.target.paths else f"image {row}",
+                "label": int(after.probabilities[row].argmax()),
+                "confidence": float(confidences[row]),
+                "jpeg": _thumbnail(task, row),
+            }
+            for row in np.argsort(confidences, kind="stable")[:_THUMBNAILS].tolist()
+        ],
+    }
+
+
+def _of_one_model(task: Task, trained: Trained, metric: str) -> dict[str, Any]:
+    confusion = _confusion(task, trained)
+    scores = {} if confusion is None else accuracies(confusion)
+    predicted = trained.probabilities.argmax(axis=1)
+    return {
+        "method": trained.method,
+        "finetune": trained.model.settings.finetune,
+        "target_accuracy": scores.get(metric),
+        "scored_rows": sum(scores.get("class_rows", ())),
+        "class_accuracies": scores.get("class_accuracies"),
+        "predicted_shares": class_shares(predicted, len(task.class_names)).tolist(),
+        "delivered_epoch": trained.monitor.best_epoch,
+        "validators": dict(trained.evidence.scores),
+        "curves": trained.monitor.scores,
+    }
+
+
+def _confusion(task: Task, trained: Examined) -> np.ndarray | None:
+    labels = (task.test or task.target).labels
+    if labels is None:
+        return None
+    test = trained.test_probabilities
+    predicted = (trained.probabilities if test is None else test).argmax(axis=1)
+    return confusion_matrix(labels, predicted, len(task.class_names))
+
+
+def _target_classes(task: Task, trained: Examined) -> tuple[np.ndarray, bool]:
+    """The sampled rows' labels, predicted where they are missing, and whether all are true."""
+    predicted = trained.target.probabilities.argmax(axis=1)
+    if task.target.labels is None:
+        return predicted, False
+    true = task.target.labels[trained.target_rows]
+    return np.where(true >= 0, true, predicted), bool((true >= 0).all())
+
+
+def _thumbnail(task: Task, row: int) -> str | None:
+    """A small JPEG in base 64, if the inputs are images."""
+    rows = task.target.rows
+    if isinstance(rows, ImageRows):
+        rows = rows.read_as((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE, 3))
+    pixels = rows.take(np.array([row]))[0]
+    if pixels.ndim != 3 or pixels.shape[2] not in (1, 3):
+        return None
+    if pixels.dtype != np.uint8:  # An array's scale is unknown.
+        pixels = pixels.astype(np.float32)
+        pixels = np.uint8(255 * (pixels - pixels.min()) / max(np.ptp(pixels), 1e-12))
+    image = Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
+    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    encoded = io.BytesIO()
+    image.save(encoded, "jpeg", quality=85)
+    return base64.b64encode(encoded.getvalue()).decode()
+
+
+def _versions() -> dict[str, str]:
+    backend = keras.backend.backend()
+    return {
+        "keras_uda": __version__,
+        "python": platform.python_version(),
+        backend: __import__(backend).__version__,
+        **{package: metadata.version(package) for package in ("keras", "keras-hub", "numpy")},
+    }

@@ -1,0 +1,60 @@
+"""A run's folder: whose it is, and what may be deleted in it."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from keras_uda.errors import InputError, check_same_settings
+from keras_uda.files import claimed, remove_if_empty
+from keras_uda.records import (
+    CHECKPOINTS,
+    IDENTITY,
+    MODEL,
+    OUTPUTS,
+    RESULTS,
+    Record,
+    read_json,
+    write_json,
+)
+from keras_uda.training import checkpoints
+
+
+@contextlib.contextmanager
+def occupied(folder: Path, identity: Record) -> Iterator[None]:
+    """Hold a folder that is new, or this very run's. Any other is refused and left as it is."""
+    _check_owner(folder, identity)
+    with claimed(folder):
+        _check_owner(folder, identity)  # Another run may have come and gone in between.
+        if not (folder / IDENTITY).exists():
+            write_json(folder / IDENTITY, {"identity": identity})
+        try:
+            yield
+        except InputError:
+            # A run that was refused before it stored anything must not block its corrected form.
+            has_checkpoints = any(map(checkpoints.listed, folder.glob(f"{CHECKPOINTS}/*/")))
+            if not (has_checkpoints or any((folder / name).exists() for name in (MODEL, RESULTS))):
+                (folder / IDENTITY).unlink()
+            raise
+
+
+def stored_identity(folder: Path) -> Record:
+    path = folder / IDENTITY
+    identity = read_json(path).get("identity")
+    if not isinstance(identity, dict):
+        raise InputError(f"{path} was not written by keras_uda. Choose another folder.")
+    return identity
+
+
+def remove_checkpoints(folder: Path, methods: Iterable[str]) -> None:
+    for method in methods:
+        checkpoints.remove(folder / CHECKPOINTS / method)
+    remove_if_empty(folder / CHECKPOINTS)
+
+
+def _check_owner(folder: Path, identity: Record) -> None:
+    if (folder / IDENTITY).exists():
+        check_same_settings(folder, stored_identity(folder), identity)
+    elif taken := [name for name in OUTPUTS if (folder / name).exists()]:
+        raise InputError(
+            f"{folder} already holds {', '.join(taken)}. Choose another folder, or remove that one."
+        )

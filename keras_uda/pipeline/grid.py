@@ -1,0 +1,26 @@
+"""Methods by tasks by seeds, each a run of its own, so that a benchmark goes on where it was."""
+
+from collections.abc import Sequence
+
+from keras_uda.console import Console
+from keras_uda.pipeline.bench import Bench
+from keras_uda.pipeline.job import Job
+from keras_uda.pipeline.run import Run
+from keras_uda.pipeline.task import read_task
+from keras_uda.runtime.devices import open_strategy
+
+
+def run_grid(jobs: Sequence[Job], console: Console) -> bool:
+    """Returns whether this process is the chief. Jobs of one task must follow each other."""
+    strategy, scope = open_strategy(jobs[0].config.strategy, jobs[0].config.cpu_devices)
+    bench, task, domains, record = Bench(), None, None, None
+    with scope:
+        for number, job in enumerate(jobs, start=1):
+            config = job.config
+            if task is None or domains != (config.source, config.target):
+                task, domains = read_task(job), (config.source, config.target)
+            if record := Run(job.with_config(strategy=strategy), task, bench).measure():
+                accuracy = record["target_accuracy"]
+                shown = "no labels" if accuracy is None else f"{accuracy:.1%}"
+                console.say(f"{number}/{len(jobs)} {config.output_dir}: {shown}")
+    return record is not None

@@ -1,0 +1,97 @@
+"""What makes two starts the same run."""
+
+import dataclasses
+import hashlib
+import inspect
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+from keras_uda.backbones.identity import digest_of
+from keras_uda.data.domain import fingerprints, short_hash
+from keras_uda.pipeline.job import Job
+from keras_uda.pipeline.task import Task
+from keras_uda.records import Record
+from keras_uda.roles import SOURCE, TARGET
+from keras_uda.settings.presets import PRESETS
+from keras_uda.settings.run import AUTO, NOT_PART_OF_A_RUN
+
+# The first release noted only a sample of the images, and lacks this key.
+CLASSES = "the classes"
+_LIBRARIES = ("keras.", "keras_uda.", "tensorflow.", "torch.", "builtins")
+
+
+def identity_of(job: Job, task: Task) -> Record:
+    """The settings and all of the data, under the names that a refusal calls them by."""
+    config = job.config
+    asked = dataclasses.asdict(config)
+    for method, settings in job.plan.items():
+        prefix = "" if method == config.method else f"{method}'s "
+        if not prefix or config.method == AUTO:
+            asked |= {prefix + name: value for name, value in dataclasses.asdict(settings).items()}
+    labels = (task.test or task.target).labels
+    identity = {
+        **{name: value for name, value in asked.items() if name not in NOT_PART_OF_A_RUN},
+        **fingerprints(task.source, SOURCE),
+        **fingerprints(dataclasses.replace(task.target, labels=None), TARGET),
+        **(fingerprints(task.test, "test split") if task.test else {}),
+        CLASSES: task.class_names,
+        "the target's labelling": None if labels is None else short_hash(labels.astype("<i8")),
+        **dict(_of_the_user_s_own(job)),
+    }
+    return dict(json.loads(json.dumps(identity)))
+
+
+def default_folder(method: str, identity: Record) -> Path:
+    """The same for the same command and data, so that running it again continues."""
+    return Path("runs", f"{method}-{_hash(identity)[:8]}")
+
+
+def _of_the_user_s_own(job: Job) -> Iterator[tuple[str, str]]:
+    """What can change behind an unchanged name."""
+    if "method" in job.own:
+        classes = [
+            each for each in job.own["method"].__mro__ if not each.__module__.startswith(_LIBRARIES)
+        ]
+        members = (getattr(m, "fget", m) for each in classes for m in vars(each).values())
+        yield (
+            "the method's code",
+            _hash([_code(m.__code__) for m in members if inspect.isfunction(m)]),
+        )
+    if "augmentation" in job.own and hasattr(job.own["augmentation"], "weights"):
+        yield "the augmentation", digest_of(job.own["augmentation"]).hex()[:16]
+    if "backbone" in job.own:
+        backbone = job.own["backbone"]
+        flags = [weight.trainable for weight in backbone.weights]
+        yield "the backbone", _hash([digest_of(backbone).hex(), flags])
+    elif (
+        folder := Path(job.config.backbone or "")
+    ).is_dir() and job.config.backbone not in PRESETS:
+        yield (
+            "the backbone",
+            _hash([_file_hash(file) for file in sorted(folder.iterdir()) if file.is_file()]),
+        )
+
+
+def _code(code: CodeType) -> list[Any]:
+    """Without its place in a file or a notebook."""
+    constants = [
+        _code(c)
+        if isinstance(c, CodeType)
+        else sorted(map(repr, c))
+        if isinstance(c, frozenset)
+        else repr(c)
+        for c in code.co_consts
+    ]
+    return [code.co_code.hex(), code.co_names, constants]
+
+
+def _file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _hash(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,134 @@
+"""What a run is asked to do. Imports no framework, so that a mistake is reported at once."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from keras_uda.errors import InputError, check_choice
+from keras_uda.roles import BASELINE, SOURCE, TARGET
+from keras_uda.settings import METHODS, Settings
+from keras_uda.settings.fields import rules
+from keras_uda.settings.presets import SMALL_CNN
+from keras_uda.settings.run import AUTO, AUTO_CANDIDATES, RunConfig, completed
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """Checked options.
+
+    Attributes:
+        plan: the settings of each method that the run trains.
+        own: the options that are Python objects, which `config` and `plan` only name.
+    """
+
+    config: RunConfig
+    plan: Mapping[str, Settings]
+    own: Mapping[str, Any]
+
+    def with_config(self, **changes: Any) -> "Job":
+        return dataclasses.replace(self, config=dataclasses.replace(self.config, **changes))
+
+
+def configure(**options: Any) -> Job:
+    """Check the options, and split them into the run's and those of each method that it trains."""
+    given = {
+        name: os.fspath(value) if isinstance(value, os.PathLike) else value
+        for name, value in options.items()
+        if value is not None
+    }
+    own = _take_objects(given)
+    run_rules = rules(RunConfig)
+    values = {
+        name: run_rules[name].check(name, given.pop(name)) for name in run_rules if name in given
+    }
+    names: dict[str, Any] = {name: _name_of(own[name]) for name in run_rules if name in own}
+    config = completed(RunConfig(**values | names), "backbone" in own)
+    if config.method == AUTO:
+        classes = {method: METHODS[method][1] for method in AUTO_CANDIDATES}
+    else:
+        classes = {
+            config.method: own["method"].settings_class
+            if "method" in own
+            else METHODS[config.method][1]
+        }
+    _check_names(given, config.method, {name for each in classes.values() for name in rules(each)})
+    plan = {method: _settings(each, given) for method, each in classes.items()}
+    if config.baseline and BASELINE not in plan:
+        # Fine-tuning a second pretrained network would make a run half as long again.
+        is_pretrained = (
+            given.get("pretrained") if "backbone" in own else config.backbone != SMALL_CNN
+        )
+        frozen = {"finetune": "none", "augmentation": "auto"} if is_pretrained else {}
+        plan[BASELINE] = _settings(Settings, given | frozen)
+    return Job(config, plan, own)
+
+
+def settings_of(method: str) -> set[str]:
+    """The names of a method's settings."""
+    methods = AUTO_CANDIDATES if method == AUTO else (method,)
+    return {name for each in methods for name in rules(METHODS[each][1])}
+
+
+def _take_objects(given: dict[str, Any]) -> dict[str, Any]:
+    """Remove the options that no flag could give, and return them."""
+    for role in (SOURCE, TARGET):
+        several = given.get(role)
+        if (
+            isinstance(several, list | tuple)
+            and several
+            and all(isinstance(each, str | os.PathLike) for each in several)
+        ):
+            given[role] = ",".join(map(os.fspath, several))
+    names = SOURCE, TARGET, "method", "backbone", "augmentation", "class_names"
+    own = {n: given.pop(n) for n in names if n in given and not isinstance(given[n], str)}
+    if "augmentation" in own:
+        given["augmentation"] = "custom"
+    if (method := own.get("method")) is not None:
+        if not (isinstance(method, type) and hasattr(method, "settings_class")):
+            raise InputError(
+                "`method` must be a name, or a subclass of keras_uda.models.Method (the class, "
+                f"and not a model). Received: {method!r}."
+            )
+        for name, (class_name, _) in METHODS.items():
+            if method.__module__.startswith("keras_uda.") and method.__name__ == class_name:
+                given["method"] = name
+                del own["method"]
+    if "backbone" in own and not hasattr(own["backbone"], "layers"):
+        raise InputError(
+            f"`backbone` must be a preset's name or a keras.Model. Received: {own['backbone']!r}."
+        )
+    if "backbone" in own and "image_size" in given:
+        raise InputError("`image_size` is a preset's. Your own backbone's input gives the size.")
+    return own
+
+
+def _name_of(thing: Any) -> str:
+    """What the records call an object. It must be the same in the next process."""
+    if isinstance(thing, type):
+        name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", thing.__name__).lower()
+        return f"own_{name}" if name in (*METHODS, AUTO) else name
+    return "your own backbone" if hasattr(thing, "layers") else "data given in Python"
+
+
+def _check_names(given: Mapping[str, Any], method: str, known: set[str]) -> None:
+    for name in given.keys() - known:
+        owners = [each for each in METHODS if name in settings_of(each)]
+        if not owners:
+            check_choice("option", name, sorted({*rules(RunConfig), *known}))
+        raise InputError(
+            f"`{name}` is not a setting of {method}, but of: {', '.join(owners)}. "
+            "Remove it, or change `method`."
+        )
+    if method == AUTO and "temperature" in given:
+        raise InputError(
+            "`temperature` means one thing to jcl and another to mcc. Name a `method`."
+        )
+
+
+def _settings(settings_class: type[Settings], given: Mapping[str, Any]) -> Settings:
+    own = {name: value for name, value in given.items() if name in rules(settings_class)}
+    settings = settings_class.from_recipe(**{"seed": 0, **own})
+    settings.check_batch_size(settings.batch_size)
+    return settings

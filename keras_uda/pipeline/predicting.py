@@ -1,0 +1,80 @@
+"""Use a trained model on new images."""
+
+import itertools
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_uda.console import Console
+from keras_uda.data import Domain
+from keras_uda.data.images import check_readable
+from keras_uda.data.inputs import read_labelled, read_unlabelled
+from keras_uda.errors import InputError
+from keras_uda.evaluation.scoring import accuracies, confusion_matrix
+from keras_uda.models import Method
+from keras_uda.records import MODEL, PREDICTION_COLUMNS
+from keras_uda.spreadsheets import write_csv
+
+
+def open_model(place: str | Path, custom_objects: Mapping[str, Any] | None = None) -> Method:
+    """A `.keras` file, or the one in a run's folder. No code in it is run."""
+    path = Path(place).expanduser()
+    path = path / MODEL if path.is_dir() else path
+    if path.suffix != ".keras" or not zipfile.is_zipfile(path):
+        state = "is not a whole .keras file" if path.exists() else "does not exist"
+        raise InputError(f"{path} {state}. Give a run's folder, or its {MODEL}.")
+    try:
+        model = keras.saving.load_model(
+            path, dict(custom_objects or {}), compile=False, safe_mode=True
+        )
+    except InputError:
+        raise
+    except (ValueError, TypeError, KeyError, zipfile.BadZipFile) as error:
+        cause = str(error).rpartition("Exception encountered: ")[2].partition("\n")[0][:300]
+        raise InputError(
+            f"Cannot load {path}: {cause} If it has classes of your own, "
+            "define or register them in Python, and load it there."
+        ) from error
+    if not isinstance(model, Method):
+        raise InputError(f"{path} is a Keras model, but not one of keras_uda's.")
+    return model
+
+
+def class_names_of(model: Method) -> Sequence[str]:
+    return model.class_names or list(map(str, range(model.num_classes)))
+
+
+def predict_to_csv(model: Method, domain: Domain, path: Path, console: Console) -> None:
+    """Holds only some images at a time."""
+    rows = read_unlabelled(domain, "input", model.expected).rows
+    check_readable(rows, console=console)
+    batches = model.predictor.batches(rows, console)
+    write_csv(
+        path,
+        PREDICTION_COLUMNS,
+        prediction_rows(domain.paths or (), batches, class_names_of(model)),
+    )
+
+
+def prediction_rows(
+    names: Iterable[object], batches: Iterable[np.ndarray], class_names: Sequence[str]
+) -> Iterator[tuple[object, str, str]]:
+    """A row for each image, from batches of probabilities."""
+    for name, row in zip(names, itertools.chain.from_iterable(batches), strict=True):
+        yield name, class_names[row.argmax()], f"{row.max():.6f}"
+
+
+def evaluate(model: Method, domain: Domain, console: Console) -> dict[str, Any]:
+    """The accuracies on the rows that have one of the model's classes."""
+    domain, _ = read_labelled(domain, "input", model.expected, partly=True)
+    assert domain.labels is not None
+    scored = domain.subset(np.flatnonzero(domain.labels >= 0))
+    assert scored.labels is not None
+    check_readable(scored.rows, console=console)
+    batches = model.predictor.batches(scored.rows, console)
+    predicted = np.concatenate([batch.argmax(axis=1) for batch in batches])
+    return accuracies(confusion_matrix(scored.labels, predicted, model.num_classes))

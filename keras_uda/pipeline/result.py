@@ -1,0 +1,182 @@
+"""What a run gives back, and how that is stored."""
+
+import dataclasses
+import filecmp
+import html
+import itertools
+import json
+import os
+import warnings
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_uda import records
+from keras_uda.errors import IncompleteRunWarning, InputError, check_format
+from keras_uda.files import replacing
+from keras_uda.models import Method
+from keras_uda.pipeline.folder import occupied, stored_identity
+from keras_uda.pipeline.predicting import open_model, prediction_rows
+from keras_uda.records import Record, read_json, write_json
+from keras_uda.reporting.summary import Verdict, summary
+from keras_uda.roles import BASELINE
+from keras_uda.spreadsheets import write_csv
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """What `adapt` returns. `print` gives a summary, and a notebook shows the report.
+
+    Attributes:
+        model: the delivered model.
+        baseline: the source-only model, or `None` if the run had or stored none.
+        probabilities: `(target images, classes)`, by `record["class_names"]`; `None` if the
+            folder holds none.
+        record: what `results.json` holds; see docs/outputs.md.
+    """
+
+    model: Method
+    baseline: Method | None
+    probabilities: np.ndarray | None
+    record: Record
+    _identity: Record
+    _paths: tuple[str, ...] | None = None
+    _figures: Record | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        """What was found, and what to do next."""
+        return Verdict(self.record["verdict"])
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the folder that `output_dir` would have been. Another run's folder is refused."""
+        path = Path(folder).expanduser()
+        with occupied(path, self._identity):
+            write_essentials(self, path)
+            write_extras(self, path, replace=True)
+
+    @classmethod
+    def load(
+        cls, folder: str | os.PathLike[str], custom_objects: Mapping[str, Any] | None = None
+    ) -> "Result":
+        """Open a run's folder. No code in it is run.
+
+        Args:
+            custom_objects: your own method's and layers' classes by name, unless they are
+                registered with Keras.
+        """
+        path = Path(folder).expanduser()
+        if not (path / records.RESULTS).exists():
+            raise InputError(f"{path} has no {records.RESULTS}. Give the folder of a finished run.")
+        record = read_json(path / records.RESULTS)
+        model = open_model(path, custom_objects)
+        baseline = model if record["method"] == BASELINE else None
+        if (path / records.BASELINE_MODEL).exists():
+            baseline = open_model(path / records.BASELINE_MODEL, custom_objects)
+        probabilities, paths = _read_probabilities(path / records.PROBABILITIES)
+        figures = read_json(path / records.FIGURES) if (path / records.FIGURES).exists() else None
+        identity = stored_identity(path) if (path / records.IDENTITY).exists() else {"method": None}
+        return cls(model, baseline, probabilities, record, identity, paths, figures)
+
+    def __repr__(self) -> str:
+        return "\n".join(summary(self.record))
+
+    def _repr_html_(self) -> str | None:
+        if not has_report(self):
+            return None
+        from keras_uda.reporting.page import render_report
+
+        # A frame keeps the page's styles out of the notebook's.
+        page = html.escape(render_report(self.record, self._figures or {}))
+        return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:45rem;border:0"></iframe>'
+
+
+def has_report(result: Result) -> bool:
+    return bool(result._figures and result.record["diagnostics"])
+
+
+def write_essentials(result: Result, folder: Path) -> None:
+    """What only training again could bring back. `results.json` comes last, and marks the end."""
+    models = {records.MODEL: result.model, records.BASELINE_MODEL: result.baseline}
+    for name, model in models.items():
+        if model is not None and (name == records.MODEL or model is not result.model):
+            with replacing(folder / name) as partial:
+                model.save(partial)
+    write_probabilities(result, folder)
+    write_predictions(result, folder)
+    write_json(folder / records.RESULTS, result.record)
+
+
+def write_probabilities(result: Result, folder: Path) -> None:
+    if result.probabilities is None:
+        return
+    record = json.dumps(records.as_stored({"paths": result._paths})).encode()
+    with replacing(folder / records.PROBABILITIES) as partial:
+        np.savez(
+            partial, probabilities=result.probabilities, record=np.frombuffer(record, np.uint8)
+        )
+
+
+def write_predictions(result: Result, folder: Path) -> None:
+    if result.probabilities is None:
+        return
+    names = result._paths or range(len(result.probabilities))
+    rows = prediction_rows(names, [result.probabilities], result.record["class_names"])
+    path = folder / records.PREDICTIONS
+    with replacing(path) as partial:
+        write_csv(partial, records.PREDICTION_COLUMNS, rows)
+        if path.exists() and not filecmp.cmp(path, partial, shallow=False):
+            _set_aside(path)  # It may hold corrections.
+
+
+def write_extras(result: Result, folder: Path, replace: bool) -> None:
+    """What can be made again from the essentials. Without `replace`, only what is missing."""
+    from keras_uda.reporting.page import write_report
+
+    def report() -> None:
+        assert result._figures is not None
+        write_json(folder / records.FIGURES, result._figures, indent=None)
+        write_report(folder, result.record, result._figures)
+
+    if has_report(result) and (
+        replace or not all((folder / n).exists() for n in (records.FIGURES, records.REPORT))
+    ):
+        attempt("The report", report)
+    if replace or not (folder / records.SAVED_MODEL).exists():
+        attempt("The export", lambda: result.model.export(folder / records.SAVED_MODEL))
+
+
+def attempt(what: str, action: Callable[[], None]) -> None:
+    """Do something that is not worth a trained model."""
+    try:
+        action()
+    except Exception as error:
+        warnings.warn(
+            f"{what} failed, and the model and the results are kept. "
+            f"{type(error).__name__}: {str(error)[:600]}",
+            IncompleteRunWarning,
+            stacklevel=1,
+        )
+
+
+def _set_aside(path: Path) -> None:
+    names = (path.with_stem(f"{path.stem}-earlier-{number}") for number in itertools.count(1))
+    aside = path.rename(next(name for name in names if not name.exists()))
+    warnings.warn(f"{path} differed from the new one, and is kept as {aside.name}.", stacklevel=1)
+
+
+def _read_probabilities(path: Path) -> tuple[np.ndarray | None, tuple[str, ...] | None]:
+    if not path.exists():
+        return None, None
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            record, probabilities = json.loads(arrays["record"].tobytes()), arrays["probabilities"]
+    except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{path} is damaged: {error}. Remove it, and start the run again."
+        ) from error
+    check_format(path.name, record["format_version"], records.FORMAT_VERSION)
+    return probabilities, record["paths"] and tuple(record["paths"])

@@ -1,0 +1,215 @@
+"""One run, from its data to a delivered model."""
+
+import contextlib
+import dataclasses
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_uda import records
+from keras_uda.backbones.copying import classes_in
+from keras_uda.console import SILENT, Console, counted
+from keras_uda.errors import InputError
+from keras_uda.evaluation.verdict import choose
+from keras_uda.pipeline import findings
+from keras_uda.pipeline.bench import Bench, Examined, Trained
+from keras_uda.pipeline.folder import occupied, remove_checkpoints, stored_identity
+from keras_uda.pipeline.identity import CLASSES, default_folder, identity_of
+from keras_uda.pipeline.job import Job
+from keras_uda.pipeline.result import (
+    Result,
+    attempt,
+    has_report,
+    write_essentials,
+    write_extras,
+    write_predictions,
+    write_probabilities,
+)
+from keras_uda.pipeline.task import Task, read_task
+from keras_uda.records import Record, read_json, write_json
+from keras_uda.roles import BASELINE
+from keras_uda.runtime.devices import open_strategy
+from keras_uda.runtime.hardware import describe_devices
+from keras_uda.runtime.replicas import replicas_of
+from keras_uda.settings.run import AUTO
+
+
+def run(job: Job, console: Console, on_disk: bool) -> Result | None:
+    """Train, judge and export, or go on with that. Only a cluster's chief gets the result."""
+    strategy, scope = open_strategy(job.config.strategy, job.config.cpu_devices)
+    with scope:
+        replicas = replicas_of(keras.Model())
+        console = console if replicas.is_chief else SILENT
+        console.say(f"Device: {describe_devices(replicas.count)}")
+        task = read_task(job, console)
+        console.say(
+            f"Source: {counted(len(task.source), 'image')} in {len(task.class_names)} classes. "
+            f"Target: {counted(len(task.target), 'image')}."
+        )
+        return Run(job.with_config(strategy=strategy), task, Bench(console), on_disk).deliver()
+
+
+class Run:
+    """Every worker takes part in training. The chief alone touches the folder, and the others
+    wait for it, since a cluster takes a worker's exit for a crash.
+    """
+
+    def __init__(self, job: Job, task: Task, bench: Bench, on_disk: bool = True) -> None:
+        job = job.with_config(backend=keras.backend.backend())
+        self.task, self.bench, self.console = task, bench, bench.console
+        self.identity = identity_of(job, task)
+        self.folder: Path | None = None
+        if on_disk:
+            place = job.config.output_dir or default_folder(job.config.method, self.identity)
+            self.folder = Path(place).expanduser()
+            job = job.with_config(output_dir=str(self.folder))
+        self.job = job
+        self.replicas = replicas_of(keras.Model())
+
+    def deliver(self) -> Result | None:
+        results: list[Result] = []
+        with self._holding_the_folder(records.MODEL) as has_finished:
+            if has_finished:
+                self.console.say("This run has already finished.")
+                self.replicas.chief_s(lambda: results.append(self.replicas.alone(self._reopened)))
+            else:
+                trained = self._train()
+                self.replicas.chief_s(lambda: results.append(self._delivered(*trained)))
+        return results[0] if results else None
+
+    def measure(self) -> Record | None:
+        """The record alone, as a benchmark keeps it."""
+        assert self.folder is not None
+        path = self.folder / records.RESULTS
+        with self._holding_the_folder() as has_finished:
+            if not has_finished:
+                record = self._train()[2]
+                self.replicas.chief_s(lambda: write_json(path, record))
+        return read_json(path) if self.replicas.is_chief else None
+
+    @contextlib.contextmanager
+    def _holding_the_folder(self, *also_needed: str) -> Iterator[bool]:
+        """Gives whether the folder holds this run, finished."""
+        folder = self.folder
+        if folder is None:
+            yield False
+            return
+        with contextlib.ExitStack() as stack:
+
+            def has_finished() -> bool:
+                stack.enter_context(occupied(folder, self.identity))
+                return all((folder / name).exists() for name in (records.RESULTS, *also_needed))
+
+            yield self.replicas.chief_s(has_finished)
+            if self.replicas.is_chief:
+                remove_checkpoints(folder, self.job.plan)
+
+    def _train(self) -> tuple[Trained, Trained | None, Record]:
+        """The model to deliver, the source-only one to compare it with, and the record."""
+        job, started = self.job, time.monotonic()
+        chosen, choice = job.config.method, None
+        scores: dict[str, Mapping[str, float]] = {}
+        kept: dict[str, Trained] = {}
+        for method in job.plan:
+            kept[method] = self.bench.train(job, method, self.task, self.folder)
+            if job.config.method == AUTO:
+                scores[method] = kept[method].evidence.scores
+                chosen, reason = choose(scores)
+                choice = {"method": chosen, "reason": reason, "candidates": scores}
+                kept = {name: kept[name] for name in (BASELINE, chosen)}
+        after, before = kept.pop(chosen), kept.get(BASELINE)
+        record = findings.results(job.config, self.task, after, before, choice)
+        seconds = round(time.monotonic() - started, 1)
+        return after, before, records.as_stored({**record, "seconds": seconds})
+
+    def _delivered(self, after: Trained, before: Trained | None, record: Record) -> Result:
+        control = after if after.method == BASELINE else before
+        result = Result(
+            after.model,
+            control.model if control else None,
+            after.probabilities,
+            record,
+            self.identity,
+            self.task.target.paths,
+        )
+        with self.console.stage(
+            "Saving and reporting" if self.folder else "Reporting", 3 if self.folder else 1, "part"
+        ) as advance:
+            if self.folder:
+                write_essentials(result, self.folder)
+                advance(1)
+            result = self._illustrated(result, after, before)
+            advance(1)
+            if self.folder:
+                write_extras(result, self.folder, replace=True)
+                advance(1)
+        return result
+
+    def _reopened(self) -> Result:
+        """The finished run, with whatever its folder lacks made again."""
+        folder, task = self.folder, self.task
+        assert folder is not None
+        result = Result.load(folder, self._own_classes())
+        if CLASSES not in stored_identity(folder):
+            self._check_by_predicting(result)
+        if result.probabilities is None or not has_report(result):
+            after = self.bench.examine(result.model, task)
+            result = dataclasses.replace(
+                result, probabilities=after.probabilities, _paths=task.target.paths
+            )
+            if not has_report(result):
+                baseline = result.baseline if result.record["baseline"] else None
+                result = self._illustrated(
+                    result, after, baseline and self.bench.examine(baseline, task)
+                )
+        # The data counts by its content, so its files may have other names by now.
+        has_moved = result._paths != task.target.paths
+        result = dataclasses.replace(result, _paths=task.target.paths)
+        if has_moved or not (folder / records.PROBABILITIES).exists():
+            write_probabilities(result, folder)
+        if has_moved or not (folder / records.PREDICTIONS).exists():
+            write_predictions(result, folder)
+        write_extras(result, folder, replace=False)
+        return result
+
+    def _check_by_predicting(self, result: Result) -> None:
+        """The first release noted too little of the data to recognise it."""
+        record, examined = result.record, self.bench.examine(result.model, self.task)
+        if not findings.still_hold(record, self.task, examined):
+            raise InputError(
+                f"{self.folder} holds a run on other data: its results are not those of its "
+                "model on these images. Choose another folder, or remove that one."
+            )
+        warnings.warn(
+            f"An earlier release wrote {self.folder}, and noted only a sample of the source's "
+            "images. If you have changed them since, choose another folder.",
+            stacklevel=1,
+        )
+
+    def _illustrated(self, result: Result, after: Examined, before: Examined | None) -> Result:
+        """The result with all that the report shows, unless finding that fails."""
+        parts: dict[str, Any] = {}
+
+        def find() -> None:
+            figures = findings.figures(self.task, after, before)
+            record = {
+                **result.record,
+                "diagnostics": findings.diagnostics(self.task, after, before),
+            }
+            parts.update(record=records.as_stored(record), _figures=records.as_stored(figures))
+            if self.folder:
+                write_json(self.folder / records.RESULTS, record)
+
+        attempt("The report", find)
+        return dataclasses.replace(result, **parts)
+
+    def _own_classes(self) -> dict[str, type]:
+        own = self.job.own
+        classes = classes_in(own["backbone"]) if "backbone" in own else {}
+        if "method" in own:
+            classes[keras.saving.get_registered_name(own["method"])] = own["method"]
+        return classes

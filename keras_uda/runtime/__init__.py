@@ -1,0 +1,1 @@
+"""Where code runs: backends, devices, replicas and modes. Internal."""

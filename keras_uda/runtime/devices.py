@@ -1,0 +1,87 @@
+"""Set up the devices that a run asks for. This must come before a framework first uses one."""
+
+import contextlib
+import os
+import warnings
+from typing import Any
+
+import keras
+
+from keras_uda.errors import InputError
+
+_SUPPORTED = {
+    "tensorflow": ("single", "mirrored", "multi_worker"),
+    "jax": ("single", "data_parallel"),
+    "torch": ("single",),
+}
+
+
+def open_strategy(name: str, cpu_devices: int) -> tuple[str, Any]:
+    """The strategy with `auto` decided, and the scope to make models in."""
+    backend = keras.backend.backend()
+    if name == "auto" and os.environ.get("TF_CONFIG"):
+        name = "multi_worker"
+    if name not in ("auto", *_SUPPORTED[backend]) or (backend == "torch" and cpu_devices > 1):
+        asked = f"`strategy={name}`" if cpu_devices == 1 else "More than one device"
+        raise InputError(
+            f"{asked} is not supported on {backend}, which has: {', '.join(_SUPPORTED[backend])}. "
+            "Change `strategy` or `backend`."
+        )
+    opener = {"tensorflow": _on_tensorflow, "jax": _on_jax, "torch": _on_torch}[backend]
+    try:
+        return opener(name, cpu_devices)
+    except RuntimeError as error:
+        raise InputError(
+            f"Cannot set up the devices: {error}. Start the run before {backend} is used."
+        ) from error
+
+
+def _on_tensorflow(name: str, cpu_devices: int) -> tuple[str, Any]:
+    import tensorflow as tf
+
+    if tf.distribute.has_strategy():  # The caller's own.
+        return "mirrored" if name == "auto" else name, contextlib.nullcontext()
+    kind = "GPU"
+    if cpu_devices > 1:
+        kind, parts = "CPU", [tf.config.LogicalDeviceConfiguration()] * cpu_devices
+        tf.config.set_logical_device_configuration(tf.config.list_physical_devices(kind)[0], parts)
+    if name == "multi_worker":
+        return name, _cluster(tf).scope()
+    devices = [device.name for device in tf.config.list_logical_devices(kind)]
+    if name == "mirrored" or (name == "auto" and len(devices) > 1):
+        return "mirrored", tf.distribute.MirroredStrategy(devices or None).scope()
+    return "single", contextlib.nullcontext()
+
+
+def _cluster(tf: Any) -> Any:
+    cure = "It must list the cluster's workers and name this one; see docs/devices.md."
+    if not os.environ.get("TF_CONFIG"):
+        raise InputError(f"`strategy=multi_worker` needs the TF_CONFIG variable. {cure}")
+    try:
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    except ValueError as error:
+        raise InputError(f"Cannot use TF_CONFIG: {error}. {cure}") from error
+
+
+def _on_jax(name: str, cpu_devices: int) -> tuple[str, Any]:
+    import jax
+
+    if keras.distribution.distribution() is not None:  # The caller's own.
+        return "data_parallel", contextlib.nullcontext()
+    if cpu_devices > 1:
+        jax.config.update("jax_num_cpu_devices", cpu_devices)
+    devices = keras.distribution.list_devices("cpu" if cpu_devices > 1 else None)
+    if name == "data_parallel" or (name == "auto" and len(devices) > 1):
+        return "data_parallel", keras.distribution.DataParallel(devices=devices).scope()
+    return "single", contextlib.nullcontext()
+
+
+def _on_torch(name: str, cpu_devices: int) -> tuple[str, Any]:
+    import torch
+
+    if name == "auto" and torch.cuda.device_count() > 1:
+        warnings.warn(
+            "On torch only the first GPU is used. For all of them, choose another `backend`.",
+            stacklevel=1,
+        )
+    return "single", contextlib.nullcontext()

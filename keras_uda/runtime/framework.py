@@ -1,0 +1,29 @@
+"""Choose the backend, before Keras is imported."""
+
+import importlib.util
+import os
+import platform
+import sys
+
+from keras_uda.errors import InputError, check_choice
+from keras_uda.settings.run import BACKENDS
+
+
+def choose_backend(name: str | None) -> None:
+    """Without a name, the choice is Keras's own: `$KERAS_BACKEND`, or its configuration file."""
+    if keras := sys.modules.get("keras"):
+        if name not in (None, keras.backend.backend()):
+            raise InputError(
+                f"`backend={name}` comes too late: Keras is running on {keras.backend.backend()}. "
+                "Set KERAS_BACKEND before it is imported."
+            )
+        return
+    if name := name or os.environ.get("KERAS_BACKEND"):
+        check_choice("backend", name, BACKENDS)
+        if importlib.util.find_spec(name) is None:
+            raise InputError(f"The {name} backend is not installed. Run: pip install {name}")
+        os.environ["KERAS_BACKEND"] = name
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if platform.machine().lower() in ("x86_64", "amd64"):
+        # TensorFlow leaves oneDNN off on older x86 processors, where it more than doubles speed.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")

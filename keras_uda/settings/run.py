@@ -1,0 +1,125 @@
+"""What a run is asked to do. Imports no framework, so that a mistake is reported at once."""
+
+import dataclasses
+
+from keras_uda.errors import InputError
+from keras_uda.settings import METHODS
+from keras_uda.settings.benchmarks import BENCHMARKS
+from keras_uda.settings.fields import setting
+from keras_uda.settings.presets import BUILTIN_IMAGE_SIZE, PRESETS, SMALL_CNN, check_preset
+from keras_uda.settings.validators import NEED_HELD_OUT, VALIDATORS
+
+BACKENDS = ("tensorflow", "jax", "torch")
+# All that `adapt` and `train` differ in.
+ADAPT_DEFAULTS = {"method": "auto"}
+AUTO, AUTO_CANDIDATES = "auto", ("source_only", "jcl", "mci", "mcc")
+
+
+@dataclasses.dataclass(frozen=True)
+class RunConfig:
+    """Everything about a run but the method's own settings."""
+
+    method: str = setting(
+        "jcl",
+        f"auto trains {', '.join(AUTO_CANDIDATES)}, and chooses without target labels.",
+        choices=(*METHODS, AUTO),
+    )
+    source: str | None = setting(
+        None,
+        "Labelled images: class folders, a list, a CSV or TSV file, or tfds://name?split=train; "
+        "with `dataset`, a domain's name. Several, with commas between, are pooled.",
+        str,
+        repeatable=True,
+    )
+    target: str | None = setting(
+        None, "Images in the same forms. Labels, if any, only score.", str, repeatable=True
+    )
+    dataset: str | None = setting(None, "A published benchmark.", str, choices=tuple(BENCHMARKS))
+    data_dir: str | None = setting(None, "Where it lies; or the root of both domains.", str)
+    source_root: str | None = setting(
+        None, "Where the source list's images are, if not near the list.", str
+    )
+    target_root: str | None = setting(None, "The same for the target.", str)
+    skip_unreadable: bool = setting(False, "Go on without the files that cannot be read.")
+    backbone: str | None = setting(
+        None,
+        f"{', '.join(PRESETS)}, or a KerasHub handle. "
+        "By default resnet50, or small_cnn for the built-in task.",
+        str,
+    )
+    image_size: int | None = setting(
+        None, "The side that the backbone sees. By default 224, or 32 for small_cnn.", int, low=8
+    )
+    epochs: int | None = setting(None, "By default enough for `min_steps`.", int, low=1)
+    steps_per_epoch: int | None = setting(
+        None, "By default one pass over the larger domain.", int, low=1
+    )
+    validator: str = setting(
+        "last", "Deliver the last epoch, or the best by this.", choices=("last", *VALIDATORS)
+    )
+    holdout: float = setting(
+        0.0, "Keep this share of the source out of training, for its validators.", high=0.5
+    )
+    baseline: bool = setting(True, "Train source_only too, to judge whether adaptation helped.")
+    tensorboard: bool = setting(False, "Write TensorBoard logs.")
+    backend: str | None = setting(
+        None,
+        "By default $KERAS_BACKEND, or else tensorflow.",
+        str,
+        choices=BACKENDS,
+    )
+    strategy: str = setting(
+        "auto",
+        "auto is multi_worker if TF_CONFIG is set, and else uses all local GPUs: "
+        "mirrored on tensorflow, data_parallel on jax.",
+        choices=("auto", "single", "mirrored", "multi_worker", "data_parallel"),
+    )
+    cpu_devices: int = setting(1, "Split the CPU into devices, to try a strategy.", low=1, high=64)
+    output_dir: str | None = setting(
+        None, "Where the results go. By default a folder in runs/, named by the settings.", str
+    )
+    checkpoint_seconds: float = setting(300.0, "The longest time between checkpoints.")
+
+
+# These may differ when a run is started again. The data counts by its content, not its place.
+NOT_PART_OF_A_RUN = (
+    *("source", "target", "data_dir", "source_root", "target_root", "skip_unreadable"),
+    *("strategy", "cpu_devices", "checkpoint_seconds", "tensorboard", "output_dir"),
+)
+
+
+def completed(config: RunConfig, has_own_backbone: bool = False) -> RunConfig:
+    """The config, checked, and with what follows from its other options filled in."""
+    if (config.source is None) != (config.target is None):
+        raise InputError("Give both `source` and `target`, or neither for the built-in task.")
+    if config.dataset:
+        config = _with_domain_names(config)
+    elif config.source is None and (config.data_dir or config.source_root or config.target_root):
+        raise InputError("A data folder is given, but no `source` and `target`.")
+    backbone = config.backbone or ("resnet50" if config.source else SMALL_CNN)
+    if not has_own_backbone:
+        check_preset(backbone)
+    is_builtin = config.source is None and backbone == SMALL_CNN
+    return dataclasses.replace(
+        config,
+        backbone=backbone,
+        image_size=config.image_size or (BUILTIN_IMAGE_SIZE if is_builtin else None),
+        holdout=config.holdout or (0.1 if config.validator in NEED_HELD_OUT else 0.0),
+    )
+
+
+def _with_domain_names(config: RunConfig) -> RunConfig:
+    benchmark = BENCHMARKS[config.dataset or ""]
+    if config.data_dir is None:
+        raise InputError(
+            f"`dataset` needs `data_dir`. Get {benchmark.title} from {benchmark.address} and lay "
+            f"it out as {benchmark.layout}"
+        )
+    source, target = config.source, config.target
+    if source is None or target is None:
+        if len(benchmark.tasks) > 1:
+            names = ", ".join(part.names[0] for part in benchmark.parts)
+            raise InputError(f"Give `source` and `target`, from: {names}.")
+        source, target = benchmark.tasks[0]
+    sources = ",".join(benchmark.part(name).names[0] for name in source.split(","))
+    return dataclasses.replace(config, source=sources, target=benchmark.part(target).names[0])

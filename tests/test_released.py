@@ -1,0 +1,119 @@
+"""A program that was written against the first release, or a run that it stored, still works.
+
+`released/` was written by that release: its public names, and a run on `released/images`.
+"""
+
+import csv
+import functools
+import inspect
+import json
+import re
+import shutil
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+import keras_uda
+from keras_uda.cli.main import main
+from keras_uda.settings.fields import rules
+from tests.support import ROOT, python
+
+RELEASED = Path(__file__).with_name("released")
+SURFACE = json.loads((RELEASED / "surface.json").read_text())
+TRAIN = (
+    "train --method=mci --source=images --target=images --backbone=small_cnn --image_size=8 "
+    "--epochs=2 --hidden_units=8 --finetune=none --output_dir=run"
+)
+on_tensorflow = pytest.mark.skipif(
+    keras.backend.backend() != "tensorflow", reason="Once is enough."
+)
+
+
+def test_every_public_name_takes_every_call_that_it_took():
+    for name, parameters in SURFACE["names"].items():
+        found = functools.reduce(getattr, name.split("."), keras_uda)
+        if parameters is None:
+            continue
+        signature = inspect.signature(found)
+        now = [each for each in signature.parameters.values() if each.name != "self"]
+        # `*name` and `**name` gather, `:name` is a keyword, and `name=` has a default.
+        then = [each for each in parameters.split() if not each.startswith("*")]
+        by_place = [each.rstrip("=") for each in then if not each.startswith(":")]
+        assert [each.name for each in now[: len(by_place)]] == by_place, name
+        assert {each.strip(":=") for each in then} <= signature.parameters.keys(), name
+        named = [each for each in now if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+        required = {each.name for each in named if each.default is each.empty}
+        assert required <= {each.lstrip(":") for each in then}, name
+        if name != "models.Method.predict" and name != "models.Method.evaluate":
+            assert len(now) - len(named) >= len(parameters.split()) - len(then), name
+
+
+def test_every_setting_flag_and_choice_is_still_there(capsys):
+    for method, names in SURFACE["settings"].items():
+        assert rules(getattr(keras_uda.models, method).settings_class).keys() >= set(names.split())
+    shown = {}
+    for command in SURFACE["flags"]:
+        main([command, "--help"])
+        shown[command] = dict(
+            re.findall(r"^  --(\w+)=?(\S*)", capsys.readouterr().out, re.MULTILINE)
+        )
+    shown["benchmark"] |= shown["train"]
+    for command, flags in SURFACE["flags"].items():
+        assert shown[command].keys() >= set(flags.split()), command
+    for flag, choices in SURFACE["choices"].items():
+        assert set((shown["train"] | shown["export"])[flag].split("|")) >= set(choices.split())
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(RELEASED, tmp_path / "project"))
+
+
+def table(path):
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_its_run_opens_and_predicts_as_it_did(project):
+    result, stored = keras_uda.Result.load("run"), table("run/predictions.csv")
+    assert result.record == json.loads(Path("run/results.json").read_text())
+    assert result.verdict.headline in result._repr_html_()
+    main(["predict", "--model=run", "--input=images"])
+    now = table("predictions.csv")
+    assert [(row["path"], row["label"]) for row in now] == [(r["path"], r["label"]) for r in stored]
+    confidences = ([float(row["confidence"]) for row in rows] for rows in (now, stored))
+    np.testing.assert_allclose(*confidences, atol=1e-5)
+
+
+@on_tensorflow
+def test_its_command_finds_that_run_finished_unless_the_data_has_changed(project, capsys):
+    Path("run/saved_model").mkdir()
+    before = Path("run/predictions.csv").read_bytes()
+    with pytest.warns(UserWarning, match="An earlier release"):
+        main(TRAIN.split())
+    assert "already finished" in capsys.readouterr().out
+    assert Path("run/predictions.csv").read_bytes() == before
+    Path("images/red").rename("images/ruby")
+    with pytest.raises(SystemExit, match="a run on other data"):
+        main(TRAIN.split())
+
+
+IMPORTS = {
+    "the package first": "import keras_uda; assert 'keras' not in sys.modules; import keras",
+    "a part that imports keras": "from keras_uda.ops import cond; import keras",
+    "keras first": "import keras; import keras_uda",
+}
+AFTERWARDS = """
+assert not any("keras_uda" in type(finder).__module__ for finder in sys.meta_path)
+print(type(keras.saving.load_model("tests/stored/v1/jcl.keras")).__name__)
+"""
+
+
+@on_tensorflow
+@pytest.mark.parametrize("order", IMPORTS)
+def test_importing_the_package_is_enough_to_load_a_model(order):
+    program = f"import sys; sys.argv = ['keras-uda']; {IMPORTS[order]}{AFTERWARDS}"
+    done = python("-c", program, cwd=ROOT)
+    assert done.stdout.strip() == "JCL", done.stderr
