@@ -1,24 +1,40 @@
 # Each target makes the virtual environment that it needs.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# Python compiles what it imports. Compiling all that is installed takes minutes.
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=2
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest
+PARALLEL := $(PYTEST) --numprocesses=2 --dist=loadfile
 # What depends on the backend, and so runs on each.
-ON_EVERY_BACKEND := $(addprefix tests/test_,contract.py contrast.py jcl_step.py layers.py modes.py stored.py)
+ON_EVERY_BACKEND := $(addprefix tests/test_,contrast.py gpu.py jcl_step.py layers.py released.py stored.py) \
+	tests/test_contract.py::test_it_learns_logs_its_terms_and_survives_saving_and_export \
+	tests/test_freezing.py::test_unfreezing_and_freezing_again_keep_what_was_learnt
+ALL_ON_EVERY_BACKEND := $(addprefix tests/test_,contract.py contrast.py freezing.py gpu.py \
+	jcl_step.py keras_interface.py layers.py modes.py released.py store.py stored.py)
 
-.PHONY: demo test test-backends lint
+.PHONY: demo test test-backends test-all lint test-devices test-jax test-torch
 
 demo: .venv/installed
-	$(BIN)/python train.py --method=jcl
+	$(BIN)/keras-uda adapt
 
 test: .venv/installed-dev
-	$(PYTEST) --dist=loadfile -m 'not processes'
+	$(PARALLEL) -m 'not processes'
 
 test-backends: .venv/installed-dev
-	$(PYTEST) --dist=loadfile -m processes
-	KERAS_BACKEND=jax $(PYTEST) $(ON_EVERY_BACKEND)
-	KERAS_BACKEND=torch $(PYTEST) $(ON_EVERY_BACKEND)
+	$(MAKE) --jobs=2 --output-sync test-devices test-jax test-torch
+
+test-devices: .venv/installed-dev
+	$(PYTEST) -m processes
+
+test-jax test-torch: test-%: .venv/installed-dev
+	KERAS_BACKEND=$* $(PYTEST) $(ON_EVERY_BACKEND)
+
+test-all: export WHOLE_MATRIX = 1
+test-all: .venv/installed-dev
+	$(PARALLEL)
+	KERAS_BACKEND=jax $(PARALLEL) $(ALL_ON_EVERY_BACKEND)
+	KERAS_BACKEND=torch $(PARALLEL) $(ALL_ON_EVERY_BACKEND)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -34,5 +50,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[dev,jax,torch,keras-cv,onnx,litert,tensorboard]'
+	$(INSTALL) --editable '.[dev,jax,torch,heif,keras-cv,onnx,litert,tensorboard]'
 	touch $@ .venv/installed

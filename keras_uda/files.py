@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import tempfile
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,16 +18,26 @@ _SCRATCH_PREFIX, _LOCK = ".keras_uda-partial-", ".keras_uda-lock"
 
 
 def read_lines(path: Path) -> list[str]:
-    """The lines of a UTF-8 text file, with or without a byte order mark."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        if "\0" not in text:
-            return text.split("\n")
-        place = ""
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        place = f", line {line},"
-    raise InputError(f"{path}{place} is not UTF-8 text. Save it as plain text or CSV, in UTF-8.")
+    """The lines of a text file in UTF-8, in UTF-16 with a byte order mark, or in Windows-1252."""
+    from bs4 import UnicodeDammit
+
+    decoded = UnicodeDammit(path.read_bytes() or b"\n", user_encodings=["utf-8", "cp1252"])
+    text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
+    if (
+        "\0" in text
+        or not encoding.startswith(("utf", "cp1252"))
+        or decoded.contains_replacement_characters
+    ):
+        raise InputError(f"{path} is not text that can be read. Save it as CSV, in UTF-8.")
+    lines = re.split(r"\r\n?|\n", text)
+    if encoding == "cp1252":  # No byte tells this from the Windows encodings of other regions.
+        example = next(line for line in lines if not line.isascii())
+        warnings.warn(
+            f"{path} is read as Windows-1252, with lines such as {example[:80]!r}. "
+            "If that is garbled, save the file in UTF-8.",
+            stacklevel=1,
+        )
+    return lines
 
 
 def places(text: str) -> list[str]:

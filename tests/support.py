@@ -19,6 +19,15 @@ from keras_uda.settings.fields import rules
 
 ROOT = Path(__file__).parents[1]
 CLASSES, WIDTH = 3, 4
+# `make test-all` sets it. Without it, what all methods share is tested on a few of them.
+WHOLE_MATRIX = bool(os.environ.get("WHOLE_MATRIX"))
+ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
+
+
+def some(cases, *quick):
+    """All `cases` in the whole matrix, and else the `quick` ones."""
+    assert all(case in cases for case in quick)
+    return list(cases if WHOLE_MATRIX else quick)
 
 
 def blobs(rows=24, shift=0.0, seed=0, classes=CLASSES):

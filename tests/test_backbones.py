@@ -1,15 +1,17 @@
 import os
+from unittest import mock
 
+import huggingface_hub
 import keras
 import keras_hub
 import numpy as np
 import pytest
+from huggingface_hub.errors import HfHubHTTPError
 from sklearn.datasets import load_sample_image
 
 from keras_uda.backbones.loading import load_preset
 from keras_uda.errors import InputError
 from keras_uda.models import JCL, SourceOnly
-from keras_uda.settings import presets
 from tests.support import fitted, numpy, same_weights, tiny
 
 IMAGES = np.random.default_rng(0).integers(256, size=(8, 32, 32, 3), dtype="uint8")
@@ -128,14 +130,53 @@ def test_a_fine_tuned_dinov2_predicts_the_same_after_saving(tmp_path):
     np.testing.assert_allclose(numpy(loaded(IMAGES)), numpy(model(IMAGES)), atol=1e-6)
 
 
-@pytest.mark.parametrize("preset", presets.PRETRAINED)
-def test_weights_that_cannot_be_downloaded_are_an_error(preset, monkeypatch):
-    def offline(*args, **kwargs):
-        raise ConnectionError("no route")
+def refusal(status):
+    return HfHubHTTPError("refused", response=mock.Mock(status_code=status, headers={}))
 
-    monkeypatch.setattr(keras_hub.models.Backbone, "from_preset", offline)
-    with pytest.raises(InputError, match=f"pretrained weights of '{preset}'.*no route"):
-        JCL.from_preset(preset, 3)
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        (ConnectionError("no route"), "cannot be reached .no route"),
+        (refusal(429), "limiting requests"),
+        (refusal(503), "has a fault"),
+        (refusal(404), "no such model"),
+        (None, "has no config.json"),
+    ],
+)
+def test_weights_that_cannot_be_downloaded_are_an_error_with_the_cause(
+    answer, message, monkeypatch
+):
+    missing = mock.Mock(side_effect=ValueError("Preset has no config.json"))
+    monkeypatch.setattr(keras_hub.models.Backbone, "from_preset", missing)
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", mock.Mock(side_effect=answer))
+    with pytest.raises(InputError, match=f"pretrained weights of 'resnet50'.*{message}"):
+        JCL.from_preset("resnet50", 3)
+
+
+def as_preset(network, folder):
+    network.save_to_preset(str(folder))
+    (folder / "preprocessor_config.json").write_text(
+        '{"image_mean": [0, 0, 0], "image_std": [1, 1, 1]}'
+    )
+    return load_preset(str(folder))
+
+
+@pytest.mark.parametrize("use_class_token", [True, False])
+def test_tokens_are_averaged_unless_one_is_a_class_token(tmp_path, use_class_token):
+    network = keras_hub.models.ViTBackbone(
+        (28, 28, 3), (14, 14), 1, 1, 4, 4, use_class_token=use_class_token
+    )
+    tokens = numpy(network(IMAGES[:, 2:30, 2:30] / 255))
+    expected = tokens[:, 0] if use_class_token else tokens.mean(axis=1)
+    np.testing.assert_allclose(numpy(as_preset(network, tmp_path)(IMAGES)), expected, atol=1e-4)
+
+
+def test_a_dinov2_handle_runs_at_224(tmp_path):
+    large = keras_hub.models.DINOV2Backbone(
+        14, 1, 4, 1, 4, image_shape=(518, 518, 3), position_embedding_shape=(518, 518)
+    )
+    assert as_preset(large, tmp_path).image_size == 224
 
 
 def test_the_real_resnet18_tells_one_photograph_from_another():

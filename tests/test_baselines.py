@@ -80,7 +80,7 @@ def turned(seed, is_source):
     return np.float32(centres + np.random.default_rng(seed).normal(0, 0.35, (400, 2))), labels
 
 
-@pytest.mark.parametrize("method", ["hsic", "dann", "cdan", "dan", "coral", "mcc"])
+@pytest.mark.parametrize("method", ["jcl", "mci", "hsic", "dann", "cdan", "dan", "coral", "mcc"])
 def test_each_loss_beats_its_own_zero_weight_control(method):
     (weight,) = (
         n for n in rules(METHODS[method][1]) if n.endswith("_weight") and "entropy" not in n
@@ -90,7 +90,7 @@ def test_each_loss_beats_its_own_zero_weight_control(method):
     def accuracy(**settings):
         backbone = keras.Sequential([keras.Input((2,)), keras.layers.Identity()])
         small = {"hidden_units": (32, 16), "batch_norm": "shared", "dropout": 0.0, "seed": 0}
-        small |= {"entropy_weight": 0.0} if method == "hsic" else {}
+        small |= {"entropy_weight": 0.0} if method in ("hsic", "mci") else {}
         model = method_class(method)(backbone, 2, learning_rate=0.01, **small, **settings)
         fitted(model, source, target[0], steps_per_epoch=300)
         return np.mean(numpy(model(target[0])).argmax(axis=1) == target[1])

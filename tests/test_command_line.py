@@ -73,7 +73,7 @@ def run(folders):
 
 
 def predictions(run):
-    with (run / "predictions.csv").open(encoding="utf-8", newline="") as file:
+    with (run / "predictions.csv").open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
 
 

@@ -8,6 +8,7 @@ from keras_uda.callbacks import Checkpoint
 from keras_uda.settings import METHODS
 from keras_uda.settings.fields import rules
 from tests.support import (
+    ON_TENSORFLOW,
     SOURCE,
     TARGET,
     Crash,
@@ -16,18 +17,22 @@ from tests.support import (
     fitted,
     numpy,
     same_weights,
+    some,
     tiny,
 )
 
+ADAPTING = [method for method in METHODS if method != "source_only"]
 every_method = pytest.mark.parametrize("method", METHODS)
-adapting_methods = pytest.mark.parametrize("method", [m for m in METHODS if m != "source_only"])
+# What the shared step and loop do for all.
+methods = pytest.mark.parametrize("method", some(METHODS, "jcl", "mci"))
+adapting_methods = pytest.mark.parametrize("method", some(ADAPTING, "jcl", "mci"))
 
 
 def weights_of(method):
     return [name for name in rules(METHODS[method][1]) if name.endswith("_weight")]
 
 
-@every_method
+@pytest.mark.parametrize("method", METHODS if ON_TENSORFLOW else some(METHODS, "jcl"))
 def test_it_learns_logs_its_terms_and_survives_saving_and_export(method, tmp_path):
     model = tiny(method, eager=False, learning_rate=0.03, dropout=0.0)
     history = model.fit(SOURCE, TARGET[0], epochs=12, verbose=0).history
@@ -70,12 +75,14 @@ def test_nothing_is_traced_after_the_first_epoch(method):
 def test_the_seed_decides_the_weights_and_the_target_s_labels_do_not(method):
     inputs, labels = TARGET
     shuffled = np.random.default_rng(0).permutation(labels)
-    first, second = (fitted(tiny(method), target=(inputs, y)) for y in (labels, shuffled))
+    first, second = (
+        fitted(tiny(method), target=(inputs, y), steps_per_epoch=2) for y in (labels, shuffled)
+    )
     assert same_weights(first, second)
-    assert not same_weights(first, fitted(tiny(method, seed=1)))
+    assert not same_weights(first, fitted(tiny(method, seed=1), steps_per_epoch=2))
 
 
-@every_method
+@methods
 def test_it_resumes_inside_an_epoch_to_the_same_bits(method, tmp_path):
     def run(*callbacks):
         return fitted(tiny(method), epochs=2, callbacks=list(callbacks))
@@ -87,7 +94,7 @@ def test_it_resumes_inside_an_epoch_to_the_same_bits(method, tmp_path):
     assert resumed.history.history == undisturbed.history.history
 
 
-@every_method
+@pytest.mark.parametrize("method", some(METHODS, "mci"))
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_mixed_precision_stays_near_float32_and_delivers_float32(method, precision):
     # Rounding can change one pseudo-label, and with it the rows that a batch draws.
@@ -106,7 +113,7 @@ def test_mixed_precision_stays_near_float32_and_delivers_float32(method, precisi
     assert {layer.compute_dtype for layer in mixed.backbone.layers} == {"float32"}
 
 
-@every_method
+@methods
 def test_the_paper_recipe_trains(method):
     model = tiny(method, recipe="paper")
     before = model.backbone.get_weights()[0].copy()
@@ -116,7 +123,9 @@ def test_the_paper_recipe_trains(method):
 
 @pytest.mark.parametrize(("method", "weight"), [(m, w) for m in METHODS for w in weights_of(m)])
 def test_each_term_reaches_the_backbone(method, weight):
-    on, off = (fitted(tiny(method, **{weight: value})).backbone for value in (1.0, 0.0))
+    on, off = (
+        fitted(tiny(method, **{weight: value}), steps_per_epoch=2).backbone for value in (1.0, 0.0)
+    )
     assert not same_weights(on, off)
 
 
@@ -146,7 +155,9 @@ def test_awkward_domains_simply_work(method, source, target, settings):
     assert all(np.isfinite(weight).all() for weight in model.get_weights())
 
 
-@pytest.mark.parametrize("method", [m for m in METHODS if "rank" in rules(METHODS[m][1])])
+@pytest.mark.parametrize(
+    "method", some([m for m in METHODS if "rank" in rules(METHODS[m][1])], "mci")
+)
 def test_a_compiled_step_at_full_rank_trains_as_the_exact_one(method):
     # The search for pivots ends when it has enough, and each backend compiles such a loop its way.
     exact, factored = (

@@ -22,7 +22,7 @@ def seen(image, format="png", size=None, **options):
     [
         *[("RGB", f) for f in ("jpeg", "png", "bmp", "tiff", "webp", "avif", "jpeg2000", "ppm")],
         *[("P", "gif"), ("P", "png"), ("RGBA", "png"), ("CMYK", "jpeg"), ("CMYK", "tiff")],
-        *[("YCbCr", "jpeg"), ("LAB", "tiff"), ("RGB", "tga")],
+        *[("YCbCr", "jpeg"), ("LAB", "tiff"), ("RGB", "tga"), ("RGB", "heif")],
     ],
 )
 def test_formats_and_colour_modes(mode, format):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from keras_uda.errors import InputError
-from tests.support import TARGET, cluster, finish, fitted, start, tiny
+from tests.support import TARGET, WHOLE_MATRIX, cluster, finish, fitted, some, start, tiny
 from tests.three_steps import IMAGES, RUNS
 
 pytestmark = pytest.mark.processes
@@ -85,6 +85,7 @@ def test_two_replicas_agree_with_one_device(steps, backend, strategy, name):
         assert largest_difference(steps(backend)[0][0], folder, name) < 1e-5
 
 
+@pytest.mark.skipif(not WHOLE_MATRIX, reason="It tests the test above.")
 def test_they_disagree_without_the_gather(steps):
     (broken, _), _ = steps("tensorflow", "multi_worker", "mci", WITHOUT_GATHER="1")
     assert largest_difference(steps("tensorflow")[0][0], broken, "mci") > 1e-2
@@ -98,7 +99,10 @@ def test_a_worker_reads_only_its_share(steps):
 
 @pytest.mark.parametrize(
     ("saved_on", "loaded_on"),
-    [(("torch",), "tensorflow"), (("tensorflow", "mirrored"), "jax"), (("jax",), "torch")],
+    some(
+        [(("torch",), "tensorflow"), (("tensorflow", "mirrored"), "jax"), (("jax",), "torch")],
+        (("tensorflow", "mirrored"), "jax"),
+    ),
 )
 def test_a_model_loads_where_its_own_backend_is_absent(steps, saved_on, loaded_on):
     (folder,), _ = steps(*saved_on)
@@ -126,6 +130,16 @@ with pytest.warns(UserWarning, match="Using 8"):
 alone = fitted(tiny("jcl"), validation_data=TARGET).history.history
 for name, values in model.history.history.items():
     assert values == pytest.approx(alone[name], rel=1e-2), name
+
+class Peeking(type(model)):
+    def loss_terms(self, batch):
+        seen = self.encode(batch.inputs["target"], "target", training=False)
+        assert seen.shape[0] == batch.labels["target"].shape[0] == 8
+        return super().loss_terms(batch)
+with strategy.scope():
+    peeking = Peeking(dense_backbone(), 3, hidden_units=(), batch_size=8)
+    peeking.compile(run_eagerly=True)
+fitted(peeking, steps_per_epoch=1)
 model.export(sys.argv[1])
 served = tf.saved_model.load(sys.argv[1])
 np.testing.assert_allclose(served.serve(TARGET[0]), model(TARGET[0]), atol=1e-6)
@@ -163,3 +177,13 @@ def test_a_strategy_on_one_device_trains_as_none_does(strategy, tmp_path):
     scores = [each.evaluate(*TARGET, verbose=0) for each in (model, plain)]
     np.testing.assert_allclose(*scores, atol=1e-4)
     model.export(tmp_path / "served")
+
+
+@pytest.mark.skipif(not WHOLE_MATRIX, reason="It trains every method.")
+@pytest.mark.parametrize("backend", ["tensorflow", "jax", "torch"])
+def test_the_check_command_passes(backend):
+    devices = 1 if backend == "torch" else 2
+    (table,) = finish(
+        start("-m", "keras_uda", "check", f"--backend={backend}", f"--cpu_devices={devices}")
+    )
+    assert table.count(" ok ") == 16 + (devices > 1)

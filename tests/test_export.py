@@ -147,3 +147,22 @@ def test_an_export_leaves_the_other_files_of_its_folder(tmp_path):
     for _ in range(2):
         tiny("mci").export(tmp_path)
     assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_the_new_signatures_name_their_outputs_and_the_broken_file(preset):
+    _, served = preset
+    good = io.BytesIO()
+    picture().save(good, "png")
+    files = tf.constant([b"broken", good.getvalue(), good.getvalue()[:60], b""])
+    found = served.signatures["classify_bytes"](files=files)
+    (expected,) = served.serve_bytes(files[1:2]).numpy()
+    label = served.class_names()[expected.argmax()].numpy()
+    assert found["readable"].numpy().tolist() == [False, True, False, False]
+    assert found["label"].numpy().tolist() == [b"", label, b"", b""]
+    np.testing.assert_allclose(found["confidence"], [0, expected.max(), 0, 0], atol=1e-5)
+    assert not served.classify_bytes(files[:1])["readable"]
+    assert served.signatures["classify"](inputs=tf.constant(np.float32([picture()])))["label"] == [
+        label
+    ]
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"positions.*0, 2, 3"):
+        served.serve_bytes(files)

@@ -8,7 +8,8 @@ import torch
 
 from keras_uda.data import streams
 from keras_uda.errors import InputError
-from tests.support import SOURCE, TARGET, blobs, fitted, same_weights, tiny
+from keras_uda.models import SourceOnly
+from tests.support import SOURCE, TARGET, blobs, fitted, numpy, same_weights, tiny, write_images
 
 X, Y = SOURCE
 ONE_HOT = np.eye(3, dtype="float32")[Y]
@@ -44,6 +45,7 @@ KINDS = {
     "tf.data": tf_rows,
     "tf.data batched": lambda *arrays: tf_rows(*arrays).batch(5),
     "tf.data of unknown length": lambda *arrays: tf_rows(*arrays).filter(lambda *_: True),
+    "generator": lambda *arrays: (Slices(*arrays)[index] for index in range(5)),
     "PyDataset": Slices,
     "torch Dataset": torch_rows,
     "DataLoader": lambda *arrays: torch.utils.data.DataLoader(torch_rows(*arrays), batch_size=5),
@@ -112,6 +114,12 @@ def test_an_epoch_covers_the_larger_domain_in_the_source_s_own_batches():
         (SOURCE, iter([X]), "list_iterator"),
         ("photos", X, r"data\.load"),
         ((X, Y, Y), X, "sample weights"),
+        (
+            SOURCE,
+            np.where(np.arange(24)[:, None] == 5, np.nan, X),
+            "NaN or infinity, first in row 5",
+        ),
+        (tf_rows(X + np.inf, Y), X, "source holds NaN or infinity"),
         (tf.data.Dataset.from_tensor_slices({"image": X}), X, "dicts"),
     ],
 )
@@ -143,3 +151,81 @@ def test_domains_of_different_shape_are_refused_where_the_backbone_takes_both():
 def test_a_bad_length_is_refused(argument):
     with pytest.raises(InputError, match=next(iter(argument))):
         fitted(tiny("mci"), **argument)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_predict_and_evaluate_take_every_kind_too(kind, on_arrays):
+    make, expected = KINDS[kind], numpy(on_arrays(X))
+    np.testing.assert_allclose(on_arrays.predict(make(X), verbose=0), expected, atol=1e-6)
+    scores = -np.log(expected[np.arange(24), Y]).mean(), np.mean(expected.argmax(axis=1) == Y)
+    np.testing.assert_allclose(on_arrays.evaluate(make(X, ONE_HOT), verbose=0), scores, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        (X[:, :3], "have shape"),
+        (X * np.nan, "NaN"),
+        (X[:0], "empty"),
+        (X.astype(str), "must be numbers"),
+    ],
+)
+def test_predict_and_evaluate_refuse_what_fit_refuses(on_arrays, inputs, message):
+    with pytest.raises(InputError, match=message):
+        on_arrays.predict(inputs)
+    with pytest.raises(InputError, match=message):
+        on_arrays.evaluate(inputs, Y[: len(inputs)])
+
+
+def test_an_endless_dataset_needs_steps_and_weights_and_callbacks_are_followed(on_arrays):
+    endless, seen = tf_rows(X, Y).repeat().batch(5), []
+    for call in (on_arrays.predict, on_arrays.evaluate):
+        with pytest.raises(InputError, match="endless"):
+            call(endless)
+    note = keras.callbacks.LambdaCallback(on_predict_end=lambda logs: seen.append("end"))
+    assert on_arrays.predict(endless, steps=2, verbose=0, callbacks=[note]).shape == (10, 3)
+    first_ten = on_arrays.evaluate(X[:10], Y[:10], verbose=0)
+    assert on_arrays.evaluate(endless, steps=2, verbose=0) == pytest.approx(first_ten)
+    weighted = on_arrays.evaluate(X, Y, sample_weight=2.4 * (np.arange(24) < 10), verbose=0)
+    assert (weighted[0], seen) == (pytest.approx(first_ten[0]), ["end"])
+
+
+@pytest.fixture(scope="module")
+def preset():
+    return SourceOnly.from_preset("small_cnn", 2, image_size=8, hidden_units=(), class_names="ab")
+
+
+PIXELS = np.random.default_rng(0).integers(256, size=(2, 8, 8, 3))
+
+
+@pytest.mark.parametrize("pixels", [PIXELS / 255, (PIXELS - 120) / 60, PIXELS - 120, PIXELS * 16])
+def test_a_preset_notices_pixels_on_another_scale(preset, pixels):
+    with pytest.warns(UserWarning, match=r"pixels in 0\.\.255"):
+        preset.predict(pixels, verbose=0)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_preset_predicts_batches_of_several_sizes(preset):
+    batches = (np.float32(PIXELS[:, :side]) for side in (8, 8, 5))
+    assert preset.predict(batches, verbose=0).shape == (6, 2)
+
+
+def test_a_folder_reader_s_class_names_travel_and_match_by_name(tmp_path):
+    colours = {"ant": (200, 0, 1), "bee": (0, 200, 2), "cow": (0, 0, 203)}
+
+    def read(name, *classes, **options):
+        root = write_images(tmp_path / name, {each: colours[each] for each in classes}, size=(8, 8))
+        return keras.utils.image_dataset_from_directory(
+            root, image_size=(8, 8), verbose=False, **options
+        )
+
+    model = SourceOnly.from_preset("small_cnn", 3, image_size=8, hidden_units=(), seed=0)
+    held = read("held", "bee", "cow", label_mode="categorical")
+    fitted(model, read("all", *colours), None, steps_per_epoch=40, validation_data=held)
+    assert (model.class_names, model.history.history["val_accuracy"]) == (tuple(colours), [1])
+
+    reversed_cows = torch_rows(np.full((2, 8, 8, 3), colours["cow"], "float32"), np.zeros(2, int))
+    reversed_cows.classes = ["Cow", "ant"]
+    assert model.evaluate(torch.utils.data.DataLoader(reversed_cows), verbose=0)[1] == 1
+    with pytest.warns(UserWarning, match="have no names, and reach only 1 of 2"):
+        model.evaluate(read("held").prefetch(1), verbose=0)

@@ -116,10 +116,41 @@ def test_every_unreadable_file_of_both_domains_is_named_or_skipped(tmp_path, mod
     assert (tmp_path / "source/red/cut.png").read_bytes() == whole[:200]
 
 
-def test_splits_are_not_taken_for_classes(tmp_path, model):
-    write_images(tmp_path, {"train/blue": BLUE, "train/red": RED, "val/red": RED})
+@pytest.mark.parametrize(
+    "splits", [("train", "val"), ("training_set", "test_set"), ("seg_train", "Test Data")]
+)
+def test_splits_are_not_taken_for_classes(tmp_path, model, splits):
+    write_images(
+        tmp_path, {f"{splits[0]}/blue": BLUE, f"{splits[0]}/red": RED, f"{splits[1]}/red": RED}
+    )
     with pytest.raises(InputError, match="splits, not classes"):
         model.fit(load(tmp_path))
+
+
+def test_a_level_above_the_classes_is_named_whatever_it_is_called(tmp_path, model):
+    write_images(tmp_path, {f"{site}/{name}": RED for site in ("ulm", "linz") for name in "ab"}, 1)
+    with pytest.warns(UserWarning, match="each has the subfolders a, b"):
+        model.fit(load(tmp_path), epochs=1, verbose=0)
+
+
+def test_no_class_is_dropped_or_merged_in_silence(tmp_path):
+    write_images(tmp_path, {"Back Pack": RED, "back_pack": BLUE, "pen": GREEN}, count=1)
+    (tmp_path / "bird").symlink_to(tmp_path / "unmounted")
+    for name in ("owl/scan.dcm", "broken/a.png", "pen/202_0.cr2"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("no image")
+    with pytest.warns(UserWarning) as caught:
+        assert load(tmp_path, skip_unreadable=True).class_names == ("Back Pack", "pen")
+    said = "\n".join(str(each.message) for each in caught)
+    for part in (
+        "no classes: owl",
+        "/bird",
+        "scan.dcm",
+        "'Back Pack' and 'back_pack'",
+        "left: broken",
+    ):
+        assert part in said
+    assert ".cr2" not in said
 
 
 def test_a_model_without_class_names_does_not_guess_them(tmp_path, model):

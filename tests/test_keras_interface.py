@@ -6,7 +6,7 @@ import pytest
 
 from keras_uda.errors import InputError
 from keras_uda.models import JCL, MCI, SourceOnly
-from tests.support import SOURCE, TARGET, dense_backbone, fitted, same_weights, tiny
+from tests.support import SOURCE, TARGET, dense_backbone, fitted, numpy, same_weights, tiny
 
 
 def test_the_progress_bar_shows_each_term(capsys):
@@ -23,7 +23,7 @@ def test_stock_callbacks_stop_log_and_save(tmp_path):
         keras.callbacks.CSVLogger(tmp_path / "log.csv"),
         keras.callbacks.ModelCheckpoint(tmp_path / "last.keras"),
     ]
-    model = tiny("mci", learning_rate=0.01)
+    model = tiny("mci", learning_rate=0.01, warmup=0.0)
     fitted(model, epochs=9, callbacks=callbacks, validation_data=SOURCE)
     assert model.history.epoch == [0, 1]
     assert model.optimizer.learning_rate.numpy() == pytest.approx(0.005)
@@ -116,3 +116,88 @@ def test_keras_s_random_seed_decides_an_unset_seed():
 def test_a_bad_setting_is_named_with_the_valid_ones(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+def test_early_stopping_counts_from_the_warm_up_s_end_and_knows_accuracy_s_direction():
+    stop = keras.callbacks.EarlyStopping("val_accuracy", min_delta=9, patience=1)
+    model = tiny("coral", warmup=0.5)
+    fitted(model, epochs=8, steps_per_epoch=1, callbacks=[stop], validation_data=TARGET)
+    assert (model.history.epoch[-1], stop.start_from_epoch) == (5, 0)
+
+
+def test_another_stop_inside_the_warm_up_draws_a_warning():
+    model = tiny("coral", warmup=0.5)
+    stop = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: setattr(model, "stop_training", True)
+    )
+    with pytest.warns(UserWarning, match="inside the warm-up"):
+        fitted(model, epochs=4, callbacks=[stop])
+
+
+def test_the_best_training_loss_is_not_the_warm_up_s(tmp_path):
+    best = keras.callbacks.ModelCheckpoint(tmp_path / "{epoch}.weights.h5", "loss", 0, True, True)
+    fitted(tiny("coral", warmup=0.5, coral_weight=1e6), epochs=2, callbacks=[best])
+    assert (tmp_path / "2.weights.h5").exists()
+
+
+@pytest.mark.parametrize("labels", [TARGET[1], np.eye(3)[TARGET[1]]])
+def test_each_metric_gets_the_labels_in_the_form_that_it_takes(labels):
+    model, metrics = tiny("source_only"), keras.metrics
+    own = ["accuracy", metrics.CategoricalAccuracy(), metrics.F1Score("micro"), metrics.AUC()]
+    model.compile(loss="sparse_categorical_crossentropy", metrics=own, run_eagerly=True)
+    history = fitted(model, validation_data=(TARGET[0], labels)).history.history
+    right = np.mean(numpy(model(TARGET[0])).argmax(axis=1) == TARGET[1])
+    for name in ("accuracy", "categorical_accuracy", "f1_score"):
+        assert history[f"val_{name}"] == [pytest.approx(right, abs=1e-5)]
+    model.compile(metrics=[metrics.SparseCategoricalAccuracy()])
+    assert model.evaluate(TARGET[0], labels, verbose=0)[1] == pytest.approx(right)
+
+
+def test_class_weight_weighs_the_source_s_cross_entropy():
+    model = tiny("source_only", batch_size=24, dropout=0.0, class_names="abc")
+    losses = -np.log(numpy(model(SOURCE[0], training=True))[np.arange(24), SOURCE[1]])
+    history = fitted(model, class_weight={0: 5.0, "c": 0.0}).history.history
+    assert history["loss"] == [
+        pytest.approx(np.mean(losses * np.array([5, 1, 0])[SOURCE[1]]), rel=1e-4)
+    ]
+
+
+def test_validation_split_holds_out_some_of_every_class():
+    order = np.argsort(SOURCE[1], kind="stable")
+    model, seen = tiny("coral", batch_size=6), []
+    model.compile(
+        metrics=[lambda y, p: seen.append(numpy(y).ravel().tolist()) or p[:, 0]], run_eagerly=True
+    )
+    fitted(model, (SOURCE[0][order], SOURCE[1][order]), TARGET[0][:6], validation_split=0.25)
+    assert (seen[-1], model.history.params["steps"]) == ([0, 0, 1, 1, 2, 2], 3)
+
+
+def test_validation_steps_takes_so_many_batches():
+    model = fitted(
+        tiny("source_only"), validation_data=TARGET, validation_steps=2, validation_batch_size=2
+    )
+    loss, _ = model.evaluate(TARGET[0][:4], TARGET[1][:4], verbose=0)
+    assert model.history.history["val_loss"] == [pytest.approx(loss)]
+
+
+def test_steps_per_execution_spaces_the_callbacks_and_changes_no_weight():
+    model, ends = tiny("source_only"), []
+    model.compile(steps_per_execution=2, run_eagerly=True)
+    note = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: ends.append(batch))
+    plain = fitted(tiny("source_only"), steps_per_epoch=5, shuffle=True)
+    assert same_weights(fitted(model, steps_per_epoch=5, callbacks=[note]), plain)
+    assert (ends, model.history.history) == ([1, 3, 4], plain.history.history)
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ({"shuffle": False}, "draws its own rows"),
+        ({"sample_weight": np.ones(24)}, "class_weight weighs"),
+        ({"class_weight": {3: 1.0}}, "number or name"),
+        ({"validation_split": 1.0}, "below 1"),
+    ],
+)
+def test_what_fit_cannot_follow_is_refused_with_the_reason(argument, message):
+    with pytest.raises(InputError, match=message):
+        fitted(tiny("source_only"), **argument)

@@ -1,19 +1,26 @@
 """Lists and manifests, as people save them."""
 
+import json
+import os
 import unicodedata
 
 import pytest
 from PIL import Image
 
 from keras_uda.data import load
-from keras_uda.data.classes import row_names
+from keras_uda.data.classes import numbered_as, row_names
 from keras_uda.data.images import check_readable
 from keras_uda.errors import InputError
+from keras_uda.spreadsheets import write_csv
 
 PATHS = ["mug/a 1.png", "mug/é.png", "自転車/b.png"]
 CLASSES = ["mug", "mug", "自転車"]
 LIST = "mug/a 1.png 1\nmug/é.png 1\n自転車/b.png 0\n"
 TABLE = "path,label\nmug/a 1.png,mug\nmug/é.png,mug\n自転車/b.png,自転車\n"
+JSON_LINES = "".join(
+    json.dumps({"file_name": path, "label": name, "box": [1, 2]}) + "\n"
+    for path, name in zip(PATHS, CLASSES, strict=True)
+)
 
 
 @pytest.fixture
@@ -68,6 +75,10 @@ TABLES = {
     "trailing commas": each_line(TABLE, "{},,"),
     "joined": TABLE.replace("mug/é", "path,label\nmug/é"),
     "ids beside names": each_line(TABLE, "{},3").replace("label,3", "class_name,label"),
+    "no extensions": TABLE.replace(".png", ""),
+    "no extensions, as ids": TABLE.replace(".png", "").replace("path,", "id,"),
+    "a column a class": "file, mug, 自転車\n"
+    "mug/a 1.png, 1, 0\nmug/é.png, 1.0, 0\n自転車/b.png, , 1\n",
     "ids by pandas": "path,label\n" + each_line(LIST.replace("png ", "png,"), "{}.0"),
 }
 
@@ -76,7 +87,8 @@ TABLES = {
 @pytest.mark.parametrize(
     ("name", "text"),
     [pytest.param("list.txt", text, id=f"list, {form}") for form, text in LISTS.items()]
-    + [pytest.param("table.csv", text, id=f"table, {form}") for form, text in TABLES.items()],
+    + [pytest.param("table.csv", text, id=f"table, {form}") for form, text in TABLES.items()]
+    + [pytest.param("metadata.jsonl", JSON_LINES, id="JSON Lines")],
 )
 def test_each_form_gives_the_clean_file_s_result(read, tmp_path, name, text):
     domain = read(text, name)
@@ -137,8 +149,12 @@ def test_a_missing_file_is_not_replaced_by_a_namesake(read, tmp_path):
 @pytest.mark.parametrize(
     ("text", "name", "encoding", "message"),
     [
-        (TABLE, "t.csv", "utf-16", "not UTF-8"),
-        ("a.png 0\né.png 1", "l.txt", "cp1252", "line 2, is not UTF-8"),
+        ("a.png,mug", "t.csv", "utf-16-le", "not text that can be read"),
+        *[("PK", f"t.{kind}", "utf-8", "archive. Unpack") for kind in ("zip", "tar", "tar.gz")],
+        ("PK", "t.xlsx", "utf-8", "workbook. Save its sheet as CSV"),
+        ('{"file": "a.png"}\n[1]', "t.jsonl", "utf-8", "line 2: not one JSON object"),
+        ('{"file": "a.png", "label": [1, 2]}', "t.jsonl", "utf-8", "line 1: .* one class"),
+        ("sample,kind\na,b", "t.csv", "utf-8", "name their column as `path_column`"),
         (TABLE + "a,b.png,mug", "t.csv", "utf-8", "line 5: 3 cells.*quotes"),
         (TABLE + '"a.png,mug\nb.png,mug', "t.csv", "utf-8", "line 5: unbalanced quotes"),
         (TABLE + ",mug", "t.csv", "utf-8", "line 5: the path is empty"),
@@ -153,3 +169,77 @@ def test_a_missing_file_is_not_replaced_by_a_namesake(read, tmp_path):
 def test_what_is_ambiguous_is_named(read, text, name, encoding, message):
     with pytest.raises(InputError, match=message):
         read(text, name, encoding)
+
+
+def test_excel_s_encodings(read):
+    assert row_names(read(TABLE.replace(",", "\t"), "t.txt", "utf-16")) == CLASSES
+    with pytest.warns(UserWarning, match="Windows-1252.*Käfer"):
+        assert row_names(read("path;label\r\nmug/é.png;Käfer\r\n", "t.csv", "cp1252")) == ["Käfer"]
+
+
+@pytest.mark.parametrize(
+    "word", ["NA", "nan", "<NA>", "null", "#DIV/0!", "#NAME?", "#NV", "#WERT!", "\\N"]
+)
+def test_a_missing_value_is_no_class_and_is_named(read, word):
+    with pytest.warns(UserWarning, match="1 image.* unlabelled.*line 3"):
+        assert row_names(read(TABLE.replace("é.png,mug", f"é.png,{word}"), "t.csv"))[1] is None
+
+
+@pytest.mark.filterwarnings("ignore:.*not found")
+def test_a_class_may_look_like_a_missing_value(read):
+    text = "path,label\nNA/a.png,NA\nb.png,Nan Ling\nc.png,#1\nd.png,none\n"
+    assert row_names(read(text, "t.csv")) == ["NA", "Nan Ling", "#1", "none"]
+
+
+def test_the_user_names_the_columns(read):
+    text = "Title\nsample,label,grade\nmug/é,x,good\nmug/a 1,y,bad\n"
+    assert row_names(read(text, "t.csv", path_column="Sample", label_column="grade")) == [
+        "good",
+        "bad",
+    ]
+    with pytest.raises(InputError, match=r"no column is called 'photo'.*path, label"):
+        read(TABLE, "t.csv", path_column="photo")
+    with pytest.warns(UserWarning, match="no column is called 'grade'"):
+        assert read(TABLE, "t.csv", label_column="grade").labels is None
+
+
+def test_several_flags_in_a_row_are_no_classes(read):
+    with pytest.warns(UserWarning, match="read as unlabelled"):
+        assert read("file,a,b\nmug/é.png,1,1\nmug/a 1.png,0,1\n", "t.csv").labels is None
+
+
+def test_a_name_without_extension_is_sought_beside_its_list_and_must_be_one_file_s(read, tmp_path):
+    assert read("id,label\né,cup\n", "mug.csv").paths == (str(tmp_path / "mug/é.png"),)
+    Image.new("RGB", (2, 2)).save(tmp_path / "mug/é.jpg")
+    with pytest.raises(InputError, match="case or extension"):
+        read("id,label\né,cup\n", "mug.csv")
+
+
+@pytest.mark.filterwarnings("ignore:.*not found")
+def test_ids_are_not_named_after_batches_in_silence(read):
+    mixed = "".join(f"day{1 + (n >= 45)}/{n}.png {int(n >= 47)}\n" for n in range(50))
+    assert read(mixed).class_names == ("0", "1")
+    with pytest.warns(UserWarning, match="0 is day1, 1 is day2"):
+        read("day1/a.png 0\nday2/b.png 1\n")
+
+
+@pytest.mark.filterwarnings("ignore:.*not found")
+def test_two_lists_match_by_id_unless_both_have_names(read, tmp_path):
+    named, bare = read(LIST, "named.txt"), read("x.png 0\ny.png 1\n", "bare.txt")
+    assert row_names(numbered_as(bare, named.class_names, named.class_ids)) == ["自転車", "mug"]
+    assert row_names(numbered_as(named, bare.class_names, bare.class_ids)) == ["1", "1", "0"]
+    other_ids = read("mug/x.png 0\n自転車/y.png 1\n")
+    assert row_names(numbered_as(other_ids, named.class_names, named.class_ids)) == CLASSES[1:]
+    assert row_names(load([tmp_path / "bare.txt", tmp_path / "named.txt"]))[:2] == ["自転車", "mug"]
+
+
+def test_what_we_write_is_valid_text_that_excel_and_we_read_back(tmp_path):
+    image = str(tmp_path / os.fsdecode(b"caf\xe9.png"))
+    Image.new("RGB", (2, 2)).save(image)
+    for name, start in (("cup", b"path"), ("Käfer", b"\xef\xbb\xbfpath")):
+        write_csv(tmp_path / "t.csv", ["path", "label"], [[image, name]])
+        assert (tmp_path / "t.csv").read_bytes().decode().encode().startswith(start)
+        assert (load(tmp_path / "t.csv").paths, load(tmp_path / "t.csv").class_names) == (
+            (image,),
+            (name,),
+        )

@@ -27,7 +27,7 @@ TRAIN = [
     "--steps_per_epoch=30",
 ]
 OWN_FILES = (
-    *("checkpoints/mine.ckpt", "checkpoints/source_only/checkpoint-1.npz"),
+    *("checkpoints/mine.ckpt", "checkpoints/source_only/notes.txt"),
     *(".lock", ".partial-download/file"),
 )
 

@@ -74,3 +74,14 @@ def test_a_backbone_s_regularizer_joins_the_loss():
     model = tiny("source_only", keras.Sequential([keras.Input((4,)), dense]))
     history = fitted(model, steps_per_epoch=1).history.history
     assert history["loss"][0] - history["cross_entropy"][0] == pytest.approx(0.32, abs=1e-5)
+
+
+def test_a_short_queue_holds_keys_of_both_domains():
+    # In the warm-up, the target's keys are those without a label.
+    model = fitted(tiny("jcl", queue_size=6, warmup=1.0), steps_per_epoch=1)
+    assert (model.queue.labels.numpy() >= 0).tolist() == [True] * 3 + [False] * 3
+
+
+def test_encode_both_keeps_domains_of_unequal_size_apart():
+    source, target = tiny("coral", batch_norm="shared").encode_both(SOURCE[0][:8], TARGET[0][:4])
+    assert (source.shape[0], target.shape[0]) == (8, 4)

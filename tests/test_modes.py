@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from keras_uda.runtime.backends import backend
-from tests.support import fitted, numpy, tiny
+from tests.support import fitted, numpy, some, tiny
 
 LABELS = np.arange(9) % 3
 IMAGES = np.random.default_rng(0).normal(1, 2, size=(2, 9, 3, 3, 2)).astype("float32")
@@ -40,7 +40,7 @@ def test_fused_batch_norm_trains_as_keras_s_does(monkeypatch, rule):
 
 
 @pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="Only there is XLA a choice.")
-@pytest.mark.parametrize("method", ["jcl", "mci"])
+@pytest.mark.parametrize("method", some(["jcl", "mci"], "mci"))
 def test_xla_trains_as_eager_does(method):
     compiled = tiny(method, convolutional(), eager=False, **STEADY)
     compiled.compile(jit_compile=True)
@@ -48,7 +48,7 @@ def test_xla_trains_as_eager_does(method):
 
 
 @pytest.mark.parametrize("policy", ["mixed_bfloat16", "mixed_float16"])
-@pytest.mark.parametrize("method", ["jcl", "mci"])
+@pytest.mark.parametrize("method", some(["jcl", "mci"], "mci"))
 def test_under_a_global_mixed_policy_the_heads_stay_float32(method, policy):
     exact = trained(tiny(method, convolutional(), **STEADY))
     keras.config.set_dtype_policy(policy)

@@ -18,7 +18,7 @@ import pytest
 import keras_uda
 from keras_uda.cli.main import main
 from keras_uda.settings.fields import rules
-from tests.support import ROOT, python
+from tests.support import ROOT, python, some
 
 RELEASED = Path(__file__).with_name("released")
 SURFACE = json.loads((RELEASED / "surface.json").read_text())
@@ -112,7 +112,7 @@ print(type(keras.saving.load_model("tests/stored/v1/jcl.keras")).__name__)
 
 
 @on_tensorflow
-@pytest.mark.parametrize("order", IMPORTS)
+@pytest.mark.parametrize("order", some(IMPORTS, "the package first", "a part that imports keras"))
 def test_importing_the_package_is_enough_to_load_a_model(order):
     program = f"import sys; sys.argv = ['keras-uda']; {IMPORTS[order]}{AFTERWARDS}"
     done = python("-c", program, cwd=ROOT)

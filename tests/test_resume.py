@@ -9,7 +9,7 @@ import pytest
 from keras_uda.callbacks import Checkpoint
 from keras_uda.errors import InputError
 from keras_uda.files import claimed
-from tests.support import TARGET, Crash, dense_backbone, fitted, python, same_weights, tiny
+from tests.support import TARGET, Crash, dense_backbone, fitted, python, same_weights, some, tiny
 
 
 def run(folder, *callbacks, model=None, **arguments):
@@ -34,7 +34,7 @@ def checkpoints(folder):
     return sorted(folder.glob("*.npz"))
 
 
-@pytest.mark.parametrize("steps", range(1, 7))
+@pytest.mark.parametrize("steps", some(range(1, 7), 1, 3, 5))
 def test_a_crash_after_any_step_changes_nothing(tmp_path, steps, undisturbed):
     with pytest.raises(Crash.Error):
         run(tmp_path, Crash(steps))

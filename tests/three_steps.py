@@ -14,7 +14,7 @@ from keras_uda.data.domain import ArrayRows
 from keras_uda.runtime.backends import backend
 from keras_uda.runtime.devices import open_strategy
 from keras_uda.settings import METHODS
-from tests.support import tiny
+from tests.support import some, tiny
 
 LABELS = np.arange(21) % 3
 IMAGES = np.random.default_rng(0).normal(size=(2, 21, 16, 16, 3)).astype("float32")
@@ -28,7 +28,8 @@ EXTRAS = {
     # Near the mean of the others' decaying rate. A higher one magnifies float32's rounding.
     "scaled": ("mci", {}, lambda: keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.02))),
 }
-RUNS = {**{method: (method, {}, None) for method in METHODS}, **EXTRAS}
+_ALL = {**{method: (method, {}, None) for method in METHODS}, **EXTRAS}
+RUNS = {name: _ALL[name] for name in some(_ALL, "jcl", "mci")}
 
 
 def trained(method, settings, optimizer):

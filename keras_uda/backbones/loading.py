@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from pathlib import Path
 
 import keras
@@ -14,6 +15,7 @@ from keras_uda.settings import presets
 PRETRAINED_SIZE = 224
 SMALL_CNN_SIZE = 32
 SMALLEST_SIZE = 8
+_CLASS_TOKEN = re.compile(r"(class|cls)_(token|embedding)")
 
 
 def load_preset(
@@ -39,23 +41,58 @@ def load_preset(
         else:
             scale, offset = _published_normalization(handle)
     except Exception as error:  # Hub clients raise many kinds, and each means the same here.
+        cause = _trouble_with_the_hub(handle) or f"{error}\nCheck the name and the image size."
         raise InputError(
-            f"Cannot load the pretrained weights of {preset!r} from {handle}: {error}\n"
-            "Check the name, the image size and the connection, or download the model "
-            "elsewhere and pass its folder as the preset."
+            f"Cannot load the pretrained weights of {preset!r} from {handle}: {cause} "
+            "You can also download the model elsewhere, and pass its folder as the backbone."
         ) from error
+    if len(network.inputs) != 1 or len(network.outputs) != 1:
+        raise InputError(
+            f"{preset} has {len(network.inputs)} inputs and {len(network.outputs)} outputs, and a "
+            "backbone needs one of each. In Python, pass a model of its image part alone."
+        )
     size = image_size or network.inputs[0].shape[1] or PRETRAINED_SIZE
     # The generalised mean needs maps without negative values, as a ResNet's are.
     power = pooling_power if type(network).__name__ == "ResNetBackbone" else 1.0
     # The papers crop 224 pixels out of 256.
-    return PresetBackbone(network, size, size * 8 // 7, scale, offset, True, power)
+    has_class_token = any(_CLASS_TOKEN.search(weight.path) for weight in network.weights)
+    return PresetBackbone(network, size, size * 8 // 7, scale, offset, True, power, has_class_token)
 
 
 def _download(handle: str, image_size: int | None) -> keras.Model:
     import keras_hub
 
     shape = {"image_shape": (image_size, image_size, 3)} if image_size else {}
-    return keras_hub.models.Backbone.from_preset(handle, **shape)
+    network = keras_hub.models.Backbone.from_preset(handle, **shape)
+    # DINOv2 takes any size, and its checkpoints name 518, which is five times the work.
+    is_dinov2 = type(network).__name__ == "DINOV2Backbone"
+    if not image_size and is_dinov2 and network.inputs[0].shape[1] > PRETRAINED_SIZE:
+        return _download(handle, PRETRAINED_SIZE)
+    return network
+
+
+def _trouble_with_the_hub(handle: str) -> str | None:
+    """KerasHub reports every failed request as a missing file, so ask the hub again."""
+    import huggingface_hub
+    from huggingface_hub.errors import HfHubHTTPError
+
+    if not handle.startswith("hf://"):
+        return None
+    try:
+        address = huggingface_hub.hf_hub_url(handle.removeprefix("hf://"), "config.json")
+        huggingface_hub.get_hf_file_metadata(address)
+    except HfHubHTTPError as error:
+        status = error.response.status_code
+        if status == 429:
+            return "Hugging Face is limiting requests (429). Wait some minutes, or set HF_TOKEN."
+        if status >= 500:
+            return f"Hugging Face has a fault ({status}). Try again later."
+        return f"Hugging Face has no such model for you ({status}). Check the name and HF_TOKEN."
+    except ValueError:  # The name is no repository's.
+        return None
+    except Exception as error:
+        return f"Hugging Face cannot be reached ({error}). Check the network and HF_HUB_OFFLINE."
+    return None
 
 
 def _published_normalization(handle: str) -> tuple[list[float], list[float]]:

@@ -7,6 +7,7 @@ import keras
 from keras import ops
 
 from keras_uda.backbones.pooling import call_backbone
+from keras_uda.ops.resizing import resize
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")
@@ -14,6 +15,8 @@ class PresetBackbone(keras.Model):
     """RGB pixels in 0..255, of any height and width, to one feature vector an image.
 
     Images are squeezed to `read_size` a side, and the network sees the central `image_size`.
+    Of a sequence of tokens it takes the first if `has_class_token`, as format 1 always did,
+    and else the mean.
     """
 
     def __init__(
@@ -25,6 +28,7 @@ class PresetBackbone(keras.Model):
         offset: Sequence[float],
         pretrained: bool,
         pooling_power: float = 1.0,
+        has_class_token: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(autocast=False, **kwargs)
@@ -35,6 +39,7 @@ class PresetBackbone(keras.Model):
         self.offset = tuple(offset)
         self.pretrained = pretrained
         self.pooling_power = pooling_power
+        self.has_class_token = has_class_token
         self.built = True
 
     def resize(self, images: Any) -> Any:
@@ -42,7 +47,7 @@ class PresetBackbone(keras.Model):
         size = (self.read_size, self.read_size)
         if tuple(images.shape[1:3]) == size:
             return images
-        return ops.image.resize(images, size, antialias=True)
+        return resize(images, size)
 
     def call(self, images: Any, training: bool = False) -> Any:
         start = (self.read_size - self.image_size) // 2
@@ -50,8 +55,8 @@ class PresetBackbone(keras.Model):
         pixels = self.resize(images)[:, centre, centre]
         pixels = pixels * ops.array(self.scale, "float32") + ops.array(self.offset, "float32")
         outputs = call_backbone(self.network, pixels, training)
-        if len(outputs.shape) == 3:  # The transformers sum an image up in their first token.
-            return outputs[:, 0]
+        if len(outputs.shape) == 3:
+            return outputs[:, 0] if self.has_class_token else ops.mean(outputs, axis=1)
         return outputs if len(outputs.shape) == 2 else self._pool(ops.cast(outputs, "float32"))
 
     def _pool(self, maps: Any) -> Any:
@@ -75,6 +80,7 @@ class PresetBackbone(keras.Model):
             "offset": self.offset,
             "pretrained": self.pretrained,
             "pooling_power": self.pooling_power,
+            "has_class_token": self.has_class_token,
         }
 
     @classmethod

@@ -53,7 +53,8 @@ class KeepBest(Watcher, Resumable):
         self._target_rows = sample(len(target), MOST_TARGET_ROWS)
         self._target = self.model.predictor.cached(target.subset(self._target_rows))
         if self.held_out is not None:
-            source, _ = read_labelled(self.held_out, "held-out source", self.model.expected)
+            expected = self.model.expected_in_training
+            source = read_labelled(self.held_out, "held-out source", expected).domain
             self._source = self.model.predictor.cached(
                 source.subset(sample(len(source), MOST_SOURCE_ROWS))
             )

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 
 from keras_uda import __version__
-from keras_uda.cli import benchmark, train, trained
+from keras_uda.cli import benchmark, check, train, trained
 from keras_uda.cli.flags import as_flags
 from keras_uda.errors import InputError, NonFiniteLossError, check_choice
 from keras_uda.settings.fields import rules
@@ -21,6 +21,7 @@ COMMANDS = {
     "export": trained.export,
     "report": trained.report,
     "benchmark": benchmark.main,
+    "check": check.main,
 }
 
 

@@ -12,9 +12,9 @@ from keras_uda.errors import InputError
 from keras_uda.files import check_replaceable, places
 from keras_uda.records import FIGURES, PREDICTION_COLUMNS, REPORT, RESULTS, read_json
 from keras_uda.runtime.framework import choose_backend
-from keras_uda.settings.fields import setting
+from keras_uda.settings.fields import inherited, setting
 from keras_uda.settings.formats import EXPORT_FORMATS, is_our_export
-from keras_uda.settings.run import BACKENDS
+from keras_uda.settings.run import BACKENDS, RunConfig
 
 if TYPE_CHECKING:
     from keras_uda.data import Domain
@@ -33,6 +33,14 @@ class ModelFlags:
 class InputFlags(ModelFlags):
     input: str = setting("", "The images, in any form that --target takes. Required.")
     root: str | None = setting(None, "Where a list's images are, if not near the list.", str)
+    path_column: str | None = inherited(RunConfig, "path_column", None)
+    label_column: str | None = inherited(RunConfig, "label_column", None)
+    white_level: float | None = setting(
+        None,
+        "The value that is white in files of more than 8 bits. By default the model's.",
+        float,
+        low=1e-12,
+    )
     skip_unreadable: bool = setting(False, "Go on without the files that cannot be read.")
 
 
@@ -47,6 +55,9 @@ class ExportFlags(ModelFlags):
         "saved_model", "The format.", choices=("saved_model", "onnx", "litert", "tf_saved_model")
     )
     output: str | None = setting(None, "Where to write. By default beside the model.", str)
+    serving_version: int | None = setting(
+        None, "Put a SavedModel in a subfolder of this number, for TensorFlow Serving.", int
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,10 +106,12 @@ def export(arguments: Sequence[str]) -> None:
         place = Path(options.model).expanduser()
         beside = (place if place.is_dir() else place.parent) / EXPORT_FORMATS[format]
         output = Path(options.output or beside)
-        if not options.output and output.exists() and not is_our_export(output):
-            raise InputError(f"{output} exists, and is no export of ours. Name another --output.")
-        _model(options).export(output, format)
-        print(f"Wrote {output}, and checked it against the model.")
+        version = options.serving_version
+        written = output if version is None else output / str(version)
+        if not options.output and written.exists() and not is_our_export(written):
+            raise InputError(f"{written} exists, and is no export of ours. Name another --output.")
+        _model(options).export(output, format, serving_version=version)
+        print(f"Wrote {written}, and checked it against the model.")
 
 
 def report(arguments: Sequence[str]) -> None:
@@ -128,5 +141,10 @@ def _model_and_images(options: InputFlags) -> tuple["Method", "Domain"]:
     from keras_uda.data import load
 
     return model, load(
-        places(options.input), root=options.root, skip_unreadable=options.skip_unreadable
+        places(options.input),
+        root=options.root,
+        skip_unreadable=options.skip_unreadable,
+        path_column=options.path_column,
+        label_column=options.label_column,
+        white_level=options.white_level,
     )

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from keras_uda.data.classes import class_key
+from keras_uda.data.classes import Listing, class_key
 from keras_uda.data.domain import Domain
 from keras_uda.data.folders import read_folder
 from keras_uda.data.lists import read_list
@@ -38,9 +38,9 @@ def _read(benchmark: Benchmark, part: Part, data_dir: Path, split: str) -> Domai
     endings = [f"{split}.txt"] if split else ["list.txt", ".txt"]
     names = [name + ending for name in part.names for ending in endings]
     list_file = _find([data_dir / place for place in _LIST_FOLDERS], names)
-    files, classes = read_folder(folder) if folder and not split else ([], [])
+    files, classes, _ = read_folder(folder) if folder and not split else Listing([], [])
     if folder and list_file and not any(classes):
-        files, classes = read_list(list_file, [folder.parent, folder])
+        files, classes, _ = read_list(list_file, [folder.parent, folder])
     if not any(classes):
         lacking = "its list of labels" if folder else "its folder"
         raise InputError(
@@ -57,7 +57,7 @@ def _read(benchmark: Benchmark, part: Part, data_dir: Path, split: str) -> Domai
         if len(set(renamed) - {None}) == len(benchmark.classes):
             files = [file for file, name in zip(files, renamed, strict=True) if name]
             classes = [name for name in renamed if name]
-    return domain_of(files, classes)
+    return domain_of(Listing(files, classes))
 
 
 def _find(folders: Iterable[Path], names: Iterable[str]) -> Path | None:

@@ -1,18 +1,37 @@
 """Classes go by their names, never by their positions."""
 
+import collections
 import dataclasses
+import os
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from keras_uda.data.domain import Domain
+from keras_uda.errors import InputError
 from keras_uda.roles import UNLABELLED
 
 # Between digits a separator matters (1_1, 11), and so does a sign (-1, A-).
 _SEPARATORS = re.compile(r"(?<=[^\W\d_])[\s_-]+(?=[^\W_])|(?<=\d)[\s_-]+(?=[^\W\d_])")
+
+
+_SPLIT = re.compile(
+    r"(seg|my|new)?(train(ing)?|val(id(ation)?)?|test(ing)?|dev|eval(uation)?|holdout)"
+    r"((data)?sets?|data|images?|imgs?|split|\d*)"
+)
+
+
+class Listing(NamedTuple):
+    """What one place holds: files, each one's class, and the id that a list gave each class."""
+
+    files: Sequence[Any]
+    names: Sequence[str | None]
+    ids: Mapping[str, str] | None = None
 
 
 def class_key(name: str) -> str:
@@ -52,30 +71,61 @@ def row_names(domain: Domain) -> list[str | None]:
     return [names[label] for label in domain.labels]
 
 
-def numbered_as(domain: Domain, class_names: Sequence[str] | None) -> Domain:
-    """The domain with its classes matched by name to `class_names`; others become unlabelled."""
+def numbered_as(
+    domain: Domain, class_names: Sequence[str] | None, class_ids: Sequence[str] | None = None
+) -> Domain:
+    """The domain with its classes matched to `class_names`; others become unlabelled."""
     if domain.labels is None or domain.class_names is None or class_names is None:
         return domain
-    loose = {class_key(name): index for index, name in enumerate(class_names)}
-    exact = {name: index for index, name in enumerate(class_names)}
-    numbers = [
-        exact.get(name, loose.get(class_key(name), UNLABELLED)) for name in domain.class_names
-    ]
     # The appended entry is the one that a label of -1 indexes.
-    labels = np.array([*numbers, UNLABELLED])[domain.labels]
+    labels = np.array([*matches(domain, class_names, class_ids), UNLABELLED])[domain.labels]
     if (labels == UNLABELLED).all():
-        return dataclasses.replace(domain, labels=None, class_names=None)
-    return dataclasses.replace(domain, labels=labels, class_names=tuple(class_names))
+        return dataclasses.replace(domain, labels=None, class_names=None, class_ids=None)
+    ids = None if class_ids is None else tuple(class_ids)
+    return dataclasses.replace(domain, labels=labels, class_names=tuple(class_names), class_ids=ids)
 
 
-def unknown_classes(domain: Domain, class_names: Sequence[str] | None) -> list[str]:
+def matches(
+    domain: Domain, class_names: Sequence[str], class_ids: Sequence[str] | None
+) -> list[int]:
+    """The place in `class_names` of each of the domain's classes, or -1.
+
+    Two lists go by their ids if one of them has nothing else. If both have names, those count,
+    for ids differ between copies of a data set.
+    """
+    by_name = _places(domain.class_names or (), class_names)
+    if not domain.class_ids:
+        return by_name
+    is_bare = _is_bare(domain.class_names, domain.class_ids) or _is_bare(class_names, class_ids)
+    if is_bare and class_ids:
+        return _places(domain.class_ids, class_ids)
+    return by_name if max(by_name) != UNLABELLED else _places(domain.class_ids, class_names)
+
+
+def _is_bare(names: Sequence[str] | None, ids: Sequence[str] | None) -> bool:
+    return tuple(names or ()) == tuple(ids or ())
+
+
+def _places(names: Sequence[str], among: Sequence[str]) -> list[int]:
+    loose = {class_key(name): index for index, name in enumerate(among)}
+    exact = {name: index for index, name in enumerate(among)}
+    return [exact.get(name, loose.get(class_key(name), UNLABELLED)) for name in names]
+
+
+def unknown_classes(
+    domain: Domain, class_names: Sequence[str] | None, class_ids: Sequence[str] | None = None
+) -> list[str]:
     """The domain's classes that are not among `class_names`."""
-    known = set(map(class_key, class_names or ()))
-    return [name for name in domain.class_names or () if known and class_key(name) not in known]
+    if not class_names or not domain.class_names:
+        return []
+    places = zip(domain.class_names, matches(domain, class_names, class_ids), strict=True)
+    return [name for name, place in places if place == UNLABELLED]
 
 
-def warn_of_unknown_classes(domain: Domain, class_names: Sequence[str] | None, role: str) -> None:
-    unknown = unknown_classes(domain, class_names)
+def warn_of_unknown_classes(
+    domain: Domain, class_names: Sequence[str] | None, class_ids: Sequence[str] | None, role: str
+) -> None:
+    unknown = unknown_classes(domain, class_names, class_ids)
     if unknown and len(unknown) == domain.num_classes:
         warnings.warn(
             f"None of the {role}'s subfolders or labels ({listed(unknown, 5)}) is a class of the "
@@ -87,6 +137,41 @@ def warn_of_unknown_classes(domain: Domain, class_names: Sequence[str] | None, r
             f"The {role} has classes that the source lacks: {listed(unknown)}. "
             "Their images cannot be classified rightly, and are not scored.",
             stacklevel=2,
+        )
+
+
+def warn_of_merged_classes(names: Iterable[str | None]) -> None:
+    spellings = collections.defaultdict(list)
+    for name in filter(None, dict.fromkeys(names)):
+        spellings[class_key(name)].append(repr(name))
+    if merged := [" and ".join(each) for each in spellings.values() if len(each) > 1]:
+        warnings.warn(
+            f"These count as one class each: {listed(merged, 10)}. If they differ, rename one.",
+            stacklevel=1,
+        )
+
+
+def check_classes_are_not_splits(domain: Domain, role: str) -> None:
+    names = domain.class_names or ()
+    splits = [name for name in names if _SPLIT.fullmatch(class_key(name))]
+    if len(splits) > 1 and 2 * len(splits) > len(names):
+        raise InputError(
+            f"The {role}'s subfolders ({listed(names)}) are splits, not classes. Give one of them."
+        )
+    below = collections.defaultdict(set)
+    for path, name in zip(domain.paths or (), row_names(domain), strict=False):
+        below[name].add(os.path.dirname(path))
+    inner = [{os.path.basename(folder) for folder in each} for each in below.values()]
+    # A manifest's classes may well share their folders.
+    is_nested = all(
+        name and all(name in Path(folder).parts[:-1] for folder in each)
+        for name, each in below.items()
+    )
+    if len(inner) > 1 and is_nested and len(shared := set.intersection(*inner)) > 1:
+        warnings.warn(
+            f"The {role}'s classes are {listed(names, 5)}, and each has the subfolders "
+            f"{listed(sorted(shared), 5)}. If those are the classes, give the folders above them.",
+            stacklevel=1,
         )
 
 

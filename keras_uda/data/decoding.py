@@ -1,18 +1,40 @@
 """An image file as the pixels that a viewer shows."""
 
+import contextlib
+import importlib.util
 import io
+import re
+import sys
 import threading
-from typing import IO
+from collections.abc import Iterator
+from typing import IO, Any
 
 import numpy as np
-import pi_heif
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms, ImageFile, ImageOps
+
+from keras_uda.data.depth import Span, in_eight_bits
+
+File = str | IO[bytes]
 
 # Raise it whenever a file would give other pixels, for stored features are named by it.
 VERSION = 1
 MAX_PIXELS = 300_000_000
 # Pillow knows more, but some of those run another program on the file.
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "HEIF", "JPEG2000", "PPM", "TGA")
+FORMATS: tuple[str, ...] = (
+    "JPEG",
+    "PNG",
+    "BMP",
+    "GIF",
+    "TIFF",
+    "WEBP",
+    "AVIF",
+    "JPEG2000",
+    "PPM",
+    "TGA",
+)
+# An extra, since its wheels are under the GPL.
+READS_HEIF = importlib.util.find_spec("pillow_heif") is not None
+FORMATS += ("HEIF",) * READS_HEIF
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".gif", ".tif", ".tiff", ".tga"),
     *(".webp", ".avif", ".heic", ".heif", ".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm"),
@@ -45,29 +67,80 @@ class _PillowLimit:
 
 _RAISED_LIMIT = _PillowLimit()
 Image.init()
-pi_heif.register_heif_opener()
+if READS_HEIF:
+    importlib.import_module("pillow_heif").register_heif_opener()
 
 
-def decode(file: str | IO[bytes], size: tuple[int, int] | None, channels: int) -> np.ndarray:
-    """uint8 `(height, width, channels)`: upright, in sRGB, over white, and resized to `size`."""
-    with _RAISED_LIMIT, Image.open(file, formats=FORMATS) as opened:
-        if opened.width * opened.height > MAX_PIXELS:
-            raise ValueError(f"{opened.width} x {opened.height} is over {MAX_PIXELS:,} pixels")
+def decode(
+    file: File, size: tuple[int, int] | None, channels: int, white: float | None = None
+) -> np.ndarray:
+    """uint8 `(height, width, channels)`: upright, in sRGB, over white, and resized to `size`.
+
+    `white` is the value that shows as white if the file has more than 8 bits. Without it, each
+    file is scaled by itself, as models of format 1 expect.
+    """
+    return decode_and_measure(file, size, channels, white)[0]
+
+
+def decode_and_measure(
+    file: File, size: tuple[int, int] | None, channels: int, white: float | None
+) -> tuple[np.ndarray, Span | None]:
+    """The same, with the span of its values if the file has more than 8 bits."""
+    with _opened(file) as opened:
         if size:  # A large JPEG decodes several times faster at a fraction of its size.
             opened.draft(None, (2 * max(size),) * 2)
+        has_deep_colour = white is not None and _has_deep_colour(opened)
         ImageOps.exif_transpose(opened, in_place=True)
         profile = opened.info.get("icc_profile")
-        image = _in_eight_bits(opened)
+        image: Image.Image = opened
+        span = None
+        # `convert` would clip deeper pixels, and show nearly all of them white.
+        if has_deep_colour or opened.mode.startswith(("I", "F")):
+            values = _deep_colours(file, opened) if has_deep_colour else np.asarray(opened)
+            pixels, span = in_eight_bits(values, opened.mode, white)
+            image = Image.fromarray(pixels)
+            if opened.mode == "RGBA":
+                image.putalpha(opened.getchannel("A"))
         if image.has_transparency_data:
-            white = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(white, image.convert("RGBA"))
+            paper = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(paper, image.convert("RGBA"))
         if image.mode not in ("L", "RGB", "CMYK"):
             image = image.convert("RGB")
         if size:
             image = image.resize(size[::-1], Image.Resampling.BILINEAR)
         if profile:
             image = _in_srgb(image, profile)
-        return np.atleast_3d(np.asarray(image.convert(MODES[channels])))
+        return np.atleast_3d(np.asarray(image.convert(MODES[channels]))), span
+
+
+@contextlib.contextmanager
+def _opened(file: File) -> Iterator[ImageFile.ImageFile]:
+    with _RAISED_LIMIT, Image.open(file, formats=FORMATS) as opened:
+        if opened.width * opened.height > MAX_PIXELS:
+            raise ValueError(f"{opened.width} x {opened.height} is over {MAX_PIXELS:,} pixels")
+        yield opened
+
+
+def _layout(tile: Any) -> str:
+    return str(tile.args[0] if isinstance(tile.args, tuple) else tile.args)
+
+
+def _has_deep_colour(image: ImageFile.ImageFile) -> bool:
+    return image.format in ("PNG", "TIFF") and any(
+        re.fullmatch(r"RGB[AX]?;16[BLN]", _layout(tile)) for tile in image.tile
+    )
+
+
+def _deep_colours(file: File, high_bytes: Image.Image) -> np.ndarray:
+    """Pillow keeps only a 16-bit colour's high byte. Told the other order, it keeps the low one."""
+    other = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+    with _opened(file) as low_bytes:
+        for number, tile in enumerate(low_bytes.tile):
+            layout = _layout(tile)[:-1] + other[_layout(tile)[-1]]
+            arguments = (layout, *tile.args[1:]) if isinstance(tile.args, tuple) else layout
+            low_bytes.tile[number] = tile._replace(args=arguments)
+        ImageOps.exif_transpose(low_bytes, in_place=True)
+        return (np.asarray(high_bytes, np.uint16) << 8 | np.asarray(low_bytes))[..., :3]
 
 
 def is_image(path: str) -> bool:
@@ -77,17 +150,6 @@ def is_image(path: str) -> bool:
             return True
     except ERRORS:
         return False
-
-
-def _in_eight_bits(image: Image.Image) -> Image.Image:
-    """`convert` would clip deeper pixels, and show nearly all of them white."""
-    if not image.mode.startswith(("I", "F")):
-        return image
-    values = np.nan_to_num(np.asarray(image, np.float32))
-    # These modes do not say what white is: take the usual value that holds the brightest pixel.
-    whites = (1, 255, 2**16 - 1) if image.mode == "F" else (2**16 - 1,)
-    white = next((white for white in whites if values.max() <= 1.05 * white), 2**31 - 1)
-    return Image.fromarray(np.round(np.clip(values / white, 0, 1) * 255).astype(np.uint8))
 
 
 def _in_srgb(image: Image.Image, profile: bytes) -> Image.Image:

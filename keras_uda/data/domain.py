@@ -92,12 +92,14 @@ class Domain:
             `None` if no row has a label.
         class_names: the classes' names, or `None`.
         paths: the file of each row, or `None`.
+        class_ids: the id that a list gave each class, or `None`.
     """
 
     rows: Rows
     labels: np.ndarray | None = None
     class_names: tuple[str, ...] | None = None
     paths: tuple[str, ...] | None = None
+    class_ids: tuple[str, ...] | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -109,7 +111,7 @@ class Domain:
         """The rows at `indices`, with the same classes."""
         labels = None if self.labels is None else self.labels[indices]
         paths = self.paths and tuple(self.paths[index] for index in indices)
-        return Domain(self.rows.subset(indices), labels, self.class_names, paths)
+        return Domain(self.rows.subset(indices), labels, self.class_names, paths, self.class_ids)
 
     @property
     def num_classes(self) -> int:

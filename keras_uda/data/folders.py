@@ -1,47 +1,85 @@
 """Find the images in a folder, and the class that each one's place gives it."""
 
 import os
-from collections.abc import Iterator
+import warnings
 from pathlib import Path
 
 from keras_uda.data import decoding
+from keras_uda.data.classes import Listing, listed
 from keras_uda.errors import InputError
 
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 # Files that often lie beside images, and need no look inside.
-_NOT_IMAGES = (".txt", ".xml", ".json", ".csv", ".tsv", ".md", ".db", ".ini", ".xmp", ".npy")
+_NOT_IMAGES = (
+    *(".txt", ".xml", ".json", ".jsonl", ".csv", ".tsv", ".md", ".db", ".ini", ".xmp", ".npy"),
+    *(".yaml", ".yml", ".log", ".html", ".pdf", ".docx", ".xlsx", ".py", ".thm", ".bak", "~"),
+)
 # Cameras' raw files start like a TIFF, whose first picture is only a thumbnail.
-_RAW = (".dng", ".cr2", ".nef", ".arw", ".orf", ".rw2", ".pef", ".thm", ".bak", "~")
+_RAW = (".dng", ".cr2", ".nef", ".arw", ".orf", ".rw2", ".pef")
+
+Parts = tuple[str, ...]
 
 
-def read_folder(root: Path) -> tuple[list[str], list[str | None]]:
+def read_folder(root: Path) -> Listing:
     """Each image's path, and the subfolder that it lies in. A lone `images/` is passed over."""
-    found = list(_images(str(root), (), frozenset()))
-    if not found:
-        raise InputError(f"{root} is empty: it holds no images.")
-    level = 1 if {parts[0].lower() for _, parts in found if parts} == {"images"} else 0
-    names = [parts[level] if len(parts) > level else None for _, parts in found]
-    return [path for path, _ in found], names
+    walk = _Walk()
+    walk.visit(str(root), (), frozenset())
+    if not walk.images:
+        others = f" It has files of other kinds, such as {walk.others[0]}." if walk.others else ""
+        raise InputError(f"{root} is empty: it holds no images.{others}")
+    tops = {parts[0] for _, parts in walk.images if parts}
+    level = 1 if {top.lower() for top in tops} == {"images"} else 0
+    names = [parts[level] if len(parts) > level else None for _, parts in walk.images]
+    filled = set(names)
+    empty = [
+        parts[-1]
+        for parts in walk.folders
+        if len(parts) == level + 1 and parts[-1] not in filled and (not level or parts[0] in tops)
+    ]
+    for what, found in {
+        "subfolders hold no image, and so are no classes": empty if any(filled) else [],
+        "links lead nowhere": walk.dangling,
+        "files are in no format that can be read, and are left out": walk.others,
+    }.items():
+        if found:
+            warnings.warn(f"In {root}, these {what}: {listed(found, 5)}.", stacklevel=1)
+    return Listing([path for path, _ in walk.images], names)
 
 
-def _images(
-    folder: str, parts: tuple[str, ...], ancestors: frozenset[str]
-) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """Every image below `folder`, sorted. Links are followed, except into a loop."""
-    real = os.path.realpath(folder)
-    if real in ancestors:
-        return
-    with os.scandir(folder) as listing:
-        entries = sorted(listing, key=lambda entry: entry.name)
-    for entry in entries:
-        name = entry.name.lower()
-        if name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
-            continue
-        if entry.is_dir():
-            yield from _images(entry.path, (*parts, entry.name), ancestors | {real})
-        elif name.endswith(decoding.SUFFIXES) or (
-            not name.endswith(_NOT_IMAGES + _RAW)
-            and entry.is_file()
-            and decoding.is_image(entry.path)
-        ):
-            yield entry.path, parts
+class _Walk:
+    """Everything below a folder, sorted. Links are followed, except into a loop."""
+
+    def __init__(self) -> None:
+        self.images: list[tuple[str, Parts]] = []
+        self.folders: list[Parts] = []
+        self.dangling: list[str] = []
+        self.others: list[str] = []
+
+    def visit(self, folder: str, parts: Parts, ancestors: frozenset[str]) -> None:
+        real = os.path.realpath(folder)
+        if real in ancestors:
+            return
+        self.folders.append(parts)
+        with os.scandir(folder) as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+        stems = {
+            os.path.splitext(e.name)[0]
+            for e in entries
+            if e.name.lower().endswith(decoding.SUFFIXES)
+        }
+        for entry in entries:
+            name = entry.name.lower()
+            if name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
+                continue
+            if name.endswith(decoding.SUFFIXES) and not os.path.isdir(entry):
+                self.images.append((entry.path, parts))
+            elif not os.path.exists(entry):
+                self.dangling.append(entry.path)
+            elif entry.is_dir():
+                self.visit(entry.path, (*parts, entry.name), ancestors | {real})
+            elif name.endswith(_NOT_IMAGES) or not entry.is_file():
+                continue
+            elif not name.endswith(_RAW) and decoding.is_image(entry.path):
+                self.images.append((entry.path, parts))
+            elif os.path.splitext(entry.name)[0] not in stems and name not in ("readme", "license"):
+                self.others.append(entry.path)

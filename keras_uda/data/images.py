@@ -8,13 +8,14 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import UnidentifiedImageError
 
 from keras_uda.console import SILENT, Advance, Console
-from keras_uda.data import decoding
-from keras_uda.data.domain import Shape, digests_of, index_batches
+from keras_uda.data import decoding, depth
+from keras_uda.data.domain import FeatureRows, Rows, Shape, digests_of, index_batches
 from keras_uda.errors import InputError
 
 # A file's path, or its content as an array of bytes.
@@ -22,27 +23,50 @@ File = str | np.ndarray
 _CHECKED_SIZE = (8, 8)
 
 
+class _Survey(NamedTuple):
+    """What decoding every file has shown: the faults by row, and the spans of the deep files."""
+
+    faults: dict[int, str]
+    spans: list[depth.Span]
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class ImageRows:
-    """Files as uint8 pixels, resized to `size` (height, width) if it is given."""
+    """Files as uint8 pixels, resized to `size` (height, width) if it is given.
+
+    `white_level` scales the files of more than 8 bits. Without it, they all decide it together.
+    """
 
     files: Sequence[File]
     size: tuple[int, int] | None = None
     channels: int = 3
+    white_level: float | None = None
     # Shared with the copies that `read_as` makes, so that the files are checked once.
-    _findings: list[dict[int, str]] = dataclasses.field(default_factory=list)
+    _findings: list[_Survey] = dataclasses.field(default_factory=list)
 
     @functools.cached_property
     def shape(self) -> tuple[int, ...]:
-        return (*self.size, self.channels) if self.size else self._read(0).shape
+        return (*self.size, self.channels) if self.size else self._read(0, None).shape
+
+    @functools.cached_property
+    def white(self) -> float | None:
+        """The level of the deep files; `None` if there are none, or each has its own."""
+        spans = self.survey().spans
+        if not spans or self.white_level == depth.EACH_ITS_OWN:
+            return None
+        return self.white_level or depth.white_level_of(spans)
 
     def __len__(self) -> int:
         return len(self.files)
 
-    def read_as(self, shape: Shape | None) -> "ImageRows":
-        """The same files, read at the size and with the channels that a model takes."""
+    def read_as(self, shape: Shape | None, white_level: float | None = None) -> "ImageRows":
+        """The same files, read at the size and with the channels that a model takes.
+
+        A white level that the files already have stays.
+        """
+        white_level = white_level if self.white_level is None else self.white_level
         if shape is None:
-            return self
+            return dataclasses.replace(self, white_level=white_level)
         if len(shape) != 3 or shape[2] not in decoding.MODES:
             raise InputError(
                 "Image files need a backbone that takes (height, width, 1 or 3 channels). "
@@ -50,11 +74,13 @@ class ImageRows:
             )
         height, width, channels = shape
         size = (height, width) if height and width else self.size
-        return dataclasses.replace(self, size=size, channels=channels or 3)
+        return dataclasses.replace(self, size=size, channels=channels or 3, white_level=white_level)
 
     def take(self, indices: np.ndarray) -> np.ndarray:
         batch = np.empty((len(indices), *self.shape), np.uint8)
-        for row, pixels in enumerate(_decoders().map(self._read, indices)):
+        for row, pixels in enumerate(
+            _decoders().map(functools.partial(self._read, white=self.white), indices)
+        ):
             if pixels.shape != self.shape:
                 raise InputError(
                     f"{self._name(indices[row])} has shape {pixels.shape}, but {self._name(0)} has "
@@ -65,24 +91,35 @@ class ImageRows:
         return batch
 
     def subset(self, indices: np.ndarray) -> "ImageRows":
-        all_good: list[dict[int, str]] = []
-        if self._findings and self._findings[0].keys().isdisjoint(indices.tolist()):
-            all_good = [{}]
-        return ImageRows([self.files[i] for i in indices], self.size, self.channels, all_good)
+        """Once the whole has been checked, a part keeps its findings, and so its scale."""
+        findings = [
+            _Survey({n: faults[i] for n, i in enumerate(indices.tolist()) if i in faults}, spans)
+            for faults, spans in self._findings
+        ]
+        files = [self.files[index] for index in indices]
+        return dataclasses.replace(self, files=files, _findings=findings)
 
-    def unreadable(self, advance: Advance = lambda count: None) -> dict[int, str]:
+    def unreadable(self) -> dict[int, str]:
         """What is wrong with each file that does not decode, by its row."""
+        return self.survey().faults
+
+    def survey(self, advance: Advance = lambda count: None) -> _Survey:
         if not self._findings:
-            found: dict[int, str] = {}
+            survey = _Survey({}, [])
             for indices in index_batches(len(self), 256):
-                faults = zip(indices.tolist(), _decoders().map(self._fault, indices), strict=True)
-                found |= {index: fault for index, fault in faults if fault}
+                for index, found in zip(
+                    indices.tolist(), _decoders().map(self._look, indices), strict=True
+                ):
+                    if isinstance(found, str):
+                        survey.faults[index] = found
+                    elif found:
+                        survey.spans.append(found)
                 advance(len(indices))
-            self._findings.append(found)
+            self._findings.append(survey)
         return self._findings[0]
 
     def digests(self) -> np.ndarray:
-        reading = f"{decoding.VERSION} {self.size} {self.channels}"
+        reading = f"{decoding.VERSION} {self.size} {self.channels} {self.white}"
         return digests_of(reading, map(self._content, range(len(self))))
 
     def fingerprint(self, indices: np.ndarray) -> str:
@@ -95,27 +132,30 @@ class ImageRows:
         file = self.files[index]
         return Path(file).read_bytes() if isinstance(file, str) else file.tobytes()
 
-    def _decode(self, index: int, size: tuple[int, int] | None) -> np.ndarray:
+    def _file(self, index: int) -> decoding.File:
         file = self.files[index]
-        opened = file if isinstance(file, str) else io.BytesIO(file.tobytes())
-        return decoding.decode(opened, size, self.channels)
+        return file if isinstance(file, str) else io.BytesIO(file.tobytes())
 
-    def _read(self, index: int) -> np.ndarray:
+    def _read(self, index: int, white: float | None) -> np.ndarray:
         try:
-            return self._decode(index, self.size)
+            return decoding.decode(self._file(index), self.size, self.channels, white)
         except decoding.ERRORS as error:
             raise InputError(f"Cannot read the image {self._describe(index, error)}") from error
 
-    def _fault(self, index: int) -> str | None:
+    def _look(self, index: int) -> str | depth.Span | None:
+        """A file's fault, or else its span if it is deep."""
         try:
-            self._decode(index, _CHECKED_SIZE)
+            return decoding.decode_and_measure(self._file(index), _CHECKED_SIZE, 3, 1.0)[1]
         except decoding.ERRORS as error:
             return self._describe(index, error)
-        return None
 
     def _describe(self, index: int, error: Exception) -> str:
-        cause = "not an image" if isinstance(error, UnidentifiedImageError) else error
-        return f"{self._name(index)}: {getattr(error, 'strerror', None) or cause}"
+        name, cause = self._name(index), getattr(error, "strerror", None) or error
+        if isinstance(error, UnidentifiedImageError):
+            cause = "not an image"
+            if name.lower().endswith((".heic", ".heif")) and not decoding.READS_HEIF:
+                cause = "HEIC needs another package. Run: pip install pillow-heif"
+        return f"{name}: {cause}"
 
     def _name(self, index: int) -> str:
         file = self.files[index]
@@ -135,12 +175,23 @@ def check_readable(*all_rows: object, console: Console = SILENT) -> None:
     with (console if unchecked else SILENT).stage(
         "Checking the files", unchecked, "image"
     ) as advance:
-        faults = [fault for rows in images for fault in rows.unreadable(advance).values()]
+        faults = [fault for rows in images for fault in rows.survey(advance).faults.values()]
     if faults := list(dict.fromkeys(faults)):
         raise InputError(
             f"Cannot read {len(faults)} image(s):\n  " + "\n  ".join(faults) + "\nRepair or remove "
             "them, or go on without them: `skip_unreadable=True`."
         )
+
+
+def images_behind(rows: Rows) -> ImageRows | None:
+    """The files that these rows are, or are the features of."""
+    rows = rows.origin if isinstance(rows, FeatureRows) else rows
+    return rows if isinstance(rows, ImageRows) else None
+
+
+def warn_of_scale(rows: Rows, role: str) -> None:
+    if (images := images_behind(rows)) and images.white:
+        depth.warn_of_scale(images.survey().spans, images.white, images.white_level is None, role)
 
 
 @functools.cache

@@ -1,17 +1,33 @@
-"""Turn whatever `fit` was given into domains, or say what is wrong with it."""
+"""Turn whatever `fit`, `predict` or `evaluate` was given into domains, or say what is wrong."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
+import itertools
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_uda.data.classes import class_key, listed, numbered_as, warn_of_unknown_classes
+from keras_uda.data import classes
+from keras_uda.data.checks import check_shape, check_values, integer_labels, is_one_hot
+from keras_uda.data.classes import listed
 from keras_uda.data.domain import ArrayRows, Domain, FeatureRows, Shape
 from keras_uda.data.images import ImageRows
-from keras_uda.data.streams import as_stream, check_numeric, split, store, to_numpy
+from keras_uda.data.streams import (
+    Part,
+    as_stream,
+    check_numeric,
+    class_names_of,
+    split,
+    store,
+    to_numpy,
+)
 from keras_uda.errors import InputError
 from keras_uda.roles import SOURCE, TARGET, UNLABELLED
+
+# Keras's, which gives `steps` its meaning for an array.
+_DEFAULT_BATCH_SIZE = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,12 +37,27 @@ class Expected:
     Attributes:
         shape: the shape of a row, with `None` for a free size; `None` if unknown.
         read_shape: the shape to decode image files to.
+        class_ids: the ids that the source's list gave the classes.
+        white_level: of image files with more than 8 bits; `None` lets them decide.
+        takes_pixels: whether the values must be pixels in 0..255.
     """
 
     num_classes: int
     class_names: Sequence[str] | None
     shape: Shape | None
     read_shape: Shape | None
+    class_ids: Sequence[str] | None = None
+    white_level: float | None = None
+    takes_pixels: bool = False
+
+
+class Given(NamedTuple):
+    """A domain, and what the form that it came in said beside it."""
+
+    domain: Domain
+    batch_size: int | None = None
+    weights: np.ndarray | None = None
+    was_one_hot: bool = False
 
 
 def read_pair(source: Any, target: Any, expected: Expected) -> tuple[Domain, Domain, int | None]:
@@ -34,14 +65,11 @@ def read_pair(source: Any, target: Any, expected: Expected) -> tuple[Domain, Dom
 
     Without a target, the source's inputs stand in for it.
     """
-    if _is_array(source) and _looks_like_labels(source, target):
-        raise InputError(
-            "This looks like fit(images, labels), but the second argument is the target domain. "
-            "Call fit((source_images, source_labels), target_images)."
-        )
-    source, batch_size = read_labelled(source, SOURCE, expected)
+    check_is_no_pair(source, target)
+    given = read_labelled(source, SOURCE, expected)
+    source = given.domain
     if target is None:
-        return source, Domain(source.rows), batch_size
+        return source, Domain(source.rows), given.batch_size
     if expected.shape is None:
         expected = dataclasses.replace(expected, shape=(None,) * len(source.rows.shape))
     target = read_unlabelled(target, TARGET, expected)
@@ -52,44 +80,64 @@ def read_pair(source: Any, target: Any, expected: Expected) -> tuple[Domain, Dom
             f"The domains differ in shape: source rows are {source.rows.shape}, target rows are "
             f"{target.rows.shape}. Resize one to match the other."
         )
-    return source, target, batch_size
+    return source, target, given.batch_size
 
 
-def read_labelled(
-    data: Any, role: str, expected: Expected, partly: bool = False
-) -> tuple[Domain, int | None]:
-    """A domain with checked integer labels, and the size of its batches if it came in batches.
-
-    With `partly`, files may lack a label.
-    """
-    domain, batch_size = _read(data, role, expected)
-    named = domain.class_names
-    if named and partly:
-        expected = _with_class_names(expected, named, role)
-        warn_of_unknown_classes(domain, expected.class_names, role)
-    domain = numbered_as(domain, expected.class_names)
-    if named and not partly:
-        _check_every_file_has_a_class(data, domain, role, expected)
-        _check_classes_are_not_splits(named, role)
-    if domain.labels is None:
+def check_is_no_pair(source: Any, target: Any) -> None:
+    if _is_array(source) and _looks_like_labels(source, target):
         raise InputError(
-            f"The {role} has no labels. Pass (inputs, labels), a dataset of such pairs, "
-            "a folder with a subfolder for each class, or a manifest with a `label` column."
+            "This looks like fit(images, labels), but the second argument is the target domain. "
+            "Pass (source_images, source_labels), and then target_images."
         )
-    if named:
-        if domain.num_classes > expected.num_classes:
-            raise InputError(
-                f"The {role}'s labels are out of range: it has {domain.num_classes} classes, "
-                f"but num_classes is {expected.num_classes}."
+
+
+def read_labelled(data: Any, role: str, expected: Expected) -> Given:
+    """A domain to train on: every row has a checked integer label."""
+    given = _whole(data, role, expected)
+    if given.weights is not None:
+        raise InputError(
+            f"The {role} has sample weights, which a method cannot follow, since it draws its own "
+            "rows. Leave them out; class_weight weighs the classes."
+        )
+    if given.domain.class_names:
+        classes.check_classes_are_not_splits(given.domain, role)
+    return _numbered(given, role, expected, partly=False)
+
+
+def read_scored(
+    data: Any,
+    role: str,
+    expected: Expected,
+    steps: int | None = None,
+    batch_size: int | None = None,
+) -> Iterator[Given]:
+    """The rows that have one of the model's classes, in parts of one shape each."""
+    for given in read_parts(data, role, expected, steps, batch_size):
+        is_bare_stream = given.domain.class_names is None and given.batch_size
+        given = _numbered(given, role, expected, partly=True)
+        labels = given.domain.labels
+        assert labels is not None
+        if (
+            is_bare_stream
+            and expected.class_names
+            and steps is None
+            and labels.max() < expected.num_classes - 1
+        ):
+            warnings.warn(
+                f"The {role}'s labels have no names, and reach only {labels.max()} of "
+                f"{expected.num_classes - 1}. If it was read from a folder that lacks a class, "
+                "they are shifted: give its reader the model's class_names.",
+                stacklevel=1,
             )
-        return domain, batch_size
-    labels = _integer_labels(domain.labels, len(domain), role, expected.num_classes)
-    return dataclasses.replace(domain, labels=labels), batch_size
+        if len(known := np.flatnonzero(labels != UNLABELLED)) < len(labels):
+            weights = None if given.weights is None else given.weights[known]
+            given = given._replace(domain=given.domain.subset(known), weights=weights)
+        yield given
 
 
 def read_unlabelled(data: Any, role: str, expected: Expected) -> Domain:
     """A domain that holds no labels, whatever `data` had."""
-    domain, _ = _read(data, role, expected)
+    domain = _whole(data, role, expected).domain
     return Domain(domain.rows, paths=domain.paths)
 
 
@@ -101,72 +149,151 @@ def read_named(
     Bare labels count as places in `class_names`, or else are their own names.
     """
     domain = (
-        data if isinstance(data, Domain) else _read(data, role, Expected(0, None, shape, None))[0]
+        data
+        if isinstance(data, Domain)
+        else _whole(data, role, Expected(0, None, shape, None)).domain
     )
     labels = domain.labels
     if labels is None or domain.class_names is not None:
         return domain
     if class_names is None:
-        is_one_hot = labels.ndim == 2 and labels.shape[1] > 1
-        is_numeric = labels.dtype.kind in "biuf"
-        count = (
-            labels.shape[1]
-            if is_one_hot
-            else min(int(labels.max()) + 1, len(labels))
-            if is_numeric
-            else 0
-        )
+        count = labels.shape[1] if labels.ndim == 2 else 0
+        if count < 2 and labels.dtype.kind in "biuf":
+            count = min(int(np.nan_to_num(labels).max()) + 1, len(labels))
         class_names = list(map(str, range(count)))
-    labels = _integer_labels(labels, len(domain), role, len(class_names), partly=role != SOURCE)
+    labels = integer_labels(labels, len(domain), role, len(class_names), partly=role != SOURCE)
     if (labels == UNLABELLED).all():
         return dataclasses.replace(domain, labels=None)
     return dataclasses.replace(domain, labels=labels, class_names=tuple(class_names))
 
 
-def _read(data: Any, role: str, expected: Expected) -> tuple[Domain, int | None]:
-    batch_size = None
-    if isinstance(data, Domain) and isinstance(data.rows, FeatureRows):
-        return data, None
+def read_parts(
+    data: Any,
+    role: str,
+    expected: Expected,
+    steps: int | None = None,
+    batch_size: int | None = None,
+) -> Iterator[Given]:
+    """Checked rows, in parts of one shape each. `steps` takes only so many batches."""
+    if steps is not None and steps < 1:
+        raise InputError(f"steps must be at least 1. Received: {steps}.")
+    first_rows = steps and steps * (batch_size or _DEFAULT_BATCH_SIZE)
     if isinstance(data, Domain):
-        domain = data
-        if isinstance(data.rows, ImageRows):
-            domain = dataclasses.replace(data, rows=data.rows.read_as(expected.read_shape))
-    elif stream := as_stream(data, role, None if expected.shape is None else len(expected.shape)):
-        inputs, labels, largest_batch = store(stream, role)
-        domain = Domain(ArrayRows(inputs), labels)
-        batch_size = largest_batch if stream.batched else None
-    elif _is_array(data) or (isinstance(data, tuple | list) and len(data) <= 3):
-        inputs, labels = split(data, role) if len(data) or _is_array(data) else (data, None)
-        inputs = to_numpy(inputs)
-        if inputs.size:
-            check_numeric(inputs, role)
-        domain = Domain(ArrayRows(inputs), None if labels is None else to_numpy(labels))
+        domain = (
+            data.subset(np.arange(first_rows)) if first_rows and first_rows < len(data) else data
+        )
+        if isinstance(domain.rows, ImageRows):
+            rows = domain.rows.read_as(expected.read_shape, expected.white_level)
+            domain = dataclasses.replace(domain, rows=rows)
+        yield Given(
+            domain if isinstance(domain.rows, FeatureRows) else _checked(domain, role, expected)
+        )
+        return
+    if stream := as_stream(data, role, None if expected.shape is None else len(expected.shape)):
+        parts = store(stream, role, steps)
     else:
+        parts = iter([_arrays(data, role, first_rows)])
+    names = class_names_of(data)
+    for part in itertools.chain([next(parts, Part(np.empty((0, 0))))], parts):
+        domain, labels = _checked(Domain(ArrayRows(part.inputs)), role, expected), part.labels
+        was_one_hot = labels is not None and labels.ndim == 2 and labels.shape[1] > 1
+        domain = dataclasses.replace(domain, labels=labels)
+        # A target's labels may be anything, for they are dropped unread.
+        with contextlib.suppress(InputError):
+            if names and labels is not None:
+                labels = integer_labels(labels, len(domain), role, len(names))
+                domain = dataclasses.replace(domain, labels=labels, class_names=names)
+        yield Given(
+            domain,
+            part.batch_size if stream and stream.batched else None,
+            part.weights,
+            was_one_hot,
+        )
+
+
+def _whole(data: Any, role: str, expected: Expected) -> Given:
+    first, *others = itertools.islice(read_parts(data, role, expected), 2)
+    if others:
+        raise InputError(
+            f"The {role}'s rows differ in shape: {first.domain.rows.shape} and "
+            f"{others[0].domain.rows.shape}. Resize them to one shape."
+        )
+    return first
+
+
+def _arrays(data: Any, role: str, first_rows: int | None) -> Part:
+    if not (_is_array(data) or (isinstance(data, tuple | list) and len(data) <= 3)):
         raise InputError(
             f"The {role} is a {type(data).__name__}. Pass an array, (inputs, labels), "
             "a tf.data.Dataset, a keras.utils.PyDataset, a torch Dataset or DataLoader, "
             "or keras_uda.data.load(folder)."
         )
+    inputs, *others = split(data, role) if len(data) or _is_array(data) else (data, None, None)
+    inputs = to_numpy(inputs)
+    if inputs.size:
+        check_numeric(inputs, role)
+    labels, weights = (
+        None if each is None else np.atleast_1d(to_numpy(each))[:first_rows] for each in others
+    )
+    return Part(inputs[:first_rows], labels, weights)
+
+
+def _checked(domain: Domain, role: str, expected: Expected) -> Domain:
     if not len(domain):
         raise InputError(f"The {role} is empty: it has no rows.")
-    _check_shape(domain.rows.shape, role, expected.shape)
-    return domain, batch_size
+    check_shape(domain.rows.shape, role, expected.shape)
+    if isinstance(domain.rows, ArrayRows):
+        check_values(domain.rows.array, role, expected.takes_pixels)
+    return domain
 
 
-def _check_shape(shape: tuple[int, ...], role: str, wanted: Shape | None) -> None:
-    def fits(shape: tuple[int, ...], wanted: Shape) -> bool:
-        return len(shape) == len(wanted) and all(
-            size in (None, actual) for size, actual in zip(wanted, shape, strict=True)
+def _numbered(given: Given, role: str, expected: Expected, partly: bool) -> Given:
+    """With integer labels in the model's classes. With `partly`, files may lack a label."""
+    domain, named = given.domain, given.domain.class_names
+    if named and partly:
+        expected = _with_class_names(expected, named, role)
+    if (
+        named
+        and not domain.paths
+        and len(classes.unknown_classes(domain, expected.class_names))
+        == len(named)
+        == expected.num_classes
+    ):
+        warnings.warn(
+            f"None of the {role}'s classes ({listed(named, 5)}) has a name of the model's "
+            f"({listed(expected.class_names or (), 5)}), so they are matched by position.",
+            stacklevel=1,
         )
-
-    if wanted is None or fits(shape, wanted):
-        return
-    cure = "Reshape or resize the rows."
-    if fits((*shape[1:], shape[0]), wanted):
-        cure = "Move the channels to the last axis."
-    raise InputError(
-        f"The {role}'s rows have shape {shape}, but the model takes shape {wanted}. {cure}"
+        domain = dataclasses.replace(domain, class_names=tuple(expected.class_names or ()))
+    if named and partly:
+        classes.warn_of_unknown_classes(domain, expected.class_names, expected.class_ids, role)
+    numbered = classes.numbered_as(
+        domain, expected.class_names, expected.class_ids or _own_ids(domain, expected)
     )
+    if named and not partly:
+        _check_every_file_has_a_class(domain, numbered, role, expected)
+    if numbered.labels is None:
+        raise InputError(
+            f"The {role} has no labels. Pass (inputs, labels), a dataset of such pairs, "
+            "a folder with a subfolder for each class, or a manifest with a `label` column."
+        )
+    if not named:
+        labels = integer_labels(numbered.labels, len(domain), role, expected.num_classes)
+        numbered = dataclasses.replace(numbered, labels=labels)
+    elif numbered.num_classes > expected.num_classes:
+        raise InputError(
+            f"The {role}'s labels are out of range: it has {numbered.num_classes} classes, "
+            f"but num_classes is {expected.num_classes}."
+        )
+    if given.weights is not None and given.weights.size != len(domain):
+        raise InputError(f"The {role} has {len(domain)} rows but {given.weights.size} weights.")
+    return given._replace(domain=numbered)
+
+
+def _own_ids(domain: Domain, expected: Expected) -> Sequence[str] | None:
+    """A model that was given its source's class names has still to learn their ids."""
+    is_same = tuple(expected.class_names or ()) == domain.class_names
+    return domain.class_ids if is_same else None
 
 
 def _with_class_names(expected: Expected, named: Sequence[str], role: str) -> Expected:
@@ -179,14 +306,6 @@ def _with_class_names(expected: Expected, named: Sequence[str], role: str) -> Ex
             "names, so they cannot be matched. Give the model class_names."
         )
     return dataclasses.replace(expected, class_names=list(map(str, range(expected.num_classes))))
-
-
-def _check_classes_are_not_splits(named: Sequence[str], role: str) -> None:
-    splits = {"train", "training", "val", "valid", "validation", "test", "testing"}
-    if len(named) > 1 and set(map(class_key, named)) <= splits:
-        raise InputError(
-            f"The {role}'s subfolders ({listed(named)}) are splits, not classes. Give one of them."
-        )
 
 
 def _check_every_file_has_a_class(
@@ -203,41 +322,8 @@ def _check_every_file_has_a_class(
         )
 
 
-def _integer_labels(
-    labels: np.ndarray, rows: int, role: str, num_classes: int, partly: bool = False
-) -> np.ndarray:
-    if labels.dtype.kind not in "biuf" or labels.ndim not in (1, 2):
-        raise InputError(
-            f"The {role}'s labels must be integers or one-hot rows. "
-            f"Received: {labels.dtype} of shape {labels.shape}."
-        )
-    if len(labels) != rows:
-        raise InputError(f"The {role} has {rows} rows but {len(labels)} labels.")
-    if labels.ndim == 2 and labels.shape[1] > 1:
-        if labels.shape[1] != num_classes:
-            raise InputError(
-                f"The {role}'s one-hot labels have {labels.shape[1]} columns, "
-                f"but num_classes is {num_classes}."
-            )
-        if not _is_one_hot(labels):
-            raise InputError(f"The {role}'s labels are not one-hot: each row needs exactly one 1.")
-        return labels.argmax(axis=1)
-    labels = labels.reshape(-1)
-    wrong = np.flatnonzero(~np.isin(labels, np.arange(UNLABELLED if partly else 0, num_classes)))
-    if len(wrong):
-        raise InputError(
-            f"The {role}'s labels are out of range: row {wrong[0]} has {labels[wrong[0]]}, but "
-            f"with num_classes={num_classes} they must be integers from 0 to {num_classes - 1}."
-        )
-    return labels.astype(np.int64)
-
-
 def _is_array(data: Any) -> bool:
     return hasattr(data, "__array__") and len(getattr(data, "shape", ())) > 0
-
-
-def _is_one_hot(values: np.ndarray) -> bool:
-    return bool(np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all())
 
 
 def _looks_like_labels(first: Any, second: Any) -> bool:
@@ -246,4 +332,4 @@ def _looks_like_labels(first: Any, second: Any) -> bool:
     if not _is_array(second) or len(first) != len(second) or len(second.shape) > 2:
         return False
     values = to_numpy(second)
-    return values.ndim == 1 or values.shape[1] == 1 or _is_one_hot(values)
+    return values.ndim == 1 or values.shape[1] == 1 or is_one_hot(values)

@@ -1,28 +1,34 @@
 """Turn a list or a manifest into paths on this machine, and class names."""
 
 import collections
+import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from keras_uda.data.classes import class_key, listed
+from keras_uda.data.classes import Listing, class_key, listed
+from keras_uda.data.columns import Columns
 from keras_uda.data.locating import Locator
 from keras_uda.data.tables import Row, read_rows
 
 # A few rows may lie in another class's folder, where someone corrected a label in the list alone.
-_LEAST_AGREEMENT = 0.9
+_LEAST_AGREEMENT, _LEAST_OF_EACH = 0.9, 0.75
+_UNNAMED = Columns()
 
 
-def read_list(file: Path, roots: Sequence[Path] = ()) -> tuple[list[str], list[str | None]]:
+def read_list(file: Path, roots: Sequence[Path] = (), columns: Columns = _UNNAMED) -> Listing:
     """Each row's path and class. Paths are sought below `roots`, or else near the list."""
-    rows = read_rows(file)
+    rows = read_rows(file, columns)
     twice = _listed_with_two_labels(file, rows)
-    names = [row.label for row in rows]
+    names, ids = [row.label for row in rows], None
     if all(name.isdecimal() for name in set(names) if name is not None):
-        by_id = _folder_names([row for row in rows if row.label and row.path not in twice])
+        by_id = _folder_names(file, [row for row in rows if row.label and row.path not in twice])
+        ids = {by_id.get(name, name): name for name in set(names) if name}
         names = [name and by_id.get(name, name) for name in names]
 
-    bases = roots or (file.parent, file.absolute().parent.parent, Path())
+    near = file.parent, file.absolute().parent.parent, Path()
+    # The images of train.csv often lie in train/.
+    bases = roots or (near[0], file.with_suffix(""), *near[1:])
     paths, missing = Locator(list(map(str, bases))).locate([row.path for row in rows])
     if missing:
         row = rows[missing[0]]
@@ -31,7 +37,7 @@ def read_list(file: Path, roots: Sequence[Path] = ()) -> tuple[list[str], list[s
             f"such as {row.path} on line {row.line}.",
             stacklevel=1,
         )
-    return paths, names
+    return Listing(paths, names, ids)
 
 
 def _listed_with_two_labels(file: Path, rows: Sequence[Row]) -> set[str]:
@@ -50,7 +56,7 @@ def _listed_with_two_labels(file: Path, rows: Sequence[Row]) -> set[str]:
     return set(twice)
 
 
-def _folder_names(rows: Sequence[Row]) -> dict[str, str]:
+def _folder_names(file: Path, rows: Sequence[Row]) -> dict[str, str]:
     """The name of each id, if at some depth of the paths each id has a folder to itself."""
     counts = collections.Counter(
         (row.label or "", row.path.replace("\\", "/").rpartition("/")[0]) for row in rows
@@ -63,8 +69,36 @@ def _folder_names(rows: Sequence[Row]) -> dict[str, str]:
             if -len(parts[folder]) <= level < len(parts[folder]):
                 votes[label][parts[folder][level]] += count
         names = {label: tally.most_common(1)[0][0] for label, tally in votes.items()}
-        agreeing = sum(votes[label][name] for label, name in names.items())
-        is_distinct = len(set(map(class_key, names.values()))) == len(names)
-        if is_distinct and agreeing >= _LEAST_AGREEMENT * len(rows):
+        if len(set(map(class_key, names.values()))) == len(names) and _agree(
+            votes, names, len(rows)
+        ):
+            _warn_unless_evident(
+                file, names, len(rows) - sum(votes[i][n] for i, n in names.items())
+            )
             return names
     return {}
+
+
+def _agree(votes: Mapping[str, collections.Counter[str]], names: dict[str, str], rows: int) -> bool:
+    """Each id is weighed alone too, or a large one would carry a small one's folder along."""
+    in_folder = sum(votes.values(), collections.Counter())
+    return sum(
+        votes[label][name] for label, name in names.items()
+    ) >= _LEAST_AGREEMENT * rows and all(
+        votes[label][name] >= _LEAST_OF_EACH * max(votes[label].total(), in_folder[name])
+        for label, name in names.items()
+    )
+
+
+def _warn_unless_evident(file: Path, names: dict[str, str], strays: int) -> None:
+    """Folders that are only numbered may be batches, each of which happens to hold one class."""
+    is_same = all(class_key(label) == class_key(name) for label, name in names.items())
+    is_numbered = len({re.sub(r"\d+", "", name) for name in names.values()}) == 1
+    if not is_same and (strays or is_numbered):
+        renamed = listed((f"{label} is {name}" for label, name in sorted(names.items())), 5)
+        stray = f", though {strays} image(s) lie in another" if strays else ""
+        warnings.warn(
+            f"{file}: the ids take the names of their images' folders{stray}: {renamed}. "
+            "If those are no classes, write names in the place of the ids.",
+            stacklevel=1,
+        )

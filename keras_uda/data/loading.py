@@ -1,5 +1,6 @@
 """`load`: any place that holds or names images, as a domain."""
 
+import dataclasses
 import os
 import warnings
 from collections.abc import Sequence
@@ -9,27 +10,71 @@ from typing import cast
 import numpy as np
 
 from keras_uda.data import tfds
-from keras_uda.data.classes import numbered, row_names
+from keras_uda.data.classes import Listing, listed, numbered, row_names, warn_of_merged_classes
+from keras_uda.data.columns import Columns
 from keras_uda.data.decoding import SUFFIXES
 from keras_uda.data.domain import Domain
 from keras_uda.data.folders import read_folder
-from keras_uda.data.images import File, ImageRows
+from keras_uda.data.images import ImageRows
 from keras_uda.data.lists import read_list
 from keras_uda.errors import InputError
+from keras_uda.settings import Settings
+from keras_uda.settings.fields import rules
 
 Place = str | os.PathLike[str]
 
+_OTHER_FILES = {
+    (
+        ".zip",
+        ".tar",
+        ".gz",
+        ".tgz",
+        ".bz2",
+        ".xz",
+        ".zst",
+        ".7z",
+        ".rar",
+    ): "an archive. Unpack it, and give the folder or the list in it.",
+    (
+        ".xlsx",
+        ".xlsm",
+        ".xls",
+        ".ods",
+        ".numbers",
+    ): "a workbook. Save its sheet as CSV, and give that.",
+    (
+        ".json",
+        ".parquet",
+        ".arrow",
+    ): "no list that is read here. Convert it to CSV or JSON Lines.",
+    (
+        ".npy",
+        ".npz",
+        ".h5",
+        ".hdf5",
+        ".mat",
+    ): "a file of arrays. Load them in Python, and pass them to adapt() or fit().",
+}
+
 
 def load(
-    path: Place | Sequence[Place], *, root: Place | None = None, skip_unreadable: bool = False
+    path: Place | Sequence[Place],
+    *,
+    root: Place | None = None,
+    skip_unreadable: bool = False,
+    path_column: str | None = None,
+    label_column: str | None = None,
+    white_level: float | None = None,
 ) -> Domain:
     """List the images of a domain. They are decoded later, on demand; see docs/data.md.
 
     Args:
-        path: a folder, with or without a subfolder for each class; a list file; a CSV or TSV
-            manifest; `tfds://name?split=test`; or several of these, which are pooled.
+        path: a folder, with or without a subfolder for each class; a list file; a CSV, TSV or
+            JSON Lines manifest; `tfds://name?split=test`; or several of these, which are pooled.
         root: where a list's images are, if not near the list. For `tfds://`, its `data_dir`.
         skip_unreadable: decode every file now, and leave out with a warning those that fail.
+        path_column, label_column: a manifest's headers, where they are not evident.
+        white_level: the value that is white in files of more than 8 bits, such as 4095.
 
     >>> source = load("photos/studio")  # doctest: +SKIP
     >>> source.class_names  # doctest: +SKIP
@@ -39,13 +84,22 @@ def load(
     if not places or not all(map(os.fspath, places)):
         raise InputError("The path is empty. Give a folder of images, or a file that lists them.")
     base = None if root is None else Path(root).expanduser()
-    domain = pooled([domain_of(*_read(os.fspath(place), base)) for place in places])
+    columns = Columns(path_column, label_column)
+    domain = pooled([domain_of(_read(os.fspath(place), base, columns)) for place in places])
+    if white_level is not None:
+        white_level = rules(Settings)["white_level"].check("white_level", white_level)
+        rows = dataclasses.replace(cast(ImageRows, domain.rows), white_level=white_level)
+        domain = dataclasses.replace(domain, rows=rows)
     return without_unreadable(domain) if skip_unreadable else domain
 
 
-def domain_of(files: Sequence[File], names: Sequence[str | None]) -> Domain:
+def domain_of(listing: Listing) -> Domain:
+    files, names, ids = listing
+    warn_of_merged_classes(names)
     paths = tuple(file if isinstance(file, str) else str(row) for row, file in enumerate(files))
-    return Domain(ImageRows(files), *numbered(names), paths)
+    labels, class_names = numbered(names)
+    class_ids = tuple(ids[name] for name in class_names) if ids and class_names else None
+    return Domain(ImageRows(files), labels, class_names, paths, class_ids)
 
 
 def pooled(domains: Sequence[Domain]) -> Domain:
@@ -53,7 +107,20 @@ def pooled(domains: Sequence[Domain]) -> Domain:
     if len(domains) == 1:
         return domains[0]
     files = [file for domain in domains for file in cast(ImageRows, domain.rows).files]
-    return domain_of(files, [name for domain in domains for name in row_names(domain)])
+    # A list of bare ids takes its names from one whose folders have named the same ids.
+    by_id = {i: name for d in reversed(domains) for name, i in _ids(d).items() if name != i}
+    names: list[str | None] = []
+    for domain in domains:
+        is_bare = domain.class_ids and domain.class_ids == domain.class_names
+        names += [name and by_id.get(name, name) if is_bare else name for name in row_names(domain)]
+    ids = {name: i for domain in domains for name, i in _ids(domain).items()}
+    kept = {name: ids.get(name, "") for name in names if name}
+    are_sound = all(kept.values()) and len(set(kept.values())) == len(kept)
+    return domain_of(Listing(files, names, kept if are_sound else None))
+
+
+def _ids(domain: Domain) -> dict[str, str]:
+    return dict(zip(domain.class_names or (), domain.class_ids or (), strict=False))
 
 
 def without_unreadable(domain: Domain) -> Domain:
@@ -65,17 +132,25 @@ def without_unreadable(domain: Domain) -> Domain:
     report = "\n  ".join(faults.values())
     warnings.warn(f"Skipping {len(faults)} unreadable image(s):\n  {report}", stacklevel=3)
     kept = domain.subset(np.setdiff1d(np.arange(len(domain)), list(faults)))
-    return Domain(kept.rows, *numbered(row_names(kept)), kept.paths)
+    labels, class_names = numbered(row_names(kept))
+    if lost := [name for name in domain.class_names or () if name not in (class_names or ())]:
+        warnings.warn(f"No image of these classes is left: {listed(lost)}.", stacklevel=3)
+    ids = _ids(domain)
+    class_ids = tuple(ids[name] for name in class_names) if ids and class_names else None
+    return Domain(kept.rows, labels, class_names, kept.paths, class_ids)
 
 
-def _read(place: str, root: Path | None) -> tuple[Sequence[File], Sequence[str | None]]:
+def _read(place: str, root: Path | None, columns: Columns) -> Listing:
     if place.startswith(tfds.PREFIX):
-        return tfds.read_tfds(place, root)
+        return Listing(*tfds.read_tfds(place, root))
     path = Path(place).expanduser()
     if path.is_dir():
         return read_folder(path)
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a folder of images, a list or a manifest.")
     if path.suffix.lower() in SUFFIXES:
-        return [str(path)], [None]
-    return read_list(path, [root] if root else [])
+        return Listing([str(path)], [None])
+    for suffixes, advice in _OTHER_FILES.items():
+        if path.suffix.lower() in suffixes:
+            raise InputError(f"{path} is {advice}")
+    return read_list(path, [root] if root else [], columns)

@@ -6,7 +6,9 @@ import unicodedata
 from collections.abc import Sequence
 
 from keras_uda.data.classes import class_key
+from keras_uda.data.decoding import SUFFIXES
 from keras_uda.errors import InputError
+from keras_uda.spreadsheets import as_unicode
 
 Parts = tuple[str, ...]
 
@@ -86,13 +88,15 @@ class Locator:
         return folder
 
     def _entry(self, folder: str, name: str) -> str | None:
-        """The name as it is on disk. Windows ignores case, and macOS splits off accents."""
+        """The name as it is on disk. Windows ignores case, macOS splits off accents, and a
+        manifest may leave the extension out.
+        """
         listing = self._listing(folder)
-        found = listing.get(name) or listing.get(_loose(name))
+        found = listing.get(name) or listing.get(_loose(name)) or listing.get("/" + _loose(name))
         if found == "/":
             raise InputError(
-                f"{folder} has several files that differ from the listed {name!r} only in case. "
-                "Spell the name as it is on disk."
+                f"{folder} has several files that differ from the listed {name!r} only in case "
+                "or extension. Spell the name as it is on disk."
             )
         return found
 
@@ -100,7 +104,10 @@ class Locator:
         if folder not in self.listings:
             listing = {name: name for name in os.listdir(folder)} if os.path.isdir(folder) else {}
             for name in list(listing):
-                listing[_loose(name)] = "/" if _loose(name) in listing else name
+                stem, suffix = os.path.splitext(name)
+                bare = ["/" + _loose(stem)] if suffix.lower() in SUFFIXES else []
+                for key in (_loose(as_unicode(name)), *bare):
+                    listing[key] = "/" if key in listing else name
             self.listings[folder] = listing
         return self.listings[folder]
 

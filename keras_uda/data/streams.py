@@ -1,11 +1,13 @@
 """Read a stream once into a store on disk, so that its rows can be drawn in any order."""
 
 import dataclasses
+import itertools
 import shutil
 import sys
 import tempfile
+import types
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -15,16 +17,26 @@ from keras_uda.errors import InputError
 # A stream of unknown length may be endless, and only reading it can tell.
 MAX_UNSIZED_ROWS = 1_000_000
 _SPARE_DISK_BYTES = 2**28
-_ENDLESS_CURE = "Pass one pass over the data, without repeat(); fit() repeats it by itself."
+_ENDLESS_CURE = "Pass one pass over the data, without repeat(), and give a PyDataset its length."
 
 
 @dataclasses.dataclass(frozen=True)
 class Stream:
-    """Batches of `x` or `(x, y)`. `batched` is whether the user made them."""
+    """Batches of `x`, `(x, y)` or `(x, y, weights)`. `batched` is whether the user made them."""
 
     batches: Iterable[Any]
     batched: bool
     sized: bool
+    is_endless: bool = False
+
+
+class Part(NamedTuple):
+    """Rows of one shape, with what came with them, and the size of their largest batch."""
+
+    inputs: np.ndarray
+    labels: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    batch_size: int | None = None
 
 
 def as_stream(data: Any, role: str, row_rank: int | None) -> Stream | None:
@@ -37,9 +49,9 @@ def as_stream(data: Any, role: str, row_rank: int | None) -> Stream | None:
     if tf and isinstance(data, tf.data.Dataset):
         return _from_tf(data, role, row_rank, tf)
     if isinstance(data, keras.utils.PyDataset):
-        if data.num_batches is None:
-            raise InputError(f"The {role} is an endless dataset. Give the PyDataset a length.")
-        return Stream((data[index] for index in range(data.num_batches)), True, True)
+        is_endless = data.num_batches is None
+        numbers = itertools.count() if is_endless else range(data.num_batches)
+        return Stream((data[index] for index in numbers), True, True, is_endless)
     if torch_data and isinstance(data, torch_data.Dataset):
         iterable = isinstance(data, torch_data.IterableDataset)
         return Stream(torch_data.DataLoader(data, batch_size=64), False, not iterable)
@@ -47,15 +59,25 @@ def as_stream(data: Any, role: str, row_rank: int | None) -> Stream | None:
         if data.batch_sampler is None:
             return as_stream(data.dataset, role, row_rank)
         return Stream(data, True, not isinstance(data.dataset, torch_data.IterableDataset))
-    return None
+    return Stream(data, True, False) if isinstance(data, types.GeneratorType) else None
+
+
+def class_names_of(data: Any) -> tuple[str, ...] | None:
+    """The names that Keras's and torchvision's folder readers attach, also inside a wrapper."""
+    if isinstance(places := getattr(data, "class_indices", None), dict):
+        return tuple(sorted(places, key=places.__getitem__)) or None
+    for attribute in ("class_names", "classes"):
+        names = getattr(data, attribute, None)
+        if isinstance(names, list | tuple) and names and all(isinstance(n, str) for n in names):
+            # torchvision lets this give the classes other numbers.
+            return None if getattr(data, "target_transform", None) else tuple(names)
+    return class_names_of(data.dataset) if hasattr(data, "dataset") else None
 
 
 def _from_tf(dataset: Any, role: str, row_rank: int | None, tf: Any) -> Stream:
     cardinality = int(dataset.cardinality())
-    if cardinality == tf.data.INFINITE_CARDINALITY:
-        raise InputError(f"The {role} is an endless dataset. {_ENDLESS_CURE}")
     first = next(iter(dataset), None)
-    batched = first is None or _is_batch(*split(first, role), role, row_rank)
+    batched = first is None or _is_batch(*split(first, role)[:2], role, row_rank)
 
     def batches() -> Iterator[Any]:
         try:
@@ -63,7 +85,7 @@ def _from_tf(dataset: Any, role: str, row_rank: int | None, tf: Any) -> Stream:
         except tf.errors.InvalidArgumentError as error:
             raise InputError(f"Cannot read the {role} in batches: {error.message}") from error
 
-    return Stream(batches(), batched, cardinality != tf.data.UNKNOWN_CARDINALITY)
+    return Stream(batches(), batched, cardinality >= 0, cardinality == tf.data.INFINITE_CARDINALITY)
 
 
 def _is_batch(inputs: Any, labels: Any, role: str, row_rank: int | None) -> bool:
@@ -82,17 +104,16 @@ def _is_batch(inputs: Any, labels: Any, role: str, row_rank: int | None) -> bool
     )
 
 
-def split(element: Any, role: str) -> tuple[Any, Any]:
-    """`x` or `(x, y)` as `(x, y or None)`."""
+def split(element: Any, role: str) -> tuple[Any, Any, Any]:
+    """`x`, `(x, y)` or `(x, y, weights)` as all three, with `None` for what is missing."""
     parts = list(element) if isinstance(element, tuple | list) else [element]
-    if len(parts) == 2 and parts[1] is None:
-        parts.pop()
-    if len(parts) not in (1, 2) or any(isinstance(part, dict) for part in parts):
+    if len(parts) not in (1, 2, 3) or any(isinstance(part, dict) for part in parts):
         raise InputError(
-            f"The {role} must hold inputs or (inputs, labels), without dicts or sample weights. "
+            f"The {role} must hold inputs or (inputs, labels), without dicts. "
             "Map its elements to that form."
         )
-    return parts[0], parts[1] if len(parts) == 2 else None
+    inputs, labels, weights = [*parts, None, None][:3]
+    return inputs, labels, weights
 
 
 def to_numpy(values: Any) -> np.ndarray:
@@ -100,28 +121,35 @@ def to_numpy(values: Any) -> np.ndarray:
     return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
 
 
-def store(stream: Stream, role: str) -> tuple[np.ndarray, np.ndarray | None, int]:
-    """The stream's inputs, mapped from a nameless temporary file; its labels; its batch size."""
-    labels, count, batch_size = [], 0, 0
+def store(stream: Stream, role: str, steps: int | None = None) -> Iterator[Part]:
+    """The stream, or its first `steps` batches: a part for each stretch of rows of one shape."""
+    if stream.is_endless and steps is None:
+        raise InputError(f"The {role} is an endless dataset. {_ENDLESS_CURE}")
+    batches = (split(batch, role) for batch in itertools.islice(stream.batches, steps))
+    arrays: Iterator[list[Any]] = (
+        [None if part is None else to_numpy(part) for part in batch] for batch in batches
+    )
+    for _, alike in itertools.groupby(arrays, key=lambda batch: np.shape(batch[0])[1:]):
+        yield _stored(alike, role, stream.sized or steps is not None)
+
+
+def _stored(batches: Iterable[list[Any]], role: str, is_sized: bool) -> Part:
+    """The inputs are mapped from a nameless temporary file."""
+    count = batch_size = 0
+    labels: list[np.ndarray] = []
+    weights: list[np.ndarray] = []
     with tempfile.TemporaryFile() as file:
         room = shutil.disk_usage(tempfile.gettempdir()).free - _SPARE_DISK_BYTES
-        for batch in stream.batches:
-            inputs, batch_labels = split(batch, role)
-            inputs = to_numpy(inputs)
+        for inputs, batch_labels, batch_weights in batches:
             check_numeric(inputs, role)
             if not count:
                 shape, dtype = inputs.shape[1:], inputs.dtype
-            if inputs.shape[1:] != shape:
-                raise InputError(
-                    f"The {role}'s rows differ in shape: {shape} and {inputs.shape[1:]}. "
-                    "Resize them to one shape."
-                )
             file.write(inputs.astype(dtype, casting="same_kind").tobytes())
             count += len(inputs)
             batch_size = max(batch_size, len(inputs))
-            if batch_labels is not None:
-                labels.append(to_numpy(batch_labels))
-            if not stream.sized and count > MAX_UNSIZED_ROWS:
+            labels += [] if batch_labels is None else [batch_labels]
+            weights += [] if batch_weights is None else [batch_weights]
+            if not is_sized and count > MAX_UNSIZED_ROWS:
                 raise InputError(
                     f"The {role} seems endless: its length is unknown, and it passed "
                     f"{MAX_UNSIZED_ROWS:,} rows. {_ENDLESS_CURE} If it is finite, state its length."
@@ -132,10 +160,15 @@ def store(stream: Stream, role: str) -> tuple[np.ndarray, np.ndarray | None, int
                     f"{_ENDLESS_CURE} If it is finite, set TMPDIR to a larger disk."
                 )
         if not file.tell():
-            return np.empty((0, 0)), None, 0
+            return Part(np.empty((0, 0)))
         file.flush()
         rows = np.memmap(file, dtype, mode="r", shape=(count, *shape))
-    return rows, np.concatenate(labels) if labels else None, batch_size
+    return Part(
+        rows,
+        np.concatenate(labels) if labels else None,
+        np.concatenate(weights) if weights else None,
+        batch_size,
+    )
 
 
 def check_numeric(inputs: np.ndarray, role: str) -> None:

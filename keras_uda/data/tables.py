@@ -1,32 +1,38 @@
-"""Read the rows of a list (`path id`) or a manifest (CSV, TSV), as people save them."""
+"""Read the rows of a list (`path id`) or a manifest (CSV, TSV, JSON Lines), as people save them."""
 
 import csv
 import itertools
+import json
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from keras_uda.data.classes import listed
+from keras_uda.data.columns import (
+    ID_HEADERS,
+    PATH_HEADERS,
+    WHOLE_NUMBER,
+    Columns,
+    header_key,
+    label_reader,
+    path_column,
+)
 from keras_uda.data.decoding import SUFFIXES
 from keras_uda.errors import InputError
 from keras_uda.files import read_lines
 from keras_uda.spreadsheets import from_text
 
+_SEVERAL = "\0"  # Stands for a JSON value that is no single cell.
 _DELIMITERS = "\t,;|"
-_PATH_HEADERS = ("path", "filepath", "imagepath", "imgpath", "file", "filename", "image", "img")
-# In the order of preference: names say more than ids.
-_LABEL_HEADERS = (
-    ("classname", "labelname", "categoryname", "class", "label", "labels", "category"),
-    ("classid", "labelid", "classindex", "categoryid", "target", "y"),
-)
-_NOT_LABELS = ("", "id", "index", "unnamed0", "split", "date", "domain", "confidence")
-_NO_LABEL = ("", "-1", "?", "-", "N/A", "n/a", "#N/A", "NaN", "NULL")
 _SUFFIX = "|".join(map(re.escape, SUFFIXES))
 _HAS_IMAGE = re.compile(rf"(?:{_SUFFIX})(?!\w)|^\S*[/\\]\S*\s+\d+\s*$", re.IGNORECASE)
 _DELIMITED = re.compile(rf'(?:{_SUFFIX})"? *[{_DELIMITERS}]', re.IGNORECASE)
 _LIST_LINE = re.compile(rf'(?:"(.*)"|(.*(?:{_SUFFIX})))(?:\s+(.*))?', re.IGNORECASE)
-_WHOLE_NUMBER = re.compile(r"(-?\d+)(?:[.,]0+)?")
+_NO_LABEL = ("", "-1", "?", "-")
+# What R, pandas, databases and spreadsheets, in any language, write where a value is missing.
+_MISSING = re.compile(r"NA|<NA>|NaT|\\N|Err:\d+|#+|#N/?[ABDV]|#[^\s#a-z]+[!?]|(?i:n/a|nan|null)")
 
 
 class Row(NamedTuple):
@@ -35,26 +41,39 @@ class Row(NamedTuple):
     label: str | None
 
 
-def read_rows(file: Path) -> list[Row]:
+def read_rows(file: Path, columns: Columns) -> list[Row]:
     """The rows of a list or a manifest. Titles, comments and blank lines are passed over."""
     lines = read_lines(file)
+    is_json = file.suffix.lower() in (".jsonl", ".ndjson")
+    rows = _json_rows(file, lines, columns) if is_json else _text_rows(file, lines, columns)
+    if not rows:
+        raise InputError(f"{file} is empty: it has no rows.")
+    return _without_missing_values(file, rows)
+
+
+def _text_rows(file: Path, lines: list[str], columns: Columns) -> list[Row]:
     first = next((n for n, line in enumerate(lines) if _names_an_image(line)), None)
-    header = _header(lines[:first])
+    # Where no line names an image, the names lack their extension, and only a header can tell.
+    headers = PATH_HEADERS if first is not None else (*PATH_HEADERS, *ID_HEADERS)
+    header = _header(
+        lines[:first], (header_key(columns.path),) if columns.path else headers, first is None
+    )
+    if header is None and columns.path:
+        header = _header(lines[:first], headers, first is None)
     start = first if header is None else header + 1
     if start is None:
         raise InputError(
-            f"{file} names no image. Each line needs an image's path, and may have its class."
+            f"{file} names no image. Each line needs an image's path, and may have its class. "
+            "If the names lack their extension, name their column as `path_column`."
         )
     sample = [line for line in lines[start : start + 200] if _is_content(line)]
     is_table = file.suffix.lower() in (".csv", ".tsv") or header is not None
     delimiter = _delimiter(sample, None if header is None else lines[header])
     if delimiter and (is_table or _DELIMITED.search(sample[0])):
-        rows = list(_table_rows(file, lines, start, header, delimiter))
-    else:
-        rows = list(_list_rows(file, lines, start))
-    if not rows:
-        raise InputError(f"{file} is empty: it has a header but no rows.")
-    return rows
+        return _table_rows(file, lines, start, header, delimiter, columns)
+    if header is not None and first is None:
+        return _table_rows(file, lines, start, header, ",", columns)
+    return list(_list_rows(file, lines, start))
 
 
 def _is_content(line: str) -> bool:
@@ -66,19 +85,15 @@ def _names_an_image(line: str) -> bool:
     return _is_content(line) and bool(_HAS_IMAGE.search(line))
 
 
-def _key(header: str) -> str:
-    return re.sub(r"[\W_]", "", header.casefold())
-
-
 def _cells(line: str, delimiter: str) -> list[str]:
     cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
     return [cell.strip() for cell in cells]
 
 
-def _header(lines: list[str]) -> int | None:
-    """The last line above the images that names a path column."""
-    for number in reversed(range(len(lines))):
-        if any(_key(cell) in _PATH_HEADERS for cell in re.split(f"[{_DELIMITERS}]", lines[number])):
+def _header(lines: list[str], headers: Collection[str], is_whole_file: bool) -> int | None:
+    """The line that names a path column: the last above the images, or else the first of all."""
+    for number in range(len(lines))[:: 1 if is_whole_file else -1]:
+        if any(header_key(cell) in headers for cell in re.split(f"[{_DELIMITERS}]", lines[number])):
             return number
     return None
 
@@ -109,30 +124,68 @@ def _list_rows(file: Path, lines: list[str], start: int) -> Iterator[Row]:
 
 
 def _table_rows(
-    file: Path, lines: list[str], start: int, header: int | None, delimiter: str
-) -> Iterator[Row]:
-    records = _records(file, lines, start, delimiter)
-    sample = list(itertools.islice(records, 200))
-    width = len(sample[0][1])
+    file: Path, lines: list[str], start: int, header: int | None, delimiter: str, columns: Columns
+) -> list[Row]:
+    records = list(_records(file, lines, start, delimiter))
+    if not records:
+        return []
+    width = len(records[0][1])
     # A header in other words is the line above, if that has as many cells.
     above = next((line for line in reversed(lines[:start]) if _is_content(line)), "")
     names = _cells(above, delimiter)
     if header is None and (len(names) != width or sum(map(bool, names)) < 2):
         names = [""] * width
-    path_column, label_column = _columns(file, names, [cells for _, cells in sample])
-    for number, cells in itertools.chain(sample, records):
-        if cells == names:  # Files that were joined repeat their header.
-            continue
+    # Files that were joined repeat their header.
+    records = [(number, cells) for number, cells in records if cells != names]
+    for number, cells in records:
         if any(cells[len(names) :]):
             raise InputError(
                 f"{file}, line {number}: {len(cells)} cells, where {len(names)} are expected. "
                 f"Put quotes around a path or a class that holds {delimiter!r}."
             )
-        cells += [""] * (len(names) - len(cells))
-        if not cells[path_column]:
+        cells[:] = cells[: len(names)] + [""] * (len(names) - len(cells))
+    return _by_columns(file, names, records, columns)
+
+
+def _json_rows(file: Path, lines: list[str], columns: Columns) -> list[Row]:
+    objects = []
+    for number, line in enumerate(lines, start=1):
+        try:
+            objects += [(number, {**json.loads(line)})] if line.strip() else []
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{file}, line {number}: not one JSON object ({error}).") from error
+    names = list(dict.fromkeys(name for _, each in objects for name in each))
+
+    def cell(value: object) -> str:
+        value = value[0] if isinstance(value, list) and len(value) == 1 else value
+        return (
+            ""
+            if value is None
+            else _SEVERAL
+            if isinstance(value, list | dict)
+            else str(value).strip()
+        )
+
+    records = [(number, [cell(each.get(name)) for name in names]) for number, each in objects]
+    rows = _by_columns(file, names, records, columns)
+    for row in rows:
+        if _SEVERAL in row:
+            raise InputError(f"{file}, line {row.line}: an image needs one path and one class.")
+    return rows
+
+
+def _by_columns(
+    file: Path, names: list[str], records: list[tuple[int, list[str]]], columns: Columns
+) -> list[Row]:
+    if not records:
+        return []
+    table = [cells for _, cells in records]
+    path = path_column(file, names, table, columns.path)
+    label_of = label_reader(file, names, table, path, columns.label)
+    for number, cells in records:
+        if not cells[path]:
             raise InputError(f"{file}, line {number}: the path is empty.")
-        label = None if label_column is None else _label(cells[label_column])
-        yield Row(number, from_text(cells[path_column]), label)
+    return [Row(n, from_text(cells[path]), _label(label_of(cells))) for n, cells in records]
 
 
 def _records(
@@ -150,43 +203,26 @@ def _records(
         raise InputError(f"{file}, line {number}: unbalanced quotes ({error}).") from error
 
 
-def _columns(file: Path, names: list[str], sample: list[list[str]]) -> tuple[int, int | None]:
-    """The column of the paths, and that of the labels if there is one."""
-    keys = [_key(name) for name in names]
-    values = [[row[n] for row in sample if n < len(row) and row[n]] for n in range(len(names))]
-    paths = [n for n, cells in enumerate(values) if cells and cells[0].lower().endswith(SUFFIXES)]
-    named = [keys.index(key) for key in _PATH_HEADERS if key in keys]
-    paths = [n for n in named if n in paths or not paths][:1] or paths
-    if len(paths) != 1:
-        raise InputError(f"{file}: cannot tell which column holds the images. Name it `path`.")
-
-    for headers in _LABEL_HEADERS:
-        labels = [n for n, key in enumerate(keys) if key in headers]
-        worded = [n for n in labels if not all(map(_WHOLE_NUMBER.fullmatch, values[n]))]
-        labels = worded or labels
-        if any(values[n] != values[labels[0]] for n in labels):
-            raise InputError(
-                f"{file}: the columns {' and '.join(names[n] for n in labels)} could each be the "
-                "class. Rename or remove all but one."
-            )
-        if labels:
-            return paths[0], labels[0]
-    has_header = any(keys)
-    others = [
-        n
-        for n, key in enumerate(keys)
-        if n != paths[0] and values[n] and not (has_header and key in _NOT_LABELS)
-    ]
-    if len(others) > 1:
-        warnings.warn(
-            f"{file} is read as unlabelled: it has several columns beside the path, and no header "
-            "`label` or `class` says which is the class.",
-            stacklevel=1,
-        )
-    return paths[0], others[0] if len(others) == 1 else None
-
-
 def _label(cell: str) -> str | None:
-    if number := _WHOLE_NUMBER.fullmatch(cell):  # pandas writes 3.0 in a column with gaps.
+    if number := WHOLE_NUMBER.fullmatch(cell):  # pandas writes 3.0 in a column with gaps.
         cell = number[1]
     return None if cell in _NO_LABEL else from_text(cell)
+
+
+def _without_missing_values(file: Path, rows: list[Row]) -> list[Row]:
+    """Such a word is a class only where a folder bears its name too."""
+    words = {label for label in {row.label for row in rows} if label and _MISSING.fullmatch(label)}
+    words -= {r.label for r in rows if r.label in words and r.label in re.split(r"[/\\]", r.path)}
+    if missing := [row for row in rows if row.label in words]:
+        warnings.warn(
+            f"{file}: {len(missing)} image(s) count as unlabelled, since their class is "
+            f"{listed(sorted(words))}, as on line {missing[0].line}. "
+            "If that is a class, rename it.",
+            stacklevel=1,
+        )
+    if any(row.label == "None" for row in rows):
+        warnings.warn(
+            f"{file}: None is read as a class. If it means no label, empty those cells.",
+            stacklevel=1,
+        )
+    return [row._replace(label=None) if row.label in words else row for row in rows]

@@ -13,6 +13,7 @@ import numpy as np
 from keras_uda.errors import InputError, check_choice
 from keras_uda.files import replacing
 from keras_uda.network.network import Network
+from keras_uda.ops.precision import true_float32
 from keras_uda.runtime.backends import backend
 from keras_uda.runtime.replicas import replicas_of
 from keras_uda.settings.formats import EXPORT_FORMATS
@@ -42,7 +43,8 @@ def export(model: Network, path: Path, format: str) -> None:
     if not replicas.is_chief:
         return
     inputs = _probe(model)
-    expected = keras.ops.convert_to_numpy(backend().infer(model, inputs))
+    with true_float32():
+        expected = keras.ops.convert_to_numpy(backend().infer(model, inputs))
     needs_plain_variables = replicas.workers > 1 or (replicas.is_strategy and format in _NEEDS)
     if keras.backend.backend() == "tensorflow" and not needs_plain_variables:
         _export_here(model, path, format, inputs, expected)
@@ -63,7 +65,7 @@ def _export_here(
     from keras_uda.exporting.writers import WRITERS
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as partial:
+    with replacing(path) as partial, true_float32():
         outputs = WRITERS[format](model, partial, inputs)
         tolerance = 1e-3 if _is_float32(model) else 5e-2
         if not np.allclose(outputs, expected, rtol=0, atol=tolerance):

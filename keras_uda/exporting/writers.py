@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_uda.exporting.preprocessing import decode, portable_resize
+from keras_uda.exporting.preprocessing import decode, map_readable
 from keras_uda.network.network import Network
+from keras_uda.ops.resizing import resize
 from keras_uda.ops.tensors import Tensor
 
 _ONNX_OPSET = 17
+_FILES = tf.TensorSpec((None,), tf.string, "files")
 
 
 class _Serving:
@@ -28,12 +30,14 @@ class _Serving:
         self.channels = shape[2] if len(shape) == 3 and shape[2] in (1, 3) else None
         self.size: Any = read_shape[:2] if self.channels and None not in read_shape else None
         served = (None, None, self.channels) if self.channels else shape
+        self.white_level = model.expected.white_level
         self.spec = tf.TensorSpec((None, *served), tf.float32, "inputs")
         # One trace of the network serves every endpoint.
         self.network = _endpoint(
             lambda inputs: model(inputs, training=False),
             tf.TensorSpec((None, *read_shape), tf.float32),
         )
+        self.decoded = _endpoint(self._decoded, _FILES)
         self.module = tf.Module()
         self.module.weights = [variable.value for variable in model.predictor.variables]
 
@@ -44,31 +48,69 @@ class _Serving:
         return self.network(self.resized(inputs))
 
     def serve_portably(self, inputs: Tensor) -> dict[str, Tensor]:
-        resized = portable_resize(inputs, self.size) if self.size else inputs
+        resized = resize(inputs, self.size) if self.size else inputs
         return {"probabilities": self.network(resized)}
 
     def serve_bytes(self, files: Tensor) -> Tensor:
-        def pixels(file: Tensor) -> Tensor:
-            rgb = decode(file)
-            return self.resized(tf.image.rgb_to_grayscale(rgb) if self.channels == 1 else rgb)
-
-        if self.size:
-            return self.network(tf.map_fn(pixels, files, fn_output_signature=tf.float32))
-        # Images of different sizes cannot share a batch.
-        return tf.map_fn(
-            lambda file: self.network(pixels(file)[None])[0], files, fn_output_signature=tf.float32
+        probabilities, readable = self._of_files(files)
+        message = tf.strings.reduce_join(tf.strings.as_string(tf.where(~readable)), separator=", ")
+        check = tf.Assert(
+            tf.reduce_all(readable), ["Cannot decode the files at positions:", message]
         )
+        with tf.control_dependencies([check]):
+            return tf.identity(probabilities)
+
+    def classify(self, inputs: Tensor) -> dict[str, Tensor]:
+        return self._named(self.serve(inputs))
+
+    def classify_bytes(self, files: Tensor) -> dict[str, Tensor]:
+        """A broken file costs the others nothing: it gets an empty label, and zeros."""
+        probabilities, readable = self._of_files(files)
+        named = self._named(tf.where(readable[:, None], probabilities, 0.0))
+        return {**named, "label": tf.where(readable, named["label"], ""), "readable": readable}
+
+    def _named(self, probabilities: Tensor) -> dict[str, Tensor]:
+        return {
+            "label": tf.gather(self.names, tf.argmax(probabilities, axis=1)),
+            "confidence": tf.reduce_max(probabilities, axis=1),
+            "probabilities": probabilities,
+        }
+
+    def _of_files(self, files: Tensor) -> tuple[Tensor, Tensor]:
+        if self.size:
+            images, readable = self.decoded(files)
+            return self.network(images), readable
+        # Images of different sizes cannot share a batch.
+        _, readable = self.decoded(files)
+        nothing = tf.zeros(len(self.names))
+
+        def one(pair: tuple[Tensor, Tensor]) -> Tensor:
+            return tf.cond(
+                pair[1], lambda: self.network(self._pixels(pair[0])[None])[0], lambda: nothing
+            )
+
+        return tf.map_fn(one, (files, readable), fn_output_signature=tf.float32), readable
+
+    def _decoded(self, files: Tensor) -> tuple[Tensor, Tensor]:
+        return map_readable(
+            self._pixels if self.size else lambda file: tf.size(self._pixels(file)), files
+        )
+
+    def _pixels(self, file: Tensor) -> Tensor:
+        rgb = decode(file, self.white_level)
+        return self.resized(tf.image.rgb_to_grayscale(rgb) if self.channels == 1 else rgb)
 
 
 def write_saved_model(model: Network, path: Path, inputs: np.ndarray) -> np.ndarray:
     serving = _Serving(model)
     endpoints = {
         "serve": _endpoint(serving.serve, serving.spec),
+        "classify": _endpoint(serving.classify, serving.spec),
         "class_names": _endpoint(lambda: tf.constant(serving.names)),
     }
     if serving.channels:
-        files = tf.TensorSpec((None,), tf.string, "files")
-        endpoints["serve_bytes"] = _endpoint(serving.serve_bytes, files)
+        endpoints["serve_bytes"] = _endpoint(serving.serve_bytes, _FILES)
+        endpoints["classify_bytes"] = _endpoint(serving.classify_bytes, _FILES)
     for name, function in endpoints.items():
         setattr(serving.module, name, function)
     signatures = {"serving_default": endpoints["serve"], **endpoints}

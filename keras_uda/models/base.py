@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +10,15 @@ import keras
 import numpy as np
 
 from keras_uda.console import open_console
-from keras_uda.data.domain import Domain
-from keras_uda.data.images import check_readable
-from keras_uda.data.inputs import read_labelled, read_unlabelled
+from keras_uda.data.images import check_readable, warn_of_scale
+from keras_uda.data.inputs import Given, read_parts, read_scored
 from keras_uda.errors import InputError
 from keras_uda.exporting.export import export
 from keras_uda.network.step import Step, Term, built
+from keras_uda.network.twins import copy_state, twin_of
 from keras_uda.runtime.replicas import replicas_of
 from keras_uda.training import fitting
+from keras_uda.training.validation import Validation, score
 
 __all__ = ["Method", "Term", "built"]
 
@@ -40,6 +41,12 @@ class Method(Step):
         initial_epoch: int = 0,
         steps_per_epoch: int | None = None,
         validation_freq: int | Collection[int] = 1,
+        validation_split: float = 0.0,
+        validation_steps: int | None = None,
+        validation_batch_size: int | None = None,
+        class_weight: Mapping[int | str, float] | None = None,
+        shuffle: bool = True,
+        sample_weight: None = None,
     ) -> keras.callbacks.History:
         """Train on a labelled source and an unlabelled target. `compile()` is optional.
 
@@ -53,16 +60,34 @@ class Method(Step):
             epochs: by default enough for the `min_steps` setting, and at least 5.
             steps_per_epoch: by default one pass over the larger domain.
             validation_data: labelled data of the same kinds, scored as the target domain.
-            verbose, callbacks, initial_epoch, validation_freq: as in any Keras model.
+            validation_split: or hold out this share of each of the source's classes, and score
+                that as the source domain.
+            class_weight: weights in the source's cross-entropy, by class number or name.
+            shuffle, sample_weight: only their defaults, since a method draws its own rows.
+            verbose, callbacks, initial_epoch, validation_freq, validation_steps,
+                validation_batch_size: as in any Keras model.
         """
+        if not shuffle or sample_weight is not None:
+            asked = "sample_weight" if shuffle else "shuffle=False"
+            raise InputError(
+                f"{asked} is not supported: a method draws its own rows, by class and from both "
+                "domains. The seed makes their order repeat, and class_weight weighs the classes."
+            )
+        asked_validation = Validation(
+            validation_data,
+            validation_split,
+            validation_steps,
+            validation_batch_size,
+            validation_freq,
+        )
         return fitting.fit(
             self,
             source,
             target,
             batch_size,
             callbacks,
-            validation_data,
-            validation_freq,
+            asked_validation,
+            class_weight,
             verbose=1 if verbose == "auto" else int(verbose),
             epochs=epochs,
             steps_per_epoch=steps_per_epoch,
@@ -74,14 +99,20 @@ class Method(Step):
         x: Any,
         batch_size: int | None = None,
         verbose: Any = "auto",
-        *args: Any,
-        **kwargs: Any,
+        steps: int | None = None,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
     ) -> Any:
-        """Class probabilities in the target domain, `(rows, num_classes)`."""
-        if not self._needs_own_loop(x):
-            return super().predict(x, batch_size, verbose, *args, **kwargs)
-        _refuse_options(args, kwargs)
-        return self._predict(read_unlabelled(x, "input", self.expected), batch_size, verbose)
+        """Probabilities in the target domain, `(rows, num_classes)`, of all that `fit` takes."""
+        parts = read_parts(x, "input", self.expected, steps, batch_size)
+        listeners = keras.callbacks.CallbackList(callbacks, model=self, verbose=0, steps=steps)
+        listeners.on_predict_begin()
+        found: list[np.ndarray] = []
+        for batch in self._batches(parts, batch_size, verbose):
+            listeners.on_predict_batch_begin(len(found))
+            listeners.on_predict_batch_end(len(found), {"outputs": batch})
+            found.append(batch)
+        listeners.on_predict_end()
+        return np.concatenate(found)
 
     def evaluate(
         self,
@@ -89,36 +120,54 @@ class Method(Step):
         y: Any = None,
         batch_size: int | None = None,
         verbose: Any = "auto",
-        *args: Any,
+        sample_weight: Any = None,
+        steps: int | None = None,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
         return_dict: bool = False,
-        **kwargs: Any,
     ) -> Any:
-        """The loss and the metrics. A folder's classes are matched to the model's by name."""
+        """The loss and the metrics. Classes that have names are matched to the model's by name."""
+        if y is None and sample_weight is not None:
+            raise InputError("sample_weight goes with arrays x and y. A dataset holds its own.")
         if not self.compiled:
             self.compile()
-        if not self._needs_own_loop(x):
-            return super().evaluate(
-                x, y, batch_size, verbose, *args, return_dict=return_dict, **kwargs
-            )
-        _refuse_options(args, kwargs)
-        domain, _ = read_labelled(x if y is None else (x, y), "data", self.expected, partly=True)
-        assert domain.labels is not None
-        labelled = domain.labels >= 0
-        probabilities = self._predict(domain, batch_size, verbose)
-        logs = self.score(domain.labels[labelled], probabilities[labelled])
-        return logs if return_dict else list(logs.values())
+        data = x if y is None else (x, y, sample_weight)
+        parts = list(read_scored(data, "data", self.expected, steps, batch_size))
+        listeners = keras.callbacks.CallbackList(callbacks, model=self, verbose=0, steps=steps)
+        listeners.on_test_begin()
+        listeners.on_test_batch_begin(0)
+        logs = score(self, parts, np.concatenate(list(self._batches(parts, batch_size, verbose))))
+        listeners.on_test_batch_end(0, logs)
+        listeners.on_test_end(logs)
+        open_console(verbose).say(" - ".join(f"{n}: {np.round(v, 4)}" for n, v in logs.items()))
+        if return_dict:
+            return logs
+        return list(logs.values()) if len(logs) > 1 else logs["loss"]
 
-    def _needs_own_loop(self, x: Any) -> bool:
-        """Keras's loops fail on several workers, and where JAX's devices do not divide a batch."""
-        return isinstance(x, Domain) or replicas_of(self).count > 1
+    def _batches(
+        self, parts: Iterable[Given], batch_size: int | None, verbose: Any
+    ) -> Iterator[np.ndarray]:
+        console = open_console(verbose and replicas_of(self).is_chief)
+        for rows in (part.domain.rows for part in parts):
+            if not self.built:
+                self.build((None, *rows.shape))
+            check_readable(rows, console=console)
+            warn_of_scale(rows, "input")
+            yield from self.predictor.batches(rows, console, batch_size)
 
-    def _predict(self, domain: Domain, batch_size: int | None, verbose: Any) -> np.ndarray:
-        if not self.built:
-            raise InputError("The model has no weights yet. Call fit() first.")
-        check_readable(domain.rows)
-        return np.concatenate(
-            list(self.predictor.batches(domain.rows, open_console(verbose), batch_size))
-        )
+    def load_weights(self, filepath: Any, skip_mismatch: bool = False, **kwargs: Any) -> None:
+        """As in any Keras model. A frozen run's weights fit a fine-tuned model, and the reverse."""
+        try:
+            super().load_weights(filepath, skip_mismatch, **kwargs)
+        except ValueError as mismatch:
+            if not self.built:
+                raise
+            with replicas_of(self).scope():
+                twin = twin_of(self, self.backbone, "none" if self.predictor.tail else "all")
+            try:
+                keras.Model.load_weights(twin, filepath, **kwargs)
+            except ValueError:
+                raise mismatch from None
+            copy_state(twin, self)
 
     def save(self, *args: Any, **kwargs: Any) -> Any:
         """As in any Keras model. In a cluster, one worker alone may call it."""
@@ -128,19 +177,24 @@ class Method(Step):
         """As in any Keras model. In a cluster, one worker alone may call it."""
         return replicas_of(self).alone(functools.partial(super().save_weights, *args, **kwargs))
 
-    def export(self, filepath: str | os.PathLike[str], format: str = "tf_saved_model") -> None:
+    def export(
+        self,
+        filepath: str | os.PathLike[str],
+        format: str = "tf_saved_model",
+        *,
+        serving_version: int | None = None,
+    ) -> None:
         """Write the inference path alone, and check it against the model; see docs/deploying.md.
 
         Args:
             filepath: a folder for `tf_saved_model`, and else a file.
             format: `tf_saved_model`, `onnx` or `litert`.
+            serving_version: write a SavedModel into the subfolder of this number, where
+                TensorFlow Serving looks for it.
         """
-        export(self, Path(filepath).expanduser(), format)
-
-
-def _refuse_options(args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    if any(value is not None for value in (*args, *kwargs.values())):
-        raise InputError(
-            "On loaded files or several devices, predict() and evaluate() take no steps, "
-            "sample_weight or callbacks."
-        )
+        path = Path(filepath).expanduser()
+        if serving_version is not None:
+            if format != "tf_saved_model" or not str(serving_version).isdecimal():
+                raise InputError("`serving_version` is a whole number, for a SavedModel alone.")
+            path /= str(serving_version)
+        export(self, path, format)

@@ -63,7 +63,12 @@ class JCL(Method):
         queries = self.projection(self.dropout(ops.concatenate([source, target]), training=True))
         keys = self.encode_both(inputs["source_keys"], inputs["target_keys"], self.key_encoder)
         labels = ops.concatenate([batch.labels[SOURCE], batch.labels[TARGET]])
-        keys, key_labels = self.queue(self.key_projection(ops.concatenate(keys)), labels)
+        # A queue that is shorter than both batches takes as many keys of each domain.
+        half = -(-settings.queue_size // 2)
+        keys, key_labels = self.queue(
+            self.key_projection(ops.concatenate([each[:half] for each in keys])),
+            ops.concatenate([batch.labels[domain][:half] for domain in (SOURCE, TARGET)]),
+        )
         contrast = joint_contrastive(queries, labels, keys, key_labels, settings.temperature)
         return {
             "cross_entropy": self.cross_entropy(source, batch.labels[SOURCE]),

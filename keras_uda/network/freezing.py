@@ -25,6 +25,8 @@ class Held:
         self.weights = {id(w): w for w in (*(w for each in layers for w in each.weights), *never)}
         self.norms = list({id(n): n for layer in layers for n in batch_norms(layer)}.values())
         self.frozen_by_flags = frozen_weights(backbone)
+        # Asking to fine-tune a backbone that is frozen as a whole means to unfreeze it.
+        self.awaits_thaw = settings.finetune != "none" and not is_trainable(backbone)
 
     def changes(self) -> list[Change]:
         """What freezes that part. Batch norm then uses its stored statistics too."""

@@ -7,13 +7,14 @@ default. A new variable would make older files unloadable, so it needs a setting
 from collections.abc import Callable
 from typing import Any
 
+from keras_uda.data.depth import EACH_ITS_OWN
 from keras_uda.errors import check_format
 
 Config = dict[str, Any]
 
 
 def _from_1(config: Config) -> Config:
-    return {**config, "frozen_weights": None}
+    return {**config, "frozen_weights": None, "learnt": {"white_level": EACH_ITS_OWN}}
 
 
 _STEPS: dict[int, Callable[[Config], Config]] = {1: _from_1}

@@ -12,6 +12,7 @@ from keras_uda.backbones.loading import load_preset
 from keras_uda.backbones.pooling import Pooled, declared_shape
 from keras_uda.backbones.preset import PresetBackbone
 from keras_uda.data.augmentation import Augmentation
+from keras_uda.data.depth import EACH_ITS_OWN
 from keras_uda.data.domain import Shape
 from keras_uda.data.inputs import Expected
 from keras_uda.data.sampling import generator
@@ -26,6 +27,19 @@ from keras_uda.settings import Settings
 
 # The heads are small, and feed the kernels and the softmax: they stay out of mixed precision.
 HEADS = "float32"
+
+
+@dataclasses.dataclass(frozen=True)
+class Learnt:
+    """What `fit` has found out about reading this model's inputs.
+
+    Attributes:
+        class_ids: the ids that the source's list gave the classes.
+        white_level: that of the target's deep images, or else of the source's.
+    """
+
+    class_ids: Sequence[str] | None = None
+    white_level: float | None = None
 
 
 class Network(keras.Model):
@@ -60,6 +74,7 @@ class Network(keras.Model):
         self.seed_is_drawn = settings.get("seed") is None
         self.num_classes = int(num_classes)
         self.class_names = None if class_names is None else tuple(class_names)
+        self.learnt = Learnt()
         self.backbone = backbone
         self.row_shape: Shape | None = None
         self.pooled = Pooled(backbone, name="pooled")
@@ -143,12 +158,33 @@ class Network(keras.Model):
 
     @property
     def expected(self) -> Expected:
-        if isinstance(self.backbone, PresetBackbone):
-            side = self.backbone.read_size
-            return Expected(self.num_classes, self.class_names, (None, None, 3), (side, side, 3))
+        """How to read the inputs of the target domain."""
         shape = self.row_shape or declared_shape(self.backbone)
-        shape = None if shape is None else tuple(shape)
-        return Expected(self.num_classes, self.class_names, shape, shape)
+        read_shape = shape = None if shape is None else tuple(shape)
+        if is_preset := isinstance(self.backbone, PresetBackbone):
+            side = self.backbone.read_size
+            shape, read_shape = (None, None, 3), (side, side, 3)
+        white_level = (
+            self.settings.white_level
+            if self.learnt.white_level is None
+            else self.learnt.white_level
+        )
+        return Expected(
+            self.num_classes,
+            self.class_names,
+            shape,
+            read_shape,
+            self.learnt.class_ids,
+            white_level,
+            is_preset,
+        )
+
+    @property
+    def expected_in_training(self) -> Expected:
+        """The same, but each domain finds its own white level, unless one is set."""
+        if self.learnt.white_level == EACH_ITS_OWN:
+            return self.expected
+        return dataclasses.replace(self.expected, white_level=self.settings.white_level)
 
     @property
     def feature_width(self) -> int:
@@ -175,7 +211,8 @@ class Network(keras.Model):
             "format_version": FORMAT_VERSION,
             "name": self.name,
             "backbone": keras.saving.serialize_keras_object(self.backbone),
-            "frozen_weights": list(self.held.frozen_by_flags),
+            "frozen_weights": None if self.held.awaits_thaw else list(self.held.frozen_by_flags),
+            "learnt": dataclasses.asdict(self.learnt),
             "num_classes": self.num_classes,
             "class_names": None if self.class_names is None else list(self.class_names),
             # All of them, so that a later change of a default leaves a saved model as it was.
@@ -186,14 +223,16 @@ class Network(keras.Model):
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
         config = migrated(config)
         backbone = keras.saving.deserialize_keras_object(config.pop("backbone"), custom_objects)
-        frozen = config.pop("frozen_weights")
+        frozen, learnt = config.pop("frozen_weights"), Learnt(**config.pop("learnt"))
         if config["finetune"] == "none":
             backbone.trainable = False
         elif frozen is not None and backbone.built:
             freezing.restore_flags(backbone, frozen)
         elif not backbone.trainable:
             backbone.trainable = True
-        return cls(backbone, **config)
+        model = cls(backbone, **config)
+        model.learnt = learnt
+        return model
 
     def _make_neck(self) -> keras.Sequential:
         normalised = self.settings.head_batch_norm

@@ -1,10 +1,12 @@
 """The one training step, and the hooks that a method fills in."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_uda.backbones.preset import PresetBackbone
@@ -34,6 +36,8 @@ class Step(Compiled):
     """A network that can take a training step. `Method` adds the loop around it."""
 
     needs_target: ClassVar[bool] = True
+    # `fit`'s `class_weight`, as a vector.
+    class_weights: np.ndarray | None = None
 
     def draw(self, sampler: Sampler, step: int) -> dict[str, Draw]:
         """The rows of a step, under the names that `loss_terms` finds them by."""
@@ -105,7 +109,7 @@ class Step(Compiled):
     ) -> Tensor:
         """The float32 features of one domain's rows, by `self.encoder` or a stand-in for it.
 
-        In training they are those of every replica's rows, like the batch's labels.
+        They are those of every replica's rows, like the batch's labels.
         """
         return self._encode([inputs], domain, training, encoder)[0]
 
@@ -135,8 +139,8 @@ class Step(Compiled):
         *backbone, neck = encoder or self.encoder
         for stage in backbone:
             parts = self._through(stage, parts, domain, training)
-        if training:  # From here on every replica works on the whole batch, as the losses need.
-            parts = [backend().gather(part) for part in parts]
+        # From here on every replica works on the whole batch, as the losses need.
+        parts = [backend().gather(part) for part in parts]
         return self._through(neck, parts, domain, training)
 
     def _through(
@@ -146,7 +150,8 @@ class Step(Compiled):
         if len(parts) == 1:
             return [as_float(stage(parts[0], training=training, **by_domain))]
         outputs = stage(ops.concatenate(parts), training=training, **by_domain)
-        return list(ops.split(as_float(outputs), len(parts)))
+        edges = itertools.accumulate((ops.shape(part)[0] for part in parts), initial=0)
+        return [as_float(outputs[first:last]) for first, last in itertools.pairwise(edges)]
 
     def stage_outputs(
         self, inputs: Tensor, domain: str, encoder: Sequence[keras.Layer] | None = None
@@ -159,6 +164,8 @@ class Step(Compiled):
 
     def cross_entropy(self, features: Tensor, labels: Tensor) -> Term:
         losses = ops.sparse_categorical_crossentropy(labels, self.logits(features), True)
+        if self.class_weights is not None:
+            losses = losses * ops.take(self.class_weights, labels)
         return Term(ops.mean(losses))
 
     def make_discriminator(self, width: int, units: int) -> keras.Sequential:

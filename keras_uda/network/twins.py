@@ -1,11 +1,16 @@
 """The same method with its backbone split another way. A built Keras model takes no new layer."""
 
 import dataclasses
+import warnings
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import keras
 
+from keras_uda.layers.substitution import SubstitutingWrapper
 from keras_uda.layers.traversal import sublayers
+from keras_uda.network.freezing import frozen_weights, is_trainable
+from keras_uda.network.predictor import Predictor
 from keras_uda.network.step import Step
 
 Model = TypeVar("Model", bound=Step)
@@ -22,10 +27,62 @@ def twin_of(model: Model, backbone: keras.Model, finetune: str, **changes: Any) 
     return twin
 
 
+def follow_backbone(model: Step) -> None:
+    """Take up what the user has frozen or unfrozen in the backbone since the model was built."""
+    backbone, held, finetune = model.backbone, model.held, model.settings.finetune
+    if held.awaits_thaw and not is_trainable(backbone):
+        backbone.trainable = True
+    frozen = frozen_weights(backbone)
+    if frozen == held.frozen_by_flags:
+        if model.predictor.trunk and backbone.trainable_weights and model.steps_trained.numpy():
+            warnings.warn(
+                "The backbone is marked trainable, but finetune=none keeps it frozen. To train it, "
+                "make the method with finetune='all' and load these weights. To confirm that it "
+                "stays frozen, set backbone.trainable = False.",
+                stacklevel=5,
+            )
+        return
+    if not is_trainable(backbone):
+        finetune = "none"
+    elif finetune == "none" and set(held.frozen_by_flags) - set(frozen):
+        finetune = "all"
+    twin = twin_of(model, backbone, finetune)
+    copy_state(model, twin)
+    _become(model, twin)
+
+
+def copy_state(giver: Step, taker: Step) -> None:
+    """Copy all that was trained, between two methods on one backbone."""
+    if bool(giver.predictor.tail) == bool(taker.predictor.tail):
+        # Keras lists a layer's trainable weights first, so the order of those may differ.
+        for given, taken in zip(giver.layers, taker.layers, strict=True):
+            if isinstance(given, SubstitutingWrapper):
+                _assign(given.copies, taken.copies)
+    else:
+        taker.reset_copies()
+    copy_heads(giver, taker)
+    _assign([giver.steps_trained], [taker.steps_trained])
+
+
+def _become(model: Step, twin: Step) -> None:
+    """The user holds `model`, so it takes over the twin's parts, and keeps what is its own."""
+    own = {"build", "quantize", "learnt", "class_names", "seed_is_drawn", "compile_arguments"}
+    own |= {"augmentation"} if twin.predictor.tail else set()
+    was_compiled = model.compiled
+    model.__dict__.update({name: value for name, value in vars(twin).items() if name not in own})
+    model.predictor = Predictor(model, is_frozen=not twin.predictor.tail)
+    if was_compiled:
+        model.compile_again()
+
+
+def _assign(given: Sequence[keras.Variable], taken: Sequence[keras.Variable]) -> None:
+    for giver, taker in zip(given, taken, strict=True):
+        taker.assign(giver.numpy().copy())
+
+
 def copy_heads(giver: Step, taker: Step) -> None:
     """Copy what lies behind the backbone. Weights pair up by order, for names may be made up."""
-    for given, taken in zip(_head_weights(giver), _head_weights(taker), strict=True):
-        taken.assign(given.numpy().copy())
+    _assign(_head_weights(giver), _head_weights(taker))
 
 
 def _head_weights(model: Step) -> list[keras.Variable]:

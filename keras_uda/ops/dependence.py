@@ -8,7 +8,8 @@ With `K` the Gaussian kernel matrix of the `n` rows of `A`, and `H = I - 1/n`:
 from keras import ops
 
 from keras_uda.errors import check_exact_rows
-from keras_uda.ops.kernels import GaussianKernel, identity_like, whiten
+from keras_uda.ops.kernels import GaussianKernel, identity_like
+from keras_uda.ops.precision import matmul, whiten
 from keras_uda.ops.tensors import Tensor, as_float, as_int, check_rows
 
 
@@ -47,9 +48,9 @@ def cond(
     if rank is None:
         r_x, r_y, r_z = (_smoother(kernel, epsilon) for kernel in kernels)
         s = identity_like(r_y) - r_y
-        return ops.sum(ops.matmul(ops.matmul(s, r_z), s) * r_x) + broken
+        return ops.sum(matmul(matmul(s, r_z), s) * r_x) + broken
     u_x, u_y, u_z = (_smoother_factor(kernel, epsilon, rank) for kernel in kernels)
-    through_labels = ops.matmul(_inner(u_z, u_y), _inner(u_y, u_x))
+    through_labels = matmul(_inner(u_z, u_y), _inner(u_y, u_x))
     return ops.sum(ops.square(_inner(u_z, u_x) - through_labels)) + broken
 
 
@@ -91,7 +92,7 @@ def _smoother(kernel: GaussianKernel, epsilon: float) -> Tensor:
     identity = identity_like(gram)
     ridge = epsilon * as_float(ops.shape(gram)[0])
     inverse_root = whiten(gram + ridge * identity, identity)
-    return identity - ridge * ops.matmul(ops.transpose(inverse_root), inverse_root)
+    return identity - ridge * matmul(ops.transpose(inverse_root), inverse_root)
 
 
 def _smoother_factor(kernel: GaussianKernel, epsilon: float, rank: int) -> Tensor:
@@ -105,7 +106,7 @@ def _smoother_factor(kernel: GaussianKernel, epsilon: float, rank: int) -> Tenso
 
 
 def _inner(left: Tensor, right: Tensor) -> Tensor:
-    return ops.matmul(left, ops.transpose(right))
+    return matmul(left, ops.transpose(right))
 
 
 def _check_settings(features: Tensor, epsilon: float, rank: int | None) -> None:

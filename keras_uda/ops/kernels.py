@@ -2,6 +2,7 @@
 
 from keras import ops
 
+from keras_uda.ops.precision import matmul, whiten
 from keras_uda.ops.tensors import Tensor, as_float, check_rows
 
 # A pivot that explains less than this is lost in float32's rounding.
@@ -36,7 +37,7 @@ class GaussianKernel:
         def chosen(values: Tensor) -> Tensor:
             return values if indices is None else ops.take(values, indices, axis=0)
 
-        products = ops.matmul(chosen(self.points), ops.transpose(self.points))
+        products = matmul(chosen(self.points), ops.transpose(self.points))
         distances = ops.maximum(chosen(self.lengths)[:, None] + self.lengths - 2 * products, 0.0)
         if self.groups is not None:
             unequal = ops.not_equal(chosen(self.groups)[:, None], self.groups)
@@ -67,7 +68,7 @@ class GaussianKernel:
             count: Tensor, residual: Tensor, factor: Tensor, pivots: Tensor
         ) -> tuple[Tensor, ...]:
             pivot = ops.reshape(ops.argmax(residual), (1,))
-            explained = ops.matmul(ops.transpose(ops.take(factor, pivot, axis=1)), factor)
+            explained = matmul(ops.transpose(ops.take(factor, pivot, axis=1)), factor)
             row = (kernel.rows(pivot) - explained) * ops.rsqrt(ops.max(residual))
             current = ops.equal(ops.arange(rank), count)
             return (
@@ -98,11 +99,6 @@ def gaussian_kernel(points: Tensor) -> Tensor:
     points = as_float(points)
     check_rows(points=(points, 2))
     return GaussianKernel(points).rows()
-
-
-def whiten(matrix: Tensor, columns: Tensor) -> Tensor:
-    """`L^-1 columns`, where `L L'` is the positive definite `matrix`."""
-    return ops.linalg.solve_triangular(ops.linalg.cholesky(matrix), columns, lower=True)
 
 
 def identity_like(matrix: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from keras_uda.callbacks import Checkpoint
 from keras_uda.callbacks.keep_best import MOST_TARGET_ROWS
 from keras_uda.console import SILENT, Console
 from keras_uda.data.domain import Domain, split_off
+from keras_uda.data.images import ImageRows
 from keras_uda.data.inputs import read_unlabelled
 from keras_uda.errors import InputError
 from keras_uda.evaluation.probes import sample
@@ -84,7 +85,7 @@ class Bench:
         is_chief = replicas_of(model).is_chief
         task = self._as_the_model_reads(task, model)
         source, held_out = split_off(task.source, config.holdout)
-        unlabelled = read_unlabelled(task.target, TARGET, model.expected)
+        unlabelled = Domain(task.target.rows, paths=task.target.paths)
         monitor = Monitor(config.validator, held_out, task.target.labels)
         callbacks: list[keras.callbacks.Callback] = [monitor]
         if folder:
@@ -130,7 +131,9 @@ class Bench:
 
     def _as_the_model_reads(self, task: Task, model: models.Method) -> Task:
         def read(domain: Domain, role: str) -> Domain:
-            rows = read_unlabelled(domain, role, model.expected).rows
+            rows = read_unlabelled(domain, role, model.expected_in_training).rows
+            if isinstance(rows, ImageRows) and rows.white:
+                self.console.say(f"In the {role}'s deep images, {rows.white:g} is white.")
             return model.predictor.cached(
                 dataclasses.replace(domain, rows=rows), self.console, role
             )

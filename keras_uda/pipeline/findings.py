@@ -50,6 +50,7 @@ def results(
         "source_rows": len(task.source),
         "target_rows": len(task.target),
         "source_shares": class_shares(task.source.labels, model.num_classes).tolist(),
+        "white_level": model.expected.white_level,
         "metric": metric,
         "scored_on": "target" if task.test is None else "test",
         **_of_one_model(task, after, metric),
@@ -125,7 +126,7 @@ def figures(task: Task, after: Examined, before: Examined | None) -> dict[str, A
                 "path": task.target.paths[row] if task.target.paths else f"image {row}",
                 "label": int(after.probabilities[row].argmax()),
                 "confidence": float(confidences[row]),
-                "jpeg": _thumbnail(task, row),
+                "jpeg": _thumbnail(task, row, after.model.expected.white_level),
             }
             for row in np.argsort(confidences, kind="stable")[:_THUMBNAILS].tolist()
         ],
@@ -167,11 +168,11 @@ def _target_classes(task: Task, trained: Examined) -> tuple[np.ndarray, bool]:
     return np.where(true >= 0, true, predicted), bool((true >= 0).all())
 
 
-def _thumbnail(task: Task, row: int) -> str | None:
+def _thumbnail(task: Task, row: int, white_level: float | None) -> str | None:
     """A small JPEG in base 64, if the inputs are images."""
     rows = task.target.rows
     if isinstance(rows, ImageRows):
-        rows = rows.read_as((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE, 3))
+        rows = rows.read_as((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE, 3), white_level)
     pixels = rows.take(np.array([row]))[0]
     if pixels.ndim != 3 or pixels.shape[2] not in (1, 3):
         return None

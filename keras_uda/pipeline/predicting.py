@@ -11,8 +11,8 @@ import numpy as np
 
 from keras_uda.console import Console
 from keras_uda.data import Domain
-from keras_uda.data.images import check_readable
-from keras_uda.data.inputs import read_labelled, read_unlabelled
+from keras_uda.data.images import check_readable, warn_of_scale
+from keras_uda.data.inputs import read_scored, read_unlabelled
 from keras_uda.errors import InputError
 from keras_uda.evaluation.scoring import accuracies, confusion_matrix
 from keras_uda.models import Method
@@ -52,6 +52,7 @@ def predict_to_csv(model: Method, domain: Domain, path: Path, console: Console) 
     """Holds only some images at a time."""
     rows = read_unlabelled(domain, "input", model.expected).rows
     check_readable(rows, console=console)
+    warn_of_scale(rows, "input")
     batches = model.predictor.batches(rows, console)
     write_csv(
         path,
@@ -70,11 +71,10 @@ def prediction_rows(
 
 def evaluate(model: Method, domain: Domain, console: Console) -> dict[str, Any]:
     """The accuracies on the rows that have one of the model's classes."""
-    domain, _ = read_labelled(domain, "input", model.expected, partly=True)
-    assert domain.labels is not None
-    scored = domain.subset(np.flatnonzero(domain.labels >= 0))
+    scored = next(read_scored(domain, "input", model.expected)).domain
     assert scored.labels is not None
     check_readable(scored.rows, console=console)
+    warn_of_scale(scored.rows, "input")
     batches = model.predictor.batches(scored.rows, console)
     predicted = np.concatenate([batch.argmax(axis=1) for batch in batches])
     return accuracies(confusion_matrix(scored.labels, predicted, model.num_classes))

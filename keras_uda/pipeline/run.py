@@ -33,7 +33,7 @@ from keras_uda.pipeline.task import Task, read_task
 from keras_uda.records import Record, read_json, write_json
 from keras_uda.roles import BASELINE
 from keras_uda.runtime.devices import open_strategy
-from keras_uda.runtime.hardware import describe_devices
+from keras_uda.runtime.hardware import describe_devices, warn_of_unused_gpu
 from keras_uda.runtime.replicas import replicas_of
 from keras_uda.settings.run import AUTO
 
@@ -45,6 +45,7 @@ def run(job: Job, console: Console, on_disk: bool) -> Result | None:
         replicas = replicas_of(keras.Model())
         console = console if replicas.is_chief else SILENT
         console.say(f"Device: {describe_devices(replicas.count)}")
+        warn_of_unused_gpu()
         task = read_task(job, console)
         console.say(
             f"Source: {counted(len(task.source), 'image')} in {len(task.class_names)} classes. "

@@ -8,9 +8,14 @@ from keras_uda.backbones.pooling import declared_shape
 from keras_uda.console import SILENT, Console
 from keras_uda.data import Domain, digits, load
 from keras_uda.data.benchmarks import load_part
-from keras_uda.data.classes import numbered_as, unknown_classes, warn_of_unknown_classes
+from keras_uda.data.classes import (
+    check_classes_are_not_splits,
+    numbered_as,
+    unknown_classes,
+    warn_of_unknown_classes,
+)
 from keras_uda.data.images import check_readable
-from keras_uda.data.inputs import read_named
+from keras_uda.data.inputs import check_is_no_pair, read_named
 from keras_uda.data.loading import pooled, without_unreadable
 from keras_uda.errors import InputError
 from keras_uda.files import places
@@ -58,6 +63,7 @@ def read_task(job: Job, console: Console = SILENT) -> Task:
         )
         target, test = load_part(benchmark, folder, config.target)
     else:
+        check_is_no_pair(job.own.get(SOURCE), job.own.get(TARGET))
         source = _read(job, SOURCE, config.source, config.source_root, job.own.get("class_names"))
         target = _read(job, TARGET, config.target, config.target_root, source.class_names)
     task = Task(source, target, test)
@@ -66,14 +72,16 @@ def read_task(job: Job, console: Console = SILENT) -> Task:
     if task.source.num_classes < 2:
         raise InputError(
             f"The source {config.source} has {'one class' if source.num_classes else 'no labels'}. "
-            "It needs at least two classes: a subfolder for each, or a label for each listed image."
+            "It needs at least two classes: a subfolder for each, or a manifest with labels."
         )
+    check_classes_are_not_splits(task.source, SOURCE)
     check_readable(
         task.source.rows, task.target.rows, task.test and task.test.rows, console=console
     )
-    warn_of_unknown_classes(task.target, task.class_names, TARGET)
-    unknown = tuple(unknown_classes(task.target, task.class_names))
-    task = task.mapped(lambda domain: numbered_as(domain, task.class_names))
+    classes = task.class_names, task.source.class_ids
+    warn_of_unknown_classes(task.target, *classes, TARGET)
+    unknown = tuple(unknown_classes(task.target, *classes))
+    task = task.mapped(lambda domain: numbered_as(domain, *classes))
     return dataclasses.replace(task, unknown_classes=() if task.target.labels is None else unknown)
 
 
@@ -81,7 +89,13 @@ def _read(
     job: Job, role: str, named: str, root: str | None, class_names: Sequence[str] | None
 ) -> Domain:
     """A domain from where an option names it, or from the object that it holds."""
+    config = job.config
     if role not in job.own:
-        return load(places(named), root=root or job.config.data_dir)
+        return load(
+            places(named),
+            root=root or config.data_dir,
+            path_column=config.path_column,
+            label_column=config.label_column,
+        )
     shape = declared_shape(job.own["backbone"]) if "backbone" in job.own else (None, None, 3)
     return read_named(job.own[role], role, shape, class_names)

@@ -82,6 +82,14 @@ class Settings:
         choices=("auto", "none", "crop", "crop_flip", "custom"),
     )
 
+    white_level: float | None = setting(
+        None,
+        "The value that is white in image files of more than 8 bits, such as 4095. "
+        "By default each domain's brightest pixel decides.",
+        float,
+        low=1e-12,
+    )
+
     def check_batch_size(self, batch_size: int) -> None:
         """Refuse a batch that the method cannot take."""
 

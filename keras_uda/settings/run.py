@@ -26,7 +26,7 @@ class RunConfig:
     )
     source: str | None = setting(
         None,
-        "Labelled images: class folders, a list, a CSV or TSV file, or tfds://name?split=train; "
+        "Labelled images: class folders, a list, a manifest, or tfds://name?split=train; "
         "with `dataset`, a domain's name. Several, with commas between, are pooled.",
         str,
         repeatable=True,
@@ -40,6 +40,8 @@ class RunConfig:
         None, "Where the source list's images are, if not near the list.", str
     )
     target_root: str | None = setting(None, "The same for the target.", str)
+    path_column: str | None = setting(None, "A manifest's header over the images.", str)
+    label_column: str | None = setting(None, "A manifest's header over the classes.", str)
     skip_unreadable: bool = setting(False, "Go on without the files that cannot be read.")
     backbone: str | None = setting(
         None,
@@ -48,7 +50,11 @@ class RunConfig:
         str,
     )
     image_size: int | None = setting(
-        None, "The side that the backbone sees. By default 224, or 32 for small_cnn.", int, low=8
+        None,
+        "The side that the backbone sees. By default 224; 32 for small_cnn; and for a handle whose "
+        "weights fit one size only, that size.",
+        int,
+        low=8,
     )
     epochs: int | None = setting(None, "By default enough for `min_steps`.", int, low=1)
     steps_per_epoch: int | None = setting(
@@ -84,6 +90,7 @@ class RunConfig:
 # These may differ when a run is started again. The data counts by its content, not its place.
 NOT_PART_OF_A_RUN = (
     *("source", "target", "data_dir", "source_root", "target_root", "skip_unreadable"),
+    *("path_column", "label_column"),
     *("strategy", "cpu_devices", "checkpoint_seconds", "tensorboard", "output_dir"),
 )
 

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import keras
@@ -11,17 +11,21 @@ import numpy as np
 
 from keras_uda.backbones.identity import digest_of_weights
 from keras_uda.console import Console, open_console
-from keras_uda.data.domain import Domain, fingerprints
-from keras_uda.data.images import check_readable
-from keras_uda.data.inputs import read_labelled, read_pair
+from keras_uda.data.domain import Domain, fingerprints, short_hash
+from keras_uda.data.images import check_readable, images_behind, warn_of_scale
+from keras_uda.data.inputs import read_pair
 from keras_uda.errors import InputError
 from keras_uda.network.step import Step
+from keras_uda.network.twins import follow_backbone
 from keras_uda.roles import SOURCE, TARGET, UNLABELLED
+from keras_uda.runtime.hardware import warn_of_unused_gpu
 from keras_uda.runtime.replicas import Replicas, replicas_of
 from keras_uda.training.heads import train_heads
 from keras_uda.training.loop import Loop
 from keras_uda.training.resuming import Checkpoint, Keeper
 from keras_uda.training.schedule import Progress, Schedule
+from keras_uda.training.validation import Validation
+from keras_uda.training.warming_up import WarmUpGuard
 from keras_uda.training.watching import Shown, Watcher
 
 Callbacks: TypeAlias = Sequence[keras.callbacks.Callback] | keras.callbacks.CallbackList | None
@@ -33,23 +37,25 @@ def fit(
     target: Any,
     batch_size: int | None,
     callbacks: Callbacks,
-    validation_data: Any,
-    validation_freq: int | Collection[int],
+    validation: Validation,
+    class_weight: Mapping[int | str, float] | None,
     verbose: int,
     **length: Any,
 ) -> keras.callbacks.History:
     """See `Method.fit`. `length` holds `epochs`, `steps_per_epoch` and `initial_epoch`."""
     replicas = replicas_of(model)
     verbose = verbose if replicas.is_chief else 0
+    warn_of_unused_gpu()
     source, target, own_batch_size = _read_domains(model, source, target)
+    source = validation.taken_from(source)
     if batch_size is None:
         batch_size = max(own_batch_size or model.settings.batch_size, 2)
     larger = max(len(source), len(target))
     schedule = _plan(model.settings.min_steps, larger, batch_size, replicas, **length)
     model.settings.check_batch_size(schedule.batch_size)
     with replicas.scope(), contextlib.ExitStack() as stack:
-        validation = _prepare(model, source, validation_data)
-        check_readable(source.rows, target.rows, validation and validation.rows)
+        _prepare(model, source, target, class_weight)
+        validation.read(model)
         callback_list, history = _callback_list(model, callbacks, schedule, verbose)
         consoles = (each.console for each in callback_list.callbacks if isinstance(each, Shown))
         console = next(consoles, open_console(verbose))
@@ -67,7 +73,12 @@ def fit(
             for watcher in callback_list.callbacks:
                 if isinstance(watcher, Watcher):
                     watcher.watch(source, target, progress)
-            validate = _validator(model, validation, validation_freq, callback_list)
+            validate = validation.scorer(model, callback_list)
+            if loop.warmup_steps:
+                guard = WarmUpGuard(callback_list.callbacks, loop.warmup_steps, progress)
+                guard.set_model(model)
+                guard.set_params(callback_list.params)
+                callback_list.callbacks.append(guard)
             if keeper:
                 with keeper.catching_signals():
                     loop.run(callback_list, validate, keeper.pause)
@@ -88,7 +99,8 @@ def _read_domains(model: Step, source: Any, target: Any) -> tuple[Domain, Domain
             f"{type(model).__name__} needs a target domain. Call fit(source, target), "
             "with a labelled source and an unlabelled target."
         )
-    source, target, batch_size = read_pair(source, target, model.expected)
+    source, target, batch_size = read_pair(source, target, model.expected_in_training)
+    check_readable(source.rows, target.rows)
     model.augmentation.check(source.rows.shape)
     return source, target, batch_size
 
@@ -105,18 +117,40 @@ def _plan(
     return Schedule.plan(rows, divisible, min_steps, **length)
 
 
-def _prepare(model: Step, source: Domain, validation_data: Any) -> Domain | None:
-    """Build and compile the model, and read the validation data."""
+def _prepare(
+    model: Step, source: Domain, target: Domain, class_weight: Mapping[int | str, float] | None
+) -> None:
+    """Build and compile the model, and note in it what the data says."""
     if not model.built:
         model.build((None, *source.rows.shape))
+    follow_backbone(model)
     if source.class_names and source.num_classes == model.num_classes:
         model.class_names = source.class_names
+        model.learnt = dataclasses.replace(model.learnt, class_ids=source.class_ids)
+    domains = {SOURCE: source} | ({} if target.rows is source.rows else {TARGET: target})
+    for role, domain in domains.items():
+        warn_of_scale(domain.rows, role)
+        if (images := images_behind(domain.rows)) and images.white:
+            model.learnt = dataclasses.replace(model.learnt, white_level=images.white)
+    model.class_weights = None if class_weight is None else _as_vector(class_weight, model)
     if not model.compiled:
         model.compile()
     model.prepare_optimizer()
-    if validation_data is None:
-        return None
-    return read_labelled(validation_data, "validation data", model.expected, partly=True)[0]
+
+
+def _as_vector(class_weight: Mapping[int | str, float], model: Step) -> np.ndarray:
+    """As in Keras, a class that is not named has the weight 1."""
+    places: dict[int | str, int] = {number: number for number in range(model.num_classes)}
+    places |= {name: number for number, name in enumerate(model.class_names or ())}
+    weights = np.ones(model.num_classes, np.float32)
+    for key, weight in class_weight.items():
+        if key not in places or not 0 <= weight < np.inf:
+            raise InputError(
+                "class_weight takes a class's number or name, and a weight of at least 0. "
+                f"Received: {key!r}: {weight!r}."
+            )
+        weights[places[key]] = weight
+    return weights
 
 
 def _callback_list(
@@ -156,6 +190,10 @@ def _keeper(
         **fingerprints(source, SOURCE),
         **fingerprints(target, TARGET),
         "the classes": model.class_names,
+        "class_weight": None if model.class_weights is None else model.class_weights.tolist(),
+        "the frozen weights": short_hash(np.array(model.held.frozen_by_flags))
+        if model.predictor.tail
+        else None,
     }
     changing = set(map(id, model.changing_variables))
     fixed = [weight for weight in model.backbone.weights if id(weight) not in changing]
@@ -188,27 +226,3 @@ def _start(
         train_heads(model, *both(predictor.backbone_features), progress.seed, console)
     warmup = 0.0 if starts_with_heads else getattr(settings, "warmup", 0.0)
     return Loop(model, *both(predictor.cached), schedule, warmup, progress)
-
-
-def _validator(
-    model: Step,
-    validation: Domain | None,
-    frequency: int | Collection[int],
-    callbacks: keras.callbacks.CallbackList,
-) -> Callable[[int], dict[str, float]]:
-    if validation is None or validation.labels is None:
-        return lambda epoch: {}
-    rows = model.predictor.cached(validation).rows
-    labelled = validation.labels >= 0
-    labels = validation.labels[labelled]
-
-    def validate(epoch: int) -> dict[str, float]:
-        due = (epoch + 1) % frequency == 0 if isinstance(frequency, int) else epoch + 1 in frequency
-        if not due:
-            return {}
-        callbacks.on_test_begin()
-        logs = model.score(labels, model.predictor.probabilities(rows)[labelled])
-        callbacks.on_test_end(logs)
-        return {f"val_{name}": value for name, value in logs.items()}
-
-    return validate

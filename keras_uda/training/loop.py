@@ -4,6 +4,7 @@ Keras's own loop reads batches ahead of its callbacks, so it would train on stal
 after each clustering. It also fails under MultiWorkerMirroredStrategy.
 """
 
+import collections
 import functools
 import itertools
 import math
@@ -19,6 +20,7 @@ from keras_uda.data.sampling import Sampler
 from keras_uda.errors import NonFiniteLossError
 from keras_uda.network.step import Step
 from keras_uda.roles import SOURCE, TARGET, UNLABELLED
+from keras_uda.runtime.backends import Logs, backend
 from keras_uda.runtime.replicas import replicas_of
 from keras_uda.training.labeller import Labeller
 from keras_uda.training.schedule import Progress, Schedule
@@ -27,9 +29,9 @@ _FEWEST_STEPS_A_LABELLING = 50
 
 
 class Pause(Protocol):
-    """Called at each moment at which the variables and the progress agree."""
+    """Called between steps. After `settle()`, the variables and the progress agree."""
 
-    def __call__(self, epoch_ended: bool) -> None: ...
+    def __call__(self, epoch_ended: bool, settle: Callable[[], None]) -> None: ...
 
 
 class Loop:
@@ -53,6 +55,9 @@ class Loop:
         self.warmup_steps = round(warmup * schedule.steps)
         self.recipe_optimizer = model.prepare_optimizer()
         self.labeller = Labeller(model, source, target) if model.clusters_target else None
+        # Reading a step's logs waits for it. An accelerator gets the next step before that.
+        self.unread: collections.deque[Logs] = collections.deque()
+        self.lag = int(backend().has_accelerator())
         self.replicas = replicas = replicas_of(model)
         self.train_step = replicas.compile_step(
             model.train_step,
@@ -64,7 +69,7 @@ class Loop:
         self,
         callbacks: keras.callbacks.CallbackList,
         validate: Callable[[int], dict[str, float]] = lambda epoch: {},
-        pause: Pause = lambda epoch_ended: None,
+        pause: Pause = lambda epoch_ended, settle: None,
     ) -> None:
         """Train. `validate(epoch)` gives the logs to add at an epoch's end."""
         progress = self.progress
@@ -83,7 +88,7 @@ class Loop:
             progress.epoch, progress.totals = epoch + 1, {}
             if self.model.stop_training:
                 break
-            pause(epoch_ended=True)
+            pause(True, self._read_logs)
         if self.model.optimizer.use_ema:
             self.model.optimizer.finalize_variable_values(self.model.trainable_weights)
         callbacks.on_train_end(logs)
@@ -98,26 +103,38 @@ class Loop:
             variable.assign(value)
 
     def _run_epoch(self, epoch: int, callbacks: keras.callbacks.CallbackList, pause: Pause) -> None:
-        progress = self.progress
+        progress, every = self.progress, self.model.steps_per_execution
         for batch in self._batches(epoch):
             done = self._steps_done(epoch)
-            callbacks.on_train_batch_begin(done)
+            if done % every == 0:
+                callbacks.on_train_batch_begin(done)
             if self.recipe_optimizer:
                 self.recipe_optimizer.progress.assign(progress.step / self.schedule.steps)
-            values = {name: float(value) for name, value in self.train_step(batch).items()}
-            _check_finite(values, epoch, done + 1)
+            self.unread.append(self.train_step(batch))
             progress.step += 1
-            progress.totals = {n: progress.totals.get(n, 0.0) + v for n, v in values.items()}
-            callbacks.on_train_batch_end(done, self._mean_logs(epoch))
+            is_last = done + 1 == self.schedule.steps_per_epoch
+            if is_last or (done + 1) % every == 0:
+                self._read_logs(but=0 if is_last or not progress.totals else self.lag)
+                callbacks.on_train_batch_end(done, self._mean_logs(epoch))
             if self.model.stop_training:
                 break
-            pause(epoch_ended=False)
+            pause(False, self._read_logs)
+        self._read_logs()
+
+    def _read_logs(self, but: int = 0) -> None:
+        progress = self.progress
+        while len(self.unread) > but:
+            epoch, step = divmod(progress.step - len(self.unread), self.schedule.steps_per_epoch)
+            values = {name: float(value) for name, value in self.unread.popleft().items()}
+            _check_finite(values, epoch, step + 1)
+            progress.totals = {n: progress.totals.get(n, 0.0) + v for n, v in values.items()}
 
     def _steps_done(self, epoch: int) -> int:
         return self.progress.step - epoch * self.schedule.steps_per_epoch
 
     def _mean_logs(self, epoch: int) -> dict[str, float]:
-        logs = {n: total / self._steps_done(epoch) for n, total in self.progress.totals.items()}
+        steps = self._steps_done(epoch) - len(self.unread)
+        logs = {n: total / steps for n, total in self.progress.totals.items()}
         if self.model.clusters_target:
             logs["certain"] = float(np.mean(self.progress.pseudo_labels != UNLABELLED))
         return logs
@@ -127,6 +144,7 @@ class Loop:
         progress = self.progress
         for first, last in itertools.pairwise(self._edges(epoch)):
             if self.labeller and self.warmup_steps <= first == progress.step:
+                self._read_logs()
                 progress.pseudo_labels = self.labeller(self._adapted(first))
             sampler = Sampler(
                 self.source_labels, progress.pseudo_labels, self.schedule.batch_size, progress.seed

@@ -8,7 +8,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -100,10 +100,11 @@ class Keeper:
             self._release_signals()
         self._pass_signal_on()
 
-    def pause(self, epoch_ended: bool) -> None:
+    def pause(self, epoch_ended: bool, settle: Callable[[], None]) -> None:
         waited = time.monotonic() - self.saved_at
         cheap = epoch_ended and self.cost <= _MAX_SHARE_OF_TIME * waited
         if self.caught or cheap or waited >= self.every_seconds:
+            settle()
             self.save()
         self._pass_signal_on()
 
