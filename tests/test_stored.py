@@ -14,12 +14,12 @@ import keras
 import numpy as np
 import pytest
 
-from keras_uda import models
+from keras_uda import Result, models
 from keras_uda.callbacks import Checkpoint
 from keras_uda.cli.main import main
 from keras_uda.network.migrations import FORMAT_VERSION
 from keras_uda.settings import METHODS
-from tests.support import TARGET, Crash, fitted, numpy, tiny, write_images
+from tests.support import ON_TENSORFLOW, TARGET, Crash, fitted, numpy, some, tiny, write_images
 
 STORED = Path(__file__).with_name("stored")
 PIXELS = np.random.default_rng(0).integers(256, size=(2, 9, 11, 3)).astype("float32")
@@ -50,7 +50,15 @@ def resumed(folder, *callbacks, **settings):
     return fitted(tiny("jcl", **settings), epochs=2, callbacks=[Checkpoint(folder, 0), *callbacks])
 
 
-@pytest.mark.parametrize("path", sorted(STORED.glob("*/*.keras")), ids=lambda p: p.stem)
+@pytest.mark.parametrize(
+    "path",
+    [
+        path
+        for path in sorted(STORED.glob("*/*.keras"))
+        if ON_TENSORFLOW or path.stem in some([*METHODS, "preset"], "jcl", "mci", "preset")
+    ],
+    ids=lambda path: f"{path.parent.name} {path.stem}",
+)
 def test_a_stored_model_has_its_weights_settings_and_predictions(path):
     assert_same(summary(keras.saving.load_model(path)), expected(path.parent)[path.stem])
 
@@ -76,6 +84,15 @@ def test_stored_results_make_a_report_and_a_table(version, tmp_path):
     assert row in (tmp_path / "table.md").read_text()
 
 
+@pytest.mark.parametrize(
+    "run", sorted(path.parent for path in STORED.glob("*/run/probabilities.npz"))
+)
+def test_a_stored_run_opens_whole(run):
+    result = Result.load(run)
+    assert type(result.baseline).__name__ == "SourceOnly"
+    assert result.probabilities.shape == (result.record["target_rows"], result.model.num_classes)
+
+
 def store(folder):
     folder.mkdir(parents=True)
     trained = {method: fitted(tiny(method)) for method in METHODS}
@@ -93,10 +110,18 @@ def store(folder):
         trained["resumed"] = resumed(Path("checkpoints"), dropout=0.0)
         write_images("images", {"red": (200, 0, 1), "blue": (0, 0, 202)})
         flags = "--method=mci --source=images --target=images --backbone=small_cnn --image_size=8"
-        main(["train", *flags.split(), "--epochs=2", "--hidden_units=8", "--output_dir=run"])
-        (folder / "run").mkdir()
-        for path in Path("run").glob("*.json"):
-            shutil.copy(path, folder / "run")
+        main(
+            [
+                "train",
+                *flags.split(),
+                "--epochs=2",
+                "--hidden_units=8",
+                "--finetune=none",
+                "--output_dir=run",
+            ]
+        )
+        left_out = shutil.ignore_patterns(".*", "saved_model", "report.html")
+        shutil.copytree("run", folder / "run", ignore=left_out)
     summaries = {name: summary(model) for name, model in trained.items()}
     (folder / "expected.json").write_text(json.dumps(summaries) + "\n")
 
