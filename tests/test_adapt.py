@@ -16,6 +16,8 @@ from keras_uda.cli.main import main
 from keras_uda.errors import IncompleteRunWarning, InputError
 from keras_uda.models import MCI, Method, Term
 from keras_uda.pipeline import findings
+from keras_uda.pipeline.job import configure
+from keras_uda.pipeline.task import read_task
 from keras_uda.settings import AdaptationSettings, setting
 from tests.support import SOURCE, TARGET, blobs, dense_backbone, numpy, same_weights, write_images
 
@@ -156,7 +158,9 @@ class Doubled(keras.Layer):
 
 
 def test_your_own_method_and_backbone_get_the_verdict_and_the_report(tmp_path):
-    backbone = keras.Sequential([keras.Input((4,)), dense_backbone(), Doubled()])
+    scaling = keras.layers.Normalization()
+    scaling.adapt(SOURCE[0])
+    backbone = keras.Sequential([keras.Input((4,)), scaling, dense_backbone(), Doubled()])
     before = numpy(backbone(SOURCE[0]))
     options = {
         "method": Means,
@@ -187,9 +191,17 @@ def test_your_own_method_and_backbone_get_the_verdict_and_the_report(tmp_path):
     assert same_weights(adapt(SOURCE, target, **options).model, result.model)
     with pytest.raises(InputError, match="classes of your own"):
         Result.load(tmp_path)
-    changed = type("Means", (Means,), {"update_state": lambda self: None})
-    with pytest.raises(InputError, match="the method's code"):
-        adapt(SOURCE, target, **options | {"method": changed})
+    for kind, name, value, message in [
+        (Means, "strength", 2.0, "the method's code"),
+        (Means, "update_state", lambda self: None, "the method's code"),
+        (Doubled, "call", lambda self, inputs: 3 * inputs, "the backbone is"),
+    ]:
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(InputError, match=message):
+            patch.setattr(kind, name, value, raising=False)
+            adapt(SOURCE, target, **options)
+    result.model.steps_trained.assign(99)
+    with pytest.raises(InputError, match="trained further"):
+        result.save(tmp_path / "again")
     backbone.weights[0].assign(backbone.weights[0] + 1)
     with pytest.raises(InputError, match="the backbone is"):
         adapt(SOURCE, target, **options)
@@ -215,3 +227,15 @@ def test_a_mistake_in_python_names_no_flag(arguments, message):
     with pytest.raises(InputError, match=message) as raised:
         adapt(verbose=0, **arguments)
     assert "--" not in str(raised.value)
+
+
+def test_what_would_mislead_in_arrays_and_datasets_is_named():
+    def read(source, target):
+        return read_task(configure(source=source, target=target, backbone=dense_backbone()))
+
+    with pytest.warns(UserWarning, match="another order each time"):
+        read(SOURCE, tf.data.Dataset.from_tensor_slices(TARGET).shuffle(24, seed=0).batch(8))
+    with pytest.warns(UserWarning, match="no image of the classes 0"):
+        read((SOURCE[0], SOURCE[1] + 1), TARGET[0])
+    with pytest.warns(UserWarning, match="source lacks: 3"):
+        assert read(SOURCE, blobs(4, classes=4)).target.labels.tolist() == [0, 1, 2, -1]

@@ -51,6 +51,8 @@ def test_it_learns_logs_its_terms_and_survives_saving_and_export(method, tmp_pat
 
     import tensorflow as tf
 
+    # As a user's own method is to the process that exports from another backend.
+    model.__class__ = type("Own", (type(model),), {"__module__": __name__})
     model.export(tmp_path / "served")
     served = tf.saved_model.load(str(tmp_path / "served"))
     np.testing.assert_allclose(served.serve(TARGET[0]), expected, atol=1e-5)

@@ -112,6 +112,7 @@ def test_the_model_says_keeps_and_exports_the_target_s_level(tmp_path):
         fitted(model, load(tmp_path / "source"), target)
     source_s, target_s = (str(each.message) for each in caught if "as white" in str(each.message))
     assert "1023 as white" in source_s and "4095 as white" in target_s
+    assert any("1023 in the source and 4095 in the target" in str(each.message) for each in caught)
     model.classifier.kernel.assign(30 * model.classifier.kernel)
     model.save(tmp_path / "model.keras")
     loaded, dim = keras.saving.load_model(tmp_path / "model.keras"), tmp_path / "target/1.png"

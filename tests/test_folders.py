@@ -117,7 +117,7 @@ def test_every_unreadable_file_of_both_domains_is_named_or_skipped(tmp_path, mod
 
 
 @pytest.mark.parametrize(
-    "splits", [("train", "val"), ("training_set", "test_set"), ("seg_train", "Test Data")]
+    "splits", [("train", "val"), ("training_set", "test_set"), ("seg_train", "TestPhotos")]
 )
 def test_splits_are_not_taken_for_classes(tmp_path, model, splits):
     write_images(

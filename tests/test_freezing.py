@@ -97,6 +97,8 @@ def test_a_setting_that_overrides_the_flags_says_so_at_the_next_fit():
     with pytest.warns(UserWarning, match="finetune=none keeps it frozen"):
         fitted(model)
     assert same_weights(model.backbone, dense_backbone())
+    model.backbone.layers[1].trainable = False
+    assert moved_by_fit(model) == [True, False]
 
 
 @pytest.mark.filterwarnings("ignore:Skipping variable loading for optimizer")

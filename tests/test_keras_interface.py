@@ -201,3 +201,10 @@ def test_steps_per_execution_spaces_the_callbacks_and_changes_no_weight():
 def test_what_fit_cannot_follow_is_refused_with_the_reason(argument, message):
     with pytest.raises(InputError, match=message):
         fitted(tiny("source_only"), **argument)
+
+
+def test_evaluate_takes_soft_labels():
+    model, soft = tiny("source_only"), 0.7 * np.eye(3)[TARGET[1]] + 0.1
+    model.compile(loss="categorical_crossentropy")
+    expected = -np.sum(soft * np.log(numpy(model(TARGET[0])))) / 24
+    assert model.evaluate(TARGET[0], soft, verbose=0)[0] == pytest.approx(expected, rel=1e-5)

@@ -154,7 +154,7 @@ def test_a_missing_file_is_not_replaced_by_a_namesake(read, tmp_path):
         ("PK", "t.xlsx", "utf-8", "workbook. Save its sheet as CSV"),
         ('{"file": "a.png"}\n[1]', "t.jsonl", "utf-8", "line 2: not one JSON object"),
         ('{"file": "a.png", "label": [1, 2]}', "t.jsonl", "utf-8", "line 1: .* one class"),
-        ("sample,kind\na,b", "t.csv", "utf-8", "name their column as `path_column`"),
+        ("sample,kind\na,b", "t.csv", "utf-8", "named as `path_column`"),
         (TABLE + "a,b.png,mug", "t.csv", "utf-8", "line 5: 3 cells.*quotes"),
         (TABLE + '"a.png,mug\nb.png,mug', "t.csv", "utf-8", "line 5: unbalanced quotes"),
         (TABLE + ",mug", "t.csv", "utf-8", "line 5: the path is empty"),
@@ -243,3 +243,24 @@ def test_what_we_write_is_valid_text_that_excel_and_we_read_back(tmp_path):
             (image,),
             (name,),
         )
+
+
+@pytest.mark.filterwarnings("ignore:.*not found")
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("id,label\na,cat\nb,file\nc.jpg,cat\n", ["cat", "file", "cat"]),
+        ("id,label,note\na,cat,\nb,dog,same as a.jpg\nc,cat,\n", ["cat", "dog", "cat"]),
+        ("id,apple,date,fig\na,1,0,0\nb,0,1,0\nc,0,0,1\n", ["apple", "date", "fig"]),
+        ("path,label,target\na.jpg,,cat\nb.jpg,,dog\n", ["cat", "dog"]),
+        ("a.dib 0\nb.jpg 1\n", ["0", "1"]),
+    ],
+)
+def test_no_row_or_class_is_lost_to_a_guess(read, text, expected):
+    assert row_names(read(text, "t.csv" if "," in text else "l.txt")) == expected
+
+
+def test_a_folder_s_own_manifest_is_pointed_to(read, tmp_path):
+    read(JSON_LINES, "metadata.jsonl")
+    with pytest.warns(UserWarning, match=r"metadata\.jsonl is not read"):
+        load(tmp_path)

@@ -138,3 +138,14 @@ def test_a_checkpoint_is_not_resumed_onto_another_frozen_backbone(tmp_path):
     run(seed=0)
     with pytest.raises(InputError, match="the frozen backbone"):
         run(seed=1)
+
+
+def test_predict_replaces_its_own_output_and_keeps_a_corrected_one(project):
+    for folder in ("source/red", "source"):
+        main(["predict", "--model=run", f"--input={folder}"])
+    assert len(list(Path().glob("*.csv"))) == 1
+    corrected = Path("predictions.csv").read_text().replace(",red,", ",blue,", 1) + "\n"
+    Path("predictions.csv").write_text(corrected)
+    with pytest.warns(UserWarning, match="may hold corrections"):
+        main(["predict", "--model=run", "--input=source"])
+    assert Path("predictions-earlier-1.csv").read_text() == corrected

@@ -14,6 +14,7 @@ from keras_uda.data.domain import ArrayRows, Domain
 from keras_uda.errors import InputError
 from keras_uda.features.store import Store
 from keras_uda.models import SourceOnly
+from keras_uda.runtime.backends import backend
 from keras_uda.runtime.inference import Inference
 from tests.support import (
     SOURCE,
@@ -52,7 +53,7 @@ def computed(monkeypatch):
 def features(rows=SOURCE[0], backbone=None):
     model = tiny("source_only", backbone, finetune="none")
     found = model.predictor.cached(Domain(ArrayRows(rows))).rows.array
-    np.testing.assert_allclose(found, numpy(model.backbone(rows)), atol=1e-5)
+    np.testing.assert_allclose(found, numpy(model.backbone(rows)), 1e-5, 1e-5)
     return found
 
 
@@ -67,7 +68,7 @@ def test_one_new_image_costs_one_image_s_pass_in_any_order(computed):
     features()
     computed.clear()
     features(np.concatenate([SOURCE[0][::-1], TARGET[0][:1]]))
-    assert computed == [1]
+    assert computed == [backend().least_batch()]
 
 
 def test_a_pass_that_is_cut_off_does_only_the_rest(computed, monkeypatch):
@@ -110,6 +111,20 @@ def test_other_weights_wiring_precision_or_code_miss_the_store(computed, monkeyp
     assert len(computed) == 7
 
 
+def test_a_change_of_code_that_noise_would_not_show_misses_the_store():
+    images = np.random.default_rng(0).uniform(0, [250, 100, 20], (2, 64, 64, 3)).astype("float32")
+    for channels in ([0, 1, 2], [2, 1, 0]):
+        reorder = keras.layers.Lambda(
+            lambda x, channels=channels: keras.ops.take(x, channels, axis=3)
+        )
+        features(
+            images,
+            keras.Sequential(
+                [keras.Input((64, 64, 3)), reorder, keras.layers.GlobalAveragePooling2D()]
+            ),
+        )
+
+
 def test_predict_uses_what_fit_stored_also_after_saving(computed, tmp_path):
     images = load(write_images(tmp_path / "images", {"a": (200, 0, 1), "b": (0, 0, 202)}))
     model = SourceOnly.from_preset("small_cnn", 2, image_size=8, finetune="none", hidden_units=())
@@ -132,7 +147,7 @@ def test_a_damaged_entry_is_computed_again(computed, damage):
     with contextlib.closing(sqlite3.connect(Store().path)) as database, database:
         database.execute(f"UPDATE vectors SET vector = {damage} WHERE rowid = 3")
     features()
-    assert computed == [32, 1]
+    assert computed == [32, backend().least_batch()]
 
 
 @pytest.mark.parametrize("kept", [0, 5000])

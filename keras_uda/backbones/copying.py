@@ -1,7 +1,11 @@
 """Copy a user's backbone, so that each of a run's models starts from the same weights."""
 
-import keras
+from typing import Any
 
+import keras
+import numpy as np
+
+from keras_uda.backbones.identity import fixed_rows
 from keras_uda.backbones.pooling import call_backbone
 from keras_uda.data.domain import Shape
 from keras_uda.errors import InputError
@@ -11,11 +15,18 @@ from keras_uda.layers.traversal import sublayers
 def copy_of(backbone: keras.Model, row_shape: Shape) -> keras.Model:
     """A model with equal wiring, weights and `trainable` flags, that shares no variable."""
     try:
-        copy = _rewired(backbone)
+        copy = _rewired(backbone, {})
         if backbone.built and len(copy.weights) != len(backbone.weights):
             call_backbone(copy, keras.Input(row_shape), training=False)
         if backbone.built:
             copy.set_weights(backbone.get_weights())
+        # Some layers, such as Normalization, take up their weights only when these are loaded.
+        for layer in sublayers(copy):
+            stored: dict[str, Any] = {}
+            layer.save_own_variables(stored)
+            layer.load_own_variables(stored)
+        if backbone.built and not _compute_alike(backbone, copy, row_shape):
+            raise ValueError("The copy gives other outputs.")
     except (NotImplementedError, TypeError, ValueError) as error:
         cause = str(error).strip().partition("\n")[0][:300]
         raise InputError(
@@ -30,14 +41,29 @@ def copy_of(backbone: keras.Model, row_shape: Shape) -> keras.Model:
     return copy
 
 
-def _rewired(layer: keras.Layer) -> keras.Layer:
+def _rewired(layer: keras.Layer, made: dict[int, keras.Layer]) -> keras.Layer:
     if isinstance(layer, keras.layers.Lambda):  # Its config holds code, which is never loaded.
         return layer
+    if id(layer) in made:
+        return made[id(layer)]
     # Layer by layer, for a whole model's config finds only the classes that are registered.
     if isinstance(layer, keras.Model) and type(layer).__module__.startswith("keras.src.models"):
-        return keras.models.clone_model(layer, clone_function=_rewired)
-    with keras.saving.custom_object_scope(classes_in(layer)):
-        return type(layer).from_config(layer.get_config())
+        copy = keras.models.clone_model(layer, clone_function=lambda each: _rewired(each, made))
+    else:
+        with keras.saving.custom_object_scope(classes_in(layer)):
+            copy = type(layer).from_config(layer.get_config())
+    return made.setdefault(id(layer), copy)
+
+
+def _compute_alike(first: keras.Model, second: keras.Model, row_shape: Shape) -> bool:
+    rows = fixed_rows((2, *(size or 64 for size in row_shape)))
+    one, other = (
+        keras.ops.convert_to_numpy(
+            keras.tree.flatten(call_backbone(each, keras.ops.array(rows), False))[0]
+        )
+        for each in (first, second)
+    )
+    return bool(np.allclose(one, other, rtol=1e-3, atol=1e-5, equal_nan=True))
 
 
 def classes_in(network: keras.Layer) -> dict[str, type]:

@@ -1,25 +1,30 @@
 """What makes two networks compute the same."""
 
 import hashlib
+import inspect
 import json
 import warnings
 from collections.abc import Iterable
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_uda.layers.traversal import sublayers
 
 # These differ between a network and its own saved copy, and change no output.
 _WITHOUT_EFFECT = ("trainable", "shared_object_id", "build_config", "compile_config", "dtype")
-_LIBRARIES = ("keras", "keras_hub", "keras_cv", "keras_uda")
+_LIBRARIES = ("keras", "keras_hub", "keras_cv", "keras_uda", "tensorflow", "torch", "builtins")
+_PLAIN = (bool, int, float, str)
 
 
 def digest_of(network: keras.Layer) -> bytes:
-    """A hash of its weights, its precision, and its wiring and preprocessing as its config says."""
+    """A hash of its weights, precision, wiring and preprocessing, and of the user's code in it."""
     layers = sublayers(network)
     precisions = sorted({layer.dtype_policy.name for layer in layers})
-    digest = hashlib.sha256(json.dumps([_wiring(network), precisions], default=_kind).encode())
+    code = list(map(describe_code, foreign_code(network)))
+    described = [_wiring(network), precisions, *code]
+    digest = hashlib.sha256(json.dumps(described, default=_kind).encode())
     digest.update(digest_of_weights(network.weights))
     return digest.digest()
 
@@ -31,18 +36,65 @@ def digest_of_weights(weights: Iterable[keras.Variable]) -> bytes:
     return digest.digest()
 
 
-def holds_foreign_code(network: keras.Layer) -> bool:
-    """Whether it runs code of the user's, whose changes no config shows."""
-
-    def is_foreign(thing: Any) -> bool:
-        return getattr(thing, "__module__", "keras").partition(".")[0] not in _LIBRARIES
-
-    return any(
-        isinstance(layer, keras.layers.Lambda)
-        or is_foreign(type(layer))
-        or is_foreign(getattr(layer, "activation", None))
+def foreign_code(network: keras.Layer) -> list[Any]:
+    """The user's own classes and functions that it runs, whose changes no config shows."""
+    parts = (
+        part
         for layer in sublayers(network)
+        for part in (
+            *type(layer).__mro__,
+            getattr(layer, "function", None),
+            getattr(layer, "activation", None),
+        )
     )
+    return [
+        part
+        for part in dict.fromkeys(p for p in parts if inspect.isclass(p) or inspect.isfunction(p))
+        if _is_foreign(part)
+    ]
+
+
+def describe_code(thing: Any, with_values: bool = False) -> Any:
+    """A class's or a function's code, without its place in a file or a notebook.
+
+    `with_values` adds the plain values that it reads: attributes, closures and globals.
+    """
+    thing = getattr(thing, "fget", None) or getattr(thing, "__func__", thing)
+    if inspect.isclass(thing):
+        members = (
+            m
+            for name, m in sorted(vars(thing).items())
+            if not name.startswith("__") or name == "__init__"
+        )
+        return [
+            describe_code(m, with_values)
+            for m in members
+            if not inspect.isclass(m) and (with_values or not isinstance(m, _PLAIN))
+        ]
+    if inspect.isfunction(thing):
+        found = inspect.getclosurevars(thing)
+        values = [*(thing.__defaults__ or ()), *(thing.__kwdefaults__ or {}).values()]
+        values += [v for _, v in sorted({**found.globals, **found.nonlocals}.items())] * with_values
+        return [describe_code(thing.__code__), [repr(v) for v in values if isinstance(v, _PLAIN)]]
+    if inspect.iscode(thing):
+        return [thing.co_code.hex(), thing.co_names, list(map(describe_code, thing.co_consts))]
+    if isinstance(thing, tuple):
+        return list(map(describe_code, thing))
+    return repr(thing) if isinstance(thing, _PLAIN) else None
+
+
+def fixed_rows(shape: tuple[int, ...]) -> np.ndarray:
+    """Inputs to tell networks apart by. Noise alone looks the same from every side and in every
+    channel, so each axis has a slope too.
+    """
+    rows = np.random.default_rng(0).random(shape)
+    for axis, slope in enumerate(np.indices(shape[1:], sparse=True), start=1):
+        rows = rows + axis * slope / shape[axis]
+    return np.asarray(rows / rows.max() * (255 if len(shape) == 4 else 2), np.float32)
+
+
+def _is_foreign(thing: Any) -> bool:
+    return str(thing.__module__).partition(".")[0] not in _LIBRARIES
 
 
 def _wiring(network: keras.Layer) -> Any:

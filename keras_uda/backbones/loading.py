@@ -3,11 +3,11 @@
 import contextlib
 import json
 import re
-from pathlib import Path
 
 import keras
 import numpy as np
 
+from keras_uda.backbones.hub import fetch, trouble_with
 from keras_uda.backbones.preset import PresetBackbone
 from keras_uda.errors import InputError
 from keras_uda.settings import presets
@@ -41,7 +41,7 @@ def load_preset(
         else:
             scale, offset = _published_normalization(handle)
     except Exception as error:  # Hub clients raise many kinds, and each means the same here.
-        cause = _trouble_with_the_hub(handle) or f"{error}\nCheck the name and the image size."
+        cause = trouble_with(handle) or f"{error}\nCheck the name and the image size."
         raise InputError(
             f"Cannot load the pretrained weights of {preset!r} from {handle}: {cause} "
             "You can also download the model elsewhere, and pass its folder as the backbone."
@@ -71,33 +71,8 @@ def _download(handle: str, image_size: int | None) -> keras.Model:
     return network
 
 
-def _trouble_with_the_hub(handle: str) -> str | None:
-    """KerasHub reports every failed request as a missing file, so ask the hub again."""
-    import huggingface_hub
-    from huggingface_hub.errors import HfHubHTTPError
-
-    if not handle.startswith("hf://"):
-        return None
-    try:
-        address = huggingface_hub.hf_hub_url(handle.removeprefix("hf://"), "config.json")
-        huggingface_hub.get_hf_file_metadata(address)
-    except HfHubHTTPError as error:
-        status = error.response.status_code
-        if status == 429:
-            return "Hugging Face is limiting requests (429). Wait some minutes, or set HF_TOKEN."
-        if status >= 500:
-            return f"Hugging Face has a fault ({status}). Try again later."
-        return f"Hugging Face has no such model for you ({status}). Check the name and HF_TOKEN."
-    except ValueError:  # The name is no repository's.
-        return None
-    except Exception as error:
-        return f"Hugging Face cannot be reached ({error}). Check the network and HF_HUB_OFFLINE."
-    return None
-
-
 def _published_normalization(handle: str) -> tuple[list[float], list[float]]:
     """The pixel scaling that was published with the weights. A guess would go unnoticed."""
-    import huggingface_hub
     import keras_hub
 
     converter = None
@@ -108,11 +83,7 @@ def _published_normalization(handle: str) -> tuple[list[float], list[float]]:
         offset = 0.0 if converter.offset is None else converter.offset
         return np.broadcast_to(scale, 3).tolist(), np.broadcast_to(offset, 3).tolist()
     # KerasHub does not convert the preprocessing of a Transformers checkpoint.
-    name = "preprocessor_config.json"
-    path = Path(handle, name)
-    if handle.startswith("hf://"):
-        path = Path(huggingface_hub.hf_hub_download(handle.removeprefix("hf://"), name))
-    config = json.loads(path.read_bytes())
+    config = json.loads(fetch(handle, "preprocessor_config.json").read_bytes())
     return _scale_and_offset(presets.Normalization(config["image_mean"], config["image_std"]))
 
 

@@ -21,8 +21,7 @@ _SEPARATORS = re.compile(r"(?<=[^\W\d_])[\s_-]+(?=[^\W_])|(?<=\d)[\s_-]+(?=[^\W\
 
 
 _SPLIT = re.compile(
-    r"(seg|my|new)?(train(ing)?|val(id(ation)?)?|test(ing)?|dev|eval(uation)?|holdout)"
-    r"((data)?sets?|data|images?|imgs?|split|\d*)"
+    r"(train|val|test|dev|eval|holdout)(?:ing|id|idation|uation)?(?:(?:data)?sets?|data)?"
 )
 
 
@@ -153,8 +152,12 @@ def warn_of_merged_classes(names: Iterable[str | None]) -> None:
 
 def check_classes_are_not_splits(domain: Domain, role: str) -> None:
     names = domain.class_names or ()
-    splits = [name for name in names if _SPLIT.fullmatch(class_key(name))]
-    if len(splits) > 1 and 2 * len(splits) > len(names):
+    words = (re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name) for name in names)
+    found = [
+        {split[1] for word in each if (split := _SPLIT.fullmatch(word.lower()))} for each in words
+    ]
+    # Several kinds of split: a freight train and a toy train are classes.
+    if len(set().union(*found)) > 1 and 2 * sum(map(bool, found)) > len(names) > 1:
         raise InputError(
             f"The {role}'s subfolders ({listed(names)}) are splits, not classes. Give one of them."
         )

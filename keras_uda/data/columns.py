@@ -40,8 +40,12 @@ def path_column(file: Path, names: Cells, rows: Sequence[Cells], asked: str | No
     keys = [header_key(name) for name in names]
     if asked and header_key(asked) in keys:
         return keys.index(header_key(asked))
-    firsts = [next(filter(None, column), "") for column in zip(*rows[:200], strict=True)]
-    paths = [n for n, cell in enumerate(firsts) if cell.lower().endswith(SUFFIXES)]
+    columns = enumerate(zip(*rows[:200], strict=True))
+    paths = [
+        n
+        for n, cells in columns
+        if 2 * sum(c.lower().endswith(SUFFIXES) for c in cells) > len(cells)
+    ]
     named = [keys.index(key) for key in (*PATH_HEADERS, *ID_HEADERS) if key in keys]
     paths = [n for n in named if n in paths or not paths][:1] or paths
     if asked or len(paths) != 1:
@@ -66,8 +70,14 @@ def label_reader(
     if asked:
         found = [n for n, key in enumerate(keys) if key == header_key(asked)]
         cause = f"no column is called {asked!r}"
-    elif len(others) > 1 and _is_a_column_a_class(keys, rows, others):
-        return lambda row: next((names[n] for n in others if _flag(row[n])), "")
+    elif flags := _columns_of_classes(keys, rows, path, others):
+        if without := sum(not any(_flag(row[n]) for n in flags) for row in rows):
+            warnings.warn(
+                f"{file}: the columns {listed(names[n] for n in flags)} are read as the classes, "
+                f"and {without} image(s) have none of them. If not, name `label_column`.",
+                stacklevel=1,
+            )
+        return lambda row: next((names[n] for n in flags if _flag(row[n])), "")
     elif not (found := _by_header(file, names, keys, values)):
         found = [n for n in others if any(row[n] for row in rows)]
         if not found:
@@ -77,6 +87,13 @@ def label_reader(
             "with a single 1 in a row, and no header `label` or `class`"
         )
     if len(found) == 1:
+        distinct = len({row[found[0]] for row in rows})
+        if len(rows) >= 20 and distinct > 0.9 * len(rows):
+            warnings.warn(
+                f"{file}: nearly every image has a class of its own, such as "
+                f"{rows[0][found[0]]!r}. If those are no classes, name another `label_column`.",
+                stacklevel=1,
+            )
         return lambda row: row[found[0]]
     warnings.warn(
         f"{file} is read as unlabelled: {cause}. Name the classes' column as `label_column`.",
@@ -87,7 +104,7 @@ def label_reader(
 
 def _by_header(file: Path, names: Cells, keys: Cells, values: Sequence[Cells]) -> list[int]:
     for headers in LABEL_HEADERS:
-        labels = [n for n, key in enumerate(keys) if key in headers]
+        labels = [n for n, key in enumerate(keys) if key in headers and values[n]]
         worded = [n for n in labels if not all(map(WHOLE_NUMBER.fullmatch, values[n]))]
         labels = worded or labels
         if any(values[n] != values[labels[0]] for n in labels):
@@ -97,12 +114,29 @@ def _by_header(file: Path, names: Cells, keys: Cells, values: Sequence[Cells]) -
             )
         if labels:
             return labels[:1]
-    return []
+    return [n for n, key in enumerate(keys) if key in LABEL_HEADERS[0]][
+        :1
+    ]  # It is still to be filled.
 
 
 def _flag(cell: str) -> bool | None:
     number = WHOLE_NUMBER.fullmatch(cell)
     return _IS_SET.get(number[1] if number else cell.lower())
+
+
+def _columns_of_classes(
+    keys: Cells, rows: Sequence[Cells], path: int, others: list[int]
+) -> list[int]:
+    """The 0/1 columns, if there is one for each class. `date` may be a fruit."""
+    also = [
+        n
+        for n, key in enumerate(keys)
+        if key and n != path and n not in others and all(_flag(row[n]) is not None for row in rows)
+    ]
+    choices = sorted([*others, *also]), others
+    return next(
+        (each for each in choices if len(each) > 1 and _is_a_column_a_class(keys, rows, each)), []
+    )
 
 
 def _is_a_column_a_class(keys: Cells, rows: Sequence[Cells], columns: Sequence[int]) -> bool:

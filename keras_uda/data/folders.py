@@ -43,6 +43,12 @@ def read_folder(root: Path) -> Listing:
     }.items():
         if found:
             warnings.warn(f"In {root}, these {what}: {listed(found, 5)}.", stacklevel=1)
+    for manifest in filter(Path.exists, (root / "metadata.jsonl", root / "metadata.csv")):
+        warnings.warn(
+            f"A folder's classes are its subfolders, and {manifest} is not read. "
+            "To take them from that file, give it in the folder's place.",
+            stacklevel=1,
+        )
     return Listing([path for path, _ in walk.images], names)
 
 

@@ -5,7 +5,8 @@ import functools
 import hashlib
 import io
 import os
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -192,6 +193,24 @@ def images_behind(rows: Rows) -> ImageRows | None:
 def warn_of_scale(rows: Rows, role: str) -> None:
     if (images := images_behind(rows)) and images.white:
         depth.warn_of_scale(images.survey().spans, images.white, images.white_level is None, role)
+
+
+def white_level_to_keep(by_role: Mapping[str, Rows]) -> float | None:
+    """The level of the last domain that has deep images. Warnings say what was found."""
+    found = {}
+    for role, rows in by_role.items():
+        warn_of_scale(rows, role)
+        if (images := images_behind(rows)) and images.white:
+            found[role] = images
+    if len({each.white for each in found.values()}) > 1 and any(
+        e.white_level is None for e in found.values()
+    ):
+        levels = " and ".join(f"{each.white:g} in the {role}" for role, each in found.items())
+        warnings.warn(
+            f"White is {levels}. If one kind of camera took both, set `white_level` to the larger.",
+            stacklevel=1,
+        )
+    return list(found.values())[-1].white if found else None
 
 
 @functools.cache

@@ -19,6 +19,7 @@ from keras_uda.data.streams import (
     as_stream,
     check_numeric,
     class_names_of,
+    is_shuffled,
     split,
     store,
     to_numpy,
@@ -28,6 +29,8 @@ from keras_uda.roles import SOURCE, TARGET, UNLABELLED
 
 # Keras's, which gives `steps` its meaning for an array.
 _DEFAULT_BATCH_SIZE = 32
+# A larger label is some other kind of number.
+_MOST_CLASSES = 100_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +61,7 @@ class Given(NamedTuple):
     batch_size: int | None = None
     weights: np.ndarray | None = None
     was_one_hot: bool = False
+    soft_labels: np.ndarray | None = None
 
 
 def read_pair(source: Any, target: Any, expected: Expected) -> tuple[Domain, Domain, int | None]:
@@ -113,6 +117,9 @@ def read_scored(
 ) -> Iterator[Given]:
     """The rows that have one of the model's classes, in parts of one shape each."""
     for given in read_parts(data, role, expected, steps, batch_size):
+        if given.was_one_hot and _are_soft(soft := given.domain.labels, expected.num_classes):
+            hard = dataclasses.replace(given.domain, labels=np.argmax(np.asarray(soft), axis=1))
+            given = given._replace(domain=hard, soft_labels=soft)
         is_bare_stream = given.domain.class_names is None and given.batch_size
         given = _numbered(given, role, expected, partly=True)
         labels = given.domain.labels
@@ -153,15 +160,29 @@ def read_named(
         if isinstance(data, Domain)
         else _whole(data, role, Expected(0, None, shape, None)).domain
     )
+    if role != SOURCE and is_shuffled(data):
+        warnings.warn(
+            f"The {role} comes in another order each time that it is read, so its predictions "
+            "cannot be matched to its images. Make it with shuffle=False, or give its folder.",
+            stacklevel=1,
+        )
+    elif role != SOURCE and len(paths := getattr(data, "file_paths", ())) == len(domain):
+        domain = dataclasses.replace(domain, paths=tuple(paths))
     labels = domain.labels
     if labels is None or domain.class_names is not None:
         return domain
-    if class_names is None:
-        count = labels.shape[1] if labels.ndim == 2 else 0
-        if count < 2 and labels.dtype.kind in "biuf":
-            count = min(int(np.nan_to_num(labels).max()) + 1, len(labels))
-        class_names = list(map(str, range(count)))
+    count = labels.shape[1] if labels.ndim == 2 else 0
+    if count < 2 and labels.dtype.kind in "biuf":
+        count = min(int(np.nan_to_num(labels).max()) + 1, _MOST_CLASSES)
+    if class_names is None or role != SOURCE:  # A target may have classes beyond the source's.
+        class_names = [*(class_names or ()), *map(str, range(len(class_names or ()), count))]
     labels = integer_labels(labels, len(domain), role, len(class_names), partly=role != SOURCE)
+    if role == SOURCE and (empty := sorted(set(range(len(class_names))) - set(labels.tolist()))):
+        warnings.warn(
+            f"The source has no image of the classes {listed(class_names[n] for n in empty)}. "
+            "Labels count from 0.",
+            stacklevel=1,
+        )
     if (labels == UNLABELLED).all():
         return dataclasses.replace(domain, labels=None)
     return dataclasses.replace(domain, labels=labels, class_names=tuple(class_names))
@@ -320,6 +341,11 @@ def _check_every_file_has_a_class(
             f"{len(missing)} of the {role}'s images have no label or lie outside the class "
             f"folders{classes}, such as {example}. Give them a class, or remove them."
         )
+
+
+def _are_soft(labels: Any, num_classes: int) -> bool:
+    is_shaped = labels.shape[1:] == (num_classes,) and labels.dtype.kind == "f"
+    return bool(is_shaped and labels.min() >= 0 and np.allclose(labels.sum(axis=1), 1, atol=1e-3))
 
 
 def _is_array(data: Any) -> bool:

@@ -62,6 +62,18 @@ def as_stream(data: Any, role: str, row_rank: int | None) -> Stream | None:
     return Stream(data, True, False) if isinstance(data, types.GeneratorType) else None
 
 
+def is_shuffled(data: Any) -> bool:
+    """Whether a dataset that can be read again starts otherwise the second time."""
+    tf, torch_data = sys.modules.get("tensorflow"), sys.modules.get("torch.utils.data")
+    if not (
+        (tf and isinstance(data, tf.data.Dataset))
+        or (torch_data and isinstance(data, torch_data.DataLoader))
+    ):
+        return False
+    first, *later = (to_numpy(split(next(iter(data)), "data")[0]) for _ in range(3))
+    return not all(np.array_equal(first, each) for each in later)
+
+
 def class_names_of(data: Any) -> tuple[str, ...] | None:
     """The names that Keras's and torchvision's folder readers attach, also inside a wrapper."""
     if isinstance(places := getattr(data, "class_indices", None), dict):

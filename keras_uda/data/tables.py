@@ -5,13 +5,14 @@ import itertools
 import json
 import re
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from keras_uda.data.classes import listed
 from keras_uda.data.columns import (
     ID_HEADERS,
+    LABEL_HEADERS,
     PATH_HEADERS,
     WHOLE_NUMBER,
     Columns,
@@ -25,14 +26,17 @@ from keras_uda.files import read_lines
 from keras_uda.spreadsheets import from_text
 
 _SEVERAL = "\0"  # Stands for a JSON value that is no single cell.
+_MOST_TITLE_LINES = 1000
 _DELIMITERS = "\t,;|"
 _SUFFIX = "|".join(map(re.escape, SUFFIXES))
 _HAS_IMAGE = re.compile(rf"(?:{_SUFFIX})(?!\w)|^\S*[/\\]\S*\s+\d+\s*$", re.IGNORECASE)
 _DELIMITED = re.compile(rf'(?:{_SUFFIX})"? *[{_DELIMITERS}]', re.IGNORECASE)
 _LIST_LINE = re.compile(rf'(?:"(.*)"|(.*(?:{_SUFFIX})))(?:\s+(.*))?', re.IGNORECASE)
-_NO_LABEL = ("", "-1", "?", "-")
+_NO_LABEL = ("", "-1")
 # What R, pandas, databases and spreadsheets, in any language, write where a value is missing.
-_MISSING = re.compile(r"NA|<NA>|NaT|\\N|Err:\d+|#+|#N/?[ABDV]|#[^\s#a-z]+[!?]|(?i:n/a|nan|null)")
+_MISSING = re.compile(
+    r"NA|na|<NA>|NaT|[-?.]|\\N|Err:\d+|#+|#N/?[ABDV]|#[^\s#a-z]+[!?]|(?i:n/a|-?nan|<?null>?)"
+)
 
 
 class Row(NamedTuple):
@@ -53,18 +57,16 @@ def read_rows(file: Path, columns: Columns) -> list[Row]:
 
 def _text_rows(file: Path, lines: list[str], columns: Columns) -> list[Row]:
     first = next((n for n, line in enumerate(lines) if _names_an_image(line)), None)
-    # Where no line names an image, the names lack their extension, and only a header can tell.
-    headers = PATH_HEADERS if first is not None else (*PATH_HEADERS, *ID_HEADERS)
-    header = _header(
-        lines[:first], (header_key(columns.path),) if columns.path else headers, first is None
-    )
-    if header is None and columns.path:
-        header = _header(lines[:first], headers, first is None)
+    # A list may start with an image whose extension is none that we know.
+    while first and re.fullmatch(r"\S+\.\w{3,4}\s+\d+\s*", lines[first - 1]):
+        first -= 1
+    header = _header(lines[:first], columns, is_whole_file=first is None)
     start = first if header is None else header + 1
     if start is None:
         raise InputError(
             f"{file} names no image. Each line needs an image's path, and may have its class. "
-            "If the names lack their extension, name their column as `path_column`."
+            "Names without their extension need a header: "
+            "`path,label`, or one named as `path_column`."
         )
     sample = [line for line in lines[start : start + 200] if _is_content(line)]
     is_table = file.suffix.lower() in (".csv", ".tsv") or header is not None
@@ -90,12 +92,20 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _header(lines: list[str], headers: Collection[str], is_whole_file: bool) -> int | None:
-    """The line that names a path column: the last above the images, or else the first of all."""
-    for number in range(len(lines))[:: 1 if is_whole_file else -1]:
-        if any(header_key(cell) in headers for cell in re.split(f"[{_DELIMITERS}]", lines[number])):
-            return number
-    return None
+def _header(lines: list[str], columns: Columns, is_whole_file: bool) -> int | None:
+    """The line that names a path column. Above it may be titles, and below it names that lack
+    their extension, and either may hold such a word too.
+    """
+    paths = {*PATH_HEADERS, header_key(columns.path or "path")}
+    labels = {*LABEL_HEADERS[0], header_key(columns.label or "label")}
+    found = []
+    for number, line in enumerate(lines[:_MOST_TITLE_LINES]):
+        keys = set(map(header_key, re.split(f"[{_DELIMITERS}]", line)))
+        if keys & paths or (keys.intersection(ID_HEADERS) and (is_whole_file or len(keys) > 1)):
+            if keys & labels:
+                return number
+            found.append(number)
+    return found[0 if is_whole_file else -1] if found else None
 
 
 def _delimiter(sample: list[str], header: str | None) -> str | None:
@@ -135,6 +145,14 @@ def _table_rows(
     names = _cells(above, delimiter)
     if header is None and (len(names) != width or sum(map(bool, names)) < 2):
         names = [""] * width
+    if (
+        header is None
+        and names[-1]
+        and any(cells != names and cells[-1] == names[-1] for _, cells in records)
+    ):
+        raise InputError(
+            f"{file}: {above.strip()!r} is neither a header nor an image. Start with `path,label`."
+        )
     # Files that were joined repeat their header.
     records = [(number, cells) for number, cells in records if cells != names]
     for number, cells in records:

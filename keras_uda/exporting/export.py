@@ -16,6 +16,8 @@ from keras_uda.network.network import Network
 from keras_uda.ops.precision import true_float32
 from keras_uda.runtime.backends import backend
 from keras_uda.runtime.replicas import replicas_of
+from keras_uda.settings import Settings
+from keras_uda.settings.fields import rules
 from keras_uda.settings.formats import EXPORT_FORMATS
 
 _NEEDS = {"onnx": ("onnx", "onnxruntime", "tf2onnx"), "litert": ("ai_edge_litert",)}
@@ -91,12 +93,28 @@ def _probe(model: Network) -> np.ndarray:
     return rows
 
 
+def _without_its_method(model: Network) -> Network:
+    """The other process knows no method of the user's, and needs only the inference path."""
+    if type(model).__module__.startswith("keras_uda."):
+        return model
+    settings = {name: getattr(model.settings, name) for name in rules(Settings)}
+    plain = Network(model.backbone, model.num_classes, class_names=model.class_names, **settings)
+    plain.learnt = model.learnt
+    if not plain.built:
+        plain.build((None, *(model.row_shape or ())))
+    for ours, theirs in ((plain.neck, model.neck), (plain.classifier, model.classifier)):
+        ours.set_weights(theirs.get_weights())
+    return plain
+
+
 def _export_in_another_process(
     model: Network, path: Path, format: str, inputs: np.ndarray, expected: np.ndarray
 ) -> None:
     """A process cannot change its backend or leave its cluster, but a saved model loads on any."""
     with tempfile.TemporaryDirectory() as scratch:
-        model.save(Path(scratch, "model.keras"))
+        replicas_of(model).alone(
+            lambda: _without_its_method(model).save(Path(scratch, "model.keras"))
+        )
         np.savez(Path(scratch, "probe.npz"), inputs=inputs, expected=expected)
         package_parent = str(Path(__file__).parents[2])
         search_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), package_parent]))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import keras
 import numpy as np
 
-from keras_uda.backbones.identity import digest_of, holds_foreign_code
+from keras_uda.backbones.identity import digest_of, fixed_rows, foreign_code
 from keras_uda.console import SILENT, Advance, Console, counted
 from keras_uda.data.domain import ArrayRows, FeatureRows, Rows, index_batches
 from keras_uda.features.store import Store
@@ -17,8 +17,8 @@ from keras_uda.runtime.backends import backend
 from keras_uda.runtime.inference import Inference
 
 _ROWS_AT_ONCE = 2048
-# Far above what TF32 and other kernels change, and far below what other wiring does.
-_PROBE_TOLERANCE = 1e-2
+# Above what another kernel changes; on an accelerator, above what TF32 does.
+_TOLERANCE, _TF32_TOLERANCE = 1e-4, 1e-2
 
 
 class Extractor:
@@ -80,12 +80,11 @@ class Extractor:
     def _name_in(self, store: Store, rows: Rows) -> bytes:
         # An accelerator may multiply in TF32.
         name = digest_of(self.network) + bytes([backend().has_accelerator()])
-        if not holds_foreign_code(self.network):
+        if not foreign_code(self.network):
             return name
-        # Equal weights and configs can still run other code. A fixed row's features tell.
+        # That code may read values from anywhere. A fixed row's features tell.
         sample = rows.take(np.arange(1))
-        fixed = np.random.default_rng(0).uniform(0, 255 if sample.ndim == 4 else 2, sample.shape)
-        probe = self.inference.all(ArrayRows(fixed.astype(sample.dtype)))
+        probe = self.inference.all(ArrayRows(fixed_rows(sample.shape).astype(sample.dtype)))
         name += repr(sample.shape).encode()
         for number in itertools.count():
             key = hashlib.sha256(name + str(number).encode()).digest()
@@ -102,5 +101,6 @@ class Extractor:
 def _agree(seen: np.ndarray, fresh: np.ndarray) -> bool:
     if seen.shape != fresh.shape:
         return False
-    is_near = np.linalg.norm(seen - fresh) <= _PROBE_TOLERANCE * np.linalg.norm(fresh)
+    tolerance = _TF32_TOLERANCE if backend().has_accelerator() else _TOLERANCE
+    is_near = np.linalg.norm(seen - fresh) <= tolerance * np.linalg.norm(fresh)
     return bool(is_near or np.array_equal(seen, fresh, equal_nan=True))

@@ -99,12 +99,15 @@ class Compiled(Network):
     ) -> dict[str, float]:
         """The compiled loss and metrics of predictions that are already made.
 
-        Each gets the integer `labels` in the form that it takes. A metric of the user's own gets
-        them as the user gave them, which `were_one_hot` says.
+        Each gets the integer or soft `labels` in the form that it takes. A metric of the user's
+        own gets them as the user gave them, which `were_one_hot` says.
         """
 
         def given(one_hot: bool) -> Any:
-            rows = keras.utils.to_categorical(labels, self.num_classes) if one_hot else labels
+            if labels.ndim == 2:
+                rows = labels if one_hot else labels.argmax(axis=1)
+            else:
+                rows = keras.utils.to_categorical(labels, self.num_classes) if one_hot else labels
             return ops.convert_to_tensor(rows, "float32" if one_hot else "int32")
 
         y_pred = ops.convert_to_tensor(probabilities)

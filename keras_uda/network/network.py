@@ -42,6 +42,7 @@ class Learnt:
     white_level: float | None = None
 
 
+@keras.saving.register_keras_serializable(package="keras_uda")
 class Network(keras.Model):
     """The inference path of a method, with its settings and how it is saved.
 

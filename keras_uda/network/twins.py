@@ -44,7 +44,7 @@ def follow_backbone(model: Step) -> None:
         return
     if not is_trainable(backbone):
         finetune = "none"
-    elif finetune == "none" and set(held.frozen_by_flags) - set(frozen):
+    elif finetune == "none":
         finetune = "all"
     twin = twin_of(model, backbone, finetune)
     copy_state(model, twin)

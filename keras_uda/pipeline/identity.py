@@ -5,11 +5,11 @@ import hashlib
 import inspect
 import json
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
-from types import CodeType
 from typing import Any
 
-from keras_uda.backbones.identity import digest_of
+from keras_uda.backbones.identity import describe_code, digest_of, foreign_code
 from keras_uda.data.domain import fingerprints, short_hash
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.task import Task
@@ -20,7 +20,6 @@ from keras_uda.settings.run import AUTO, NOT_PART_OF_A_RUN
 
 # The first release noted only a sample of the images, and lacks this key.
 CLASSES = "the classes"
-_LIBRARIES = ("keras.", "keras_uda.", "tensorflow.", "torch.", "builtins")
 
 
 def identity_of(job: Job, task: Task) -> Record:
@@ -52,20 +51,24 @@ def default_folder(method: str, identity: Record) -> Path:
 def _of_the_user_s_own(job: Job) -> Iterator[tuple[str, str]]:
     """What can change behind an unchanged name."""
     if "method" in job.own:
-        classes = [
-            each for each in job.own["method"].__mro__ if not each.__module__.startswith(_LIBRARIES)
-        ]
-        members = (getattr(m, "fget", m) for each in classes for m in vars(each).values())
+        classes = takewhile(
+            lambda each: not each.__module__.startswith("keras_uda."), job.own["method"].__mro__
+        )
         yield (
             "the method's code",
-            _hash([_code(m.__code__) for m in members if inspect.isfunction(m)]),
+            _hash([describe_code(each, with_values=True) for each in classes]),
         )
     if "augmentation" in job.own and hasattr(job.own["augmentation"], "weights"):
         yield "the augmentation", digest_of(job.own["augmentation"]).hex()[:16]
     if "backbone" in job.own:
         backbone = job.own["backbone"]
+        closures = [
+            describe_code(each, with_values=True)
+            for each in foreign_code(backbone)
+            if inspect.isfunction(each)
+        ]
         flags = [weight.trainable for weight in backbone.weights]
-        yield "the backbone", _hash([digest_of(backbone).hex(), flags])
+        yield "the backbone", _hash([digest_of(backbone).hex(), flags, closures])
     elif (
         folder := Path(job.config.backbone or "")
     ).is_dir() and job.config.backbone not in PRESETS:
@@ -73,19 +76,6 @@ def _of_the_user_s_own(job: Job) -> Iterator[tuple[str, str]]:
             "the backbone",
             _hash([_file_hash(file) for file in sorted(folder.iterdir()) if file.is_file()]),
         )
-
-
-def _code(code: CodeType) -> list[Any]:
-    """Without its place in a file or a notebook."""
-    constants = [
-        _code(c)
-        if isinstance(c, CodeType)
-        else sorted(map(repr, c))
-        if isinstance(c, frozenset)
-        else repr(c)
-        for c in code.co_consts
-    ]
-    return [code.co_code.hex(), code.co_names, constants]
 
 
 def _file_hash(path: Path) -> str:

@@ -1,8 +1,7 @@
 """Use a trained model on new images."""
 
-import itertools
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,13 @@ from keras_uda.data.inputs import read_scored, read_unlabelled
 from keras_uda.errors import InputError
 from keras_uda.evaluation.scoring import accuracies, confusion_matrix
 from keras_uda.models import Method
-from keras_uda.records import MODEL, PREDICTION_COLUMNS
-from keras_uda.spreadsheets import write_csv
+from keras_uda.pipeline.predictions import write_table
+from keras_uda.records import MODEL
+
+HOLDS_CODE = (
+    "a Lambda layer is stored as code, which keras_uda never loads. Write it as a layer class, or "
+    "open the model with keras.saving.load_model(path, safe_mode=False) if you trust it."
+)
 
 
 def open_model(place: str | Path, custom_objects: Mapping[str, Any] | None = None) -> Method:
@@ -35,6 +39,8 @@ def open_model(place: str | Path, custom_objects: Mapping[str, Any] | None = Non
         raise
     except (ValueError, TypeError, KeyError, zipfile.BadZipFile) as error:
         cause = str(error).rpartition("Exception encountered: ")[2].partition("\n")[0][:300]
+        if "safe_mode" in str(error):
+            raise InputError(f"Cannot load {path}: {HOLDS_CODE}") from error
         raise InputError(
             f"Cannot load {path}: {cause} If it has classes of your own, "
             "define or register them in Python, and load it there."
@@ -54,19 +60,7 @@ def predict_to_csv(model: Method, domain: Domain, path: Path, console: Console) 
     check_readable(rows, console=console)
     warn_of_scale(rows, "input")
     batches = model.predictor.batches(rows, console)
-    write_csv(
-        path,
-        PREDICTION_COLUMNS,
-        prediction_rows(domain.paths or (), batches, class_names_of(model)),
-    )
-
-
-def prediction_rows(
-    names: Iterable[object], batches: Iterable[np.ndarray], class_names: Sequence[str]
-) -> Iterator[tuple[object, str, str]]:
-    """A row for each image, from batches of probabilities."""
-    for name, row in zip(names, itertools.chain.from_iterable(batches), strict=True):
-        yield name, class_names[row.argmax()], f"{row.max():.6f}"
+    write_table(path, domain.paths or (), batches, class_names_of(model))
 
 
 def evaluate(model: Method, domain: Domain, console: Console) -> dict[str, Any]:

@@ -1,9 +1,7 @@
 """What a run gives back, and how that is stored."""
 
 import dataclasses
-import filecmp
 import html
-import itertools
 import json
 import os
 import warnings
@@ -19,11 +17,11 @@ from keras_uda.errors import IncompleteRunWarning, InputError, check_format
 from keras_uda.files import replacing
 from keras_uda.models import Method
 from keras_uda.pipeline.folder import occupied, stored_identity
-from keras_uda.pipeline.predicting import open_model, prediction_rows
+from keras_uda.pipeline.predicting import open_model
+from keras_uda.pipeline.predictions import write_table
 from keras_uda.records import Record, read_json, write_json
 from keras_uda.reporting.summary import Verdict, summary
 from keras_uda.roles import BASELINE
-from keras_uda.spreadsheets import write_csv
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +41,7 @@ class Result:
     probabilities: np.ndarray | None
     record: Record
     _identity: Record
+    _steps_trained: int
     _paths: tuple[str, ...] | None = None
     _figures: Record | None = None
 
@@ -54,6 +53,11 @@ class Result:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the folder that `output_dir` would have been. Another run's folder is refused."""
         path = Path(folder).expanduser()
+        if self.model.steps_trained.numpy() != self._steps_trained:
+            raise InputError(
+                "The model has been trained further, so the results are no longer its own. "
+                "Save it alone, with result.model.save()."
+            )
         with occupied(path, self._identity):
             write_essentials(self, path)
             write_extras(self, path, replace=True)
@@ -79,7 +83,16 @@ class Result:
         probabilities, paths = _read_probabilities(path / records.PROBABILITIES)
         figures = read_json(path / records.FIGURES) if (path / records.FIGURES).exists() else None
         identity = stored_identity(path) if (path / records.IDENTITY).exists() else {"method": None}
-        return cls(model, baseline, probabilities, record, identity, paths, figures)
+        return cls(
+            model,
+            baseline,
+            probabilities,
+            record,
+            identity,
+            int(model.steps_trained.numpy()),
+            paths,
+            figures,
+        )
 
     def __repr__(self) -> str:
         return "\n".join(summary(self.record))
@@ -124,12 +137,9 @@ def write_predictions(result: Result, folder: Path) -> None:
     if result.probabilities is None:
         return
     names = result._paths or range(len(result.probabilities))
-    rows = prediction_rows(names, [result.probabilities], result.record["class_names"])
-    path = folder / records.PREDICTIONS
-    with replacing(path) as partial:
-        write_csv(partial, records.PREDICTION_COLUMNS, rows)
-        if path.exists() and not filecmp.cmp(path, partial, shallow=False):
-            _set_aside(path)  # It may hold corrections.
+    write_table(
+        folder / records.PREDICTIONS, names, [result.probabilities], result.record["class_names"]
+    )
 
 
 def write_extras(result: Result, folder: Path, replace: bool) -> None:
@@ -160,12 +170,6 @@ def attempt(what: str, action: Callable[[], None]) -> None:
             IncompleteRunWarning,
             stacklevel=1,
         )
-
-
-def _set_aside(path: Path) -> None:
-    names = (path.with_stem(f"{path.stem}-earlier-{number}") for number in itertools.count(1))
-    aside = path.rename(next(name for name in names if not name.exists()))
-    warnings.warn(f"{path} differed from the new one, and is kept as {aside.name}.", stacklevel=1)
 
 
 def _read_probabilities(path: Path) -> tuple[np.ndarray | None, tuple[str, ...] | None]:

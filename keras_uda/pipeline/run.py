@@ -15,11 +15,13 @@ from keras_uda.backbones.copying import classes_in
 from keras_uda.console import SILENT, Console, counted
 from keras_uda.errors import InputError
 from keras_uda.evaluation.verdict import choose
+from keras_uda.layers.traversal import sublayers
 from keras_uda.pipeline import findings
 from keras_uda.pipeline.bench import Bench, Examined, Trained
 from keras_uda.pipeline.folder import occupied, remove_checkpoints, stored_identity
 from keras_uda.pipeline.identity import CLASSES, default_folder, identity_of
 from keras_uda.pipeline.job import Job
+from keras_uda.pipeline.predicting import HOLDS_CODE
 from keras_uda.pipeline.result import (
     Result,
     attempt,
@@ -68,6 +70,9 @@ class Run:
             place = job.config.output_dir or default_folder(job.config.method, self.identity)
             self.folder = Path(place).expanduser()
             job = job.with_config(output_dir=str(self.folder))
+            layers = sublayers(job.own["backbone"]) if "backbone" in job.own else ()
+            if any(isinstance(layer, keras.layers.Lambda) for layer in layers):
+                warnings.warn(f"This run's folder will not open again: {HOLDS_CODE}", stacklevel=1)
         self.job = job
         self.replicas = replicas_of(keras.Model())
 
@@ -135,6 +140,7 @@ class Run:
             after.probabilities,
             record,
             self.identity,
+            int(after.model.steps_trained.numpy()),
             self.task.target.paths,
         )
         with self.console.stage(

@@ -65,6 +65,8 @@ def read_task(job: Job, console: Console = SILENT) -> Task:
     else:
         check_is_no_pair(job.own.get(SOURCE), job.own.get(TARGET))
         source = _read(job, SOURCE, config.source, config.source_root, job.own.get("class_names"))
+        if (names := job.own.get("class_names")) and source.class_names not in (None, tuple(names)):
+            raise InputError("`class_names` names bare labels, and this source names its own.")
         target = _read(job, TARGET, config.target, config.target_root, source.class_names)
     task = Task(source, target, test)
     if config.skip_unreadable and source.num_classes > 1:

@@ -61,6 +61,10 @@ class Backend:
         """Whether the hardware computes in bfloat16, and this backend is faster for it."""
         raise NotImplementedError
 
+    def least_batch(self) -> int:
+        """The fewest rows that are worth running at once."""
+        return 1
+
     # The backend's own kernel for batch norm in training, if Keras's several steps are slower:
     # from `(n, height, width, channels)`, scale, offset and epsilon to the outputs, the batch's
     # mean and its unbiased variance.
@@ -131,6 +135,10 @@ class _TensorFlow(Backend):
             details = map(tf.config.experimental.get_device_details, gpus)
             return all(each.get("compute_capability", (0,))[0] >= _AMPERE for each in details)
         return os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0" and _cpu_has_bfloat16()
+
+    def least_batch(self) -> int:
+        # With oneDNN, a lone image gets a reference convolution that is hundreds of times slower.
+        return 1 if os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0" else 2
 
     def fused_batch_norm(
         self, images: Tensor, scale: Tensor, offset: Tensor, epsilon: float

@@ -35,7 +35,7 @@ class Inference:
         wanted = np.arange(len(rows)) if indices is None else indices
         # Few rows get a small batch, but only of a few sizes.
         size = min(size or self._pass_size(rows), 1 << (len(wanted) - 1).bit_length())
-        size = self.replicas.rounded_up(size)
+        size = self.replicas.rounded_up(max(size, backend().least_batch() * self.replicas.count))
 
         def read(places: np.ndarray) -> tuple[np.ndarray, int]:
             return self._read(rows, wanted[places], size), len(places)

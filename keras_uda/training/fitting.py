@@ -12,7 +12,7 @@ import numpy as np
 from keras_uda.backbones.identity import digest_of_weights
 from keras_uda.console import Console, open_console
 from keras_uda.data.domain import Domain, fingerprints, short_hash
-from keras_uda.data.images import check_readable, images_behind, warn_of_scale
+from keras_uda.data.images import check_readable, white_level_to_keep
 from keras_uda.data.inputs import read_pair
 from keras_uda.errors import InputError
 from keras_uda.network.step import Step
@@ -128,10 +128,8 @@ def _prepare(
         model.class_names = source.class_names
         model.learnt = dataclasses.replace(model.learnt, class_ids=source.class_ids)
     domains = {SOURCE: source} | ({} if target.rows is source.rows else {TARGET: target})
-    for role, domain in domains.items():
-        warn_of_scale(domain.rows, role)
-        if (images := images_behind(domain.rows)) and images.white:
-            model.learnt = dataclasses.replace(model.learnt, white_level=images.white)
+    if white_level := white_level_to_keep({role: domain.rows for role, domain in domains.items()}):
+        model.learnt = dataclasses.replace(model.learnt, white_level=white_level)
     model.class_weights = None if class_weight is None else _as_vector(class_weight, model)
     if not model.compiled:
         model.compile()

@@ -76,6 +76,8 @@ class Validation:
 
 def score(model: Step, parts: Sequence[Given], probabilities: np.ndarray) -> dict[str, float]:
     labels = [part.domain.labels for part in parts if part.domain.labels is not None]
+    if all(part.soft_labels is not None for part in parts):
+        labels = [part.soft_labels for part in parts if part.soft_labels is not None]
     weights = [part.weights for part in parts if part.weights is not None]
     return model.score(
         np.concatenate(labels),
