@@ -47,16 +47,27 @@ def small_cnn():
     return keras.Sequential(layers)
 
 
-def train(method, seed, source, target, holds_out):
+def strided_cnn():
+    layers = [keras.Input((16, 16, 1))]
+    for filters, size, strides in ((24, 5, 2), (48, 3, 2), (48, 3, 1)):
+        layers += [keras.layers.Conv2D(filters, size, strides, padding="same", use_bias=False)]
+        layers += [keras.layers.BatchNormalization(), keras.layers.ReLU()]
+    return keras.Sequential([*layers, keras.layers.Flatten()])
+
+
+NETWORKS = {"pooled": small_cnn, "strided": strided_cnn}
+
+
+def train(method, seed, source, target, options):
     keras.utils.set_random_seed(seed)
-    model = getattr(models, METHODS[method][0])(small_cnn(), 10)
+    model = getattr(models, METHODS[method][0])(NETWORKS[options.network](), 10)
     callbacks = []
-    if holds_out:
+    if options.validators:
         held = np.arange(len(source[0])) % 10 == 0
         callbacks.append(Monitor("last", tuple(part[held] for part in source), target[1]))
         source = tuple(part[~held] for part in source)
-    datasets = (tf.data.Dataset.from_tensor_slices(x).batch(64) for x in (source, target[0]))
-    model.fit(*datasets, epochs=6, verbose=0, callbacks=callbacks)
+    datasets = (tf.data.Dataset.from_tensor_slices(x).batch(32) for x in (source, target[0]))
+    model.fit(*datasets, verbose=0, callbacks=callbacks)
     accuracy = np.mean(model.predict(target[0], 512, verbose=0).argmax(axis=1) == target[1])
     return accuracy, callbacks and callbacks[0].scores
 
@@ -67,6 +78,7 @@ def main():
     parser.add_argument("--tasks", nargs="+", default=["mnist:usps", "usps:mnist"])
     parser.add_argument("--methods", nargs="+", default=["source_only", "jcl", "mci"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--network", choices=NETWORKS, default="pooled")
     parser.add_argument("--replicas", type=int, default=1, help="logical CPU devices")
     parser.add_argument("--validators", type=Path, help="a folder for the curves")
     options = parser.parse_args()
@@ -76,9 +88,7 @@ def main():
     with scope:
         for task, seed, method in itertools.product(options.tasks, options.seeds, options.methods):
             source, target = task.split(":")
-            accuracy, curves = train(
-                method, seed, domains[source], domains[target], options.validators
-            )
+            accuracy, curves = train(method, seed, domains[source], domains[target], options)
             print(f"{source} to {target}, {method}, seed {seed}: {accuracy:.1%}", flush=True)
             if options.validators:
                 settings = {"source": source, "target": target, "method": method, "seed": seed}

@@ -51,7 +51,7 @@ class _Terminal(_Log):
         from tqdm import tqdm
 
         layout = (
-            "{desc:<28.28} {bar} {n_fmt:>6}/{total_fmt:<6} {unit:<6} {elapsed}, {remaining} left"
+            "{desc:<31.31} {bar} {n_fmt:>6}/{total_fmt:<6} {unit:<6} {elapsed}, {remaining} left"
         )
         options = {"bar_format": layout, "dynamic_ncols": True, "smoothing": 0.05}
         with tqdm(

@@ -3,3 +3,5 @@
 SOURCE, TARGET = "source", "target"
 BASELINE = "source_only"
 UNLABELLED = -1
+# In a benchmark, whatever `adapt` chooses.
+ADAPT = "adapt"

@@ -1,6 +1,10 @@
 """A checkpoint's files, on Hugging Face or in a local folder."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
+
+from keras_uda.errors import InputError
 
 PREFIX = "hf://"
 
@@ -25,7 +29,19 @@ def is_at_hand(handle: str) -> bool:
     )
 
 
-def trouble_with(handle: str) -> str | None:
+@contextlib.contextmanager
+def hub_errors(name: str, handle: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Hub clients raise many kinds, and each means the same here.
+        cause = _trouble_with(handle) or f"{error}\nCheck the name and the image size."
+        raise InputError(
+            f"Cannot load the pretrained weights of {name!r} from {handle}: {cause} "
+            "You can also download the model elsewhere, and pass its folder as the `backbone`."
+        ) from error
+
+
+def _trouble_with(handle: str) -> str | None:
     """KerasHub reports every failed request as a missing file, so ask the hub again."""
     import huggingface_hub
     from huggingface_hub.errors import HfHubHTTPError

@@ -13,7 +13,14 @@ import numpy as np
 from keras_uda.layers.traversal import sublayers
 
 # These differ between a network and its own saved copy, and change no output.
-_WITHOUT_EFFECT = ("trainable", "shared_object_id", "build_config", "compile_config", "dtype")
+_WITHOUT_EFFECT = (
+    "trainable",
+    "shared_object_id",
+    "build_config",
+    "compile_config",
+    "dtype",
+    "text_tower",
+)
 _LIBRARIES = ("keras", "keras_hub", "keras_cv", "keras_uda", "tensorflow", "torch", "builtins")
 _PLAIN = (bool, int, float, str)
 

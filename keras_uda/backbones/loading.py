@@ -7,9 +7,13 @@ import re
 import keras
 import numpy as np
 
-from keras_uda.backbones.hub import fetch, trouble_with
+from keras_uda.backbones import siglip
+from keras_uda.backbones.hub import fetch, hub_errors, is_at_hand
 from keras_uda.backbones.preset import PresetBackbone
+from keras_uda.backbones.side_by_side import SideBySide
+from keras_uda.console import SILENT, Console
 from keras_uda.errors import InputError
+from keras_uda.files import places
 from keras_uda.settings import presets
 
 PRETRAINED_SIZE = 224
@@ -19,10 +23,28 @@ _CLASS_TOKEN = re.compile(r"(class|cls)_(token|embedding)")
 
 
 def load_preset(
-    preset: str, image_size: int | None = None, seed: int = 0, pooling_power: float = 1.0
-) -> PresetBackbone:
-    """Build a named preset or a KerasHub handle. `seed` initialises an untrained network."""
+    preset: str,
+    image_size: int | None = None,
+    seed: int = 0,
+    pooling_power: float = 1.0,
+    console: Console = SILENT,
+) -> PresetBackbone | SideBySide:
+    """Build a named preset, a KerasHub handle, or several with commas between.
+
+    `seed` initialises an untrained network.
+    """
     presets.check_preset(preset)
+    names = places(preset)
+    for name in names:
+        if name in presets.PRETRAINED and not is_at_hand(presets.PRETRAINED[name]):
+            console.say(
+                f"Downloading {name} from Hugging Face, once: {presets.DOWNLOAD_MEGABYTES[name]} MB"
+            )
+    parts = [_load(name, image_size, seed, pooling_power) for name in names]
+    return parts[0] if len(parts) == 1 else SideBySide(parts)
+
+
+def _load(preset: str, image_size: int | None, seed: int, pooling_power: float) -> PresetBackbone:
     if image_size is not None and image_size < SMALLEST_SIZE:
         raise InputError(f"image_size must be at least {SMALLEST_SIZE}. Received: {image_size}.")
     if preset == presets.SMALL_CNN:
@@ -33,30 +55,40 @@ def load_preset(
     handle = presets.PRETRAINED.get(preset, preset)
     if preset in presets.PRETRAINED:
         image_size = image_size or PRETRAINED_SIZE
-    try:
+    if siglip.is_checkpoint(handle):
+        return _siglip(preset, handle, image_size)
+    with hub_errors(preset, handle):
         network = _download(handle, image_size)
         if preset in presets.PRETRAINED:
             rule = presets.SYMMETRIC if preset == "vit_b16" else presets.IMAGENET
             scale, offset = _scale_and_offset(rule)
         else:
             scale, offset = _published_normalization(handle)
-    except Exception as error:  # Hub clients raise many kinds, and each means the same here.
-        cause = trouble_with(handle) or f"{error}\nCheck the name and the image size."
-        raise InputError(
-            f"Cannot load the pretrained weights of {preset!r} from {handle}: {cause} "
-            "You can also download the model elsewhere, and pass its folder as the backbone."
-        ) from error
     if len(network.inputs) != 1 or len(network.outputs) != 1:
         raise InputError(
             f"{preset} has {len(network.inputs)} inputs and {len(network.outputs)} outputs, and a "
             "backbone needs one of each. In Python, pass a model of its image part alone."
         )
     size = image_size or network.inputs[0].shape[1] or PRETRAINED_SIZE
+    if preset == presets.TEXTURE:  # Uncropped, since a defect may lie at the edge.
+        return PresetBackbone(network, size, size, scale, offset, True, with_texture=True)
     # The generalised mean needs maps without negative values, as a ResNet's are.
     power = pooling_power if type(network).__name__ == "ResNetBackbone" else 1.0
     # The papers crop 224 pixels out of 256.
     has_class_token = any(_CLASS_TOKEN.search(weight.path) for weight in network.weights)
     return PresetBackbone(network, size, size * 8 // 7, scale, offset, True, power, has_class_token)
+
+
+def _siglip(preset: str, handle: str, image_size: int | None) -> PresetBackbone:
+    """It was trained on whole pictures, squeezed to a square."""
+    with hub_errors(preset, handle):
+        network = siglip.image_tower(handle)
+    side = network.inputs[0].shape[1]
+    if image_size not in (None, side):
+        raise InputError(f"{preset} takes {side} pixels a side and no other `image_size`.")
+    return PresetBackbone(
+        network, side, side, *_scale_and_offset(presets.SYMMETRIC), True, text_tower=handle
+    )
 
 
 def _download(handle: str, image_size: int | None) -> keras.Model:

@@ -3,20 +3,20 @@
 import dataclasses
 import shlex
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 from keras_uda import records
 from keras_uda.cli import flags
 from keras_uda.console import open_console
 from keras_uda.errors import IncompleteRunWarning, InputError
-from keras_uda.pipeline.job import configure
+from keras_uda.pipeline.defaults import configure_adapt
+from keras_uda.pipeline.job import Job, configure
 from keras_uda.reporting.summary import Verdict, summary
 from keras_uda.runtime.framework import choose_backend
-from keras_uda.settings import METHODS, Settings
+from keras_uda.settings import ALL_METHODS, Settings
 from keras_uda.settings.fields import Rule, rules, setting
-from keras_uda.settings.run import ADAPT_DEFAULTS, RunConfig
+from keras_uda.settings.run import RunConfig
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,9 +27,10 @@ class Display:
 def adapt(arguments: Sequence[str]) -> None:
     """Make the best classifier for an unlabelled target from a labelled source, and judge it.
 
-    It chooses the method. Without --source and --target, run the built-in digits task.
+    It chooses the backbones and the method.
+    Without --source and --target, run the built-in digits task.
     """
-    _run("adapt", adapt, arguments, ADAPT_DEFAULTS)
+    _run("adapt", adapt, arguments, configure_adapt)
 
 
 def train(arguments: Sequence[str]) -> None:
@@ -37,18 +38,22 @@ def train(arguments: Sequence[str]) -> None:
 
     Without --source and --target, run the built-in digits task.
     """
-    _run("train", train, arguments, {})
+    _run("train", train, arguments, configure)
 
 
 def _run(
-    name: str, command: Callable[..., None], arguments: Sequence[str], defaults: Mapping[str, Any]
+    name: str,
+    command: Callable[..., None],
+    arguments: Sequence[str],
+    make_job: Callable[..., Job],
 ) -> None:
     if flags.asks_for_help(arguments):
-        print(flags.usage(name, command), *settings_help(RunConfig(**defaults)), sep="\n")
+        method = make_job(source="any", target="any").config.method
+        print(flags.usage(name, command), *settings_help(RunConfig(method)), sep="\n")
         return
     given = flags.parse(arguments, all_rules() | rules(Display))
     console = open_console(not given.pop("quiet", False))
-    job = configure(**{**defaults, **given})
+    job = make_job(**given)
     choose_backend(job.config.backend)
 
     from keras_uda.pipeline.run import run
@@ -77,7 +82,7 @@ def _next_command(verdict: Verdict, folder: Path) -> str:
 
 def all_rules() -> dict[str, Rule]:
     known = rules(RunConfig)
-    for _, settings_class in METHODS.values():
+    for _, settings_class in ALL_METHODS.values():
         known |= rules(settings_class)
     return known
 
@@ -85,7 +90,7 @@ def all_rules() -> dict[str, Rule]:
 def settings_help(defaults: RunConfig) -> list[str]:
     """Each flag once, under the methods that have it with that meaning and default."""
     owners: dict[str, list[str]] = {}
-    for method, (_, settings_class) in METHODS.items():
+    for method, (_, settings_class) in ALL_METHODS.items():
         for name, rule in rules(settings_class).items():
             if name not in rules(Settings):
                 entry = flags.describe(name, rule, getattr(settings_class, name))

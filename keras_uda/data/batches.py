@@ -9,6 +9,7 @@ import numpy as np
 from keras_uda.data.augmentation import Augmentation
 from keras_uda.data.domain import Rows
 from keras_uda.data.sampling import Draw, generator
+from keras_uda.roles import SOURCE
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -44,7 +45,7 @@ def read_batch(
     Only `share` of each draw's inputs is read, and it does not depend on the rest.
     `progress` is `None` during the warm-up.
     """
-    read = {draw: rows[draw.domain].take(draw.indices[share]) for draw in set(draws.values())}
+    read = {draw: _take(draw, rows, share) for draw in set(draws.values())}
     inputs = {
         name: augmentation(read[draw], generator(seed, f"view {name}", step), share.start or 0)
         for name, draw in draws.items()
@@ -53,6 +54,15 @@ def read_batch(
     return Batch(
         inputs, labels, *(np.array(x, np.float32) for x in (progress is not None, progress or 0))
     )
+
+
+def _take(draw: Draw, rows: Mapping[str, Rows], share: slice) -> np.ndarray:
+    indices = draw.indices[share]
+    if draw.stand_ins is None:
+        return rows[draw.domain].take(indices)
+    stand_ins = draw.stand_ins[share]
+    parts = rows[draw.domain].take(indices[~stand_ins]), rows[SOURCE].take(indices[stand_ins])
+    return np.concatenate(parts)[np.argsort(np.argsort(stand_ins, kind="stable"))]
 
 
 def read_ahead(read: Callable[[Key], Value], keys: Iterable[Key]) -> Iterator[Value]:

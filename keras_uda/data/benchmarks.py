@@ -10,7 +10,8 @@ from keras_uda.data.folders import read_folder
 from keras_uda.data.lists import read_list
 from keras_uda.data.loading import domain_of
 from keras_uda.errors import InputError
-from keras_uda.settings.benchmarks import Benchmark, Part, name_key
+from keras_uda.files import read_lines
+from keras_uda.settings.benchmarks import BENCHMARKS, Benchmark, Part, name_key
 
 _LIST_FOLDERS = ("", "list", "lists", "splits", "image_list")
 
@@ -41,6 +42,8 @@ def _read(benchmark: Benchmark, part: Part, data_dir: Path, split: str) -> Domai
     files, classes, _ = read_folder(folder) if folder and not split else Listing([], [])
     if folder and list_file and not any(classes):
         files, classes, _ = read_list(list_file, [folder.parent, folder])
+    if not folder and benchmark is BENCHMARKS["solar"] and (data_dir / "labels.csv").is_file():
+        files, classes, _ = _solar_cells(data_dir / "labels.csv", part.names[0])
     if not any(classes):
         lacking = "its list of labels" if folder else "its folder"
         raise InputError(
@@ -58,6 +61,13 @@ def _read(benchmark: Benchmark, part: Part, data_dir: Path, split: str) -> Domai
             files = [file for file, name in zip(files, renamed, strict=True) if name]
             classes = [name for name in renamed if name]
     return domain_of(Listing(files, classes))
+
+
+def _solar_cells(file: Path, kind: str) -> Listing:
+    """A line has a path, the probability of a defect, and the kind. Doubtful cells are left out."""
+    names = {"0.0": "good", "1.0": "defective"}
+    rows = [row for row in map(str.split, read_lines(file)) if row[2:] == [kind] and row[1] in names]
+    return Listing([str(file.parent / row[0]) for row in rows], [names[row[1]] for row in rows])
 
 
 def _find(folders: Iterable[Path], names: Iterable[str]) -> Path | None:

@@ -13,15 +13,26 @@ ROWS_PER_PAIRED_CLASS = 4
 _FEWEST_PAIRED_CLASSES = 8
 # With more, a class's share nears COND's ridge, and COND starts to penalise telling classes apart.
 _MOST_PAIRED_CLASSES = 16
+_LEAST_EVEN = 0.75
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Draw:
-    """Rows of one domain, with their labels or pseudo-labels (-1 for none)."""
+    """Rows of one domain, with their labels or pseudo-labels (-1 for none).
+
+    Where `stand_ins` is true, the row is the source's, for a class that the target lacks.
+    """
 
     domain: str
     indices: np.ndarray
     labels: np.ndarray
+    stand_ins: np.ndarray | None = None
+
+
+def is_skewed(shares: np.ndarray, source_shares: np.ndarray) -> bool:
+    """Whether the target is, in effect, made of far fewer classes than the source."""
+    counts = (1 / np.sum((each / each.sum()) ** 2) for each in (shares, source_shares))
+    return bool(next(counts) < _LEAST_EVEN * next(counts))
 
 
 def generator(seed: int, purpose: str, number: int) -> np.random.Generator:
@@ -30,16 +41,27 @@ def generator(seed: int, purpose: str, number: int) -> np.random.Generator:
 
 
 class Sampler:
-    """Draws `batch_size` rows at a time. A domain that is too small repeats its rows."""
+    """Draws `batch_size` rows at a time. A domain that is too small repeats its rows.
+
+    With `follows_shares`, source rows stand in for the classes that a skewed target lacks. Each
+    domain's batch norm then sees the same classes, and so removes the shift and not the skew.
+    """
 
     def __init__(
-        self, source_labels: np.ndarray, pseudo_labels: np.ndarray, batch_size: int, seed: int
+        self,
+        source_labels: np.ndarray,
+        pseudo_labels: np.ndarray,
+        batch_size: int,
+        seed: int,
+        follows_shares: bool = False,
     ) -> None:
         self.labels = {SOURCE: source_labels, TARGET: pseudo_labels}
         self.batch_size = batch_size
         self.seed = seed
         self.members = {domain: _rows_by_class(labels) for domain, labels in self.labels.items()}
         self.uncertain_rows = np.flatnonzero(pseudo_labels == UNLABELLED)
+        source, target = (np.bincount(each[each >= 0]) for each in self.labels.values())
+        self.has_stand_ins = follows_shares and (not target.any() or is_skewed(target, source))
 
     def shuffled(self, domain: str, step: int) -> Draw:
         """The next rows in a series of shuffled passes over the domain."""
@@ -53,7 +75,7 @@ class Sampler:
 
     def uniform(self, domain: str, step: int) -> Draw:
         """Labelled rows, every class equally often. If no row has a label, any rows."""
-        classes = np.array(list(self.members[domain]))
+        classes = np.array(list(self.members[SOURCE if self.has_stand_ins else domain]))
         if not len(classes):
             return self.shuffled(domain, step)
         random = generator(self.seed, f"uniform {domain}", step)
@@ -71,18 +93,22 @@ class Sampler:
 
     def uncertain(self, step: int) -> Draw:
         """Target rows without a pseudo-label. Too few to fill a batch, and any rows will do."""
+        if self.has_stand_ins:
+            return self.uniform(TARGET, step)
         if len(self.uncertain_rows) < self.batch_size:
             return self.shuffled(TARGET, step)
         random = generator(self.seed, "uncertain", step)
         return self._draw(TARGET, _evenly(self.uncertain_rows, self.batch_size, random))
 
     def _of_classes(self, domain: str, wanted: np.ndarray, random: np.random.Generator) -> Draw:
-        """A row for each entry of `wanted`; a random one where the domain lacks that class."""
+        """A row for each of `wanted`. For a class that the domain lacks, any row or a stand-in."""
         indices = random.integers(len(self.labels[domain]), size=len(wanted))
-        for label in np.unique(wanted).tolist():
-            if label in self.members[domain]:
-                places = np.flatnonzero(wanted == label)
-                indices[places] = _evenly(self.members[domain][label], len(places), random)
+        is_lacking = ~np.isin(wanted, list(self.members[domain]))
+        for label in np.unique(wanted if self.has_stand_ins else wanted[~is_lacking]).tolist():
+            members = self.members[domain if label in self.members[domain] else SOURCE][label]
+            indices[wanted == label] = _evenly(members, int(np.sum(wanted == label)), random)
+        if self.has_stand_ins and is_lacking.any():
+            return Draw(domain, indices, wanted.astype(np.int32), is_lacking)
         return self._draw(domain, indices)
 
     def _draw(self, domain: str, indices: np.ndarray) -> Draw:

@@ -106,6 +106,8 @@ def _unfamiliar(model: Evidence) -> list[str]:
 def _overweight(model: Evidence) -> list[str]:
     """Such a run can sharpen wrong clusters, which every validator takes for a gain."""
     terms = [values for name, values in model.history.items() if name not in ("loss", "certain")]
+    if not terms:
+        return []
     added = float(np.max(model.history["loss"] - np.sum(terms, axis=0)))
     guessing = np.log(model.target_probabilities.shape[1])
     if added <= guessing:

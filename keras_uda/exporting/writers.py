@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_uda.backbones.side_by_side import SideBySide
 from keras_uda.exporting.preprocessing import decode, map_readable
 from keras_uda.network.network import Network
 from keras_uda.ops.resizing import resize
@@ -26,6 +27,8 @@ class _Serving:
     def __init__(self, model: Network) -> None:
         shape, read_shape = model.expected.shape, model.expected.read_shape
         assert shape is not None and read_shape is not None
+        if isinstance(model.backbone, SideBySide):  # Each part resizes the original.
+            read_shape = shape
         self.names = list(model.class_names or map(str, range(model.num_classes)))
         self.channels = shape[2] if len(shape) == 3 and shape[2] in (1, 3) else None
         self.size: Any = read_shape[:2] if self.channels and None not in read_shape else None

@@ -1,5 +1,6 @@
 """Run a trunk on the rows that the store lacks, and on no others."""
 
+import functools
 import hashlib
 import itertools
 import tempfile
@@ -9,8 +10,10 @@ import keras
 import numpy as np
 
 from keras_uda.backbones.identity import digest_of, fixed_rows, foreign_code
+from keras_uda.backbones.side_by_side import SideBySide, joined
 from keras_uda.console import SILENT, Advance, Console, counted
 from keras_uda.data.domain import ArrayRows, FeatureRows, Rows, index_batches
+from keras_uda.data.images import ImageRows
 from keras_uda.features.store import Store
 from keras_uda.ops.tensors import Tensor
 from keras_uda.runtime.backends import backend
@@ -21,14 +24,14 @@ _ROWS_AT_ONCE = 2048
 _TOLERANCE, _TF32_TOLERANCE = 1e-4, 1e-2
 
 
-class Extractor:
-    """The features that `trunk`, a function of `network`'s present weights, gives."""
+class Features:
+    """What a trunk makes of rows."""
 
-    def __init__(
-        self, trunk: Callable[[Tensor], Tensor], network: keras.Layer, model: keras.Model
-    ) -> None:
-        self.network = network
-        self.inference = Inference(trunk, model)
+    def parts(
+        self, rows: Rows, console: Console, role: str, digests: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        """The features in order, some rows at a time."""
+        raise NotImplementedError
 
     def all(self, rows: Rows, console: Console = SILENT, role: str = "input") -> FeatureRows:
         """The features of all rows, mapped from a nameless temporary file."""
@@ -40,10 +43,40 @@ class Extractor:
             features = np.memmap(file, np.float32, "r", shape=(len(rows), part.shape[1]))
         return FeatureRows(features, rows, digests)
 
+
+class Joined(Features):
+    """Of presets side by side. Each reads the files at its own size, and has its own entries."""
+
+    def __init__(self, backbone: SideBySide, model: keras.Model) -> None:
+        parts: list[keras.Model] = backbone.parts
+        self.extractors = [
+            Extractor(functools.partial(part, training=False), part, model) for part in parts
+        ]
+
     def parts(
         self, rows: Rows, console: Console, role: str, digests: np.ndarray
     ) -> Iterator[np.ndarray]:
-        """The features in order, some rows at a time."""
+        found = []
+        for number, extractor in enumerate(self.extractors, start=1):
+            side = extractor.network.read_size
+            own = rows.read_as((side, side, 3)) if isinstance(rows, ImageRows) else rows
+            found.append(extractor.all(own, console, f"{role}, {number} of {len(self.extractors)}"))
+        for piece in index_batches(len(rows), _ROWS_AT_ONCE):
+            yield keras.ops.convert_to_numpy(joined([each.take(piece) for each in found]))
+
+
+class Extractor(Features):
+    """The features that `trunk`, a function of `network`'s present weights, gives."""
+
+    def __init__(
+        self, trunk: Callable[[Tensor], Tensor], network: keras.Layer, model: keras.Model
+    ) -> None:
+        self.network = network
+        self.inference = Inference(trunk, model)
+
+    def parts(
+        self, rows: Rows, console: Console, role: str, digests: np.ndarray
+    ) -> Iterator[np.ndarray]:
         store = Store()
         trunk = self._name_in(store, rows)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from keras_uda.labelling.propagation import LEAST_ROWS_A_CLASS, propagated
 from keras_uda.labelling.pseudo_labels import (
     Clusters,
     agreement,
@@ -25,6 +26,7 @@ class LabelRule:
     ) -> None:
         self.is_frozen = is_frozen
         self.settings, self.source_labels, self.width = settings, source_labels, width
+        self.estimates_shares = settings.estimate_shares and bool(settings.pretrained)
         self.neighbours: np.ndarray | None = None
         self.backbone_clusters: Clusters | None = None
 
@@ -40,6 +42,9 @@ class LabelRule:
             )
             if agreement(self.backbone_clusters.classes, clusters.classes) >= _LEAST_AGREEMENT:
                 clusters = self.backbone_clusters
+        is_dense = len(target) >= LEAST_ROWS_A_CLASS * len(np.unique(self.source_labels))
+        if settings.hops and is_dense and self.neighbours is not None and not settings.pretrained:
+            clusters = propagated(target[:, :-width], clusters, self.neighbours, settings.hops)
         share = settings.certain_share + (settings.final_share - settings.certain_share) * progress
         return certain_labels(clusters, share, settings.certain_distance)
 

@@ -19,9 +19,11 @@ def whitened(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Both domains in that space. The target's spread counts too, within its clusters."""
     source, target = _centred(source), _centred(target)
-    basis = _main_directions(np.concatenate([source[_some(source)], target[_some(target)]]))
+    basis = main_directions(
+        np.concatenate([source[some_rows(source)], target[some_rows(target)]]), _WIDTH
+    )
     source, target = source @ basis, target @ basis
-    fitted = target[_some(target)]
+    fitted = target[some_rows(target)]
     rows, whitening = np.concatenate([source, fitted]), np.eye(basis.shape[1], dtype="float32")
     for _ in range(_ROUNDS):
         clusters = find_clusters(source @ whitening, source_labels, fitted @ whitening)
@@ -36,19 +38,23 @@ def _centred(rows: np.ndarray) -> np.ndarray:
     return unit(rows)
 
 
-def _some(rows: np.ndarray) -> np.ndarray:
+def some_rows(rows: np.ndarray) -> np.ndarray:
     return np.random.default_rng(0).permutation(len(rows))[:_MOST_FITTED_ROWS]
 
 
-def _main_directions(rows: np.ndarray) -> np.ndarray:
+def main_directions(rows: np.ndarray, width: int) -> np.ndarray:
     from sklearn.utils.extmath import randomized_svd
 
-    return np.asarray(randomized_svd(rows, min(_WIDTH, *rows.shape), n_iter=2, random_state=0)[2].T)
+    return np.asarray(randomized_svd(rows, min(width, *rows.shape), n_iter=2, random_state=0)[2].T)
 
 
 def _whitening(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The inverse square root of the scatter within classes, with a ridge."""
     by_class = (rows[labels == label] for label in np.unique(labels))
     offsets = np.concatenate([each - each.mean(axis=0) for each in by_class])
-    variances, directions = np.linalg.eigh(offsets.T @ offsets / len(offsets))
-    return np.asarray(directions / np.sqrt(variances.clip(0) + _RIDGE * variances.mean() + 1e-9))
+    return whitening_of(offsets.T @ offsets / len(offsets))
+
+
+def whitening_of(scatter: np.ndarray, ridge: float = _RIDGE) -> np.ndarray:
+    """The inverse square root, with a ridge of that share of the mean variance."""
+    variances, directions = np.linalg.eigh(scatter)
+    return np.asarray(directions / np.sqrt(variances.clip(0) + ridge * variances.mean() + 1e-9))

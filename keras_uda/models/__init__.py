@@ -9,6 +9,7 @@ from keras_uda.models.hsic import HSIC
 from keras_uda.models.jcl import JCL
 from keras_uda.models.mcc import MCC
 from keras_uda.models.mci import MCI
+from keras_uda.models.prototypes import Prototypes
 from keras_uda.models.source_only import SourceOnly
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "MCC",
     "MCI",
     "Method",
+    "Prototypes",
     "SourceOnly",
     "Term",
 ]

@@ -8,14 +8,15 @@ from keras import ops
 from keras_uda.data.batches import Batch
 from keras_uda.data.sampling import Draw, Sampler
 from keras_uda.layers import KeyQueue, MomentumEncoder
-from keras_uda.models.base import Method, Term, built
+from keras_uda.models.base import Term, built
+from keras_uda.models.clustering import ClusteringMethod
 from keras_uda.ops import joint_contrastive
 from keras_uda.roles import SOURCE, TARGET
 from keras_uda.settings.jcl import JCLSettings
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")
-class JCL(Method):
+class JCL(ClusteringMethod):
     """Momentum contrast by class over both domains, the target's classes taken from clusters.
 
     loss = cross_entropy(source) + contrastive_weight * joint_contrastive(queries, queue)
@@ -73,6 +74,7 @@ class JCL(Method):
         return {
             "cross_entropy": self.cross_entropy(source, batch.labels[SOURCE]),
             "contrastive": Term(contrast, settings.contrastive_weight),
+            **self.warmup_terms(source, target, batch),
         }
 
     def update_state(self) -> None:

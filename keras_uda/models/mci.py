@@ -5,14 +5,15 @@ from keras import ops
 
 from keras_uda.data.batches import Batch
 from keras_uda.data.sampling import Draw, Sampler
-from keras_uda.models.base import Method, Term
+from keras_uda.models.base import Term
+from keras_uda.models.clustering import ClusteringMethod
 from keras_uda.ops import cond, entropy
 from keras_uda.roles import SOURCE, TARGET
 from keras_uda.settings.mci import MCISettings
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")
-class MCI(Method):
+class MCI(ClusteringMethod):
     """Makes the features independent of the domain, given the class.
 
     loss = cross_entropy(source) + cond_weight * COND + entropy_weight * entropy(target)
@@ -49,4 +50,5 @@ class MCI(Method):
             "cross_entropy": self.cross_entropy(source, source_labels),
             "cond": Term(dependence, settings.cond_weight * batch.adapting),
             "entropy": Term(entropy(predictions), settings.entropy_weight * batch.adapting),
+            **self.warmup_terms(source, target, batch),
         }

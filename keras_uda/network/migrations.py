@@ -9,12 +9,14 @@ from typing import Any
 
 from keras_uda.data.depth import EACH_ITS_OWN
 from keras_uda.errors import check_format
+from keras_uda.settings.base import BEFORE_FORMAT_2
 
 Config = dict[str, Any]
 
 
 def _from_1(config: Config) -> Config:
-    return {**config, "frozen_weights": None, "learnt": {"white_level": EACH_ITS_OWN}}
+    added = BEFORE_FORMAT_2 if "certain_share" in config else {}
+    return {**added, **config, "frozen_weights": None, "learnt": {"white_level": EACH_ITS_OWN}}
 
 
 _STEPS: dict[int, Callable[[Config], Config]] = {1: _from_1}

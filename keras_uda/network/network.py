@@ -2,6 +2,7 @@
 
 import dataclasses
 import random
+import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
@@ -10,7 +11,8 @@ from keras import ops
 
 from keras_uda.backbones.loading import load_preset
 from keras_uda.backbones.pooling import Pooled, declared_shape
-from keras_uda.backbones.preset import PresetBackbone
+from keras_uda.backbones.side_by_side import SideBySide, presets_in
+from keras_uda.console import Console
 from keras_uda.data.augmentation import Augmentation
 from keras_uda.data.depth import EACH_ITS_OWN
 from keras_uda.data.domain import Shape
@@ -29,17 +31,26 @@ from keras_uda.settings import Settings
 HEADS = "float32"
 
 
+class _AsWarning(Console):
+    """A constructor has no `verbose`, and a large download must not start unannounced."""
+
+    def say(self, line: str) -> None:
+        warnings.warn(line, stacklevel=4)
+
+
 @dataclasses.dataclass(frozen=True)
 class Learnt:
-    """What `fit` has found out about reading this model's inputs.
+    """What `fit` has found out about this model's inputs.
 
     Attributes:
         class_ids: the ids that the source's list gave the classes.
         white_level: that of the target's deep images, or else of the source's.
+        target_shares: each class's share of the target, if the classifier was given them.
     """
 
     class_ids: Sequence[str] | None = None
     white_level: float | None = None
+    target_shares: Sequence[float] | None = None
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")
@@ -96,8 +107,9 @@ class Network(keras.Model):
         """The method on a preset, which takes RGB pixels in 0..255 of any height and width.
 
         Args:
-            preset: `resnet18`, `resnet50`, `resnet101`, `vit_b16`, `dinov2_small`, `small_cnn`
-                (untrained), or a KerasHub handle.
+            preset: `resnet18`, `resnet50`, `resnet101`, `vit_b16`, `dinov2_small`,
+                `dinov2_base`, `siglip_b16`, `small_cnn` (untrained), or a KerasHub handle.
+                Several, with commas between, stand side by side and stay frozen.
             num_classes: at least 2.
             image_size: the side that the network sees; 224, or 32 for `small_cnn`.
             **settings: as for the constructor.
@@ -106,7 +118,7 @@ class Network(keras.Model):
         own = {key: value for key, value in settings.items() if key not in ("name", "class_names")}
         checked = cls.settings_class.from_recipe(**_without_layer(own))
         seed = _seeded(checked.seed)
-        backbone = load_preset(str(preset), image_size, seed, checked.pooling_power)
+        backbone = load_preset(str(preset), image_size, seed, checked.pooling_power, _AsWarning())
         # This backbone is ours, so its flags can say the truth, and setting them has an effect.
         backbone.trainable = resolved(checked, backbone).finetune != "none"
         model = cls(backbone, num_classes, **{**settings, "seed": seed})
@@ -162,7 +174,7 @@ class Network(keras.Model):
         """How to read the inputs of the target domain."""
         shape = self.row_shape or declared_shape(self.backbone)
         read_shape = shape = None if shape is None else tuple(shape)
-        if is_preset := isinstance(self.backbone, PresetBackbone):
+        if is_preset := bool(presets_in(self.backbone)):
             side = self.backbone.read_size
             shape, read_shape = (None, None, 3), (side, side, 3)
         white_level = (
@@ -272,9 +284,13 @@ def _seeded(seed: int | None) -> int:
 
 def resolved(settings: Settings, backbone: keras.Model) -> Settings:
     """The settings with each `auto` and unset value decided."""
-    pretrained_preset = isinstance(backbone, PresetBackbone) and backbone.pretrained
+    pretrained_preset = bool(presets_in(backbone)) and backbone.pretrained
     pretrained = pretrained_preset if settings.pretrained is None else settings.pretrained
     finetune, augmentation = settings.finetune, settings.augmentation
+    if isinstance(backbone, SideBySide):
+        if finetune not in ("auto", "none"):
+            raise InputError(f"`finetune={finetune}` needs one backbone. Several stay frozen.")
+        finetune = "none"
     if finetune == "auto":
         affordable = (
             not pretrained or backend().has_accelerator() or freezing.is_partly_frozen(backbone)

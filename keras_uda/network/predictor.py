@@ -3,17 +3,18 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import keras
 import numpy as np
 from keras import ops
 
+from keras_uda.backbones.side_by_side import SideBySide
 from keras_uda.console import SILENT, Console
 from keras_uda.data.domain import ArrayRows, Domain, FeatureRows, Rows
 from keras_uda.data.images import ImageRows
 from keras_uda.evaluation.validators import Outputs
-from keras_uda.features.extracting import Extractor
+from keras_uda.features.extracting import Extractor, Features, Joined
 from keras_uda.ops.tensors import Tensor
 from keras_uda.roles import TARGET
 from keras_uda.runtime.inference import Inference
@@ -101,13 +102,17 @@ class Predictor:
         return ops.concatenate([pooled, features, probabilities], axis=1)
 
     @property
-    def _extractor(self) -> Extractor:
+    def _extractor(self) -> Features:
         network = self.network
-        pooled = functools.partial(network.pooled, training=False)
-        extractor: Extractor = self._once(
-            "trunk", lambda: Extractor(pooled, network.backbone, network)
-        )
-        return extractor
+
+        def make() -> Features:
+            if isinstance(network.backbone, SideBySide):
+                return Joined(network.backbone, network)
+            return Extractor(
+                functools.partial(network.pooled, training=False), network.backbone, network
+            )
+
+        return cast(Features, self._once("trunk", make))
 
     def _once(self, name: str, make: Callable[[], Any]) -> Any:
         key = name, id(keras.distribution.distribution())

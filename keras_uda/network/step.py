@@ -10,7 +10,9 @@ import numpy as np
 from keras import ops
 
 from keras_uda.backbones.preset import PresetBackbone
+from keras_uda.backbones.side_by_side import presets_in
 from keras_uda.data.batches import Batch
+from keras_uda.data.domain import Domain
 from keras_uda.data.sampling import Draw, Sampler
 from keras_uda.layers import DomainBatchNorm
 from keras_uda.layers.substitution import SubstitutingWrapper
@@ -36,6 +38,8 @@ class Step(Compiled):
     """A network that can take a training step. `Method` adds the loop around it."""
 
     needs_target: ClassVar[bool] = True
+    # Whether `fit` calls `solve`, and takes no steps.
+    is_solved: ClassVar[bool] = False
     # `fit`'s `class_weight`, as a vector.
     class_weights: np.ndarray | None = None
 
@@ -44,6 +48,10 @@ class Step(Compiled):
         return {domain: sampler.shuffled(domain, step) for domain in (SOURCE, TARGET)}
 
     def loss_terms(self, batch: Batch) -> dict[str, Term]:
+        raise NotImplementedError
+
+    def solve(self, source: Domain, target: Domain) -> dict[str, float]:
+        """Set the weights at once, from both domains' trunk features. Returns the logs."""
         raise NotImplementedError
 
     def update_state(self) -> None:
@@ -197,7 +205,7 @@ class Step(Compiled):
     def changing_variables(self) -> list[keras.Variable]:
         """All that a run can change or has drawn at random, with the seeds' state."""
         fixed = list(self.metrics_variables)
-        is_preset = isinstance(self.backbone, PresetBackbone) and self.backbone.pretrained
+        is_preset = presets_in(self.backbone) and self.backbone.pretrained
         if is_preset and not self.predictor.tail:
             fixed += self.backbone.variables
         left_out = set(map(id, fixed))

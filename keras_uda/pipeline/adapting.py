@@ -4,10 +4,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 from keras_uda.console import open_console
 from keras_uda.errors import InputError
-from keras_uda.pipeline.job import configure
+from keras_uda.pipeline.defaults import configure_adapt
 from keras_uda.reporting.summary import summary
 from keras_uda.runtime.framework import choose_backend
-from keras_uda.settings.run import ADAPT_DEFAULTS
 
 if TYPE_CHECKING:
     from keras_uda.pipeline.result import Result
@@ -30,8 +29,7 @@ def adapt(source: Any = None, target: Any = None, *, verbose: int = 1, **options
     'helped'
     """
     is_quiet = options.pop("quiet", False)
-    given = {name: value for name, value in options.items() if value is not None}
-    job = configure(source=source, target=target, **ADAPT_DEFAULTS | given)
+    job = configure_adapt(source=source, target=target, **options)
     if job.config.tensorboard and not job.config.output_dir:
         raise InputError("`tensorboard` needs an `output_dir` to write to.")
     choose_backend(job.config.backend)

@@ -29,7 +29,7 @@ from keras_uda.pipeline.task import Task
 from keras_uda.records import CHECKPOINTS
 from keras_uda.roles import SOURCE, TARGET
 from keras_uda.runtime.replicas import replicas_of
-from keras_uda.settings import METHODS
+from keras_uda.settings import ALL_METHODS
 from keras_uda.settings.validators import VALIDATORS
 from keras_uda.training.watching import Shown
 
@@ -63,10 +63,14 @@ class Trained(Examined):
     @property
     def evidence(self) -> Evidence:
         scores = next(s for s in self.monitor.scores if s["epoch"] == self.monitor.best_epoch)
+        source = self.source.probabilities
+        if (shares := self.model.learnt.target_shares) is not None:  # The source has other shares.
+            source = source / np.maximum(shares, 1e-30)
+            source /= source.sum(axis=1, keepdims=True)
         return Evidence(
             {name: value for name, value in scores.items() if name in VALIDATORS},
             self.probabilities,
-            self.source.probabilities,
+            source,
             self.source_labels,
             self.model.history.history,
         )
@@ -111,7 +115,7 @@ class Bench:
         key = config.backbone, config.image_size, settings.pooling_power
         backbone = self.frozen.get((*key, settings.finetune))
         if backbone is None:
-            backbone = _new_backbone(job, method, task)
+            backbone = _new_backbone(job, method, task, self.console)
             finetune = resolved(settings, backbone).finetune
             if finetune == "none":
                 backbone.trainable = False
@@ -123,7 +127,9 @@ class Bench:
         options = dataclasses.asdict(job.plan[method])
         if options["augmentation"] == "custom" and "augmentation" in job.own:
             options["augmentation"] = job.own["augmentation"]
-        kind = getattr(models, METHODS[method][0]) if method in METHODS else job.own["method"]
+        kind = (
+            getattr(models, ALL_METHODS[method][0]) if method in ALL_METHODS else job.own["method"]
+        )
         model: models.Method = kind(
             backbone, len(task.class_names), class_names=task.class_names, **options
         )
@@ -151,12 +157,14 @@ class Bench:
 _HOW = {"none": "frozen", "last": "its last stage trains", "all": "all of it trains"}
 
 
-def _new_backbone(job: Job, method: str, task: Task) -> keras.Model:
+def _new_backbone(job: Job, method: str, task: Task, console: Console) -> keras.Model:
     config, settings = job.config, job.plan[method]
     assert config.backbone is not None and settings.seed is not None
     if (own := job.own.get("backbone")) is not None:
         return copy_of(own, declared_shape(own) or task.source.rows.shape)
-    return load_preset(config.backbone, config.image_size, settings.seed, settings.pooling_power)
+    return load_preset(
+        config.backbone, config.image_size, settings.seed, settings.pooling_power, console
+    )
 
 
 def _examined(model: models.Method, task: Task) -> Examined:

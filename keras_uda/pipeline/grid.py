@@ -17,8 +17,9 @@ def run_grid(jobs: Sequence[Job], console: Console) -> bool:
     with scope:
         for number, job in enumerate(jobs, start=1):
             config = job.config
-            if task is None or domains != (config.source, config.target):
-                task, domains = read_task(job), (config.source, config.target)
+            wanted = config.dataset, config.source, config.target, config.skew
+            if task is None or domains != wanted:
+                task, domains = read_task(job), wanted
             if record := Run(job.with_config(strategy=strategy), task, bench).measure():
                 accuracy = record["target_accuracy"]
                 shown = "no labels" if accuracy is None else f"{accuracy:.1%}"

@@ -11,6 +11,7 @@ from typing import Any
 
 from keras_uda.backbones.identity import describe_code, digest_of, foreign_code
 from keras_uda.data.domain import fingerprints, short_hash
+from keras_uda.files import places
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.task import Task
 from keras_uda.records import Record
@@ -58,6 +59,9 @@ def _of_the_user_s_own(job: Job) -> Iterator[tuple[str, str]]:
             "the method's code",
             _hash([describe_code(each, with_values=True) for each in classes]),
         )
+    for settings in job.plan.values():
+        if prompts := getattr(settings, "prompts", None):
+            yield "the prompts", _file_hash(Path(prompts).expanduser())[:16]
     if "augmentation" in job.own and hasattr(job.own["augmentation"], "weights"):
         yield "the augmentation", digest_of(job.own["augmentation"]).hex()[:16]
     if "backbone" in job.own:
@@ -69,13 +73,13 @@ def _of_the_user_s_own(job: Job) -> Iterator[tuple[str, str]]:
         ]
         flags = [weight.trainable for weight in backbone.weights]
         yield "the backbone", _hash([digest_of(backbone).hex(), flags, closures])
-    elif (
-        folder := Path(job.config.backbone or "")
-    ).is_dir() and job.config.backbone not in PRESETS:
-        yield (
-            "the backbone",
-            _hash([_file_hash(file) for file in sorted(folder.iterdir()) if file.is_file()]),
-        )
+    elif folders := [
+        Path(name)
+        for name in places(job.config.backbone or "")
+        if name not in PRESETS and Path(name).is_dir()
+    ]:
+        files = [file for folder in folders for file in sorted(folder.iterdir()) if file.is_file()]
+        yield "the backbone", _hash(list(map(_file_hash, files)))
 
 
 def _file_hash(path: Path) -> str:

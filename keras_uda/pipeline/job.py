@@ -8,7 +8,7 @@ from typing import Any
 
 from keras_uda.errors import InputError, check_choice
 from keras_uda.roles import BASELINE, SOURCE, TARGET
-from keras_uda.settings import METHODS, Settings
+from keras_uda.settings import ALL_METHODS, PROTOTYPES, Settings
 from keras_uda.settings.fields import rules
 from keras_uda.settings.presets import SMALL_CNN
 from keras_uda.settings.run import AUTO, AUTO_CANDIDATES, RunConfig, completed
@@ -21,11 +21,13 @@ class Job:
     Attributes:
         plan: the settings of each method that the run trains.
         own: the options that are Python objects, which `config` and `plan` only name.
+        may_decline: deliver the source-only model if the method finds that it cannot adapt.
     """
 
     config: RunConfig
     plan: Mapping[str, Settings]
     own: Mapping[str, Any]
+    may_decline: bool = False
 
     def with_config(self, **changes: Any) -> "Job":
         return dataclasses.replace(self, config=dataclasses.replace(self.config, **changes))
@@ -45,13 +47,18 @@ def configure(**options: Any) -> Job:
     }
     names: dict[str, Any] = {name: _name_of(own[name]) for name in run_rules if name in own}
     config = completed(RunConfig(**values | names), "backbone" in own)
+    if config.backbone == AUTO:
+        if given.get("finetune", "auto") not in ("auto", "none"):
+            raise InputError("`backbone=auto` stays frozen. To fine-tune, name a backbone.")
+        given["finetune"] = "none"
+    classes: dict[str, type[Settings]]
     if config.method == AUTO:
-        classes = {method: METHODS[method][1] for method in AUTO_CANDIDATES}
+        classes = {method: ALL_METHODS[method][1] for method in AUTO_CANDIDATES}
     else:
         classes = {
             config.method: own["method"].settings_class
             if "method" in own
-            else METHODS[config.method][1]
+            else ALL_METHODS[config.method][1]
         }
     _check_names(given, config.method, {name for each in classes.values() for name in rules(each)})
     plan = {method: _settings(each, given) for method, each in classes.items()}
@@ -61,6 +68,7 @@ def configure(**options: Any) -> Job:
             given.get("pretrained") if "backbone" in own else config.backbone != SMALL_CNN
         )
         frozen = {"finetune": "none", "augmentation": "auto"} if is_pretrained else {}
+        frozen = {"finetune": "none"} if config.method == PROTOTYPES else frozen
         plan[BASELINE] = _settings(Settings, given | frozen)
     return Job(config, plan, own)
 
@@ -68,7 +76,7 @@ def configure(**options: Any) -> Job:
 def settings_of(method: str) -> set[str]:
     """The names of a method's settings."""
     methods = AUTO_CANDIDATES if method == AUTO else (method,)
-    return {name for each in methods for name in rules(METHODS[each][1])}
+    return {name for each in methods for name in rules(ALL_METHODS[each][1])}
 
 
 def _take_objects(given: dict[str, Any]) -> dict[str, Any]:
@@ -91,7 +99,7 @@ def _take_objects(given: dict[str, Any]) -> dict[str, Any]:
                 "`method` must be a name, or a subclass of keras_uda.models.Method (the class, "
                 f"and not a model). Received: {method!r}."
             )
-        for name, (class_name, _) in METHODS.items():
+        for name, (class_name, _) in ALL_METHODS.items():
             if method.__module__.startswith("keras_uda.") and method.__name__ == class_name:
                 given["method"] = name
                 del own["method"]
@@ -108,13 +116,13 @@ def _name_of(thing: Any) -> str:
     """What the records call an object. It must be the same in the next process."""
     if isinstance(thing, type):
         name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", thing.__name__).lower()
-        return f"own_{name}" if name in (*METHODS, AUTO) else name
+        return f"own_{name}" if name in (*ALL_METHODS, AUTO) else name
     return "your own backbone" if hasattr(thing, "layers") else "data given in Python"
 
 
 def _check_names(given: Mapping[str, Any], method: str, known: set[str]) -> None:
     for name in given.keys() - known:
-        owners = [each for each in METHODS if name in settings_of(each)]
+        owners = [each for each in ALL_METHODS if name in settings_of(each)]
         if not owners:
             check_choice("option", name, sorted({*rules(RunConfig), *known}))
         raise InputError(

@@ -17,6 +17,8 @@ from keras_uda.data.classes import (
 from keras_uda.data.images import check_readable
 from keras_uda.data.inputs import check_is_no_pair, read_named
 from keras_uda.data.loading import pooled, without_unreadable
+from keras_uda.data.prompts import texts_for
+from keras_uda.data.skewing import skewed_rows
 from keras_uda.errors import InputError
 from keras_uda.files import places
 from keras_uda.pipeline.job import Job
@@ -62,6 +64,8 @@ def read_task(job: Job, console: Console = SILENT) -> Task:
             [load_part(benchmark, folder, name)[0] for name in config.source.split(",")]
         )
         target, test = load_part(benchmark, folder, config.target)
+        if config.skew is not None and target.labels is not None:
+            target, test = target.subset(skewed_rows(target.labels, config.skew)), None
     else:
         check_is_no_pair(job.own.get(SOURCE), job.own.get(TARGET))
         source = _read(job, SOURCE, config.source, config.source_root, job.own.get("class_names"))
@@ -77,6 +81,8 @@ def read_task(job: Job, console: Console = SILENT) -> Task:
             "It needs at least two classes: a subfolder for each, or a manifest with labels."
         )
     check_classes_are_not_splits(task.source, SOURCE)
+    for settings in job.plan.values():  # Before the long pass, and not after it.
+        texts_for(task.class_names, getattr(settings, "prompts", None))
     check_readable(
         task.source.rows, task.target.rows, task.test and task.test.rows, console=console
     )

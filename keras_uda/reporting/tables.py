@@ -9,18 +9,22 @@ from typing import Any
 from keras_uda.errors import InputError
 from keras_uda.files import check_replaceable, replacing
 from keras_uda.records import RESULTS, read_json
+from keras_uda.reporting import against_controls
 from keras_uda.spreadsheets import write_csv
 
 Results = dict[str, Any]
 # Accuracies in per cent, by task and seed.
 Scores = dict[str, dict[int, float]]
+Cells = dict[str, list[list[float]]]
+_ORACLE = "Oracle (uses target labels)"
 _CSV_HEADER = ("method", "task", "mean", "deviation", "seeds", "selection")
 _SHARED = ("backbone", "finetune", "recipe", "validator", "holdout", "metric")
 
 
-def read_all(folder: Path) -> list[Results]:
-    found = [read_json(path) for path in sorted(folder.rglob(RESULTS))]
-    if not (scored := [each for each in found if each["target_accuracy"] is not None]):
+def read_all(folder: Path) -> dict[Path, Results]:
+    found = {path: read_json(path) for path in sorted(folder.rglob(RESULTS))}
+    scored = {path: each for path, each in found.items() if each["target_accuracy"] is not None}
+    if not scored:
         raise InputError(f"{folder} holds no finished run whose target has labels.")
     return scored
 
@@ -37,45 +41,62 @@ def oracle(results: Results) -> float:
 
 def check_tables(folder: Path) -> None:
     """Refuse a folder in which `write_tables` would replace someone else's file."""
-    check_replaceable(
-        folder / "table.md", r"\| Method .* Oracle \(uses target labels\) \|", "table of ours"
-    )
+    header = r"\| Method .* Oracle \(uses target labels\) \||\| Source → target \|.*"
+    check_replaceable(folder / "table.md", header, "table of ours")
     check_replaceable(folder / "table.csv", ",".join(_CSV_HEADER), "table of ours")
 
 
 def write_tables(folder: Path) -> str:
     """Write `table.md` and `table.csv`, and return the first."""
     check_tables(folder)
-    runs = read_all(folder)
-    delivered, best = _by_method(runs, folder)
-    tasks = list(dict.fromkeys(map(task_name, runs)))
-    methods = sorted(delivered, key=lambda method: (method != "source_only", method))
-    cells = {
-        method: [
-            *(list(delivered[method].get(task, {}).values()) for task in tasks),
-            *(_task_means(scores[method], tasks) for scores in (delivered, best)),
-        ]
-        for method in methods
-    }
-    columns = [*tasks, "Mean", "Oracle (uses target labels)"]
-    lines = [["Method", *columns], ["---", *["---:"] * len(columns)]]
-    lines += [[method, *map(_shown, row)] for method, row in cells.items()]
+    by_path = read_all(folder)
+    runs = list(by_path.values())
+    rule = runs[0]["settings"]["validator"]
+    families = set(map(against_controls.family, runs))
+    if len(families) > 1 or any(map(against_controls.is_adapt_s, by_path)):
+        columns, cells = against_controls.lines_of(by_path)
+        corner, caption = "Source → target", against_controls.CAPTION
+        entries = [(method, task, values) for task, method, values in _entries(columns, cells)]
+    else:
+        columns, cells = _lines_by_method(runs, folder)
+        corner, caption, entries = "Method", _caption(runs), _entries(columns, cells)
+    lines = [[corner, *columns], ["---", *["---:"] * len(columns)]]
+    lines += [[name, *map(_shown, row)] for name, row in cells.items()]
     table = "\n".join("| " + " | ".join(map(_escaped, line)) + " |" for line in lines)
-    text = f"{table}\n\n{_caption(runs)}\n"
+    text = f"{table}\n\n{caption}\n"
     with replacing(folder / "table.md") as partial:
         partial.write_text(text, encoding="utf-8")
     write_csv(
         folder / "table.csv",
         _CSV_HEADER,
         (
-            (method, column, *_summary(values), len(values), rule)
-            for method, row in cells.items()
-            for column, values in zip(columns, row, strict=True)
-            if values
-            for rule in ["oracle" if column == columns[-1] else runs[0]["settings"]["validator"]]
+            (method, task, *_summary(values), len(values), "oracle" if task == _ORACLE else rule)
+            for method, task, values in entries
         ),
     )
     return text
+
+
+def _entries(columns: list[str], cells: Cells) -> list[tuple[str, str, list[float]]]:
+    return [
+        (line, column, values)
+        for line, row in cells.items()
+        for column, values in zip(columns, row, strict=True)
+        if values
+    ]
+
+
+def _lines_by_method(runs: Sequence[Results], folder: Path) -> tuple[list[str], Cells]:
+    delivered, best = _by_method(runs, folder)
+    tasks = list(dict.fromkeys(map(task_name, runs)))
+    methods = sorted(delivered, key=lambda method: (method != "source_only", method))
+    return [*tasks, "Mean", _ORACLE], {
+        method: [
+            *(list(delivered[method].get(task, {}).values()) for task in tasks),
+            *(against_controls.task_means(scores[method], tasks) for scores in (delivered, best)),
+        ]
+        for method in methods
+    }
 
 
 def _by_method(
@@ -98,12 +119,6 @@ def _by_method(
         if run["metric"] == "accuracy" and run["scored_on"] == "target":
             best[method][task][seed] = 100 * oracle(run)
     return delivered, best
-
-
-def _task_means(scores: Scores, tasks: Sequence[str]) -> list[float]:
-    """The mean over tasks, for each seed that has run them all."""
-    seeds = set.intersection(*(set(scores.get(task, ())) for task in tasks))
-    return [statistics.mean(scores[task][seed] for task in tasks) for seed in sorted(seeds)]
 
 
 def _summary(values: Sequence[float]) -> tuple[float, float | None]:

@@ -8,6 +8,7 @@ from keras_uda.settings.base import AdaptationSettings, Settings
 from keras_uda.settings.fields import setting
 from keras_uda.settings.jcl import JCLSettings
 from keras_uda.settings.mci import MCISettings
+from keras_uda.settings.prototypes import PrototypeSettings
 
 __all__ = ["AdaptationSettings", "Settings", "setting"]
 
@@ -23,3 +24,6 @@ METHODS: dict[str, tuple[str, type[Settings]]] = {
     "coral": ("CORAL", baselines.CORALSettings),
     "mcc": ("MCC", baselines.MCCSettings),
 }
+# With those that take no training steps.
+PROTOTYPES = "prototypes"
+ALL_METHODS = {**METHODS, PROTOTYPES: ("Prototypes", PrototypeSettings)}

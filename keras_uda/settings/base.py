@@ -137,6 +137,9 @@ class ClusteringSettings(AdaptationSettings):
         "neighbours": 0,
         "labellings": 0,
         "backbone_labels": 0.0,
+        "alignment_weight": 0.0,
+        "hops": 0,
+        "estimate_shares": False,
     }
 
     certain_distance: float = setting(
@@ -156,3 +159,20 @@ class ClusteringSettings(AdaptationSettings):
         "if the clusters mostly agree with the head's.",
         high=1,
     )
+    alignment_weight: float = setting(
+        1.0,
+        "The weight of MCC's and HSIC's losses in the warm-up of a backbone that trains from "
+        "scratch.",
+    )
+    hops: int = setting(
+        5,
+        "On such a backbone, with 200 target images a class or more, pass the votes on between "
+        "neighbours so many times.",
+    )
+    estimate_shares: bool = setting(
+        True, "Estimate the target's class shares, and follow them if they are far from equal."
+    )
+
+
+# What a model or a checkpoint did that was stored before these settings existed.
+BEFORE_FORMAT_2: dict[str, Any] = {"alignment_weight": 0.0, "hops": 0, "estimate_shares": False}

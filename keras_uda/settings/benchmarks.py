@@ -118,4 +118,34 @@ BENCHMARKS = {
         "http://ai.bu.edu/M3SDA/",
         scores_test_split=True,
     ),
+    "steel": Benchmark(
+        "Steel",
+        (Part(("neu", "n"), 886), Part(("xsdd", "x"), 575)),
+        3,
+        "{neu,xsdd}/{inclusion,rolled_in_scale,scratch}/",
+        "https://github.com/siddhartamukherjee/NEU-DET-Steel-Surface-Defect-Detection and "
+        "https://github.com/Fighter20092392/X-SDD-A-New-benchmark",
+        per_class=True,
+    ),
+    "solar": Benchmark(
+        "ELPV",
+        (Part(("mono", "m"), 901), Part(("poly", "p"), 1322)),
+        2,
+        "labels.csv beside images/, as published, or {mono,poly}/<class>/",
+        "https://github.com/zae-bayern/elpv-dataset",
+        per_class=True,
+    ),
+}
+
+SUITE = "suite"
+# Each task of these, and so many skewed targets of the tasks that are named.
+SUITE_SKEWS: dict[str, dict[tuple[str, str], int]] = {
+    "office31": {
+        ("amazon", "dslr"): 4,
+        ("amazon", "webcam"): 4,
+        ("dslr", "amazon"): 4,
+        ("webcam", "amazon"): 4,
+    },
+    "steel": {("neu", "xsdd"): 2, ("xsdd", "neu"): 2},
+    "solar": {},
 }

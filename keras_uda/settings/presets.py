@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from keras_uda.errors import InputError
+from keras_uda.files import places
 
 SMALL_CNN = "small_cnn"
+TEXTURE = "dinov2_texture"
 BUILTIN_IMAGE_SIZE = 16
 PRETRAINED = {
     "resnet18": "hf://timm/resnet18.a1_in1k",
@@ -13,6 +15,19 @@ PRETRAINED = {
     "resnet101": "hf://timm/resnet101.a1_in1k",
     "vit_b16": "hf://google/vit-base-patch16-224",
     "dinov2_small": "hf://facebook/dinov2-small",
+    TEXTURE: "hf://facebook/dinov2-small",
+    "dinov2_base": "hf://facebook/dinov2-base",
+    "siglip_b16": "hf://google/siglip-base-patch16-224",
+}
+DOWNLOAD_MEGABYTES = {
+    "resnet18": 47,
+    "resnet50": 102,
+    "resnet101": 179,
+    "vit_b16": 346,
+    "dinov2_small": 88,
+    TEXTURE: 88,
+    "dinov2_base": 346,
+    "siglip_b16": 813,
 }
 PRESETS = (*PRETRAINED, SMALL_CNN)
 
@@ -30,9 +45,16 @@ SYMMETRIC = Normalization((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
 
 
 def check_preset(preset: str) -> None:
-    """Refuse a name that is neither a preset nor a KerasHub handle."""
-    if preset not in PRESETS and "://" not in preset and not Path(preset).is_dir():
+    """Refuse a name that is neither a preset nor a KerasHub handle, nor several with commas."""
+    parts = places(preset)
+    for part in parts:
+        if part not in PRESETS and "://" not in part and not (part and Path(part).is_dir()):
+            raise InputError(
+                f"Unknown preset {part!r}. Valid values: {', '.join(PRESETS)}, "
+                "or a KerasHub handle (hf://owner/name, a local folder)."
+            )
+    if len(parts) > 1 and (SMALL_CNN in parts or len(set(parts)) < len(parts)):
         raise InputError(
-            f"Unknown preset {preset!r}. Valid values: {', '.join(PRESETS)}, "
-            "or a KerasHub handle (hf://owner/name, a local folder)."
+            f"Backbones side by side stay frozen, so each must be pretrained, and named once. "
+            f"Received: {preset}."
         )

@@ -3,16 +3,16 @@
 import dataclasses
 
 from keras_uda.errors import InputError
-from keras_uda.settings import METHODS
+from keras_uda.settings import ALL_METHODS
 from keras_uda.settings.benchmarks import BENCHMARKS
 from keras_uda.settings.fields import setting
-from keras_uda.settings.presets import BUILTIN_IMAGE_SIZE, PRESETS, SMALL_CNN, check_preset
+from keras_uda.settings.presets import BUILTIN_IMAGE_SIZE, PRESETS, SMALL_CNN, TEXTURE, check_preset
 from keras_uda.settings.validators import NEED_HELD_OUT, VALIDATORS
 
 BACKENDS = ("tensorflow", "jax", "torch")
-# All that `adapt` and `train` differ in.
-ADAPT_DEFAULTS = {"method": "auto"}
 AUTO, AUTO_CANDIDATES = "auto", ("source_only", "jcl", "mci", "mcc")
+# One knows what things are called, and the other sees surfaces.
+AUTO_BACKBONES = ("siglip_b16", TEXTURE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +22,7 @@ class RunConfig:
     method: str = setting(
         "jcl",
         f"auto trains {', '.join(AUTO_CANDIDATES)}, and chooses without target labels.",
-        choices=(*METHODS, AUTO),
+        choices=(*ALL_METHODS, AUTO),
     )
     source: str | None = setting(
         None,
@@ -36,6 +36,13 @@ class RunConfig:
     )
     dataset: str | None = setting(None, "A published benchmark.", str, choices=tuple(BENCHMARKS))
     data_dir: str | None = setting(None, "Where it lies; or the root of both domains.", str)
+    skew: int | None = setting(
+        None,
+        "To measure on: cut the `dataset`'s target down to one class at 60%, with half of the "
+        "classes absent. The number seeds which.",
+        int,
+        high=2**30,
+    )
     source_root: str | None = setting(
         None, "Where the source list's images are, if not near the list.", str
     )
@@ -45,8 +52,9 @@ class RunConfig:
     skip_unreadable: bool = setting(False, "Go on without the files that cannot be read.")
     backbone: str | None = setting(
         None,
-        f"{', '.join(PRESETS)}, or a KerasHub handle. "
-        "By default resnet50, or small_cnn for the built-in task.",
+        f"{', '.join(PRESETS)}, or a KerasHub handle. Several, with commas between, stand side by "
+        f"side. auto chooses among {' and '.join(AUTO_BACKBONES)}. For the built-in task it is "
+        "small_cnn, and else by default auto in adapt and resnet50 in train.",
         str,
     )
     image_size: int | None = setting(
@@ -101,10 +109,12 @@ def completed(config: RunConfig, has_own_backbone: bool = False) -> RunConfig:
         raise InputError("Give both `source` and `target`, or neither for the built-in task.")
     if config.dataset:
         config = _with_domain_names(config)
+    elif config.skew is not None:
+        raise InputError("`skew` needs a `dataset`.")
     elif config.source is None and (config.data_dir or config.source_root or config.target_root):
         raise InputError("A data folder is given, but no `source` and `target`.")
     backbone = config.backbone or ("resnet50" if config.source else SMALL_CNN)
-    if not has_own_backbone:
+    if not has_own_backbone and backbone != AUTO:
         check_preset(backbone)
     is_builtin = config.source is None and backbone == SMALL_CNN
     return dataclasses.replace(

@@ -24,6 +24,7 @@ from keras_uda.training.heads import train_heads
 from keras_uda.training.loop import Loop
 from keras_uda.training.resuming import Checkpoint, Keeper
 from keras_uda.training.schedule import Progress, Schedule
+from keras_uda.training.solving import Solving
 from keras_uda.training.validation import Validation
 from keras_uda.training.warming_up import WarmUpGuard
 from keras_uda.training.watching import Shown, Watcher
@@ -50,6 +51,10 @@ def fit(
     source = validation.taken_from(source)
     if batch_size is None:
         batch_size = max(own_batch_size or model.settings.batch_size, 2)
+    if model.is_solved:
+        if any(value not in (None, 0, 1) for value in length.values()):
+            raise InputError(f"{type(model).__name__} takes no steps, so `epochs` has no meaning.")
+        length = {"epochs": 1, "steps_per_epoch": 1}
     larger = max(len(source), len(target))
     schedule = _plan(model.settings.min_steps, larger, batch_size, replicas, **length)
     model.settings.check_batch_size(schedule.batch_size)
@@ -177,7 +182,7 @@ def _keeper(
     callbacks: Sequence[keras.callbacks.Callback],
 ) -> Keeper | None:
     checkpoint = next((c for c in callbacks if isinstance(c, Checkpoint)), None)
-    if checkpoint is None:
+    if checkpoint is None or model.is_solved:  # Solving again is quicker than a checkpoint.
         return None
     identity = {
         **dataclasses.asdict(model.settings),
@@ -208,7 +213,7 @@ def _start(
     schedule: Schedule,
     progress: Progress,
     console: Console,
-) -> Loop:
+) -> Loop | Solving:
     """The loop, after all that comes before a run's first step."""
     settings, predictor = model.settings, model.predictor
     is_new = model.steps_trained.numpy() == 0
@@ -220,6 +225,8 @@ def _start(
         changed = change(source, console, SOURCE)
         return changed, change(target, console, TARGET) if model.needs_target else changed
 
+    if model.is_solved:
+        return Solving(model, *both(predictor.cached), progress)
     if is_new and starts_with_heads:
         train_heads(model, *both(predictor.backbone_features), progress.seed, console)
     warmup = 0.0 if starts_with_heads else getattr(settings, "warmup", 0.0)

@@ -55,6 +55,11 @@ class Loop:
         self.warmup_steps = round(warmup * schedule.steps)
         self.recipe_optimizer = model.prepare_optimizer()
         self.labeller = Labeller(model, source, target) if model.clusters_target else None
+        self.follows_shares = bool(
+            self.labeller
+            and self.labeller.rule.estimates_shares
+            and source.rows.shape == target.rows.shape
+        )
         # Reading a step's logs waits for it. An accelerator gets the next step before that.
         self.unread: collections.deque[Logs] = collections.deque()
         self.lag = int(backend().has_accelerator())
@@ -147,7 +152,11 @@ class Loop:
                 self._read_logs()
                 progress.pseudo_labels = self.labeller(self._adapted(first))
             sampler = Sampler(
-                self.source_labels, progress.pseudo_labels, self.schedule.batch_size, progress.seed
+                self.source_labels,
+                progress.pseudo_labels,
+                self.schedule.batch_size,
+                progress.seed,
+                follows_shares=self.follows_shares and first >= self.warmup_steps,
             )
             yield from read_ahead(
                 functools.partial(self._read, sampler), range(progress.step, last)

@@ -19,6 +19,7 @@ from keras_uda.errors import InputError, check_same_settings
 from keras_uda.files import claimed
 from keras_uda.network.step import Step
 from keras_uda.runtime.replicas import replicas_of
+from keras_uda.settings.base import BEFORE_FORMAT_2
 from keras_uda.training import checkpoints
 from keras_uda.training.schedule import Progress
 
@@ -140,7 +141,13 @@ class Keeper:
                 callback.set_state(
                     {n.removeprefix(prefix): arrays[n] for n in arrays if n.startswith(prefix)}
                 )
-        self.model.settings = dataclasses.replace(self.model.settings, seed=self.progress.seed)
+        newer = (self.identity.keys() - record["identity"].keys()) & BEFORE_FORMAT_2.keys()
+        self.identity = {name: value for name, value in self.identity.items() if name not in newer}
+        self.model.settings = dataclasses.replace(
+            self.model.settings,
+            seed=self.progress.seed,
+            **{name: BEFORE_FORMAT_2[name] for name in newer},
+        )
 
     def _variables(self) -> dict[str, keras.Variable]:
         groups = {

@@ -1,0 +1,65 @@
+"""Do our SigLIP and DINOv2 give what Transformers' own give?
+
+    pip install transformers torch
+    python benchmarks/towers.py --images office31/webcam
+
+The checkpoints are the same files, so only rounding should differ.
+"""
+
+import argparse
+import itertools
+from pathlib import Path
+
+import keras
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+
+from keras_uda.backbones import siglip
+from keras_uda.backbones.loading import load_preset
+from keras_uda.settings.presets import PRETRAINED
+
+TEXTS = ["a photo of a back pack.", "Rolled-in scale, on STEEL!", "ein Fahrrad über 7"]
+
+
+def theirs(preset):
+    name = PRETRAINED[preset].removeprefix("hf://")
+    return name, transformers.AutoModel.from_pretrained(name, use_kernels=False).eval()
+
+
+def report(what, ours, reference):
+    ours, reference = keras.ops.convert_to_numpy(ours), reference.numpy()
+    error = np.linalg.norm(ours - reference, axis=1) / np.linalg.norm(reference, axis=1)
+    print(f"{what}: largest relative error {error.max():.1e}", flush=True)
+
+
+def both_inputs(backbone, files):
+    side, start = backbone.read_size, (backbone.read_size - backbone.image_size) // 2
+    pixels = np.float32([Image.open(file).convert("RGB").resize((side, side)) for file in files])
+    centre = pixels[:, start : side - start, start : side - start]
+    normalised = np.float32(centre * backbone.scale + backbone.offset)
+    return pixels, torch.from_numpy(normalised).permute(0, 3, 1, 2)
+
+
+@torch.inference_mode()
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--images", type=Path, required=True)
+    files = list(itertools.islice(sorted(parser.parse_args().images.rglob("*.jpg")), 0, 400, 100))
+
+    backbone, (name, model) = load_preset("siglip_b16"), theirs("siglip_b16")
+    pixels, tensor = both_inputs(backbone, files)
+    report("SigLIP, images", backbone(pixels), model.vision_model(tensor).pooler_output)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    tokens = tokenizer(TEXTS, padding="max_length", return_tensors="pt").input_ids
+    ours = siglip.embed_texts(PRETRAINED["siglip_b16"], TEXTS)
+    report("SigLIP, texts", ours, model.text_model(tokens).pooler_output)
+
+    backbone, (_, model) = load_preset("dinov2_base"), theirs("dinov2_base")
+    pixels, tensor = both_inputs(backbone, files)
+    report("DINOv2-B", backbone(pixels), model(tensor).pooler_output)
+
+
+if __name__ == "__main__":
+    main()

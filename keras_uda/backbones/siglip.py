@@ -1,0 +1,149 @@
+"""SigLIP (Zhai, Mustafa, Kolesnikov and Beyer, 2023) from a Transformers checkpoint.
+
+KerasHub has its two towers, but no converter for these weights.
+"""
+
+import json
+import re
+import string
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_uda.backbones.hub import fetch
+
+# What a checkpoint's config leaves out.
+_DEFAULTS = {
+    "hidden_size": 768,
+    "intermediate_size": 3072,
+    "num_hidden_layers": 12,
+    "num_attention_heads": 12,
+    "patch_size": 16,
+    "image_size": 224,
+    "vocab_size": 32_000,
+    "max_position_embeddings": 64,
+}
+# What its training multiplied a cosine by, to make a logit of it.
+COSINE_SCALE = 117.0
+Read = Callable[[str], np.ndarray]
+
+
+def is_checkpoint(handle: str) -> bool:
+    config = Path(handle, "config.json")
+    if config.is_file():
+        return bool(re.search(r'"model_type":\s*"siglip"', config.read_text(errors="replace")))
+    return handle.startswith("hf://google/siglip-") and "i18n" not in handle
+
+
+def image_tower(handle: str) -> keras.Model:
+    """From pixels in -1..1 to a vector in the space that it shares with texts."""
+    import keras_hub
+
+    config, read = _opened(handle, "vision")
+    side = config["image_size"]
+    tower = keras_hub.models.SigLIPVisionEncoder(
+        config["patch_size"], **_sizes(config), image_shape=(side, side, 3)
+    )
+    patches = tower.embedding.patch_embedding
+    patches.kernel.assign(read("embeddings.patch_embedding.weight").transpose(2, 3, 1, 0))
+    patches.bias.assign(read("embeddings.patch_embedding.bias"))
+    _fill_encoder(tower, read, "post_layernorm")
+    head = tower.head
+    head.probe.assign(read("head.probe"))
+    joined = (np.split(read(f"head.attention.in_proj_{part}"), 3) for part in ("weight", "bias"))
+    _fill_attention(
+        head.attention, [*zip(*joined, strict=True), _pair(read, "head.attention.out_proj")]
+    )
+    _fill_norm_and_mlp(head.layer_norm, head.mlp, read, "head.layernorm", "head.mlp")
+    return tower
+
+
+def embed_texts(handle: str, texts: Sequence[str]) -> np.ndarray:
+    """The text tower's vector for each text."""
+    import keras_hub
+
+    config, read = _opened(handle, "text")
+    length = config["max_position_embeddings"]
+    tower = keras_hub.models.SigLIPTextEncoder(
+        config["vocab_size"], config["hidden_size"], **_sizes(config), max_sequence_length=length
+    )
+    tower.embedding.token_embedding.embeddings.assign(read("embeddings.token_embedding.weight"))
+    _fill_encoder(tower, read, "final_layer_norm")
+    _fill_dense(tower.head, read, "head")
+    tokens = _tokens(handle, texts, length)
+    batches = (
+        tower({"token_ids": tokens[first : first + 32]}) for first in range(0, len(texts), 32)
+    )
+    return np.concatenate([keras.ops.convert_to_numpy(batch) for batch in batches])
+
+
+def _tokens(handle: str, texts: Sequence[str], length: int) -> np.ndarray:
+    """As in its training: lower case, no punctuation, and filled up with the end token."""
+    import sentencepiece
+
+    pieces = sentencepiece.SentencePieceProcessor(model_file=str(fetch(handle, "spiece.model")))
+    tokens = np.full((len(texts), length), pieces.eos_id(), np.int32)
+    for row, text in zip(tokens, texts, strict=True):
+        plain = text.lower().translate(str.maketrans("", "", string.punctuation))
+        found = pieces.encode(" ".join(plain.split()))[: length - 1]
+        row[: len(found)] = found
+    return tokens
+
+
+def _opened(handle: str, side: str) -> tuple[dict[str, Any], Read]:
+    import safetensors
+
+    config = json.loads(fetch(handle, "config.json").read_bytes())[f"{side}_config"]
+    file = safetensors.safe_open(fetch(handle, "model.safetensors"), "np")
+    return _DEFAULTS | config, lambda name: file.get_tensor(f"{side}_model.{name}")
+
+
+def _sizes(config: dict[str, Any]) -> dict[str, int]:
+    return {
+        "hidden_dim": config["hidden_size"],
+        "num_layers": config["num_hidden_layers"],
+        "num_heads": config["num_attention_heads"],
+        "intermediate_dim": config["intermediate_size"],
+    }
+
+
+def _fill_encoder(tower: keras.Model, read: Read, last_norm: str) -> None:
+    tower.embedding.position_embedding.embeddings.assign(
+        read("embeddings.position_embedding.weight")
+    )
+    for number, block in enumerate(tower.encoder_layers):
+        name = f"encoder.layers.{number}"
+        block.layer_norm1.set_weights(_pair(read, f"{name}.layer_norm1"))
+        parts = [_pair(read, f"{name}.self_attn.{part}_proj") for part in ("q", "k", "v", "out")]
+        _fill_attention(block.self_attn, parts)
+        _fill_norm_and_mlp(block.layer_norm2, block.mlp, read, f"{name}.layer_norm2", f"{name}.mlp")
+    tower.post_layer_norm.set_weights(_pair(read, last_norm))
+
+
+def _fill_attention(attention: Any, parts: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
+    layers = (
+        attention.query_dense,
+        attention.key_dense,
+        attention.value_dense,
+        attention.output_dense,
+    )
+    for layer, (weight, bias) in zip(layers, parts, strict=True):
+        layer.set_weights([weight.T.reshape(layer.kernel.shape), bias.reshape(layer.bias.shape)])
+
+
+def _fill_norm_and_mlp(norm: Any, mlp: Any, read: Read, norm_name: str, mlp_name: str) -> None:
+    norm.set_weights(_pair(read, norm_name))
+    _fill_dense(mlp.fc1, read, f"{mlp_name}.fc1")
+    _fill_dense(mlp.fc2, read, f"{mlp_name}.fc2")
+
+
+def _fill_dense(layer: Any, read: Read, name: str) -> None:
+    weight, bias = _pair(read, name)
+    layer.set_weights([weight.T, bias])
+
+
+def _pair(read: Read, name: str) -> tuple[np.ndarray, np.ndarray]:
+    return read(f"{name}.weight"), read(f"{name}.bias")

@@ -1,0 +1,62 @@
+"""What to tell a text tower about each class."""
+
+import csv
+import re
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from keras_uda.data.classes import class_key, listed
+from keras_uda.errors import InputError
+from keras_uda.files import read_lines
+from keras_uda.spreadsheets import from_text
+
+_LINE = re.compile(r'\s*("(?:[^"]|"")*"|[^\t,;|]*)\s*([\t,;|])(.*)')
+
+
+def texts_for(class_names: Sequence[str], file: str | None) -> list[list[str]]:
+    """Each class's lines in a file of `class,text`, or else a sentence made of its name.
+
+    >>> texts_for(["back_pack", "DeskLamp"], None)
+    [['a photo of a back pack.'], ['a photo of a Desk Lamp.']]
+    """
+    given = _read(Path(file).expanduser(), class_names) if file else {}
+    spoken = (re.sub(r"[_-]+|(?<=[a-z])(?=[A-Z])", " ", name) for name in class_names)
+    return [
+        given.get(class_key(name), [f"a photo of a {words}."])
+        for name, words in zip(class_names, spoken, strict=True)
+    ]
+
+
+def _read(file: Path, class_names: Sequence[str]) -> dict[str, list[str]]:
+    if not file.is_file():
+        raise InputError(f"{file} does not exist. `prompts` is a file of `class,text` lines.")
+    known, others = set(map(class_key, class_names)), []
+    texts: dict[str, list[str]] = {}
+    for number, line in enumerate(read_lines(file), start=1):
+        name, text = _cells(line)
+        if class_key(name) in known:
+            if not text:
+                raise InputError(f"{file}, line {number}: the class {name} has no text.")
+            texts.setdefault(class_key(name), []).append(text)
+        elif text and text.casefold() not in ("text", "prompt", "description"):
+            others.append(name)
+    if not texts:
+        raise InputError(
+            f"{file} names no class of the source. Each line needs a class, a comma and a text. "
+            f"The classes are: {listed(class_names, 10)}."
+        )
+    if others:
+        warnings.warn(
+            f"{file}: these are no classes of the source: {listed(others)}.", stacklevel=1
+        )
+    return texts
+
+
+def _cells(line: str) -> tuple[str, str]:
+    """The first cell, and all the rest: a sentence may hold a comma without quotes around it."""
+    match = _LINE.fullmatch(line)
+    name, *rest = next(
+        csv.reader([line], delimiter=match[2] if match else ",", skipinitialspace=True), None
+    ) or [""]
+    return from_text(name.strip()), ", ".join(filter(None, map(str.strip, rest)))

@@ -1,0 +1,50 @@
+"""Texts about the classes, as a classifier on a backbone's features."""
+
+import hashlib
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+
+from keras_uda.backbones import siglip
+from keras_uda.backbones.hub import PREFIX, hub_errors
+from keras_uda.backbones.side_by_side import presets_in
+from keras_uda.features.store import Store
+
+
+def reads_text(backbone: keras.Model) -> bool:
+    return any(part.text_tower for part in presets_in(backbone))
+
+
+def text_kernel(backbone: keras.Model, texts: Sequence[Sequence[str]]) -> np.ndarray:
+    """`(width, classes)`: from features of length 1 to logits, by each class's texts."""
+    parts, blocks = presets_in(backbone), []
+    for part in parts:
+        block = np.zeros((part.compute_output_shape((None,))[1], len(texts)), np.float32)
+        if part.text_tower:
+            vectors = iter(_embedded(part.text_tower, [text for own in texts for text in own]))
+            for column, own in zip(block.T, texts, strict=True):
+                column[:] = _unit(np.sum([_unit(next(vectors)) for _ in own], axis=0))
+        blocks.append(block)
+    # Each part has an equal share of that length.
+    return np.concatenate(blocks) * np.float32(siglip.COSINE_SCALE * np.sqrt(len(parts)))
+
+
+def _embedded(handle: str, texts: Sequence[str]) -> Sequence[np.ndarray]:
+    """Through the store, so that the tower is loaded once. A local folder's weights may change."""
+    store, keys = (
+        Store(),
+        [hashlib.sha256(f"{handle}\n{text!a}".encode()).digest() for text in texts],
+    )
+    store.claim(keys)
+    found = [each for each in store.get(keys) if each is not None]
+    if handle.startswith(PREFIX) and len(found) == len(keys):
+        return found
+    with hub_errors("the text tower", handle):
+        vectors = siglip.embed_texts(handle, texts)
+    store.put(keys, vectors)
+    return list(vectors)
+
+
+def _unit(vector: np.ndarray) -> np.ndarray:
+    return np.asarray(vector / np.linalg.norm(vector))

@@ -1,0 +1,43 @@
+"""All that `adapt` and `train` differ in: the method and the backbone, where none is named."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from keras_uda.pipeline.job import Job, configure
+from keras_uda.settings import PROTOTYPES
+from keras_uda.settings.fields import rules
+from keras_uda.settings.presets import SMALL_CNN
+from keras_uda.settings.prototypes import PrototypeSettings
+from keras_uda.settings.run import AUTO, RunConfig
+
+
+def configure_adapt(**options: Any) -> Job:
+    """Prototypes on frozen backbones, unless an option asks for what only training can do."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if ("source" in given or "dataset" in given) and _suits_frozen_backbones(given):
+        given.setdefault("backbone", AUTO)
+    method = PROTOTYPES if _is_pretrained(given) and not _needs_steps(given) else AUTO
+    job = configure(**{"method": method, **given})
+    return dataclasses.replace(job, may_decline="method" not in given and method == PROTOTYPES)
+
+
+def _suits_frozen_backbones(given: Mapping[str, Any]) -> bool:
+    return (
+        given.get("finetune", "auto") in ("auto", "none")
+        and given.get("augmentation", "auto") in ("auto", "none")
+        and given.get("recipe") != "paper"
+        and "image_size" not in given
+    )
+
+
+def _is_pretrained(given: Mapping[str, Any]) -> bool:
+    backbone = given.get("backbone", "" if "source" in given or "dataset" in given else SMALL_CNN)
+    return bool(given.get("pretrained", not hasattr(backbone, "layers") and backbone != SMALL_CNN))
+
+
+def _needs_steps(given: Mapping[str, Any]) -> bool:
+    settings = given.keys() - rules(RunConfig).keys() - {"class_names"}
+    return not given.keys().isdisjoint(("epochs", "steps_per_epoch")) or not all(
+        PrototypeSettings.takes(name, given[name]) for name in settings
+    )
