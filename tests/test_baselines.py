@@ -82,9 +82,8 @@ def turned(seed, is_source):
 
 @pytest.mark.parametrize("method", ["jcl", "mci", "hsic", "dann", "cdan", "dan", "coral", "mcc"])
 def test_each_loss_beats_its_own_zero_weight_control(method):
-    (weight,) = (
-        n for n in rules(METHODS[method][1]) if n.endswith("_weight") and "entropy" not in n
-    )
+    weights = {name for name in rules(METHODS[method][1]) if name.endswith("_weight")}
+    (weight,) = weights - {"entropy_weight", "alignment_weight"}
     source, target = turned(0, True), turned(1, False)
 
     def accuracy(**settings):

@@ -97,7 +97,7 @@ def test_the_readme_s_examples_run(tmp_path, monkeypatch):
         write_images(folder, {"red": (200, 0, 1), "blue": (0, 0, 202)})
     small = {"backbone": "small_cnn", "image_size": 8, "epochs": 1, "method": "source_only"}
     for module in (train, adapting):
-        monkeypatch.setattr(module, "configure", lambda **given: job.configure(**given | small))
+        monkeypatch.setattr(module, "configure_adapt", lambda **own: job.configure(**own | small))
     preset, fit = Method.from_preset.__func__, base.fitting.fit
     monkeypatch.setattr(
         Method,

@@ -71,7 +71,7 @@ def _load(preset: str, image_size: int | None, seed: int, pooling_power: float) 
         )
     size = image_size or network.inputs[0].shape[1] or PRETRAINED_SIZE
     if preset == presets.TEXTURE:  # Uncropped, since a defect may lie at the edge.
-        return PresetBackbone(network, size, size, scale, offset, True, with_texture=True)
+        return PresetBackbone(network, size, size, scale, offset, True, as_texture=True)
     # The generalised mean needs maps without negative values, as a ResNet's are.
     power = pooling_power if type(network).__name__ == "ResNetBackbone" else 1.0
     # The papers crop 224 pixels out of 256.

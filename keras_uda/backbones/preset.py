@@ -17,8 +17,8 @@ class PresetBackbone(keras.Model):
     Images are squeezed to `read_size` a side, and the network sees the central `image_size`.
     Of a sequence of tokens it takes the first if `has_class_token`, as format 1 always did,
     and else the mean. `text_tower` is the handle of a checkpoint that puts texts into the space of
-    these features. Its weights are no part of this model. `with_texture` appends the standard
-    deviation over the other tokens, which says what the picture's surface is like.
+    these features. Its weights are no part of this model. `as_texture` gives the standard
+    deviation over the patches' tokens instead, which says what the picture's surface is like.
     """
 
     def __init__(
@@ -32,7 +32,7 @@ class PresetBackbone(keras.Model):
         pooling_power: float = 1.0,
         has_class_token: bool = True,
         text_tower: str | None = None,
-        with_texture: bool = False,
+        as_texture: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(autocast=False, **kwargs)
@@ -45,7 +45,7 @@ class PresetBackbone(keras.Model):
         self.pooling_power = pooling_power
         self.has_class_token = has_class_token
         self.text_tower = text_tower
-        self.with_texture = with_texture
+        self.as_texture = as_texture
         self.built = True
 
     def resize(self, images: Any) -> Any:
@@ -61,8 +61,8 @@ class PresetBackbone(keras.Model):
         pixels = self.resize(images)[:, centre, centre]
         pixels = pixels * ops.array(self.scale, "float32") + ops.array(self.offset, "float32")
         outputs = call_backbone(self.network, pixels, training)
-        if self.with_texture:
-            return ops.concatenate([outputs[:, 0], ops.std(outputs[:, 1:], axis=1)], axis=1)
+        if self.as_texture:
+            return ops.std(outputs[:, 1:], axis=1)
         if len(outputs.shape) == 3:
             return outputs[:, 0] if self.has_class_token else ops.mean(outputs, axis=1)
         return outputs if len(outputs.shape) == 2 else self._pool(ops.cast(outputs, "float32"))
@@ -75,7 +75,7 @@ class PresetBackbone(keras.Model):
         return ops.power(ops.mean(powers, axis=(1, 2)), 1 / self.pooling_power)
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, int]:
-        return input_shape[0], self.network.outputs[0].shape[-1] * (1 + self.with_texture)
+        return input_shape[0], self.network.outputs[0].shape[-1]
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -90,7 +90,7 @@ class PresetBackbone(keras.Model):
             "pooling_power": self.pooling_power,
             "has_class_token": self.has_class_token,
             "text_tower": self.text_tower,
-            **({"with_texture": True} if self.with_texture else {}),
+            **({"as_texture": True} if self.as_texture else {}),
         }
 
     @classmethod

@@ -66,7 +66,9 @@ def _read(benchmark: Benchmark, part: Part, data_dir: Path, split: str) -> Domai
 def _solar_cells(file: Path, kind: str) -> Listing:
     """A line has a path, the probability of a defect, and the kind. Doubtful cells are left out."""
     names = {"0.0": "good", "1.0": "defective"}
-    rows = [row for row in map(str.split, read_lines(file)) if row[2:] == [kind] and row[1] in names]
+    rows = [
+        row for row in map(str.split, read_lines(file)) if row[2:] == [kind] and row[1] in names
+    ]
     return Listing([str(file.parent / row[0]) for row in rows], [names[row[1]] for row in rows])
 
 

@@ -1,7 +1,11 @@
 """Which clusters give the pseudo-labels, at each point of a run."""
 
+from typing import Literal
+
 import numpy as np
 
+from keras_uda.data.sampling import is_skewed
+from keras_uda.labelling import prototypes
 from keras_uda.labelling.propagation import LEAST_ROWS_A_CLASS, propagated
 from keras_uda.labelling.pseudo_labels import (
     Clusters,
@@ -9,8 +13,11 @@ from keras_uda.labelling.pseudo_labels import (
     certain_labels,
     find_clusters,
     nearest_neighbours,
+    unit,
 )
+from keras_uda.labelling.votes import softmax
 from keras_uda.labelling.whitening import whitened
+from keras_uda.roles import UNLABELLED
 from keras_uda.settings.base import ClusteringSettings
 
 # Where a class is several kinds of thing, the backbone's clusters follow the kinds and the head's
@@ -29,9 +36,16 @@ class LabelRule:
         self.estimates_shares = settings.estimate_shares and bool(settings.pretrained)
         self.neighbours: np.ndarray | None = None
         self.backbone_clusters: Clusters | None = None
+        self.skewed_clusters: Clusters | Literal[False] | None = False
 
     def __call__(self, source: np.ndarray, target: np.ndarray, progress: float) -> np.ndarray:
         settings, width, is_frozen = self.settings, self.width, self.is_frozen
+        share = settings.certain_share + (settings.final_share - settings.certain_share) * progress
+        if self.estimates_shares:
+            if self.skewed_clusters is False or not is_frozen:
+                self.skewed_clusters = self._if_skewed(source[:, :-width], target[:, :-width])
+            if self.skewed_clusters:
+                return certain_labels(self.skewed_clusters, share)
         # Neighbours come from the backbone, which has had less time to learn a wrong label.
         if settings.neighbours and (self.neighbours is None or not is_frozen):
             self.neighbours = nearest_neighbours(target[:, :-width], settings.neighbours)
@@ -45,8 +59,19 @@ class LabelRule:
         is_dense = len(target) >= LEAST_ROWS_A_CLASS * len(np.unique(self.source_labels))
         if settings.hops and is_dense and self.neighbours is not None and not settings.pretrained:
             clusters = propagated(target[:, :-width], clusters, self.neighbours, settings.hops)
-        share = settings.certain_share + (settings.final_share - settings.certain_share) * progress
         return certain_labels(clusters, share, settings.certain_distance)
 
     def _clusters(self, source: np.ndarray, target: np.ndarray) -> Clusters:
         return find_clusters(source, self.source_labels, target, self.neighbours)
+
+    def _if_skewed(self, source: np.ndarray, target: np.ndarray) -> Clusters | None:
+        """K-means would cut a large class up, and fill the absent classes with the pieces."""
+        counts, target = np.bincount(self.source_labels), unit(target)
+        solution = prototypes.solve(unit(source), self.source_labels, target, len(counts))
+        nothing = np.zeros(len(target))
+        if solution.follows == prototypes.NOTHING:
+            return Clusters(np.full(len(target), UNLABELLED), nothing, nothing)
+        if not is_skewed(solution.shares, counts) or solution.follows != prototypes.CLUSTERS:
+            return None
+        votes = softmax(target @ solution.kernel + solution.bias)
+        return Clusters(votes.argmax(axis=1), votes.max(axis=1), nothing)

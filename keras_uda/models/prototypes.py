@@ -42,8 +42,8 @@ class Prototypes(Method):
         self.source_shift = self.add_weight(
             shape=(self.feature_width,), initializer="zeros", trainable=False, name="source_shift"
         )
-        # What the latest `fit` made of the names. In a plain object, which Keras does not track.
-        self.found = types.SimpleNamespace(names=None)
+        # What the latest `fit` found. In a plain object, which Keras does not track.
+        self.found = types.SimpleNamespace(names=None, solution=None)
 
     def solve(self, source: Domain, target: Domain) -> dict[str, float]:
         assert source.labels is not None
@@ -55,7 +55,7 @@ class Prototypes(Method):
         self.found.names = found = self._names(*labelled)
         hints = found and names.hints(found, *labelled)
         settings, unlabelled = self.settings, unit(target.rows.take(others))
-        solution = prototypes.solve(
+        self.found.solution = solution = prototypes.solve(
             *labelled, unlabelled, self.num_classes, hints, settings.rounds, settings.neighbours
         )
         variables = self.classifier.kernel, self.classifier.bias, self.source_shift

@@ -55,8 +55,9 @@ class Examined:
 
 @dataclasses.dataclass(frozen=True)
 class Trained(Examined):
-    """The same straight after `fit`, with how that went."""
+    """The same straight after `fit`, with how that went, and the task as the model reads it."""
 
+    task: Task
     method: str
     monitor: Monitor
 
@@ -77,12 +78,12 @@ class Trained(Examined):
 
 
 class Bench:
-    """Shares a frozen backbone, and its features of the latest task, between models."""
+    """Shares frozen backbones, and their features of the latest task, between models."""
 
     def __init__(self, console: Console = SILENT) -> None:
         self.console = console
         self.frozen: dict[tuple[Any, ...], keras.Model] = {}
-        self.featured: tuple[Task, keras.Model, Task] | None = None
+        self.featured: list[tuple[Task, keras.Model, Task]] = []
 
     def train(self, job: Job, method: str, task: Task, folder: Path | None) -> Trained:
         config, model = job.config, self._model(job, method, task)
@@ -105,7 +106,7 @@ class Bench:
                 verbose=0,
                 callbacks=[*callbacks, shown],
             )
-        return Trained(**vars(_examined(model, task)), method=method, monitor=monitor)
+        return Trained(**vars(_examined(model, task)), task=task, method=method, monitor=monitor)
 
     def examine(self, model: models.Method, task: Task) -> Examined:
         return _examined(model, self._as_the_model_reads(task, model))
@@ -146,12 +147,19 @@ class Bench:
 
         if not model.built:
             model.build((None, *task.source.rows.shape))
-        if not (self.featured and self.featured[0] is task and self.featured[1] is model.backbone):
-            source, target = read(task.source, SOURCE), read(task.target, TARGET)
-            test = task.test and read(task.test, "test split")
-            read_task = dataclasses.replace(task, source=source, target=target, test=test)
-            self.featured = task, model.backbone, read_task
-        return self.featured[2]
+        self.featured = [
+            (given, backbone, read_task)
+            for given, backbone, read_task in self.featured
+            if given is task and (backbone is model.backbone or backbone in self.frozen.values())
+        ]
+        for _, backbone, read_task in self.featured:
+            if backbone is model.backbone:
+                return read_task
+        source, target = read(task.source, SOURCE), read(task.target, TARGET)
+        test = task.test and read(task.test, "test split")
+        read_task = dataclasses.replace(task, source=source, target=target, test=test)
+        self.featured.append((task, model.backbone, read_task))
+        return read_task
 
 
 _HOW = {"none": "frozen", "last": "its last stage trains", "all": "all of it trains"}

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from keras_uda import __version__, evaluation
+from keras_uda.data.domain import index_batches
 from keras_uda.data.images import ImageRows
 from keras_uda.evaluation.probes import sample
 from keras_uda.evaluation.scoring import accuracies, confusion_matrix
@@ -21,7 +22,7 @@ from keras_uda.pipeline.task import Task
 from keras_uda.settings.benchmarks import BENCHMARKS
 from keras_uda.settings.run import RunConfig
 
-_MAPPED_ROWS = 400
+_MAPPED_ROWS, _ROWS_AT_ONCE = 400, 4096
 _THUMBNAILS, _THUMBNAIL_SIDE = 18, 112
 
 
@@ -30,7 +31,7 @@ def results(
     task: Task,
     after: Trained,
     before: Trained | None,
-    choice: dict[str, Any] | None,
+    has_won: bool,
 ) -> dict[str, Any]:
     model = after.model
     config = dataclasses.replace(
@@ -39,8 +40,7 @@ def results(
         epochs=model.history.params["epochs"],
         steps_per_epoch=model.history.params["steps"],
     )
-    per_class = config.dataset is not None and BENCHMARKS[config.dataset].per_class
-    metric = "mean_class_accuracy" if per_class else "accuracy"
+    metric = _metric(config)
     assert task.source.labels is not None
     return {
         "settings": {**dataclasses.asdict(config), **dataclasses.asdict(model.settings)},
@@ -50,15 +50,33 @@ def results(
         "source_rows": len(task.source),
         "target_rows": len(task.target),
         "source_shares": class_shares(task.source.labels, model.num_classes).tolist(),
+        "target_shares": after.probabilities.mean(axis=0, dtype=float).tolist(),
         "white_level": model.expected.white_level,
         "metric": metric,
         "scored_on": "target" if task.test is None else "test",
         **_of_one_model(task, after, metric),
         "baseline": before and _of_one_model(task, before, metric),
-        "choice": choice,
-        "verdict": judge(before.evidence if before else None, after.evidence, choice is not None),
+        "verdict": judge(before.evidence if before else None, after.evidence, has_won),
         "diagnostics": None,
         "history": model.history.history,
+    }
+
+
+def names(config: RunConfig, trained: Trained) -> dict[str, Any] | None:
+    """What the class names reach alone, if the model has read them."""
+    found = trained.model.found.names
+    if found is None:
+        return None
+    scored, accuracy = trained.task.test or trained.task.target, None
+    if scored.labels is not None:
+        parts = (scored.rows.take(rows) for rows in index_batches(len(scored), _ROWS_AT_ONCE))
+        predicted = np.concatenate([(part @ found.kernel).argmax(axis=1) for part in parts])
+        confusion = confusion_matrix(scored.labels, predicted, trained.model.num_classes)
+        accuracy = accuracies(confusion)[_metric(config)]
+    return {
+        "source_accuracy": found.source_accuracy,
+        "target_accuracy": accuracy,
+        "is_used": bool(found.is_trusted.any()),
     }
 
 
@@ -131,6 +149,12 @@ def figures(task: Task, after: Examined, before: Examined | None) -> dict[str, A
             for row in np.argsort(confidences, kind="stable")[:_THUMBNAILS].tolist()
         ],
     }
+
+
+def _metric(config: RunConfig) -> str:
+    """A skewed target is there to show what becomes of its large class."""
+    per_class = config.dataset and BENCHMARKS[config.dataset].per_class and config.skew is None
+    return "mean_class_accuracy" if per_class else "accuracy"
 
 
 def _of_one_model(task: Task, trained: Trained, metric: str) -> dict[str, Any]:

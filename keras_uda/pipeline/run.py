@@ -15,9 +15,11 @@ from keras_uda.backbones.copying import classes_in
 from keras_uda.console import SILENT, Console, counted
 from keras_uda.errors import InputError
 from keras_uda.evaluation.verdict import choose
+from keras_uda.labelling.prototypes import NOTHING
 from keras_uda.layers.traversal import sublayers
 from keras_uda.pipeline import findings
 from keras_uda.pipeline.bench import Bench, Examined, Trained
+from keras_uda.pipeline.choosing import choose_backbone, explained, solution_of
 from keras_uda.pipeline.folder import occupied, remove_checkpoints, stored_identity
 from keras_uda.pipeline.identity import CLASSES, default_folder, identity_of
 from keras_uda.pipeline.job import Job
@@ -37,6 +39,7 @@ from keras_uda.roles import BASELINE
 from keras_uda.runtime.devices import open_strategy
 from keras_uda.runtime.hardware import describe_devices, warn_of_unused_gpu
 from keras_uda.runtime.replicas import replicas_of
+from keras_uda.settings import PROTOTYPES
 from keras_uda.settings.run import AUTO
 
 
@@ -117,18 +120,31 @@ class Run:
     def _train(self) -> tuple[Trained, Trained | None, Record]:
         """The model to deliver, the source-only one to compare it with, and the record."""
         job, started = self.job, time.monotonic()
+        kept: dict[str, Trained] = {}
+        reasons, names = [], None
+        if job.config.backbone == AUTO:
+            job, kept[PROTOTYPES], reasons, names = choose_backbone(job, self.task, self.bench)
         chosen, choice = job.config.method, None
         scores: dict[str, Mapping[str, float]] = {}
-        kept: dict[str, Trained] = {}
         for method in job.plan:
-            kept[method] = self.bench.train(job, method, self.task, self.folder)
+            if method not in kept:
+                kept[method] = self.bench.train(job, method, self.task, self.folder)
             if job.config.method == AUTO:
                 scores[method] = kept[method].evidence.scores
                 chosen, reason = choose(scores)
                 choice = {"method": chosen, "reason": reason, "candidates": scores}
                 kept = {name: kept[name] for name in (BASELINE, chosen)}
-        after, before = kept.pop(chosen), kept.get(BASELINE)
-        record = findings.results(job.config, self.task, after, before, choice)
+        has_declined = False
+        if solution := solution_of(kept[chosen]):
+            names = names or findings.names(job.config, kept[chosen])
+            reasons += explained(solution, names)
+            has_declined = solution.follows == NOTHING and job.may_decline and BASELINE in kept
+        elif names:
+            names |= {"is_used": False}
+        after, before = kept.pop(BASELINE if has_declined else chosen), kept.get(BASELINE)
+        has_won = has_declined or choice is not None
+        record = findings.results(job.config, self.task, after, before, has_won)
+        record |= {"choice": choice, "reasons": reasons, "names": names}
         seconds = round(time.monotonic() - started, 1)
         return after, before, records.as_stored({**record, "seconds": seconds})
 

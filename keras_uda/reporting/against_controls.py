@@ -59,7 +59,7 @@ def _accuracies(path: Path, run: Record) -> Iterator[tuple[str, float]]:
     yield ADAPT if is_adapt_s(path) else run["settings"]["method"], run["target_accuracy"]
     if is_adapt_s(path):
         yield _CONTROL, (run["baseline"] or run)["target_accuracy"]
-        if run["names"]:
+        if run.get("names"):
             yield _NAMES, run["names"]["target_accuracy"]
 
 

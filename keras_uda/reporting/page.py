@@ -10,6 +10,7 @@ import numpy as np
 from keras_uda.files import replacing
 from keras_uda.records import REPORT, Record
 from keras_uda.reporting import charts
+from keras_uda.settings import PROTOTYPES
 
 _MOST_TABULATED_CLASSES = 15
 _LISTED = 10
@@ -33,8 +34,8 @@ def render_report(results: Record, figures: Record) -> str:
     environment.filters["number"] = lambda value: "" if value is None else f"{value:.3f}"
     colours = charts.class_colours(len(results["class_names"]))
     return environment.get_template("report.html").render(
-        **results,
-        curve_charts=_curves(results),
+        **{"reasons": [], "names": None, **results},  # An earlier release's record lacks them.
+        curve_charts={} if results["method"] == PROTOTYPES else _curves(results),
         maps=_maps(figures["map"], colours),
         domain_colours={"source": charts.SOURCE_COLOUR, "target": charts.TARGET_COLOUR},
         measures=_measures(results["diagnostics"]),

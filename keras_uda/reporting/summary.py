@@ -33,7 +33,7 @@ class Verdict(dict[str, Any]):
 
 
 def summary(record: Record) -> list[str]:
-    verdict, lines = Verdict(record["verdict"]), []
+    verdict, lines = Verdict(record["verdict"]), list(record.get("reasons", ()))
     if choice := record["choice"]:
         lines.append(f"Delivering {choice['method']}. {choice['reason']}")
     if record["target_accuracy"] is None:
@@ -42,6 +42,8 @@ def summary(record: Record) -> list[str]:
         name = "accuracy" if record["metric"] == "accuracy" else "accuracy (mean over classes)"
         baseline = record["baseline"]
         against = f" Without adaptation: {baseline['target_accuracy']:.1%}." if baseline else ""
+        if names := record.get("names"):
+            against += f" By the class names alone: {names['target_accuracy']:.1%}."
         lines.append(
             f"Target {name}: {record['target_accuracy']:.1%} of {record['scored_rows']} "
             f"images.{against}"

@@ -1,0 +1,75 @@
+"""What frozen backbones make of a task, and which of them `backbone=auto` takes."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from keras_uda.labelling.prototypes import CLUSTERS, LEAST_MATCH, MEANS, Solution
+from keras_uda.models import Prototypes
+from keras_uda.pipeline import findings
+from keras_uda.pipeline.bench import Bench, Trained
+from keras_uda.pipeline.job import Job
+from keras_uda.pipeline.task import Task
+from keras_uda.settings import PROTOTYPES
+from keras_uda.settings.prototypes import PrototypeSettings
+from keras_uda.settings.run import AUTO_BACKBONES
+
+# The second backbone must leave at most this share of the first one's gap.
+_CLEARLY_CLOSER = 0.8
+
+
+class Choice(NamedTuple):
+    """The job with its backbone named, why, and what the class names are worth."""
+
+    job: Job
+    trained: Trained
+    reasons: list[str]
+    names: dict[str, Any] | None
+
+
+def solution_of(trained: Trained) -> Solution | None:
+    return trained.model.found.solution if isinstance(trained.model, Prototypes) else None
+
+
+def choose_backbone(job: Job, task: Task, bench: Bench) -> Choice:
+    """The second backbone is run only if the first leaves the matter open."""
+    first, second = AUTO_BACKBONES
+    asked = job.plan.get(PROTOTYPES, PrototypeSettings(seed=0))
+    assert isinstance(asked, PrototypeSettings)
+
+    def tried(name: str, settings: PrototypeSettings) -> tuple[Choice, Solution]:
+        named = job.with_config(backbone=name)
+        alone = dataclasses.replace(named, plan={PROTOTYPES: settings})
+        trained = bench.train(alone, PROTOTYPES, task, None)
+        solution = solution_of(trained)
+        assert solution is not None
+        plan = {**job.plan, PROTOTYPES: settings} if PROTOTYPES in job.plan else job.plan
+        names = findings.names(job.config, trained)
+        return Choice(dataclasses.replace(named, plan=plan), trained, [], names), solution
+
+    choice, solution = tried(first, asked)
+    if solution.follows == CLUSTERS:
+        return choice._replace(reasons=[f"Chose {first}, since it recognises the classes."])
+    rival, other = tried(second, dataclasses.replace(asked, prompts=None))
+    if other.follows == CLUSTERS:
+        why = f"Chose {second}, since it recognises the classes and {first} does not."
+        return rival._replace(reasons=[why], names=choice.names)
+    gaps = f"the gap between the domains is {solution.gap:.2f} to {first}, {other.gap:.2f} to it"
+    if other.gap < _CLEARLY_CLOSER * solution.gap:
+        return rival._replace(reasons=[f"Chose {second}: {gaps}."], names=choice.names)
+    return choice._replace(reasons=[f"Chose {first}, as {second} is no clear gain: {gaps}."])
+
+
+def explained(solution: Solution, names: dict[str, Any] | None) -> list[str]:
+    """What prototypes did, and why."""
+    reasons = []
+    if names:
+        verb = "Used" if names["is_used"] else "Left out"
+        share = names["source_accuracy"]
+        reasons.append(f"{verb} the class names: alone they get {share:.0%} of the source right.")
+    match = f"match the source's classes by {solution.match:.2f}"
+    if solution.follows == CLUSTERS:
+        return [*reasons, f"Followed the target's clusters and class shares. They {match}."]
+    doubt = f"its clusters {match}, where {LEAST_MATCH} would be trusted"
+    if solution.follows == MEANS:
+        return [*reasons, f"Removed only the target's mean shift: {doubt}."]
+    return [*reasons, f"Did not adapt: the target seems to lack classes, and {doubt}."]

@@ -1,0 +1,184 @@
+"""The solver behind `adapt`, class names as knowledge, and targets with unequal shares."""
+
+import keras
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from keras_uda.data.augmentation import Augmentation
+from keras_uda.data.batches import read_batch
+from keras_uda.data.domain import ArrayRows
+from keras_uda.data.prompts import texts_for
+from keras_uda.data.sampling import Sampler
+from keras_uda.data.skewing import skewed_rows
+from keras_uda.errors import InputError
+from keras_uda.labelling import names, prototypes
+from keras_uda.labelling.propagation import propagated
+from keras_uda.labelling.pseudo_labels import Clusters, nearest_neighbours
+from keras_uda.models import JCL, MCI, Prototypes
+from tests.support import fitted, numpy
+
+CLASSES, WIDTH = 8, 32
+AXES = np.eye(WIDTH, dtype="float32")
+EVEN = np.arange(320) % CLASSES
+SKEWED = np.repeat([0, 1, 2, 3], [120, 28, 26, 26])
+
+
+def rows(labels, shift=0.0, seed=0, noise=0.15):
+    """Class `c` lies on axis `c`. The shift leads towards class 7, and along a free axis."""
+    spread = np.random.default_rng(seed).normal(0, noise, (len(labels), WIDTH))
+    return np.float32(AXES[labels] + shift * (AXES[7] + AXES[-1]) + spread)
+
+
+def solved(target, **options):
+    solution = prototypes.solve(rows(EVEN), EVEN, target, CLASSES, **options)
+    return solution, (target @ solution.kernel + solution.bias).argmax(axis=1)
+
+
+def identity():
+    return keras.Sequential([keras.Input((WIDTH,)), keras.layers.Identity()])
+
+
+@pytest.mark.parametrize("labels", [EVEN, SKEWED], ids=["even", "skewed"])
+def test_the_shift_the_shares_and_the_labels_are_found(labels):
+    solution, predicted = solved(rows(labels, shift=0.9, seed=1))
+    assert solution.follows == prototypes.CLUSTERS
+    assert np.mean(predicted == labels) > 0.98
+    np.testing.assert_allclose(
+        solution.shares, np.bincount(labels, minlength=8) / len(labels), atol=0.02
+    )
+    assert np.linalg.norm(solution.shift - 0.9 * (AXES[7] + AXES[-1])) < 0.35
+
+
+def test_clusters_that_are_not_the_classes_are_not_followed():
+    assert solved(rows(EVEN + 10, seed=1))[0].follows == prototypes.MEANS
+    solution = solved(rows(SKEWED + 10, seed=1))[0]
+    assert solution.follows == prototypes.NOTHING and not solution.shift.any()
+
+
+@pytest.mark.parametrize(
+    "target", [rows(EVEN[:1]), rows(EVEN[:2]), np.ones((30, WIDTH), "float32")], ids=len
+)
+def test_a_tiny_or_blank_target_gives_a_finite_model(target):
+    solution = solved(target)[0]
+    assert all(np.isfinite(part).all() for part in solution[:4])
+
+
+def test_a_class_without_a_source_image_is_never_predicted():
+    solution = prototypes.solve(rows(EVEN), EVEN, rows(EVEN, seed=1), CLASSES + 1)
+    assert (rows(EVEN + 1) @ solution.kernel + solution.bias).argmax(axis=1).max() < CLASSES
+
+
+def hints_of(kernel):
+    found = names.tested(30 * kernel, rows(EVEN), EVEN)
+    return found, names.hints(found, rows(EVEN), EVEN)
+
+
+def test_names_count_as_far_as_the_source_bears_them_out():
+    true = AXES[:, :CLASSES]
+    assert hints_of(true)[0].is_trusted.all()
+    assert hints_of(np.roll(true, 1, axis=1))[1] is None
+    assert hints_of(AXES[:, 10 : 10 + CLASSES])[1] is None
+    found, hints = hints_of(true[:, [1, 0, *range(2, CLASSES)]])
+    assert found.is_trusted.tolist() == [False] * 2 + [True] * 6
+    assert np.mean((rows(EVEN, seed=1) @ hints).argmax(axis=1) == EVEN) > 0.98
+
+
+def test_names_know_a_look_that_the_source_never_showed():
+    target = rows(EVEN + 10, seed=1)
+    hints = hints_of(AXES[:, :CLASSES] + AXES[:, 10 : 10 + CLASSES])[1]
+    assert np.mean(solved(target)[1] == EVEN) < 0.5
+    assert np.mean(solved(target, hints=hints)[1] == EVEN) > 0.98
+
+
+def test_the_model_classifies_one_image_at_a_time_and_stores_the_shares(tmp_path):
+    target = rows(SKEWED, shift=0.9, seed=1)
+    model = fitted(Prototypes(identity(), CLASSES), (rows(EVEN), EVEN), target)
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    singly = np.concatenate([numpy(loaded(row[None])) for row in target[::10]])
+    np.testing.assert_allclose(singly, numpy(model(target))[::10], atol=1e-5)
+    assert np.mean(singly.argmax(axis=1) == SKEWED[::10]) == 1
+    assert loaded.learnt.target_shares[0] == pytest.approx(0.6, abs=0.02)
+
+
+def test_what_prototypes_cannot_do_is_refused():
+    with pytest.raises(InputError, match="does not apply to prototypes"):
+        Prototypes(identity(), CLASSES, finetune="all")
+    with pytest.raises(InputError, match="takes no steps"):
+        fitted(Prototypes(identity(), CLASSES), (rows(EVEN), EVEN), rows(EVEN), epochs=3)
+    with pytest.raises(InputError, match="siglip_b16"):
+        fitted(Prototypes(identity(), CLASSES, names="yes"), (rows(EVEN), EVEN), rows(EVEN))
+
+
+@pytest.mark.parametrize("method", [JCL, MCI])
+def test_a_skewed_target_does_no_harm_where_equal_shares_did(method):
+    target = rows(SKEWED, shift=0.3, seed=1)
+
+    def accuracy(**settings):
+        model = method(identity(), CLASSES, pretrained=True, hidden_units=(32,), seed=0, **settings)
+        fitted(model, (rows(EVEN), EVEN), target, steps_per_epoch=150)
+        return np.mean(numpy(model(target)).argmax(axis=1) == SKEWED)
+
+    assert accuracy() > 0.97
+    assert accuracy(estimate_shares=False) < 0.9
+
+
+def test_source_images_stand_in_for_the_classes_that_a_skewed_target_lacks():
+    draw = Sampler(EVEN, SKEWED, 16, 0, follows_shares=True).uniform("target", 0)
+    domains = {
+        "source": ArrayRows(EVEN[:, None] + 100.0),
+        "target": ArrayRows(SKEWED[:, None] + 0.0),
+    }
+    batch = read_batch({"target": draw}, domains, Augmentation("none", None), 0, 0, 0.0)
+    assert np.bincount(draw.labels).tolist() == [2] * CLASSES
+    assert batch.inputs["target"][:, 0].tolist() == (draw.labels + 100 * (draw.labels > 3)).tolist()
+    assert Sampler(EVEN, EVEN, 16, 0, follows_shares=True).uniform("target", 0).stand_ins is None
+
+
+def test_a_piece_cut_off_a_large_class_returns_to_it():
+    features = rows(SKEWED)
+    wrong = np.where(np.arange(len(SKEWED)) < 15, 1, SKEWED)
+    start = Clusters(wrong, np.ones(len(wrong)), np.zeros(len(wrong)))
+    assert (propagated(features, start, nearest_neighbours(features, 5), 5).classes == SKEWED).all()
+
+
+@given(st.integers(3, 12), st.integers(20, 60), st.integers(0, 99))
+def test_a_generated_target_has_one_class_at_60_per_cent_and_lacks_half(classes, each, seed):
+    labels = np.arange(classes * each) % classes
+    counts = np.bincount(labels[skewed_rows(labels, seed)], minlength=classes)
+    assert counts.max() / counts.sum() == pytest.approx(0.6, abs=0.02)
+    assert np.sum(counts == 0) == classes // 2
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("NG,a cracked, dull cell\n7,größer\n", "utf-8"),
+        ('class,text\r\nng,"a cracked, dull cell"\r\n\r\n7,größer,\r\n', "utf-8-sig"),
+        ("Class;Text\nNG; a cracked, dull cell\n7;größer", "utf-8"),
+        ("NG\ta cracked, dull cell\r\n7\tgrößer\r\n", "utf-16"),
+    ],
+)
+def test_prompts_as_people_save_them(tmp_path, text, encoding):
+    (tmp_path / "prompts.csv").write_bytes(text.encode(encoding))
+    assert texts_for(["7", "NG", "良品"], str(tmp_path / "prompts.csv")) == [
+        ["größer"],
+        ["a cracked, dull cell"],
+        ["a photo of a 良品."],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("cat,a cat", "names no class of the source.*NG"),
+        ("NG,\n", "line 1"),
+        ("", "names no class"),
+    ],
+)
+def test_prompts_that_cannot_be_used_name_the_cause(tmp_path, text, message):
+    (tmp_path / "prompts.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        texts_for(["NG", "OK"], str(tmp_path / "prompts.csv"))
