@@ -53,8 +53,26 @@ def test_the_shift_the_shares_and_the_labels_are_found(labels):
 
 def test_clusters_that_are_not_the_classes_are_not_followed():
     assert solved(rows(EVEN + 10, seed=1))[0].follows == prototypes.MEANS
-    solution = solved(rows(SKEWED + 10, seed=1))[0]
+    narrow = rows(SKEWED + 10, seed=1)
+    narrow[:, :CLASSES] = 0.3 * AXES[7, :CLASSES]
+    solution = solved(narrow)[0]
     assert solution.follows == prototypes.NOTHING and not solution.shift.any()
+
+
+def test_an_absent_class_takes_no_piece_of_a_large_one():
+    target = rows(SKEWED, seed=1)
+    target[:60] += 0.4 * AXES[7] + AXES[20]  # Class 0 has two looks, one a little like class 7.
+    solution, predicted = solved(target)
+    assert solution.is_narrow and np.mean(predicted == SKEWED) > 0.97
+
+
+@pytest.mark.parametrize("places", [(0, 1, 2), (0, 9, 10)], ids=["grades", "two alike"])
+def test_classes_that_lie_in_a_line_are_told_apart(places):
+    labels = np.arange(300) % 3
+    means = np.float32(places)[labels, None] * AXES[1]
+    source, target = (rows(0 * labels, seed=seed) + means for seed in (0, 1))
+    solution = prototypes.solve(source, labels, target, 3)
+    assert np.mean((target @ solution.kernel + solution.bias).argmax(axis=1) == labels) > 0.98
 
 
 @pytest.mark.parametrize(
@@ -118,7 +136,7 @@ def test_a_skewed_target_does_no_harm_where_equal_shares_did(method):
 
     def accuracy(**settings):
         model = method(identity(), CLASSES, pretrained=True, hidden_units=(32,), seed=0, **settings)
-        fitted(model, (rows(EVEN), EVEN), target, steps_per_epoch=150)
+        fitted(model, (rows(EVEN), EVEN), target, steps_per_epoch=600)
         return np.mean(numpy(model(target)).argmax(axis=1) == SKEWED)
 
     assert accuracy() > 0.97

@@ -61,3 +61,27 @@ def augment(
 def _shifted(size: int, chance: float) -> np.ndarray:
     margin = size // 16
     return np.clip(np.arange(size) + int(chance * (2 * margin + 1)) - margin, 0, size - 1)
+
+
+def zoomed(
+    images: np.ndarray, zoom: float, random: np.random.Generator, first_row: int = 0
+) -> np.ndarray:
+    """Scale each image by up to `exp(zoom)`, stretch it by half of that, and move it a little."""
+    count, height, width, channels = images.shape
+    both, *chances = random.uniform(-1, 1, (first_row + count, 5))[first_row:].T
+    down, across = (
+        _interpolation(size, np.exp(zoom * (both + stretch / 2)), zoom * shift / 4)
+        for size, stretch, shift in zip((height, width), chances[:2], chances[2:], strict=True)
+    )
+    views = down @ images.reshape(count, height, -1).astype(np.float32)
+    views = across[:, None] @ views.reshape(count, height, width, channels)
+    is_whole = not np.issubdtype(images.dtype, np.floating)
+    return np.asarray(views.round() if is_whole else views, images.dtype)
+
+
+def _interpolation(size: int, scales: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """For each image, the matrix that resamples one axis. Edge pixels fill the gap."""
+    pixels, middle = np.arange(size), (size - 1) / 2
+    places = (pixels - middle) * scales[:, None] + middle + shifts[:, None] * size
+    distances = np.abs(places.clip(0, size - 1)[..., None] - pixels)
+    return np.maximum(1 - distances, 0, dtype=np.float32)

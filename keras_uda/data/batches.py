@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from keras_uda.data.augmentation import Augmentation
+from keras_uda.data.augmentation import Augmentation, zoomed
 from keras_uda.data.domain import Rows
 from keras_uda.data.sampling import Draw, generator
 from keras_uda.roles import SOURCE
@@ -39,6 +39,7 @@ def read_batch(
     step: int,
     progress: float | None,
     share: slice = slice(None),
+    warmup_zoom: float = 0.0,
 ) -> Batch:
     """A draw that stands under two names is read once, and gives two views.
 
@@ -50,6 +51,9 @@ def read_batch(
         name: augmentation(read[draw], generator(seed, f"view {name}", step), share.start or 0)
         for name, draw in draws.items()
     }
+    if warmup_zoom and progress is None:
+        random = generator(seed, "zoom", step)
+        inputs[SOURCE] = zoomed(inputs[SOURCE], warmup_zoom, random, share.start or 0)
     labels = {name: draw.labels for name, draw in draws.items()}
     return Batch(
         inputs, labels, *(np.array(x, np.float32) for x in (progress is not None, progress or 0))

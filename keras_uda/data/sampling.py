@@ -13,7 +13,7 @@ ROWS_PER_PAIRED_CLASS = 4
 _FEWEST_PAIRED_CLASSES = 8
 # With more, a class's share nears COND's ridge, and COND starts to penalise telling classes apart.
 _MOST_PAIRED_CLASSES = 16
-_LEAST_EVEN = 0.75
+LEAST_BREADTH = 0.75
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,10 +29,14 @@ class Draw:
     stand_ins: np.ndarray | None = None
 
 
-def is_skewed(shares: np.ndarray, source_shares: np.ndarray) -> bool:
-    """Whether the target is, in effect, made of far fewer classes than the source."""
-    counts = (1 / np.sum((each / each.sum()) ** 2) for each in (shares, source_shares))
-    return bool(next(counts) < _LEAST_EVEN * next(counts))
+def breadth(shares: np.ndarray, source_shares: np.ndarray) -> float:
+    """How many classes the target has in effect, as a share of the source's.
+
+    >>> breadth(np.array([3, 3, 0, 0]), np.ones(4))
+    0.5
+    """
+    target, source = (np.sum((each / each.sum()) ** 2) for each in (shares, source_shares))
+    return float(source / target)
 
 
 def generator(seed: int, purpose: str, number: int) -> np.random.Generator:
@@ -61,7 +65,9 @@ class Sampler:
         self.members = {domain: _rows_by_class(labels) for domain, labels in self.labels.items()}
         self.uncertain_rows = np.flatnonzero(pseudo_labels == UNLABELLED)
         source, target = (np.bincount(each[each >= 0]) for each in self.labels.values())
-        self.has_stand_ins = follows_shares and (not target.any() or is_skewed(target, source))
+        self.has_stand_ins = follows_shares and (
+            not target.any() or breadth(target, source) < LEAST_BREADTH
+        )
 
     def shuffled(self, domain: str, step: int) -> Draw:
         """The next rows in a series of shuffled passes over the domain."""

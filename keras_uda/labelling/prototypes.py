@@ -5,6 +5,9 @@ source's mean of that class, and to the target's own. The first keeps a cluster'
 second follows the target. Each round estimates the class shares and the shift between the domains
 anew from those scores, so that neither assumes equal shares.
 
+A target that lacks classes is scored by the first cosine alone: an absent class would otherwise
+settle on a piece of a large one.
+
 Clusters can be clean and still not be the classes. Where they do not lie as the source's classes
 do, only the domains' means are matched; and nothing is, if the target seems to lack classes too.
 """
@@ -13,17 +16,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_uda.data.sampling import is_skewed
-from keras_uda.labelling.pseudo_labels import nearest_neighbours, unit
-from keras_uda.labelling.shares import has_fewer_groups
+from keras_uda.labelling import geometry
+from keras_uda.labelling.geometry import Classes, scorer
+from keras_uda.labelling.pseudo_labels import nearest_neighbours
+from keras_uda.labelling.shares import lacks_classes
 from keras_uda.labelling.votes import class_means, passed_on, scatter_within, softmax
 from keras_uda.labelling.whitening import main_directions, some_rows, whitening_of
 
 CLUSTERS, MEANS, NOTHING = "clusters", "means", "nothing"
-LEAST_MATCH = 0.6
-_WIDTH, _TEMPERATURE, _OWN_WEIGHT, _PLAIN_RIDGE = 256, 0.1, 2, 1.0
-# A target's cluster counts as much as the source's mean once it has this many images.
-_PRIOR_IMAGES = 5
+LEAST_MATCH = 0.5
+_WIDTH, _PLAIN_RIDGE = 256, 1.0
+# The weights of the two cosines.
+_SOURCE_ALONE, _BOTH = (1.0, 0.0), (1 / 3, 2 / 3)
 
 
 class Solution(NamedTuple):
@@ -33,7 +37,8 @@ class Solution(NamedTuple):
         shift: a source row plus this lies where a target row would.
         shares: of the target's classes, as the logits assume them.
         follows: what of the target the classifier is fitted to: `CLUSTERS`, `MEANS` or `NOTHING`.
-        match: the mean cosine between each cluster and its class, both seen from their middle.
+        is_narrow: whether the target seems to be made of far fewer classes than the source.
+        match: how well the clusters lie as the classes do, up to 1.
         gap: the distance between the domains' means, in distances of a class from the middle.
     """
 
@@ -42,17 +47,9 @@ class Solution(NamedTuple):
     shift: np.ndarray
     shares: np.ndarray
     follows: str
+    is_narrow: bool
     match: float
     gap: float
-
-
-class _Classes(NamedTuple):
-    """The source's class means as seen from their `middle`, and the covariance within them."""
-
-    means: np.ndarray
-    middle: np.ndarray
-    scatter: np.ndarray
-    counts: np.ndarray
 
 
 class _Fitted(NamedTuple):
@@ -62,6 +59,15 @@ class _Fitted(NamedTuple):
     bias: np.ndarray
     origin: np.ndarray
     shares: np.ndarray
+
+
+class _Target(NamedTuple):
+    """`unshifted` is where the classes' middle lies among the rows if there is no shift."""
+
+    rows: np.ndarray
+    hinted: np.ndarray
+    neighbours: np.ndarray
+    unshifted: np.ndarray
 
 
 def solve(
@@ -77,18 +83,18 @@ def solve(
     source_mean, target_mean = source.mean(axis=0), target.mean(axis=0)
     centred = source[some_rows(source)] - source_mean, target[some_rows(target)] - target_mean
     basis = main_directions(np.concatenate(centred), _WIDTH)
-    classes = _classes((source - source_mean) @ basis, np.eye(count, dtype=np.float32)[labels])
+    classes = geometry.classes_of((source - source_mean) @ basis, labels, count)
     rows = (target - target_mean) @ basis
     unshifted = classes.middle + (source_mean - target_mean) @ basis
-
     hinted = np.zeros(count, np.float32) if hints is None else target @ hints
-    fitted = _clustered(
-        rows, classes, hinted, unshifted, nearest_neighbours(rows, neighbours), rounds
-    )
-    votes = softmax((rows - fitted.origin) @ fitted.kernel + fitted.bias + hinted)
-    match, follows = _match(rows, votes, classes), CLUSTERS
+    seen = _Target(rows, hinted, nearest_neighbours(rows, neighbours), unshifted)
+
+    fitted = _clustered(seen, classes, unshifted, _SOURCE_ALONE, rounds)
+    is_narrow = lacks_classes(rows, fitted.shares, classes.counts)
+    if not is_narrow:
+        fitted = _clustered(seen, classes, classes.middle, _BOTH, rounds)
+    match, follows = geometry.match(rows, _votes(seen, fitted), classes), CLUSTERS
     if hints is None and match < LEAST_MATCH:
-        is_narrow = is_skewed(fitted.shares, classes.counts) and has_fewer_groups(rows, count)
         follows = NOTHING if is_narrow else MEANS
         fitted = _discriminant(classes, unshifted if is_narrow else classes.middle)
     kernel = basis @ fitted.kernel
@@ -98,73 +104,53 @@ def solve(
         basis @ (fitted.origin - unshifted),
         fitted.shares,
         follows,
+        is_narrow,
         match,
-        _gap(classes, unshifted),
+        geometry.gap(classes, unshifted - classes.middle),
     )
 
 
-def _classes(rows: np.ndarray, one_hot: np.ndarray) -> _Classes:
-    means, counts = class_means(rows, one_hot), one_hot.sum(axis=0)
-    middle = means[counts > 0].mean(axis=0)
-    centred = np.where(counts[:, None] > 0, means - middle, 0)
-    return _Classes(centred, middle, scatter_within(rows, one_hot, means), counts)
-
-
 def _clustered(
-    rows: np.ndarray,
-    classes: _Classes,
-    hinted: np.ndarray,
-    unshifted: np.ndarray,
-    neighbours: np.ndarray,
-    rounds: int,
+    target: _Target, classes: Classes, origin: np.ndarray, weights: tuple[float, float], rounds: int
 ) -> _Fitted:
-    """Expectation maximisation, from matched means and equal shares."""
+    """Expectation maximisation, from equal shares and the classes' middle at `origin`."""
+    rows, unshifted = target.rows, target.unshifted
+
+    def scoring(origin: np.ndarray, shares: np.ndarray, *own: np.ndarray) -> _Fitted:
+        kernel, bias = np.float32(0), _logarithm(shares)
+        for weight, spread in zip(weights, [(classes.means, classes.scatter), own], strict=True):
+            if weight and spread:
+                more = scorer(rows - origin, spread[0], spread[1], classes.by_distance)
+                kernel, bias = kernel + weight * more[0], bias + weight * more[1]
+        return _Fitted(np.asarray(kernel), bias, origin, shares)
+
     is_known = (classes.counts > 0).astype(np.float32)
-    origin, shares = classes.middle, is_known / is_known.sum()
-    kernel = _cosines(rows - origin, classes.means, classes.scatter)
+    fitted = scoring(origin, is_known / is_known.sum())
     for _ in range(rounds):
-        votes = softmax((rows - origin) @ kernel + hinted + _logarithm(shares))
-        votes = passed_on(votes, neighbours, 0.5)
+        votes = passed_on(_votes(target, fitted), target.neighbours, 0.5)
         counts, clusters = votes.sum(axis=0), class_means(rows, votes)
         shares = (counts + is_known / 2) / (counts + is_known / 2).sum()
-        trust = counts / (counts + _PRIOR_IMAGES)
+        trust = geometry.trust_in(counts)
         # Each cluster has one vote on the shift, however large it is, and so has "no shift".
         origin = unshifted + trust @ (clusters - classes.means - unshifted) / (trust.sum() + 1)
         own = classes.means + trust[:, None] * (clusters - origin - classes.means)
-        scatter = (classes.scatter + scatter_within(rows, votes, clusters)) / 2
-        kernel = _cosines(rows - origin, classes.means, classes.scatter)
-        kernel += _OWN_WEIGHT * _cosines(rows - origin, own, scatter)
-    return _Fitted(kernel, _logarithm(shares), origin, shares)
+        # Shared votes would count the way between two like classes as spread, and whiten it away.
+        hard = np.eye(len(counts), dtype=np.float32)[votes.argmax(axis=1)]
+        scatter = (classes.scatter + scatter_within(rows, hard, class_means(rows, hard))) / 2
+        fitted = scoring(origin, shares, own, scatter)
+    return fitted
 
 
-def _discriminant(classes: _Classes, origin: np.ndarray) -> _Fitted:
+def _votes(target: _Target, fitted: _Fitted) -> np.ndarray:
+    return softmax((target.rows - fitted.origin) @ fitted.kernel + fitted.bias + target.hinted)
+
+
+def _discriminant(classes: Classes, origin: np.ndarray) -> _Fitted:
     """Linear discriminant analysis of the source, with equal shares."""
     whitening = whitening_of(classes.scatter, _PLAIN_RIDGE)
     means, shares = classes.means @ whitening, (classes.counts > 0) / np.sum(classes.counts > 0)
     bias = _logarithm(shares) - np.sum(means * means, axis=1) / 2
     return _Fitted(whitening @ means.T, bias, origin, shares)
-
-
-def _cosines(rows: np.ndarray, centres: np.ndarray, scatter: np.ndarray) -> np.ndarray:
-    """The matrix from a row to its logits. The rows' usual length stands in for each one's own."""
-    whitening = whitening_of(scatter)
-    length = np.linalg.norm(rows @ whitening, axis=1).mean()
-    return np.asarray(whitening @ unit(centres @ whitening).T / (max(length, 1e-9) * _TEMPERATURE))
-
-
-def _match(rows: np.ndarray, votes: np.ndarray, classes: _Classes) -> float:
-    shares, whitening = votes.mean(axis=0), whitening_of(classes.scatter)
-    first, second = (
-        unit((means - shares @ means) @ whitening)
-        for means in (classes.means, class_means(rows, votes))
-    )
-    return float(shares @ np.sum(first * second, axis=1))
-
-
-def _gap(classes: _Classes, unshifted: np.ndarray) -> float:
-    whitening = whitening_of(classes.scatter)
-    radius = np.linalg.norm(classes.means[classes.counts > 0] @ whitening, axis=1).mean()
-    return float(np.linalg.norm((unshifted - classes.middle) @ whitening) / max(radius, 1e-9))
 
 
 def _logarithm(shares: np.ndarray) -> np.ndarray:

@@ -1,10 +1,7 @@
 """Which clusters give the pseudo-labels, at each point of a run."""
 
-from typing import Literal
-
 import numpy as np
 
-from keras_uda.data.sampling import is_skewed
 from keras_uda.labelling import prototypes
 from keras_uda.labelling.propagation import LEAST_ROWS_A_CLASS, propagated
 from keras_uda.labelling.pseudo_labels import (
@@ -36,16 +33,19 @@ class LabelRule:
         self.estimates_shares = settings.estimate_shares and bool(settings.pretrained)
         self.neighbours: np.ndarray | None = None
         self.backbone_clusters: Clusters | None = None
-        self.skewed_clusters: Clusters | Literal[False] | None = False
+        self.solution: prototypes.Solution | None = None
 
     def __call__(self, source: np.ndarray, target: np.ndarray, progress: float) -> np.ndarray:
         settings, width, is_frozen = self.settings, self.width, self.is_frozen
         share = settings.certain_share + (settings.final_share - settings.certain_share) * progress
         if self.estimates_shares:
-            if self.skewed_clusters is False or not is_frozen:
-                self.skewed_clusters = self._if_skewed(source[:, :-width], target[:, :-width])
-            if self.skewed_clusters:
-                return certain_labels(self.skewed_clusters, share)
+            rows = unit(target[:, :-width])
+            if self.solution is None or not is_frozen:
+                labelled = unit(source[:, :-width]), self.source_labels
+                self.solution = prototypes.solve(*labelled, rows, self.source_labels.max() + 1)
+            # K-means would cut a large class up, and fill the absent classes with the pieces.
+            if self.solution.is_narrow:
+                return _solved_labels(self.solution, rows, share)
         # Neighbours come from the backbone, which has had less time to learn a wrong label.
         if settings.neighbours and (self.neighbours is None or not is_frozen):
             self.neighbours = nearest_neighbours(target[:, :-width], settings.neighbours)
@@ -64,14 +64,10 @@ class LabelRule:
     def _clusters(self, source: np.ndarray, target: np.ndarray) -> Clusters:
         return find_clusters(source, self.source_labels, target, self.neighbours)
 
-    def _if_skewed(self, source: np.ndarray, target: np.ndarray) -> Clusters | None:
-        """K-means would cut a large class up, and fill the absent classes with the pieces."""
-        counts, target = np.bincount(self.source_labels), unit(target)
-        solution = prototypes.solve(unit(source), self.source_labels, target, len(counts))
-        nothing = np.zeros(len(target))
-        if solution.follows == prototypes.NOTHING:
-            return Clusters(np.full(len(target), UNLABELLED), nothing, nothing)
-        if not is_skewed(solution.shares, counts) or solution.follows != prototypes.CLUSTERS:
-            return None
-        votes = softmax(target @ solution.kernel + solution.bias)
-        return Clusters(votes.argmax(axis=1), votes.max(axis=1), nothing)
+
+def _solved_labels(solution: prototypes.Solution, rows: np.ndarray, share: float) -> np.ndarray:
+    if solution.follows == prototypes.NOTHING:
+        return np.full(len(rows), UNLABELLED)
+    votes = softmax(rows @ solution.kernel + solution.bias)
+    clusters = Clusters(votes.argmax(axis=1), votes.max(axis=1), np.zeros(len(rows)))
+    return certain_labels(clusters, share)

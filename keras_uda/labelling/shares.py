@@ -2,12 +2,22 @@
 
 import numpy as np
 
+from keras_uda.data.sampling import LEAST_BREADTH, breadth
 from keras_uda.labelling.whitening import some_rows
 
+_SURELY_NARROW = 0.5
 _MOST_ROWS, _CLEARLY = 2000, 1.2
 
 
-def has_fewer_groups(rows: np.ndarray, classes: int) -> bool:
+def lacks_classes(rows: np.ndarray, shares: np.ndarray, source_counts: np.ndarray) -> bool:
+    """A shift alone can make estimated shares somewhat unequal. The rows must then bear it out."""
+    found = breadth(shares, source_counts)
+    return found < _SURELY_NARROW or (
+        found < LEAST_BREADTH and _has_fewer_groups(rows, np.count_nonzero(source_counts))
+    )
+
+
+def _has_fewer_groups(rows: np.ndarray, classes: int) -> bool:
     """Whether half as many clusters as classes describe the rows clearly better. Uses no source."""
     from sklearn.cluster import KMeans
     from sklearn.metrics import silhouette_score

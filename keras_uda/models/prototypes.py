@@ -59,7 +59,8 @@ class Prototypes(Method):
             *labelled, unlabelled, self.num_classes, hints, settings.rounds, settings.neighbours
         )
         variables = self.classifier.kernel, self.classifier.bias, self.source_shift
-        for variable, value in zip(variables, solution, strict=False):
+        values = solution.kernel, solution.bias, solution.shift
+        for variable, value in zip(variables, values, strict=True):
             variable.assign(value.astype(np.float32))
         self.learnt = dataclasses.replace(self.learnt, target_shares=solution.shares.tolist())
         logits = unlabelled @ solution.kernel + solution.bias

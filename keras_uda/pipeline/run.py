@@ -121,7 +121,8 @@ class Run:
         """The model to deliver, the source-only one to compare it with, and the record."""
         job, started = self.job, time.monotonic()
         kept: dict[str, Trained] = {}
-        reasons, names = [], None
+        reasons: list[str] = []
+        names = None
         if job.config.backbone == AUTO:
             job, kept[PROTOTYPES], reasons, names = choose_backbone(job, self.task, self.bench)
         chosen, choice = job.config.method, None

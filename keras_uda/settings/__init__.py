@@ -26,4 +26,7 @@ METHODS: dict[str, tuple[str, type[Settings]]] = {
 }
 # With those that take no training steps.
 PROTOTYPES = "prototypes"
-ALL_METHODS = {**METHODS, PROTOTYPES: ("Prototypes", PrototypeSettings)}
+ALL_METHODS: dict[str, tuple[str, type[Settings]]] = {
+    **METHODS,
+    PROTOTYPES: ("Prototypes", PrototypeSettings),
+}

@@ -138,6 +138,7 @@ class ClusteringSettings(AdaptationSettings):
         "labellings": 0,
         "backbone_labels": 0.0,
         "alignment_weight": 0.0,
+        "warmup_zoom": 0.0,
         "hops": 0,
         "estimate_shares": False,
     }
@@ -164,6 +165,11 @@ class ClusteringSettings(AdaptationSettings):
         "The weight of MCC's and HSIC's losses in the warm-up of a backbone that trains from "
         "scratch.",
     )
+    warmup_zoom: float = setting(
+        0.25,
+        "In that warm-up, source images are moved, and scaled by up to about this share.",
+        high=1,
+    )
     hops: int = setting(
         5,
         "On such a backbone, with 200 target images a class or more, pass the votes on between "
@@ -175,4 +181,9 @@ class ClusteringSettings(AdaptationSettings):
 
 
 # What a model or a checkpoint did that was stored before these settings existed.
-BEFORE_FORMAT_2: dict[str, Any] = {"alignment_weight": 0.0, "hops": 0, "estimate_shares": False}
+BEFORE_FORMAT_2: dict[str, Any] = {
+    "alignment_weight": 0.0,
+    "warmup_zoom": 0.0,
+    "hops": 0,
+    "estimate_shares": False,
+}
