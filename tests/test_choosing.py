@@ -18,6 +18,7 @@ from keras_uda.settings import presets
 from keras_uda.settings.run import AUTO_BACKBONES
 from tests import towers
 from tests.support import ON_TENSORFLOW, numpy, write_images
+from tests.test_prototypes import EVEN, SKEWED, identity, rows
 
 COLOURS = {"red": (200, 0, 1), "blue": (0, 0, 202), "green": (0, 203, 0)}
 PIXELS = np.random.default_rng(0).integers(256, size=(2, 9, 11, 3)).astype("float32")
@@ -120,6 +121,13 @@ def test_the_defaults_say_what_they_chose_and_export_no_text_tower(
     )
     stored = tf.train.list_variables(str(tmp_path / "saved_model/variables/variables"))
     assert stored and not any(30 in shape for _, shape in stored)  # The tower's 30 tokens.
+
+
+def test_a_target_that_truly_lacks_classes_is_no_collapse():
+    options = {"backbone": identity(), "pretrained": True, "verbose": 0}
+    result = adapt((rows(EVEN), EVEN), rows(SKEWED, shift=0.3, seed=1), **options)
+    assert np.mean(result.probabilities.argmax(axis=1) == SKEWED) > 0.98
+    assert not result.verdict.warnings and "far fewer classes" in result.record["reasons"][0]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_uda.data.augmentation import Augmentation
+from keras_uda.data.augmentation import Augmentation, zoomed
 from keras_uda.data.batches import read_batch
 from keras_uda.data.domain import ArrayRows
 from keras_uda.data.prompts import texts_for
@@ -153,6 +153,31 @@ def test_source_images_stand_in_for_the_classes_that_a_skewed_target_lacks():
     assert np.bincount(draw.labels).tolist() == [2] * CLASSES
     assert batch.inputs["target"][:, 0].tolist() == (draw.labels + 100 * (draw.labels > 3)).tolist()
     assert Sampler(EVEN, EVEN, 16, 0, follows_shares=True).uniform("target", 0).stand_ins is None
+
+
+def test_a_zoomed_view_changes_the_size_and_is_the_same_on_any_replica():
+    images = np.zeros((40, 16, 20, 3), np.uint8)
+    images[:, 4:12, 5:15] = 200
+    views = zoomed(images, 0.25, np.random.default_rng(0))
+    areas = views.mean(axis=(1, 2, 3)) / images.mean()
+    assert views.dtype == np.uint8 and views.max() == 200
+    assert np.exp(-0.75) < areas.min() < 0.8 and 1.25 < areas.max() < np.exp(0.75)
+    np.testing.assert_array_equal(
+        zoomed(images[30:], 0.25, np.random.default_rng(0), 30), views[30:]
+    )
+
+
+def test_only_the_source_is_zoomed_and_only_in_the_warm_up():
+    images = np.random.default_rng(0).random((8, 6, 6, 1), np.float32)
+    sampler = Sampler(EVEN[:8], EVEN[:8], 8, 0)
+    draws = {role: sampler.shuffled(role, 0) for role in ("source", "target")}
+
+    def changed(progress):
+        given = draws, dict.fromkeys(draws, ArrayRows(images)), Augmentation("none"), 0, 0, progress
+        inputs = read_batch(*given, warmup_zoom=0.25).inputs
+        return [role for role in draws if (inputs[role] != images[draws[role].indices]).any()]
+
+    assert (changed(None), changed(0.0)) == (["source"], [])
 
 
 def test_a_piece_cut_off_a_large_class_returns_to_it():

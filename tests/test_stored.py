@@ -100,6 +100,8 @@ def store(folder):
         "small_cnn", 2, image_size=8, finetune="none", hidden_units=(4,), seed=0
     )
     trained["preset"] = fitted(preset, (PIXELS, np.arange(2)), None, batch_size=2)
+    solved = models.Prototypes.from_preset("small_cnn", 2, image_size=8, seed=0)
+    trained["prototypes"] = fitted(solved, (PIXELS, np.arange(2)), PIXELS)
     for name, model in trained.items():
         model.save(folder / f"{name}.keras")
     with pytest.raises(Crash.Error):

@@ -22,13 +22,17 @@ _MOST_SOURCE_LOSS = 0.1
 
 
 class Evidence(NamedTuple):
-    """What is known of one model without target labels."""
+    """What is known of one model without target labels.
+
+    `is_narrow_target` says that the target's own clusters show it to lack classes.
+    """
 
     scores: Mapping[str, float]
     target_probabilities: np.ndarray
     source_probabilities: np.ndarray
     source_labels: np.ndarray
     history: Mapping[str, Sequence[float]]
+    is_narrow_target: bool = False
 
 
 def choose(scores: Mapping[str, Mapping[str, float]]) -> tuple[str, str]:
@@ -81,7 +85,7 @@ def _collapse(model: Evidence) -> list[str]:
         float(np.exp(entropies(class_shares(classes, count))))
         for classes in (model.target_probabilities.argmax(axis=1), model.source_labels)
     )
-    if predicted - 1 >= _LEAST_CLASS_SHARE * (min(source, rows) - 1):
+    if model.is_narrow_target or predicted - 1 >= _LEAST_CLASS_SHARE * (min(source, rows) - 1):
         return []
     return [
         f"The predictions collapse onto few classes: in effect {predicted:.1f}, where the source "

@@ -13,7 +13,7 @@ def lacks_classes(rows: np.ndarray, shares: np.ndarray, source_counts: np.ndarra
     """A shift alone can make estimated shares somewhat unequal. The rows must then bear it out."""
     found = breadth(shares, source_counts)
     return found < _SURELY_NARROW or (
-        found < LEAST_BREADTH and _has_fewer_groups(rows, np.count_nonzero(source_counts))
+        found < LEAST_BREADTH and _has_fewer_groups(rows, int(np.sum(source_counts > 0)))
     )
 
 

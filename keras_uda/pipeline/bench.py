@@ -22,6 +22,7 @@ from keras_uda.errors import InputError
 from keras_uda.evaluation.probes import sample
 from keras_uda.evaluation.validators import Outputs
 from keras_uda.evaluation.verdict import Evidence
+from keras_uda.labelling.prototypes import LEAST_MATCH, Solution
 from keras_uda.network.network import resolved
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.monitor import Monitor
@@ -62,6 +63,10 @@ class Trained(Examined):
     monitor: Monitor
 
     @property
+    def solution(self) -> Solution | None:
+        return self.model.found.solution if isinstance(self.model, models.Prototypes) else None
+
+    @property
     def evidence(self) -> Evidence:
         scores = next(s for s in self.monitor.scores if s["epoch"] == self.monitor.best_epoch)
         source = self.source.probabilities
@@ -74,6 +79,7 @@ class Trained(Examined):
             source,
             self.source_labels,
             self.model.history.history,
+            bool(self.solution and self.solution.is_narrow and self.solution.match >= LEAST_MATCH),
         )
 
 

@@ -4,7 +4,6 @@ import dataclasses
 from typing import Any, NamedTuple
 
 from keras_uda.labelling.prototypes import CLUSTERS, LEAST_MATCH, MEANS, Solution
-from keras_uda.models import Prototypes
 from keras_uda.pipeline import findings
 from keras_uda.pipeline.bench import Bench, Trained
 from keras_uda.pipeline.job import Job
@@ -26,10 +25,6 @@ class Choice(NamedTuple):
     names: dict[str, Any] | None
 
 
-def solution_of(trained: Trained) -> Solution | None:
-    return trained.model.found.solution if isinstance(trained.model, Prototypes) else None
-
-
 def choose_backbone(job: Job, task: Task, bench: Bench) -> Choice:
     """The second backbone is run only if the first leaves the matter open."""
     first, second = AUTO_BACKBONES
@@ -40,7 +35,7 @@ def choose_backbone(job: Job, task: Task, bench: Bench) -> Choice:
         named = job.with_config(backbone=name)
         alone = dataclasses.replace(named, plan={PROTOTYPES: settings})
         trained = bench.train(alone, PROTOTYPES, task, None)
-        solution = solution_of(trained)
+        solution = trained.solution
         assert solution is not None
         plan = {**job.plan, PROTOTYPES: settings} if PROTOTYPES in job.plan else job.plan
         names = findings.names(job.config, trained)
@@ -68,6 +63,8 @@ def explained(solution: Solution, names: dict[str, Any] | None) -> list[str]:
         reasons.append(f"{verb} the class names: alone they get {share:.0%} of the source right.")
     match = f"match the source's classes by {solution.match:.2f}"
     if solution.follows == CLUSTERS:
+        if solution.is_narrow:
+            reasons.append("The target seems to be made of far fewer classes than the source.")
         return [*reasons, f"Followed the target's clusters and class shares. They {match}."]
     doubt = f"its clusters {match}, where {LEAST_MATCH} would be trusted"
     if solution.follows == MEANS:

@@ -19,7 +19,7 @@ from keras_uda.labelling.prototypes import NOTHING
 from keras_uda.layers.traversal import sublayers
 from keras_uda.pipeline import findings
 from keras_uda.pipeline.bench import Bench, Examined, Trained
-from keras_uda.pipeline.choosing import choose_backbone, explained, solution_of
+from keras_uda.pipeline.choosing import choose_backbone, explained
 from keras_uda.pipeline.folder import occupied, remove_checkpoints, stored_identity
 from keras_uda.pipeline.identity import CLASSES, default_folder, identity_of
 from keras_uda.pipeline.job import Job
@@ -136,7 +136,7 @@ class Run:
                 choice = {"method": chosen, "reason": reason, "candidates": scores}
                 kept = {name: kept[name] for name in (BASELINE, chosen)}
         has_declined = False
-        if solution := solution_of(kept[chosen]):
+        if solution := kept[chosen].solution:
             names = names or findings.names(job.config, kept[chosen])
             reasons += explained(solution, names)
             has_declined = solution.follows == NOTHING and job.may_decline and BASELINE in kept
