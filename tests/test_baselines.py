@@ -90,6 +90,7 @@ def test_each_loss_beats_its_own_zero_weight_control(method):
         backbone = keras.Sequential([keras.Input((2,)), keras.layers.Identity()])
         small = {"hidden_units": (32, 16), "batch_norm": "shared", "dropout": 0.0, "seed": 0}
         small |= {"entropy_weight": 0.0} if method in ("hsic", "mci") else {}
+        small |= {"alignment_weight": 0.0} if method in ("jcl", "mci") else {}
         model = method_class(method)(backbone, 2, learning_rate=0.01, **small, **settings)
         fitted(model, source, target[0], steps_per_epoch=300)
         return np.mean(numpy(model(target[0])).argmax(axis=1) == target[1])

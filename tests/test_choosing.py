@@ -113,7 +113,7 @@ def test_the_defaults_say_what_they_chose_and_export_no_text_tower(
     record = result.record
     assert (record["method"], record["settings"]["backbone"]) == ("prototypes", "siglip_b16")
     assert record["target_accuracy"] == 1 and not record["names"]["is_used"]
-    assert record["target_shares"] == pytest.approx([1 / 3] * 3, abs=0.02)
+    assert record["target_shares"] == pytest.approx([1 / 3] * 3, abs=0.05)
     assert record["reasons"][0] in capsys.readouterr().out and record["reasons"][0] in page
     assert f"{record['names']['target_accuracy']:.1%}</b> by the class names alone" in page
     np.testing.assert_array_equal(

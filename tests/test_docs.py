@@ -14,8 +14,9 @@ from keras_uda.cli.main import main
 from keras_uda.data import decoding, streams
 from keras_uda.evaluation import verdict
 from keras_uda.features import store
+from keras_uda.labelling import names, prototypes, shares
 from keras_uda.models import Method, base
-from keras_uda.pipeline import adapting, job
+from keras_uda.pipeline import adapting, choosing, job
 from keras_uda.settings import METHODS
 from keras_uda.settings.fields import rules
 from keras_uda.training import labeller
@@ -47,8 +48,8 @@ def values(name, recipe):
 
 
 def test_the_table_of_recipes_has_every_difference_with_its_values():
-    names = {name for _, kind in METHODS.values() for name in rules(kind)} - {"recipe"}
-    cells = {f"`{name}`": [values(name, "paper"), values(name, "default")] for name in names}
+    known = {name for _, kind in METHODS.values() for name in rules(kind)} - {"recipe"}
+    cells = {f"`{name}`": [values(name, "paper"), values(name, "default")] for name in known}
     documented = {name: row[:2] for name, row in table("settings.md", "Setting").items()}
     assert documented == {name: pair for name, pair in cells.items() if pair[0] != pair[1]}
 
@@ -63,6 +64,12 @@ def test_the_table_of_recipes_has_every_difference_with_its_values():
         ("judging.md", f"Under {verdict._LEAST_UNCHANGED:.0%} are those"),
         ("judging.md", f"By over {100 * verdict._MOST_SOURCE_LOSS:g} points"),
         ("judging.md", f"by {verdict.MARGIN} and `information` by {verdict._INFORMATION_MARGIN},"),
+        ("judging.md", f"Match of {prototypes.LEAST_MATCH} or more"),
+        ("judging.md", f"under {choosing._CLEARLY_CLOSER:.0%} of SigLIP's"),
+        ("judging.md", f"to under {shares._SURELY_NARROW:.0%} of the source's number of classes"),
+        ("judging.md", f"to under {shares.LEAST_BREADTH:.0%} and its images"),
+        ("settings.md", f"get {names.LEAST_MERIT:.0%} of the way"),
+        ("settings.md", f"an F1 score of {names.LEAST_F1}."),
         ("data.md", f"| {decoding.MAX_PIXELS:,} |"),
         ("data.md", f"| {errors.MAX_EXACT_ROWS:,}."),
         ("data.md", f"| {streams.MAX_UNSIZED_ROWS:,}."),

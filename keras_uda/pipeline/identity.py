@@ -40,7 +40,7 @@ def identity_of(job: Job, task: Task) -> Record:
         CLASSES: task.class_names,
         "the target's labelling": None if labels is None else short_hash(labels.astype("<i8")),
         **dict(_of_the_user_s_own(job)),
-        **({"whether the method is left open": True} if job.may_decline else {}),
+        "whether the method is left open": job.may_decline,
     }
     return dict(json.loads(json.dumps(identity)))
 

@@ -81,7 +81,7 @@ class Settings:
         "crop has no flip. In Python a Keras layer may be given, which shows as custom.",
         choices=("auto", "none", "crop", "crop_flip", "custom"),
     )
-
+    _: dataclasses.KW_ONLY  # Later settings must not move those of a subclass.
     white_level: float | None = setting(
         None,
         "The value that is white in image files of more than 8 bits, such as 4095. "
@@ -122,7 +122,7 @@ class AdaptationSettings(Settings):
         choices=("shared", "statistics", "separate"),
     )
     warmup: float = setting(
-        0.15, "The share of a run in which only the source gives a loss.", high=1
+        0.15, "The share of a run before the method's own losses start.", high=1
     )
 
 
@@ -160,6 +160,7 @@ class ClusteringSettings(AdaptationSettings):
         "if the clusters mostly agree with the head's.",
         high=1,
     )
+    _: dataclasses.KW_ONLY
     alignment_weight: float = setting(
         1.0,
         "The weight of MCC's and HSIC's losses in the warm-up of a backbone that trains from "

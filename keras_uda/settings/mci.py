@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from keras_uda.errors import check_exact_rows
 from keras_uda.settings.base import AdaptationSettings, ClusteringSettings
-from keras_uda.settings.fields import inherited, setting
+from keras_uda.settings.fields import setting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +32,6 @@ class MCISettings(KernelSettings, ClusteringSettings):
         "pseudo_labels": "soft",
     }
 
-    warmup: float = inherited(ClusteringSettings, "warmup", 0.3)
     cond_weight: float = setting(1.0, "The weight of COND.")
     paired_batches: bool = setting(
         True, "Draw the same classes from both domains, the target's from its clusters."
