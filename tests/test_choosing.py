@@ -127,7 +127,8 @@ def test_a_target_that_truly_lacks_classes_is_no_collapse():
     options = {"backbone": identity(), "pretrained": True, "verbose": 0}
     result = adapt((rows(EVEN), EVEN), rows(SKEWED, shift=0.3, seed=1), **options)
     assert np.mean(result.probabilities.argmax(axis=1) == SKEWED) > 0.98
-    assert not result.verdict.warnings and "far fewer classes" in result.record["reasons"][0]
+    assert (result.verdict.outcome, "lacks classes" in result.verdict.headline) == ("unclear", True)
+    assert "far fewer classes" in result.record["reasons"][0]
 
 
 @pytest.mark.parametrize(

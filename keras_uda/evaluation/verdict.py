@@ -61,7 +61,9 @@ def judge(before: Evidence | None, after: Evidence, has_won: bool = False) -> di
         warnings += _against(before, after)
         old, new = (side.scores[DECIDING_VALIDATOR] for side in (before, after))
         outcome, headline = "unclear", "Adaptation made no clear difference."
-        if new - old >= MARGIN:
+        if after.is_narrow_target:  # K-means cuts its large class up, and rewards doing the same.
+            headline = "The target lacks classes, so only labels can tell which model is better."
+        elif new - old >= MARGIN:
             outcome, headline = "helped", "Adaptation probably helped."
         elif old - new >= MARGIN:
             outcome, headline = "harmed", "Adaptation probably did harm. Prefer source_only."
@@ -140,7 +142,7 @@ def _against(before: Evidence, after: Evidence) -> list[str]:
         )
     agreement, information = (after.scores[n] - before.scores[n] for n in ("ami", "information"))
     is_clear = abs(agreement) >= MARGIN and abs(information) >= _INFORMATION_MARGIN
-    if is_clear and agreement * information < 0:
+    if is_clear and agreement * information < 0 and not after.is_narrow_target:
         warnings.append(
             f"The validators disagree: cluster agreement changed by {agreement:+.3f}, and "
             f"information maximisation by {information:+.2f}."
