@@ -167,17 +167,19 @@ def test_a_zoomed_view_changes_the_size_and_is_the_same_on_any_replica():
     )
 
 
-def test_only_the_source_is_zoomed_and_only_in_the_warm_up():
+def test_the_zoom_fades_to_the_true_images_and_yields_to_a_named_augmentation():
     images = np.random.default_rng(0).random((8, 6, 6, 1), np.float32)
-    sampler = Sampler(EVEN[:8], EVEN[:8], 8, 0)
-    draws = {role: sampler.shuffled(role, 0) for role in ("source", "target")}
-
-    def changed(progress):
-        given = draws, dict.fromkeys(draws, ArrayRows(images)), Augmentation("none"), 0, 0, progress
-        inputs = read_batch(*given, warmup_zoom=0.25).inputs
-        return [role for role in draws if (inputs[role] != images[draws[role].indices]).any()]
-
-    assert (changed(None), changed(0.0)) == (["source"], [])
+    draw = Sampler(EVEN[:8], EVEN[:8], 8, 0).shuffled("source", 0)
+    given = {"source": draw}, {"source": ArrayRows(images)}, Augmentation("none"), 0, 0
+    warming, late, last = (
+        np.abs(
+            read_batch(*given, progress, zoom=0.25).inputs["source"] - images[draw.indices]
+        ).sum()
+        for progress in (None, 0.9, 1.0)
+    )
+    assert warming > 3 * late > last == 0
+    assert JCL(identity(), CLASSES).settings.zoom > 0
+    assert JCL(identity(), CLASSES, augmentation="none").settings.zoom == 0
 
 
 def test_a_piece_cut_off_a_large_class_returns_to_it():

@@ -67,6 +67,8 @@ def zoomed(
     images: np.ndarray, zoom: float, random: np.random.Generator, first_row: int = 0
 ) -> np.ndarray:
     """Scale each image by up to `exp(zoom)`, stretch it by half of that, and move it a little."""
+    if not zoom:
+        return images
     count, height, width, channels = images.shape
     both, *chances = random.uniform(-1, 1, (first_row + count, 5))[first_row:].T
     down, across = (

@@ -39,21 +39,19 @@ def read_batch(
     step: int,
     progress: float | None,
     share: slice = slice(None),
-    warmup_zoom: float = 0.0,
+    zoom: float = 0.0,
 ) -> Batch:
     """A draw that stands under two names is read once, and gives two views.
 
     Only `share` of each draw's inputs is read, and it does not depend on the rest.
-    `progress` is `None` during the warm-up.
+    `progress` is `None` during the warm-up. `zoom` fades with it, so a run ends on true images.
     """
     read = {draw: _take(draw, rows, share) for draw in set(draws.values())}
-    inputs = {
-        name: augmentation(read[draw], generator(seed, f"view {name}", step), share.start or 0)
-        for name, draw in draws.items()
-    }
-    if warmup_zoom and progress is None:
-        random = generator(seed, "zoom", step)
-        inputs[SOURCE] = zoomed(inputs[SOURCE], warmup_zoom, random, share.start or 0)
+    zoom, first_row = zoom * (1 - (progress or 0)), share.start or 0
+    inputs = {}
+    for name, draw in draws.items():
+        view = augmentation(read[draw], generator(seed, f"view {name}", step), first_row)
+        inputs[name] = zoomed(view, zoom, generator(seed, f"zoom {name}", step), first_row)
     labels = {name: draw.labels for name, draw in draws.items()}
     return Batch(
         inputs, labels, *(np.array(x, np.float32) for x in (progress is not None, progress or 0))

@@ -138,7 +138,7 @@ class ClusteringSettings(AdaptationSettings):
         "labellings": 0,
         "backbone_labels": 0.0,
         "alignment_weight": 0.0,
-        "warmup_zoom": 0.0,
+        "zoom": 0.0,
         "hops": 0,
         "estimate_shares": False,
     }
@@ -166,9 +166,10 @@ class ClusteringSettings(AdaptationSettings):
         "The weight of MCC's and HSIC's losses in the warm-up of a backbone that trains from "
         "scratch.",
     )
-    warmup_zoom: float = setting(
-        0.25,
-        "In that warm-up, source images are moved, and scaled by up to about this share.",
+    zoom: float = setting(
+        0.4,
+        "On such a backbone, images are moved, and scaled by up to about this share. It fades to "
+        "0 over the run, and is off if an augmentation is named.",
         high=1,
     )
     hops: int = setting(
@@ -180,11 +181,16 @@ class ClusteringSettings(AdaptationSettings):
         True, "Estimate the target's class shares, and follow them if they are far from equal."
     )
 
+    @classmethod
+    def from_recipe(cls, **chosen: Any) -> Self:
+        is_named = chosen.get("augmentation", "auto") != "auto"
+        return super().from_recipe(**({"zoom": 0.0} if is_named else {}) | chosen)
+
 
 # What a model or a checkpoint did that was stored before these settings existed.
 BEFORE_FORMAT_2: dict[str, Any] = {
     "alignment_weight": 0.0,
-    "warmup_zoom": 0.0,
+    "zoom": 0.0,
     "hops": 0,
     "estimate_shares": False,
 }

@@ -62,9 +62,9 @@ class Loop:
         )
         # A network that has seen one size and place of each thing names its first clusters wrongly.
         is_from_scratch = model.predictor.tail and not model.settings.pretrained
-        self.warmup_zoom = 0.0
+        self.zoom = 0.0
         if self.labeller and is_from_scratch and len(source.rows.shape) == 3:
-            self.warmup_zoom = self.labeller.settings.warmup_zoom
+            self.zoom = self.labeller.settings.zoom
         # Reading a step's logs waits for it. An accelerator gets the next step before that.
         self.unread: collections.deque[Logs] = collections.deque()
         self.lag = int(backend().has_accelerator())
@@ -186,7 +186,7 @@ class Loop:
             step,
             progress=self._adapted(step) if step >= self.warmup_steps else None,
             share=self.replicas.share(sampler.batch_size),
-            warmup_zoom=self.warmup_zoom,
+            zoom=self.zoom,
         )
 
     def _adapted(self, step: int) -> float:
