@@ -160,6 +160,7 @@ def test_a_zoomed_view_changes_the_size_and_is_the_same_on_any_replica():
     images[:, 4:12, 5:15] = 200
     views = zoomed(images, 0.25, np.random.default_rng(0))
     areas = views.mean(axis=(1, 2, 3)) / images.mean()
+    assert 10 < np.sum(areas == 1) < 30
     assert views.dtype == np.uint8 and views.max() == 200
     assert np.exp(-0.75) < areas.min() < 0.8 and 1.25 < areas.max() < np.exp(0.75)
     np.testing.assert_array_equal(

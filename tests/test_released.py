@@ -16,9 +16,13 @@ import numpy as np
 import pytest
 
 import keras_uda
+from keras_uda.callbacks import Checkpoint
 from keras_uda.cli.main import main
+from keras_uda.errors import InputError
+from keras_uda.settings.base import BEFORE_FORMAT_2
 from keras_uda.settings.fields import rules
-from tests.support import ROOT, python, some
+from keras_uda.training import checkpoints
+from tests.support import ROOT, Crash, fitted, python, some, tiny
 
 RELEASED = Path(__file__).with_name("released")
 SURFACE = json.loads((RELEASED / "surface.json").read_text())
@@ -98,6 +102,22 @@ def test_its_command_finds_that_run_finished_unless_the_data_has_changed(project
     Path("images/red").rename("images/ruby")
     with pytest.raises(SystemExit, match="a run on other data"):
         main(TRAIN.split())
+
+
+def test_its_mci_checkpoint_goes_on_with_the_warm_up_that_was_the_default(tmp_path):
+    def fit(*callbacks, **settings):
+        model = tiny("mci", **settings)
+        return fitted(model, epochs=4, callbacks=[Checkpoint(tmp_path, 0), *callbacks])
+
+    with pytest.raises(Crash.Error):
+        fit(Crash(after_steps=2), warmup=0.15)
+    with pytest.raises(InputError, match=r"warmup is 0\.15 there"):
+        fit(warmup=0.3)
+    with checkpoints.opened(checkpoints.newest(tmp_path)) as (record, arrays):
+        identity = {n: v for n, v in record["identity"].items() if n not in BEFORE_FORMAT_2}
+        kept = {name: arrays[name] for name in arrays if name != "record"}
+    checkpoints.write(tmp_path, {**record, "identity": identity}, kept)
+    assert fit(warmup=0.3).settings.warmup == 0.15
 
 
 IMPORTS = {

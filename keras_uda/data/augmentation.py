@@ -66,11 +66,15 @@ def _shifted(size: int, chance: float) -> np.ndarray:
 def zoomed(
     images: np.ndarray, zoom: float, random: np.random.Generator, first_row: int = 0
 ) -> np.ndarray:
-    """Scale each image by up to `exp(zoom)`, stretch it by half of that, and move it a little."""
+    """Scale images by up to `exp(zoom)`, stretch them by half of that, and move them a little.
+
+    Half stay as they are, or a target of the source's own size would no longer find its like.
+    """
     if not zoom:
         return images
     count, height, width, channels = images.shape
-    both, *chances = random.uniform(-1, 1, (first_row + count, 5))[first_row:].T
+    drawn = random.uniform(-1, 1, (first_row + count, 6))[first_row:].T
+    both, *chances = drawn[1:] * (drawn[0] > 0)
     down, across = (
         _interpolation(size, np.exp(zoom * (both + stretch / 2)), zoom * shift / 4)
         for size, stretch, shift in zip((height, width), chances[:2], chances[2:], strict=True)

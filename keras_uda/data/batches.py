@@ -44,14 +44,16 @@ def read_batch(
     """A draw that stands under two names is read once, and gives two views.
 
     Only `share` of each draw's inputs is read, and it does not depend on the rest.
-    `progress` is `None` during the warm-up. `zoom` fades with it, so a run ends on true images.
+    `progress` is `None` during the warm-up. The source's `zoom` fades with it.
     """
     read = {draw: _take(draw, rows, share) for draw in set(draws.values())}
     zoom, first_row = zoom * (1 - (progress or 0)), share.start or 0
     inputs = {}
     for name, draw in draws.items():
         view = augmentation(read[draw], generator(seed, f"view {name}", step), first_row)
-        inputs[name] = zoomed(view, zoom, generator(seed, f"zoom {name}", step), first_row)
+        if draw.domain == SOURCE:
+            view = zoomed(view, zoom, generator(seed, f"zoom {name}", step), first_row)
+        inputs[name] = view
     labels = {name: draw.labels for name, draw in draws.items()}
     return Batch(
         inputs, labels, *(np.array(x, np.float32) for x in (progress is not None, progress or 0))

@@ -16,6 +16,7 @@ from keras_uda.records import (
     read_json,
     write_json,
 )
+from keras_uda.settings.mci import with_former_warmup
 from keras_uda.training import checkpoints
 
 
@@ -53,7 +54,8 @@ def remove_checkpoints(folder: Path, methods: Iterable[str]) -> None:
 
 def _check_owner(folder: Path, identity: Record) -> None:
     if (folder / IDENTITY).exists():
-        check_same_settings(folder, stored_identity(folder), identity)
+        stored = stored_identity(folder)
+        check_same_settings(folder, stored, with_former_warmup(identity, stored))
     elif taken := [name for name in OUTPUTS if (folder / name).exists()]:
         raise InputError(
             f"{folder} already holds {', '.join(taken)}. Choose another folder, or remove that one."

@@ -167,9 +167,9 @@ class ClusteringSettings(AdaptationSettings):
         "scratch.",
     )
     zoom: float = setting(
-        0.4,
-        "On such a backbone, images are moved, and scaled by up to about this share. It fades to "
-        "0 over the run, and is off if an augmentation is named.",
+        0.35,
+        "On such a backbone, half of the source's images are moved, and scaled by up to about "
+        "this share. It fades to 0 over the run, and is off if an augmentation is named.",
         high=1,
     )
     hops: int = setting(

@@ -20,6 +20,7 @@ from keras_uda.files import claimed
 from keras_uda.network.step import Step
 from keras_uda.runtime.replicas import replicas_of
 from keras_uda.settings.base import BEFORE_FORMAT_2
+from keras_uda.settings.mci import with_former_warmup
 from keras_uda.training import checkpoints
 from keras_uda.training.schedule import Progress
 
@@ -125,6 +126,7 @@ class Keeper:
     def _restore(self, content: bytes) -> None:
         variables = self._variables()
         with checkpoints.opened(content) as (record, arrays):
+            self.identity = with_former_warmup(self.identity, record["identity"])
             check_same_settings(self.folder, record["identity"], self.identity)
             stored = {n: arrays[n] for n in arrays if n.startswith(("model_", "optimizer_"))}
             shapes = {name: tuple(variable.shape) for name, variable in variables.items()}
@@ -147,6 +149,7 @@ class Keeper:
             self.model.settings,
             seed=self.progress.seed,
             **{name: BEFORE_FORMAT_2[name] for name in newer},
+            **{name: self.identity[name] for name in self.identity.keys() & {"warmup"}},
         )
 
     def _variables(self) -> dict[str, keras.Variable]:
