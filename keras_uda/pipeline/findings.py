@@ -98,7 +98,7 @@ def diagnostics(task: Task, after: Examined, before: Examined | None) -> dict[st
     target_labels, are_true = _target_classes(task, after)
 
     def of(trained: Examined) -> dict[str, Any]:
-        source, target = trained.source.features, trained.target.features
+        source, target = _features(trained)
         labelled = source, source_labels, target, target_labels
         found: dict[str, Any] = {"ideal_joint_error": None}
         if task.target.labels is not None:
@@ -122,7 +122,8 @@ def figures(task: Task, after: Examined, before: Examined | None) -> dict[str, A
     )
 
     def mapped(trained: Examined) -> list[list[float]]:
-        rows = [trained.source.features[source_rows], trained.target.features[target_rows]]
+        source, target = _features(trained)
+        rows = [source[source_rows], target[target_rows]]
         return list(evaluation.embed(np.concatenate(rows)).astype(float).round(2).tolist())
 
     classes = (
@@ -149,6 +150,16 @@ def figures(task: Task, after: Examined, before: Examined | None) -> dict[str, A
             for row in np.argsort(confidences, kind="stable")[:_THUMBNAILS].tolist()
         ],
     }
+
+
+def _features(examined: Examined) -> tuple[np.ndarray, np.ndarray]:
+    """Of both domains. A solved model has no neck, and all that it has learnt is in its logits."""
+    source, target = examined.source.features, examined.target.features
+    if not examined.model.is_solved:
+        return source, target
+    kernel = examined.model.classifier.kernel.numpy()
+    kernel = kernel - kernel.mean(axis=1, keepdims=True)
+    return source @ kernel, target @ kernel
 
 
 def _metric(config: RunConfig) -> str:
