@@ -204,6 +204,7 @@ def test_a_generated_target_has_one_class_at_60_per_cent_and_lacks_half(classes,
         ("NG,a cracked, dull cell\n7,größer\n", "utf-8"),
         ('class,text\r\nng,"a cracked, dull cell"\r\n\r\n7,größer,\r\n', "utf-8-sig"),
         ("Class;Text\nNG; a cracked, dull cell\n7;größer", "utf-8"),
+        ('class,text,by\nNG,"a\xa0cracked, dull cell",Kim\n7,größer,Lee', "utf-8"),
         ("NG\ta cracked, dull cell\r\n7\tgrößer\r\n", "utf-16"),
     ],
 )

@@ -33,13 +33,18 @@ def _read(file: Path, class_names: Sequence[str]) -> dict[str, list[str]]:
         raise InputError(f"{file} does not exist. `prompts` is a file of `class,text` lines.")
     known, others = set(map(class_key, class_names)), []
     texts: dict[str, list[str]] = {}
+    # A sentence may hold a comma without quotes around it, unless a header names more columns.
+    last: int | None = None
     for number, line in enumerate(read_lines(file), start=1):
-        name, text = _cells(line)
+        name, *cells = _cells(line)
+        text = ", ".join(filter(None, cells[:last]))
         if class_key(name) in known:
             if not text:
                 raise InputError(f"{file}, line {number}: the class {name} has no text.")
             texts.setdefault(class_key(name), []).append(text)
-        elif text and text.casefold() not in ("text", "prompt", "description"):
+        elif cells and cells[0].casefold() in ("text", "prompt", "description"):
+            last = 1 if any(cells[1:]) else None
+        elif text:
             others.append(name)
     if not texts:
         raise InputError(
@@ -53,10 +58,9 @@ def _read(file: Path, class_names: Sequence[str]) -> dict[str, list[str]]:
     return texts
 
 
-def _cells(line: str) -> tuple[str, str]:
-    """The first cell, and all the rest: a sentence may hold a comma without quotes around it."""
+def _cells(line: str) -> list[str]:
     match = _LINE.fullmatch(line)
     name, *rest = next(
         csv.reader([line], delimiter=match[2] if match else ",", skipinitialspace=True), None
     ) or [""]
-    return from_text(name.strip()), ", ".join(filter(None, map(str.strip, rest)))
+    return [from_text(name.strip()), *(" ".join(cell.split()) for cell in rest)]
