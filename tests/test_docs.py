@@ -67,7 +67,7 @@ def test_the_table_of_recipes_has_every_difference_with_its_values():
         ("judging.md", f"Match of {prototypes.LEAST_MATCH} or more"),
         ("judging.md", f"under {choosing._CLEARLY_CLOSER:.0%} of SigLIP's"),
         ("judging.md", f"to under {shares._SURELY_NARROW:.0%} of the source's number of classes"),
-        ("judging.md", f"to under {shares.LEAST_BREADTH:.0%} and its images"),
+        ("judging.md", f"to under {shares._PERHAPS_NARROW:.0%} and its images"),
         ("settings.md", f"get {names.LEAST_MERIT:.0%} of the way"),
         ("settings.md", f"an F1 score of {names.LEAST_F1}."),
         ("data.md", f"| {decoding.MAX_PIXELS:,} |"),

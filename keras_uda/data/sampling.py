@@ -13,7 +13,7 @@ ROWS_PER_PAIRED_CLASS = 4
 _FEWEST_PAIRED_CLASSES = 8
 # With more, a class's share nears COND's ridge, and COND starts to penalise telling classes apart.
 _MOST_PAIRED_CLASSES = 16
-LEAST_BREADTH = 0.75
+_LEAST_BREADTH = 0.75
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -66,7 +66,7 @@ class Sampler:
         self.uncertain_rows = np.flatnonzero(pseudo_labels == UNLABELLED)
         source, target = (np.bincount(each[each >= 0]) for each in self.labels.values())
         self.has_stand_ins = follows_shares and (
-            not target.any() or breadth(target, source) < LEAST_BREADTH
+            not target.any() or breadth(target, source) < _LEAST_BREADTH
         )
 
     def shuffled(self, domain: str, step: int) -> Draw:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from keras_uda.data.sampling import LEAST_BREADTH, breadth
+from keras_uda.data.sampling import breadth
 from keras_uda.labelling.whitening import some_rows
 
-_SURELY_NARROW = 0.5
+_SURELY_NARROW, _PERHAPS_NARROW = 0.5, 0.85
 _MOST_ROWS, _CLEARLY = 2000, 1.2
 
 
@@ -13,7 +13,7 @@ def lacks_classes(rows: np.ndarray, shares: np.ndarray, source_counts: np.ndarra
     """A shift alone can make estimated shares somewhat unequal. The rows must then bear it out."""
     found = breadth(shares, source_counts)
     return found < _SURELY_NARROW or (
-        found < LEAST_BREADTH and _has_fewer_groups(rows, int(np.sum(source_counts > 0)))
+        found < _PERHAPS_NARROW and _has_fewer_groups(rows, int(np.sum(source_counts > 0)))
     )
 
 
