@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from keras_uda.data import batches
 from keras_uda.data.augmentation import Augmentation, zoomed
 from keras_uda.data.batches import read_batch
 from keras_uda.data.domain import ArrayRows
@@ -181,6 +182,17 @@ def test_the_zoom_fades_to_the_true_images_and_yields_to_a_named_augmentation():
     assert warming > 3 * late > last == 0
     assert JCL(identity(), CLASSES).settings.zoom > 0
     assert JCL(identity(), CLASSES, augmentation="none").settings.zoom == 0
+
+
+@pytest.mark.parametrize(("count", "zoom"), [(399, 0), (400, 0.35)])
+def test_only_a_large_task_is_zoomed(monkeypatch, count, zoom):
+    seen = []
+    monkeypatch.setattr(batches, "zoomed", lambda rows, zoom, *_: seen.append(zoom) or rows)
+    images = np.random.default_rng(0).random((count, 2, 2, 1), np.float32)
+    layers = keras.Input((2, 2, 1)), keras.layers.Flatten(), keras.layers.Dense(2)
+    model = MCI(keras.Sequential(layers), 2, hidden_units=(), batch_size=4)
+    fitted(model, (images, np.arange(count) % 2), images, steps_per_epoch=1)
+    assert seen == [zoom]
 
 
 def test_a_piece_cut_off_a_large_class_returns_to_it():

@@ -15,6 +15,10 @@ LEAST_ROWS_A_CLASS = 200
 _WIDTH, _ROUNDS, _TEMPERATURE, _NEIGHBOURS_SHARE = 64, 10, 0.1, 0.9
 
 
+def is_dense(target_rows: int, source_labels: np.ndarray) -> bool:
+    return target_rows >= LEAST_ROWS_A_CLASS * len(np.unique(source_labels))
+
+
 def propagated(
     features: np.ndarray, clusters: Clusters, neighbours: np.ndarray, hops: int
 ) -> Clusters:

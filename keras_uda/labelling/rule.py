@@ -3,7 +3,7 @@
 import numpy as np
 
 from keras_uda.labelling import prototypes
-from keras_uda.labelling.propagation import LEAST_ROWS_A_CLASS, propagated
+from keras_uda.labelling.propagation import is_dense, propagated
 from keras_uda.labelling.pseudo_labels import (
     Clusters,
     agreement,
@@ -56,8 +56,8 @@ class LabelRule:
             )
             if agreement(self.backbone_clusters.classes, clusters.classes) >= _LEAST_AGREEMENT:
                 clusters = self.backbone_clusters
-        is_dense = len(target) >= LEAST_ROWS_A_CLASS * len(np.unique(self.source_labels))
-        if settings.hops and is_dense and self.neighbours is not None and not settings.pretrained:
+        may_hop = not settings.pretrained and is_dense(len(target), self.source_labels)
+        if settings.hops and may_hop and self.neighbours is not None:
             clusters = propagated(target[:, :-width], clusters, self.neighbours, settings.hops)
         return certain_labels(clusters, share, settings.certain_distance)
 

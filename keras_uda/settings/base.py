@@ -166,16 +166,16 @@ class ClusteringSettings(AdaptationSettings):
         "The weight of MCC's and HSIC's losses in the warm-up of a backbone that trains from "
         "scratch.",
     )
-    zoom: float = setting(
-        0.35,
-        "On such a backbone, half of the source's images are moved, and scaled by up to about "
-        "this share. It fades to 0 over the run, and is off if an augmentation is named.",
-        high=1,
-    )
     hops: int = setting(
         5,
         "On such a backbone, with 200 target images a class or more, pass the votes on between "
         "neighbours so many times.",
+    )
+    zoom: float = setting(
+        0.35,
+        "In the same case, half of the source's images are moved, and scaled by up to about this "
+        "share. It fades to 0 over the run, and is off if an augmentation is named.",
+        high=1,
     )
     estimate_shares: bool = setting(
         True, "Estimate the target's class shares, and follow them if they are far from equal."

@@ -18,6 +18,7 @@ from keras_uda.data.batches import Batch, read_ahead, read_batch
 from keras_uda.data.domain import Domain
 from keras_uda.data.sampling import Sampler
 from keras_uda.errors import NonFiniteLossError
+from keras_uda.labelling.propagation import is_dense
 from keras_uda.network.step import Step
 from keras_uda.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.runtime.backends import Logs, backend
@@ -63,7 +64,14 @@ class Loop:
         # A network that has seen one size and place of each thing names its first clusters wrongly.
         is_from_scratch = model.predictor.tail and not model.settings.pretrained
         self.zoom = 0.0
-        if self.labeller and is_from_scratch and len(source.rows.shape) == 3:
+        has_images = len(source.rows.shape) == 3
+        # A small task's short warm-up cannot learn both the sizes and the shift.
+        if (
+            self.labeller
+            and is_from_scratch
+            and has_images
+            and is_dense(len(target), source.labels)
+        ):
             self.zoom = self.labeller.settings.zoom
         # Reading a step's logs waits for it. An accelerator gets the next step before that.
         self.unread: collections.deque[Logs] = collections.deque()
