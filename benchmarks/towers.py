@@ -3,7 +3,7 @@
     pip install transformers torch
     python benchmarks/towers.py --images office31/webcam
 
-The checkpoints are the same files, so only rounding should differ.
+The checkpoints are the same files, so little but rounding should differ.
 """
 
 import argparse
