@@ -94,8 +94,8 @@ def test_they_disagree_without_the_gather(steps):
 def test_a_worker_reads_only_its_share(steps):
     assert "largest read: 21" in steps("tensorflow")[1][0]
     first, second = steps("tensorflow", "multi_worker")[1]
-    # Half of a step's 22 rows, or of the 32 that inference fills 21 up to.
-    assert "largest read: 16" in first and "largest read: 10" in second
+    # Inference fills 21 rows up to 32, and the second half of those holds 5 true ones.
+    assert "largest read: 16\n" in first and "largest read: 5\n" in second
 
 
 @pytest.mark.parametrize(
