@@ -4,6 +4,9 @@ BIN := .venv/bin
 # Python compiles what it imports. Compiling all that is installed takes minutes.
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 
+# Without its cache, each process that a test starts would compile its framework anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest
 PARALLEL := $(PYTEST) --numprocesses=2 --dist=loadfile
 # What depends on the backend, and so runs on each.
