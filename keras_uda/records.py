@@ -15,8 +15,13 @@ IDENTITY, RESULTS, CHECKPOINTS = "run.json", "results.json", "checkpoints"
 MODEL, BASELINE_MODEL, SAVED_MODEL = "model.keras", "baseline.keras", "saved_model"
 PREDICTIONS, PROBABILITIES = "predictions.csv", "probabilities.npz"
 FIGURES, REPORT = "figures.json", "report.html"
-OUTPUTS = MODEL, BASELINE_MODEL, SAVED_MODEL, PREDICTIONS, PROBABILITIES, RESULTS, FIGURES, REPORT
-PREDICTION_COLUMNS = ("path", "label", "confidence")
+TO_LABEL, LABEL_PAGE = "to_label.csv", "label.html"
+OUTPUTS = (
+    *(MODEL, BASELINE_MODEL, SAVED_MODEL, PREDICTIONS, PROBABILITIES),
+    *(RESULTS, FIGURES, REPORT, TO_LABEL, LABEL_PAGE),
+)
+PREDICTION_COLUMNS = ("path", "label", "confidence", "runner_up", "status", "unknown_score")
+TO_LABEL_COLUMNS, NEW_CLASS_COLUMN = ("path", "label", "purpose"), "new_class"
 
 
 def as_stored(record: Mapping[str, Any]) -> Record:

@@ -1,7 +1,12 @@
-"""The names of the two domains and of the control, and the label of a row that has none."""
+"""The words that all layers share."""
 
 SOURCE, TARGET = "source", "target"
 BASELINE = "source_only"
 UNLABELLED = -1
+# What a person answers for an image of no class.
+OF_NO_CLASS, NONE_OF_THESE = -2, "none of these"
+# Why an image is asked about, and how far an answer of the model can be trusted.
+TEACH, CHECK = "teach", "check"
+STATUSES = SURE, UNSURE, UNKNOWN = "sure", "unsure", "unknown"
 # In a benchmark, whatever `adapt` chooses.
 ADAPT = "adapt"

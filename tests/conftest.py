@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -21,3 +22,16 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True, scope="session")
 def _private_feature_cache(tmp_path_factory):
     os.environ["KERAS_UDA_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="module")
+def page():
+    """A page of a real browser, without a network."""
+    from playwright.sync_api import sync_playwright
+
+    names = "chromium", "chromium-browser", "google-chrome"
+    browser = next(filter(None, map(shutil.which, names)), None)
+    if browser is None and not os.environ.get("CI"):
+        pytest.skip("No Chromium is on the PATH.")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=browser).new_page(offline=True)

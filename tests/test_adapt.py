@@ -185,8 +185,7 @@ def test_your_own_method_and_backbone_get_the_verdict_and_the_report(tmp_path):
     assert (result.record["method"], result.record["target_accuracy"]) == ("means", 1)
     assert result.verdict.headline in (tmp_path / "report.html").read_text()
     np.testing.assert_array_equal(numpy(backbone(SOURCE[0])), before)
-    np.testing.assert_array_equal(numpy(result.baseline.backbone(SOURCE[0])), before)
-    assert not same_weights(result.model.backbone, backbone)
+    assert not any(same_weights(m.backbone, backbone) for m in (result.model, result.baseline))
 
     assert same_weights(adapt(SOURCE, target, **options).model, result.model)
     with pytest.raises(InputError, match="classes of your own"):

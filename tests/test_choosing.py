@@ -12,7 +12,6 @@ from keras_uda.backbones import loading, siglip
 from keras_uda.backbones.loading import load_preset
 from keras_uda.cli.main import main
 from keras_uda.errors import InputError
-from keras_uda.labelling import prototypes
 from keras_uda.pipeline.defaults import configure_adapt
 from keras_uda.settings import presets
 from keras_uda.settings.run import AUTO_BACKBONES
@@ -142,13 +141,14 @@ def test_a_target_that_truly_lacks_classes_is_no_collapse():
 def test_an_open_matter_goes_to_the_second_backbone_or_is_declined(
     root, tiny_presets, tmp_path, monkeypatch, found, backbone, method
 ):
-    solve, answers = prototypes.solve, iter(found)
+    solve, answers = models.Prototypes.solve, iter(found)
 
-    def answered(*arguments):
-        follows, gap = next(answers)
-        return solve(*arguments)._replace(follows=follows, gap=gap)
+    def answered(model, *domains):
+        logs, (follows, gap) = solve(model, *domains), next(answers)
+        model.found.solution = model.found.solution._replace(follows=follows, gap=gap)
+        return logs
 
-    monkeypatch.setattr(prototypes, "solve", answered)
+    monkeypatch.setattr(models.Prototypes, "solve", answered)
     folders = [f"--{name}={root / name}" for name in ("source", "target")]
     main(["benchmark", "--methods=adapt", "--seeds=0", *folders, f"--output_dir={tmp_path}"])
     record = json.loads(next(tmp_path.rglob("results.json")).read_text())

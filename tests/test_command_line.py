@@ -93,7 +93,7 @@ def test_a_piped_log_is_short_plain_and_ends_with_the_verdict_and_a_command(run,
     assert len(log.splitlines()) <= 25 and log.replace("\n", "").isprintable()
     assert re.search(r"^Device: \w.*, on tensorflow$", log, re.MULTILINE)
     headline = json.loads((run / "results.json").read_text())["verdict"]["headline"]
-    assert re.search(rf"^{headline}\n(.*\n)+Next: keras-uda \w+ --model={run}", log, re.MULTILINE)
+    assert re.search(rf"^{headline}\n(.*\n)+Next: keras-uda train .*{run}", log, re.MULTILINE)
 
 
 def test_predictions_name_each_image_s_class_as_text(run):
@@ -296,7 +296,8 @@ def test_export_and_report_work_from_a_run_s_folder(run, tmp_path):
     main(["export", f"--model={copy}", "--format=onnx"])
     main(["report", f"--run={copy}"])
     assert (copy / "model.onnx").exists()
-    assert (copy / "report.html").read_text() == (run / "report.html").read_text()
+    page = (copy / "report.html").read_text()
+    assert page.replace(str(copy), str(run)) == (run / "report.html").read_text()
 
 
 def test_a_model_that_holds_code_is_not_loaded(tmp_path):

@@ -2,13 +2,10 @@
 
 import csv
 import json
-import os
-import shutil
 import statistics
 
 import keras
 import pytest
-from playwright.sync_api import sync_playwright
 
 from keras_uda.cli.main import main
 from keras_uda.evaluation.verdict import choose
@@ -47,19 +44,6 @@ def run(data):
     return train(data, "run", "--method=mci", "--validator=source_and_domain", "--tensorboard")
 
 
-@pytest.fixture(scope="module")
-def page():
-    browser = (
-        shutil.which("chromium")
-        or shutil.which("chromium-browser")
-        or shutil.which("google-chrome")
-    )
-    if browser is None and not os.environ.get("CI"):
-        pytest.skip("No Chromium is on the PATH.")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=browser).new_page(offline=True)
-
-
 def test_the_report_in_a_browser(run, page):
     results, requested = read_json(run / "results.json"), []
     page.on("request", lambda request: requested.append(request.url))
@@ -74,13 +58,19 @@ def test_the_report_in_a_browser(run, page):
     assert "under their predicted class" in page.inner_text("body")
     assert page.locator("#diagnostics tr").count() == page.locator("#validators tr").count() == 6
     widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-    assert len(widths) == 3 + 4 + 15 and all(widths)
+    assert len(widths) == 1 + 3 + 4 + 15 and all(widths)
     assert [url for url in requested if not url.startswith("data:")] == [page.url]
 
 
 def test_345_classes_fit_a_phone(run, page, tmp_path):
     results, figures = read_json(run / "results.json"), read_json(run / "figures.json")
-    for name in ("class_names", "source_shares", "predicted_shares", "class_accuracies"):
+    for name in (
+        "class_names",
+        "source_shares",
+        "predicted_shares",
+        "class_accuracies",
+        "class_confidences",
+    ):
         results[name] *= 115
     for name in ("class_nocco", "class_a_distance"):
         results["diagnostics"]["after"][name] *= 115
@@ -112,7 +102,9 @@ def test_the_target_s_labels_change_nothing_that_a_run_delivers(run, data):
     folders = run, data / "other"
     assert same_weights(*(keras.saving.load_model(each / "model.keras") for each in folders))
     first, second = (read_json(each / "results.json") for each in folders)
-    assert first["verdict"] == second["verdict"]
+    assert first["estimate"]["without_labels"] == second["estimate"]["without_labels"]
+    assert len({(each / "predictions.csv").read_text() for each in folders}) == 1
+    assert first["asked"] == second["asked"]
     assert second["scored_rows"] == 15
 
 

@@ -4,6 +4,7 @@
 """
 
 import contextlib
+import csv
 import dataclasses
 import json
 import shutil
@@ -17,6 +18,7 @@ import pytest
 from keras_uda import Result, models
 from keras_uda.callbacks import Checkpoint
 from keras_uda.cli.main import main
+from keras_uda.data import load
 from keras_uda.network.migrations import FORMAT_VERSION
 from keras_uda.settings import METHODS
 from tests.support import ON_TENSORFLOW, TARGET, Crash, fitted, numpy, some, tiny, write_images
@@ -87,10 +89,17 @@ def test_stored_results_make_a_report_and_a_table(version, tmp_path):
 @pytest.mark.parametrize(
     "run", sorted(path.parent for path in STORED.glob("*/run/probabilities.npz"))
 )
-def test_a_stored_run_opens_whole(run):
+def test_a_stored_run_opens_whole(run, tmp_path):
     result = Result.load(run)
     assert type(result.baseline).__name__ == "SourceOnly"
     assert result.probabilities.shape == (result.record["target_rows"], result.model.num_classes)
+    images = write_images(tmp_path / "images", {"red": (200, 0, 1), "blue": (0, 0, 202)}, 6)
+    found = result.model.answers(load(images), verbose=0)
+    with (run / "predictions.csv").open(newline="") as file:
+        stored = list(csv.DictReader(file))
+    assert found["status"].tolist() == [row["status"] for row in stored]
+    for name in ("confidence", "unknown_score"):
+        np.testing.assert_allclose(found[name], [float(row[name]) for row in stored], atol=1e-3)
 
 
 def store(folder):
@@ -110,7 +119,7 @@ def store(folder):
         path.unlink()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         trained["resumed"] = resumed(Path("checkpoints"), dropout=0.0)
-        write_images("images", {"red": (200, 0, 1), "blue": (0, 0, 202)})
+        write_images("images", {"red": (200, 0, 1), "blue": (0, 0, 202)}, 6)
         flags = "--method=mci --source=images --target=images --backbone=small_cnn --image_size=8"
         main(
             [
@@ -119,10 +128,11 @@ def store(folder):
                 "--epochs=2",
                 "--hidden_units=8",
                 "--finetune=none",
+                "--unknown=yes",
                 "--output_dir=run",
             ]
         )
-        left_out = shutil.ignore_patterns(".*", "saved_model", "report.html")
+        left_out = shutil.ignore_patterns(".*", "saved_model", "*.html")
         shutil.copytree("run", folder / "run", ignore=left_out)
     summaries = {name: summary(model) for name, model in trained.items()}
     (folder / "expected.json").write_text(json.dumps(summaries) + "\n")

@@ -1,10 +1,10 @@
 """The `adapt` and `train` commands: one pipeline, with other defaults."""
 
 import dataclasses
-import shlex
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from keras_uda import records
 from keras_uda.cli import flags
@@ -12,7 +12,7 @@ from keras_uda.console import open_console
 from keras_uda.errors import IncompleteRunWarning, InputError
 from keras_uda.pipeline.defaults import configure_adapt
 from keras_uda.pipeline.job import Job, configure
-from keras_uda.reporting.summary import Verdict, summary
+from keras_uda.reporting.summary import next_command, summary
 from keras_uda.runtime.framework import choose_backend
 from keras_uda.settings import ALL_METHODS, Settings
 from keras_uda.settings.fields import Rule, rules, setting
@@ -53,7 +53,7 @@ def _run(
         return
     given = flags.parse(arguments, all_rules() | rules(Display))
     console = open_console(not given.pop("quiet", False))
-    job = make_job(**given)
+    job = dataclasses.replace(make_job(**given), command=(name, *_as_flags(given)))
     choose_backend(job.config.backend)
 
     from keras_uda.pipeline.run import run
@@ -64,7 +64,7 @@ def _run(
         return
     folder = Path(job.config.output_dir or result.record["settings"]["output_dir"]).expanduser()
     print(f"The run is in {folder}", *summary(result.record), sep="\n")
-    print(result.verdict.next_step, f"Next: {_next_command(result.verdict, folder)}", sep="\n")
+    print(result.verdict.next_step, f"Next: {next_command(result.record, folder)}", sep="\n")
     if missing := [n for n in (records.SAVED_MODEL, records.REPORT) if not (folder / n).exists()]:
         raise InputError(
             f"{' and '.join(missing)} could not be written; see the warning. The model and the "
@@ -72,12 +72,13 @@ def _run(
         )
 
 
-def _next_command(verdict: Verdict, folder: Path) -> str:
-    model = folder / records.BASELINE_MODEL
-    model = model if verdict["outcome"] == "harmed" and model.exists() else folder
-    if verdict["outcome"] in ("helped", "harmed"):
-        return f"keras-uda predict --model={shlex.quote(str(model))} --input=NEW_IMAGES"
-    return f"keras-uda evaluate --model={shlex.quote(str(model))} --input=LABELLED_IMAGES"
+def _as_flags(given: Mapping[str, Any]) -> Iterator[str]:
+    """Those that a next round shares with this one."""
+    for name, value in given.items():
+        if isinstance(value, bool):
+            yield f"--{name}" if value else f"--no{name}"
+        elif name != "output_dir":
+            yield f"--{name}={','.join(map(str, value)) if isinstance(value, list) else value}"
 
 
 def all_rules() -> dict[str, Rule]:

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from keras_uda.data import Domain
     from keras_uda.models import Method
 
+# The first release wrote three columns.
+_PREDICTIONS_HEADER = f"{','.join(PREDICTION_COLUMNS[:3])}(,{','.join(PREDICTION_COLUMNS[3:])})?"
+
 
 @dataclasses.dataclass(frozen=True)
 class ModelFlags:
@@ -73,13 +76,15 @@ def predict(arguments: Sequence[str]) -> None:
             map(output.samefile, filter(os.path.exists, places(options.input)))
         ):
             raise InputError(f"{output} is the input, and would be lost. Choose another --output.")
-        check_replaceable(output, ",".join(PREDICTION_COLUMNS), "predictions")
+        check_replaceable(output, _PREDICTIONS_HEADER, "predictions")
         output.parent.mkdir(parents=True, exist_ok=True)
         model, images = _model_and_images(options)
 
         from keras_uda.pipeline.predicting import predict_to_csv
 
         predict_to_csv(model, images, output, open_console(True))
+        if model.calibration is None:
+            print("No run has calibrated this model, so no answer is marked sure or unknown.")
         print(f"Wrote {len(images)} predictions to {output}")
 
 
@@ -88,10 +93,11 @@ def evaluate(arguments: Sequence[str]) -> None:
     if options := flags.read(arguments, InputFlags, "evaluate", evaluate):
         model, images = _model_and_images(options)
 
+        from keras_uda.network.answers import class_names_of
         from keras_uda.pipeline import predicting
 
         scores = predicting.evaluate(model, images, open_console(True))
-        columns = predicting.class_names_of(model), scores["class_accuracies"], scores["class_rows"]
+        columns = class_names_of(model), scores["class_accuracies"], scores["class_rows"]
         print("Accuracy  Images  Class")
         for name, accuracy, rows in zip(*columns, strict=True):
             print(f"{f'{accuracy:.1%}' if rows else '-':>8}  {rows:6}  {name}")

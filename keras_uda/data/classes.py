@@ -134,7 +134,7 @@ def warn_of_unknown_classes(
     elif unknown:
         warnings.warn(
             f"The {role} has classes that the source lacks: {listed(unknown)}. "
-            "Their images cannot be classified rightly, and are not scored.",
+            "Their images can at best be marked unknown, and are no part of the accuracy.",
             stacklevel=2,
         )
 

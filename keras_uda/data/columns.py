@@ -26,10 +26,11 @@ _IS_SET = {"1": True, "true": True, "0": False, "false": False, "": False}
 
 
 class Columns(NamedTuple):
-    """The headers that the user has named, if any."""
+    """The headers that the user has named, if any, and `others` whose cells are wanted too."""
 
     path: str | None = None
     label: str | None = None
+    others: tuple[str, ...] = ()
 
 
 def header_key(header: str) -> str:
@@ -59,13 +60,14 @@ def path_column(file: Path, names: Cells, rows: Sequence[Cells], asked: str | No
 
 
 def label_reader(
-    file: Path, names: Cells, rows: Sequence[Cells], path: int, asked: str | None
+    file: Path, names: Cells, rows: Sequence[Cells], path: int, columns: Columns
 ) -> Callable[[Cells], str]:
     """A function from a row to what stands there for its class."""
-    keys = [header_key(name) for name in names]
+    keys, asked = [header_key(name) for name in names], columns.label
     values = [list(filter(None, column)) for column in zip(*rows[:200], strict=True)]
+    not_labels = {*_NOT_LABELS, *map(header_key, columns.others)}
     others = [
-        n for n, key in enumerate(keys) if n != path and not (any(keys) and key in _NOT_LABELS)
+        n for n, key in enumerate(keys) if n != path and not (any(keys) and key in not_labels)
     ]
     if asked:
         found = [n for n, key in enumerate(keys) if key == header_key(asked)]
@@ -88,7 +90,7 @@ def label_reader(
         )
     if len(found) == 1:
         distinct = len({row[found[0]] for row in rows})
-        if len(rows) >= 20 and distinct > 0.9 * len(rows):
+        if not columns.others and len(rows) >= 20 and distinct > 0.9 * len(rows):
             warnings.warn(
                 f"{file}: nearly every image has a class of its own, such as "
                 f"{rows[0][found[0]]!r}. If those are no classes, name another `label_column`.",

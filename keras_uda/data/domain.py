@@ -93,6 +93,8 @@ class Domain:
         class_names: the classes' names, or `None`.
         paths: the file of each row, or `None`.
         class_ids: the id that a list gave each class, or `None`.
+        taught: of a target, the class that the user has given a row to teach with, and else a
+            negative number; or `None`. Unlike `labels`, these train.
     """
 
     rows: Rows
@@ -100,6 +102,7 @@ class Domain:
     class_names: tuple[str, ...] | None = None
     paths: tuple[str, ...] | None = None
     class_ids: tuple[str, ...] | None = None
+    taught: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -111,7 +114,9 @@ class Domain:
         """The rows at `indices`, with the same classes."""
         labels = None if self.labels is None else self.labels[indices]
         paths = self.paths and tuple(self.paths[index] for index in indices)
-        return Domain(self.rows.subset(indices), labels, self.class_names, paths, self.class_ids)
+        taught = None if self.taught is None else self.taught[indices]
+        rows = self.rows.subset(indices)
+        return Domain(rows, labels, self.class_names, paths, self.class_ids, taught)
 
     @property
     def num_classes(self) -> int:
@@ -126,8 +131,9 @@ def fingerprints(domain: Domain, role: str) -> dict[str, str]:
     # Format 1 knew a domain by this sample alone, and what it stored is still compared.
     sample = np.linspace(0, len(domain) - 1, min(len(domain), 256)).astype(int)
     digest = hashlib.sha256(domain.rows.fingerprint(sample).encode())
-    if domain.labels is not None:
-        digest.update(domain.labels.astype("<i8").tobytes())
+    for labels in (domain.labels, domain.taught):
+        if labels is not None:
+            digest.update(labels.astype("<i8").tobytes())
     return {
         role: f"{len(domain)} rows ({digest.hexdigest()[:12]})",
         f"the {role}'s content": short_hash(domain.rows.digests()),

@@ -5,7 +5,7 @@ import itertools
 import json
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,6 +43,7 @@ class Row(NamedTuple):
     line: int
     path: str
     label: str | None
+    others: Mapping[str, str] | None = None
 
 
 def read_rows(file: Path, columns: Columns) -> list[Row]:
@@ -199,11 +200,25 @@ def _by_columns(
         return []
     table = [cells for _, cells in records]
     path = path_column(file, names, table, columns.path)
-    label_of = label_reader(file, names, table, path, columns.label)
+    label_of = label_reader(file, names, table, path, columns)
     for number, cells in records:
         if not cells[path]:
             raise InputError(f"{file}, line {number}: the path is empty.")
-    return [Row(n, from_text(cells[path]), _label(label_of(cells))) for n, cells in records]
+    places = {
+        other: place
+        for place, name in enumerate(names)
+        for other in columns.others
+        if header_key(other) == header_key(name)
+    }
+    return [
+        Row(
+            number,
+            from_text(cells[path]),
+            _label(label_of(cells)),
+            {other: cells[place] for other, place in places.items()} or None,
+        )
+        for number, cells in records
+    ]
 
 
 def _records(

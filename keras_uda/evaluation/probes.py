@@ -10,6 +10,11 @@ def sample(count: int, most: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).permutation(count)[:most])
 
 
+def sample_with_each_class(labels: np.ndarray, most: int) -> np.ndarray:
+    """`sample`, and a row of every class."""
+    return np.union1d(sample(len(labels), most), np.unique(labels, return_index=True)[1])
+
+
 def probe_errors(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Whether a linear classifier gets each row wrong, when it was fitted on the other half."""
     from sklearn.linear_model import RidgeClassifier

@@ -24,3 +24,16 @@ def accuracies(confusion: np.ndarray) -> dict[str, Any]:
         "class_accuracies": by_class,
         "class_rows": rows.tolist(),
     }
+
+
+def open_set_scores(
+    labels: np.ndarray, is_unknown: np.ndarray, predicted: np.ndarray, is_marked: np.ndarray
+) -> dict[str, float]:
+    """The H-score: the harmonic mean of the known classes' mean recall, where a mark is a mistake,
+    and the share of the unknown images that are marked. Other rows labelled -1 are left out.
+    """
+    is_right = (predicted == labels) & ~is_marked
+    recalls = [is_right[labels == label].mean() for label in np.unique(labels[labels >= 0])]
+    known, unknown = float(np.mean(recalls or 0)), float(is_marked[is_unknown].mean())
+    h_score = 2 * known * unknown / max(known + unknown, 1e-12)
+    return {"h_score": h_score, "known_recall": known, "unknown_recall": unknown}

@@ -1,4 +1,4 @@
-"""Did adaptation help, and which model is best? Decided without target labels.
+"""Did adaptation help, and which model is best? Only the verdict may hear target labels.
 
 docs/judging.md states the rules, and docs/results.md how well they work.
 """
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keras_uda.evaluation.estimate import CHECK, NEEDS_LABELS, READY
 from keras_uda.evaluation.validators import entropies
 from keras_uda.roles import BASELINE
 
@@ -19,6 +20,15 @@ _LEAST_CLASS_SHARE = 0.5
 _LEAST_UNCHANGED = 0.4
 _LEAST_CONFIDENCE_RATIO = 0.5
 _MOST_SOURCE_LOSS = 0.1
+# Without labels, and with them.
+_ADVICE = {
+    READY: ("Probably ready to use.", "Ready to use."),
+    CHECK: ("Check it before you rely on it.", "Check it on more images before you rely on it."),
+    NEEDS_LABELS: (
+        "Probably not good enough: it needs labels.",
+        "Not good enough: it needs labels to learn from.",
+    ),
+}
 
 
 class Evidence(NamedTuple):
@@ -75,6 +85,45 @@ def judge(before: Evidence | None, after: Evidence, has_won: bool = False) -> di
     if warnings and outcome != "harmed":
         outcome, headline = "doubtful", "Do not trust this model before you have checked it."
     return {"outcome": outcome, "headline": headline, "evidence": evidence, "warnings": warnings}
+
+
+def by_labels(
+    verdict: Mapping[str, Any], was_right: np.ndarray, is_right: np.ndarray, gain: float | None
+) -> dict[str, Any]:
+    """The verdict with the outcome that labelled images show, by a sign test on those that changed.
+
+    `gain` is that in the reported accuracy, if there is one.
+    """
+    mended, spoilt = int(np.sum(is_right & ~was_right)), int(np.sum(was_right & ~is_right))
+    outcome, headline = "unclear", "By the labels, adaptation made no clear difference."
+    is_clear = (mended - spoilt) ** 2 >= 4 * max(mended + spoilt, 1)
+    if is_clear and (gain is None or gain * (mended - spoilt) > 0):
+        outcome, headline = "helped", "Adaptation helped."
+        if spoilt > mended:
+            outcome, headline = "harmed", "Adaptation did harm. Prefer source_only."
+    counts = f"Of {len(is_right)} labelled images, adaptation mended {mended} and spoilt {spoilt}."
+    return {**verdict, "outcome": outcome, "headline": headline, "evidence": [counts]}
+
+
+def advised(verdict: Mapping[str, Any], advice: str, is_measured: bool) -> dict[str, Any]:
+    """The verdict, led by the advice: to have helped is not to be good enough."""
+    headline = _ADVICE[advice][is_measured]
+    if verdict["outcome"] == "doubtful":
+        headline = headline if is_measured else f"{headline} There are signs of failure."
+    elif verdict["outcome"] != "not compared":
+        headline = f"{headline} {verdict['headline']}"
+    is_cleared = is_measured and advice == READY  # The warnings are guesses, and labels are not.
+    warnings = [] if is_cleared else verdict["warnings"]
+    outcome = (
+        "not compared" if is_cleared and verdict["outcome"] == "doubtful" else verdict["outcome"]
+    )
+    return {
+        **verdict,
+        "advice": advice,
+        "outcome": outcome,
+        "headline": headline,
+        "warnings": warnings,
+    }
 
 
 def class_shares(classes: np.ndarray, count: int) -> np.ndarray:

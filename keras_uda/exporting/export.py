@@ -99,7 +99,7 @@ def _without_its_method(model: Network) -> Network:
         return model
     settings = {name: getattr(model.settings, name) for name in rules(Settings)}
     plain = Network(model.backbone, model.num_classes, class_names=model.class_names, **settings)
-    plain.learnt = model.learnt
+    plain.learnt, plain.calibration = model.learnt, model.calibration
     if not plain.built:
         plain.build((None, *(model.row_shape or ())))
     for ours, theirs in ((plain.neck, model.neck), (plain.classifier, model.classifier)):

@@ -13,11 +13,16 @@ import tensorflow as tf
 
 from keras_uda.backbones.side_by_side import SideBySide
 from keras_uda.exporting.preprocessing import decode, map_readable
+from keras_uda.network.answers import class_names_of
+from keras_uda.network.calibration import status_numbers
 from keras_uda.network.network import Network
 from keras_uda.ops.resizing import resize
 from keras_uda.ops.tensors import Tensor
+from keras_uda.roles import STATUSES
 
 _ONNX_OPSET = 17
+# Programs may take it by its position.
+_FIRST_OUTPUT = "probabilities"
 _FILES = tf.TensorSpec((None,), tf.string, "files")
 
 
@@ -29,7 +34,7 @@ class _Serving:
         assert shape is not None and read_shape is not None
         if isinstance(model.backbone, SideBySide):  # Each part resizes the original.
             read_shape = shape
-        self.names = list(model.class_names or map(str, range(model.num_classes)))
+        self.names, self.calibration = class_names_of(model), model.calibration
         self.channels = shape[2] if len(shape) == 3 and shape[2] in (1, 3) else None
         self.size: Any = read_shape[:2] if self.channels and None not in read_shape else None
         served = (None, None, self.channels) if self.channels else shape
@@ -37,8 +42,7 @@ class _Serving:
         self.spec = tf.TensorSpec((None, *served), tf.float32, "inputs")
         # One trace of the network serves every endpoint.
         self.network = _endpoint(
-            lambda inputs: model(inputs, training=False),
-            tf.TensorSpec((None, *read_shape), tf.float32),
+            model.predictor.scored, tf.TensorSpec((None, *read_shape), tf.float32)
         )
         self.decoded = _endpoint(self._decoded, _FILES)
         self.module = tf.Module()
@@ -48,34 +52,40 @@ class _Serving:
         return tf.image.resize(images, self.size, antialias=True) if self.size else images
 
     def serve(self, inputs: Tensor) -> Tensor:
-        return self.network(self.resized(inputs))
+        return self.network(self.resized(inputs))[:, :-1]
 
     def serve_portably(self, inputs: Tensor) -> dict[str, Tensor]:
         resized = resize(inputs, self.size) if self.size else inputs
-        return {"probabilities": self.network(resized)}
+        return self._named(self.network(resized))
 
     def serve_bytes(self, files: Tensor) -> Tensor:
-        probabilities, readable = self._of_files(files)
+        scored, readable = self._of_files(files)
         message = tf.strings.reduce_join(tf.strings.as_string(tf.where(~readable)), separator=", ")
         check = tf.Assert(
             tf.reduce_all(readable), ["Cannot decode the files at positions:", message]
         )
         with tf.control_dependencies([check]):
-            return tf.identity(probabilities)
+            return tf.identity(scored[:, :-1])
 
     def classify(self, inputs: Tensor) -> dict[str, Tensor]:
-        return self._named(self.serve(inputs))
+        return self._named(self.network(self.resized(inputs)))
 
     def classify_bytes(self, files: Tensor) -> dict[str, Tensor]:
-        """A broken file costs the others nothing: it gets an empty label, and zeros."""
-        probabilities, readable = self._of_files(files)
-        named = self._named(tf.where(readable[:, None], probabilities, 0.0))
-        return {**named, "label": tf.where(readable, named["label"], ""), "readable": readable}
+        """A broken file costs the others nothing: it gets empty texts, and zeros."""
+        scored, readable = self._of_files(files)
+        named = self._named(tf.where(readable[:, None], scored, 0.0))
+        texts = {name: tf.where(readable, named[name], "") for name in ("label", "status")}
+        return {**named, **texts, "readable": readable}
 
-    def _named(self, probabilities: Tensor) -> dict[str, Tensor]:
+    def _named(self, scored: Tensor) -> dict[str, Tensor]:
+        probabilities, scores = scored[:, :-1], scored[:, -1]
+        confidences = tf.reduce_max(probabilities, axis=1)
+        statuses = status_numbers(self.calibration, confidences, scores, tf.where)
         return {
             "label": tf.gather(self.names, tf.argmax(probabilities, axis=1)),
-            "confidence": tf.reduce_max(probabilities, axis=1),
+            "confidence": confidences,
+            "status": tf.gather(STATUSES, statuses),
+            "unknown_score": scores,
             "probabilities": probabilities,
         }
 
@@ -85,7 +95,7 @@ class _Serving:
             return self.network(images), readable
         # Images of different sizes cannot share a batch.
         _, readable = self.decoded(files)
-        nothing = tf.zeros(len(self.names))
+        nothing = tf.zeros(len(self.names) + 1)
 
         def one(pair: tuple[Tensor, Tensor]) -> Tensor:
             return tf.cond(
@@ -140,6 +150,7 @@ def write_onnx(model: Network, path: Path, inputs: np.ndarray) -> np.ndarray:
         graph.graph.initializer.append(
             onnx.numpy_helper.from_array(held[extra.name].numpy(), extra.name)
         )
+    graph.graph.output.sort(key=lambda output: output.name != _FIRST_OUTPUT)
     onnx.helper.set_model_props(graph, {"class_names": json.dumps(serving.names)})
     onnx.save(graph, path)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
@@ -153,12 +164,27 @@ def write_litert(model: Network, path: Path, inputs: np.ndarray) -> np.ndarray:
     function = _endpoint(serving.serve_portably, serving.spec).get_concrete_function()
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function], serving.module)
     with contextlib.redirect_stdout(io.StringIO()):
-        path.write_bytes(converter.convert())
+        path.write_bytes(_in_order(converter.convert()))
     # LiteRT's own way to carry a label file: a zip archive at the end of the model.
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr("labels.txt", "\n".join(serving.names) + "\n")
     runner = Interpreter(str(path)).get_signature_runner()
     return np.asarray(runner(inputs=inputs)["probabilities"])
+
+
+def _in_order(converted: bytes) -> bytes:
+    """The converter puts the outputs in no particular order."""
+    import flatbuffers
+    from ai_edge_litert.schema_py_generated import ModelT
+
+    model = ModelT.InitFromPackedBuf(converted)
+    (signature,) = model.signatureDefs
+    first = next(e.tensorIndex for e in signature.outputs if e.name.decode() == _FIRST_OUTPUT)
+    graph = model.subgraphs[signature.subgraphIndex]
+    graph.outputs = sorted(graph.outputs, key=lambda tensor: tensor != first)
+    builder = flatbuffers.Builder(len(converted))
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())
 
 
 def _as_erf(graph: Any, node: Any, name: str, arguments: Any) -> None:

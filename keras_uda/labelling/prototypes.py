@@ -22,6 +22,7 @@ from keras_uda.labelling.pseudo_labels import nearest_neighbours
 from keras_uda.labelling.shares import lacks_classes
 from keras_uda.labelling.votes import class_means, passed_on, scatter_within, softmax
 from keras_uda.labelling.whitening import main_directions, some_rows, whitening_of
+from keras_uda.roles import UNLABELLED
 
 CLUSTERS, MEANS, NOTHING = "clusters", "means", "nothing"
 LEAST_MATCH = 0.5
@@ -40,6 +41,7 @@ class Solution(NamedTuple):
         is_narrow: whether the target seems to be made of far fewer classes than the source.
         match: how well the clusters lie as the classes do, up to 1.
         gap: the distance between the domains' means, in distances of a class from the middle.
+        is_taught: whether labelled target images have replaced what `follows` names.
     """
 
     kernel: np.ndarray
@@ -50,6 +52,7 @@ class Solution(NamedTuple):
     is_narrow: bool
     match: float
     gap: float
+    is_taught: bool = False
 
 
 class _Fitted(NamedTuple):
@@ -68,6 +71,7 @@ class _Target(NamedTuple):
     hinted: np.ndarray
     neighbours: np.ndarray
     unshifted: np.ndarray
+    taught: np.ndarray
 
 
 def solve(
@@ -78,8 +82,12 @@ def solve(
     hints: np.ndarray | None = None,
     rounds: int = 10,
     neighbours: int = 5,
+    taught: np.ndarray | None = None,
 ) -> Solution:
-    """For `count` classes. `hints`, `(width, count)`, gives logits from other knowledge."""
+    """For `count` classes. `hints`, `(width, count)`, gives logits from other knowledge.
+
+    The target's rows that have a class in `taught` keep it.
+    """
     source_mean, target_mean = source.mean(axis=0), target.mean(axis=0)
     centred = source[some_rows(source)] - source_mean, target[some_rows(target)] - target_mean
     basis = main_directions(np.concatenate(centred), _WIDTH)
@@ -87,7 +95,8 @@ def solve(
     rows = (target - target_mean) @ basis
     unshifted = classes.middle + (source_mean - target_mean) @ basis
     hinted = np.zeros(count, np.float32) if hints is None else target @ hints
-    seen = _Target(rows, hinted, nearest_neighbours(rows, neighbours), unshifted)
+    taught = np.full(len(rows), UNLABELLED) if taught is None else taught
+    seen = _Target(rows, hinted, nearest_neighbours(rows, neighbours), unshifted, taught)
 
     fitted = _clustered(seen, classes, unshifted, _SOURCE_ALONE, rounds)
     is_narrow = lacks_classes(rows, fitted.shares, classes.counts)
@@ -142,7 +151,10 @@ def _clustered(
 
 
 def _votes(target: _Target, fitted: _Fitted) -> np.ndarray:
-    return softmax((target.rows - fitted.origin) @ fitted.kernel + fitted.bias + target.hinted)
+    votes = softmax((target.rows - fitted.origin) @ fitted.kernel + fitted.bias + target.hinted)
+    is_taught = target.taught >= 0
+    votes[is_taught] = np.eye(votes.shape[1])[target.taught[is_taught]]
+    return votes
 
 
 def _discriminant(classes: Classes, origin: np.ndarray) -> _Fitted:

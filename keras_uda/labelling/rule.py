@@ -12,6 +12,7 @@ from keras_uda.labelling.pseudo_labels import (
     nearest_neighbours,
     unit,
 )
+from keras_uda.labelling.teaching import mended
 from keras_uda.labelling.votes import softmax
 from keras_uda.labelling.whitening import whitened
 from keras_uda.roles import UNLABELLED
@@ -26,9 +27,14 @@ class LabelRule:
     """From rows that hold a backbone's features and then the head's `width`, to pseudo-labels."""
 
     def __init__(
-        self, settings: ClusteringSettings, source_labels: np.ndarray, width: int, is_frozen: bool
+        self,
+        settings: ClusteringSettings,
+        source_labels: np.ndarray,
+        width: int,
+        is_frozen: bool,
+        taught: np.ndarray | None = None,
     ) -> None:
-        self.is_frozen = is_frozen
+        self.is_frozen, self.taught = is_frozen, taught
         self.settings, self.source_labels, self.width = settings, source_labels, width
         self.estimates_shares = settings.estimate_shares and bool(settings.pretrained)
         self.neighbours: np.ndarray | None = None
@@ -36,15 +42,22 @@ class LabelRule:
         self.solution: prototypes.Solution | None = None
 
     def __call__(self, source: np.ndarray, target: np.ndarray, progress: float) -> np.ndarray:
+        labels = self._labels(source, target, progress)
+        return labels if self.taught is None else np.where(self.taught >= 0, self.taught, labels)
+
+    def _labels(self, source: np.ndarray, target: np.ndarray, progress: float) -> np.ndarray:
         settings, width, is_frozen = self.settings, self.width, self.is_frozen
         share = settings.certain_share + (settings.final_share - settings.certain_share) * progress
         if self.estimates_shares:
             rows = unit(target[:, :-width])
             if self.solution is None or not is_frozen:
                 labelled = unit(source[:, :-width]), self.source_labels
-                self.solution = prototypes.solve(*labelled, rows, self.source_labels.max() + 1)
+                count = self.source_labels.max() + 1
+                self.solution = prototypes.solve(*labelled, rows, count, taught=self.taught)
+                if self.taught is not None:
+                    self.solution = mended(self.solution, *labelled, rows, self.taught)
             # K-means would cut a large class up, and fill the absent classes with the pieces.
-            if self.solution.is_narrow:
+            if self.solution.is_narrow or self.solution.is_taught:
                 return _solved_labels(self.solution, rows, share)
         # Neighbours come from the backbone, which has had less time to learn a wrong label.
         if settings.neighbours and (self.neighbours is None or not is_frozen):
@@ -66,7 +79,7 @@ class LabelRule:
 
 
 def _solved_labels(solution: prototypes.Solution, rows: np.ndarray, share: float) -> np.ndarray:
-    if solution.follows == prototypes.NOTHING:
+    if solution.follows == prototypes.NOTHING and not solution.is_taught:
         return np.full(len(rows), UNLABELLED)
     votes = softmax(rows @ solution.kernel + solution.bias)
     clusters = Clusters(votes.argmax(axis=1), votes.max(axis=1), np.zeros(len(rows)))

@@ -14,6 +14,7 @@ from keras_uda.data.images import check_readable, warn_of_scale
 from keras_uda.data.inputs import Given, read_parts, read_scored
 from keras_uda.errors import InputError
 from keras_uda.exporting.export import export
+from keras_uda.network.answers import answers_of
 from keras_uda.network.step import Step, Term, built
 from keras_uda.network.twins import copy_state, twin_of
 from keras_uda.runtime.replicas import replicas_of
@@ -107,12 +108,21 @@ class Method(Step):
         listeners = keras.callbacks.CallbackList(callbacks, model=self, verbose=0, steps=steps)
         listeners.on_predict_begin()
         found: list[np.ndarray] = []
-        for batch in self._batches(parts, batch_size, verbose):
+        for batch in (scored[:, :-1] for scored in self._batches(parts, batch_size, verbose)):
             listeners.on_predict_batch_begin(len(found))
             listeners.on_predict_batch_end(len(found), {"outputs": batch})
             found.append(batch)
         listeners.on_predict_end()
         return np.concatenate(found)
+
+    def answers(
+        self, x: Any, batch_size: int | None = None, verbose: Any = "auto"
+    ) -> dict[str, np.ndarray]:
+        """`label`, `confidence`, `runner_up`, `status` and `unknown_score`, for each row of all
+        that `predict` takes. Only a model that a run has delivered is ever `sure` or `unknown`.
+        """
+        parts = read_parts(x, "input", self.expected, None, batch_size)
+        return answers_of(self, np.concatenate(list(self._batches(parts, batch_size, verbose))))
 
     def evaluate(
         self,
@@ -135,7 +145,8 @@ class Method(Step):
         listeners = keras.callbacks.CallbackList(callbacks, model=self, verbose=0, steps=steps)
         listeners.on_test_begin()
         listeners.on_test_batch_begin(0)
-        logs = score(self, parts, np.concatenate(list(self._batches(parts, batch_size, verbose))))
+        scored = np.concatenate(list(self._batches(parts, batch_size, verbose)))
+        logs = score(self, parts, scored[:, :-1])
         listeners.on_test_batch_end(0, logs)
         listeners.on_test_end(logs)
         open_console(verbose).say(" - ".join(f"{n}: {np.round(v, 4)}" for n, v in logs.items()))
@@ -168,6 +179,7 @@ class Method(Step):
             except ValueError:
                 raise mismatch from None
             copy_state(twin, self)
+        self.calibrate(None)
 
     def save(self, *args: Any, **kwargs: Any) -> Any:
         """As in any Keras model. In a cluster, one worker alone may call it."""

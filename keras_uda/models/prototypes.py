@@ -10,10 +10,11 @@ import numpy as np
 from keras_uda.data.domain import Domain
 from keras_uda.data.prompts import texts_for
 from keras_uda.errors import InputError
-from keras_uda.evaluation.probes import sample
+from keras_uda.evaluation.probes import sample, sample_with_each_class
 from keras_uda.features.texts import reads_text, text_kernel
 from keras_uda.labelling import names, prototypes
 from keras_uda.labelling.pseudo_labels import unit
+from keras_uda.labelling.teaching import mended
 from keras_uda.models.base import Method
 from keras_uda.ops import entropy
 from keras_uda.ops.tensors import Tensor
@@ -49,15 +50,27 @@ class Prototypes(Method):
         assert source.labels is not None
         if self.class_weights is not None:
             raise InputError("prototypes weighs every class alike, and takes no class_weight.")
-        rows, others = (sample(len(domain), _MOST_IMAGES) for domain in (source, target))
-        rows = np.union1d(rows, np.unique(source.labels, return_index=True)[1])
+        rows = sample_with_each_class(source.labels, _MOST_IMAGES)
+        others, taught = sample(len(target), _MOST_IMAGES), target.taught
+        if taught is not None:
+            others = np.union1d(others, np.flatnonzero(taught >= 0))
+            taught = taught[others]
         labelled = unit(source.rows.take(rows)), source.labels[rows]
         self.found.names = found = self._names(*labelled)
         hints = found and names.hints(found, *labelled)
         settings, unlabelled = self.settings, unit(target.rows.take(others))
-        self.found.solution = solution = prototypes.solve(
-            *labelled, unlabelled, self.num_classes, hints, settings.rounds, settings.neighbours
+        solution = prototypes.solve(
+            *labelled,
+            unlabelled,
+            self.num_classes,
+            hints,
+            settings.rounds,
+            settings.neighbours,
+            taught,
         )
+        if taught is not None:
+            solution = mended(solution, *labelled, unlabelled, taught)
+        self.found.solution = solution
         variables = self.classifier.kernel, self.classifier.bias, self.source_shift
         values = solution.kernel, solution.bias, solution.shift
         for variable, value in zip(variables, values, strict=True):
@@ -73,6 +86,12 @@ class Prototypes(Method):
         return [pooled, features + self.source_shift if domain == SOURCE else features]
 
     def _names(self, source: np.ndarray, labels: np.ndarray) -> names.Names | None:
+        found = self.tested_names(source, labels)
+        is_forced = self.settings.names == "yes"
+        return found and found._replace(is_trusted=found.is_trusted | is_forced)
+
+    def tested_names(self, source: np.ndarray, labels: np.ndarray) -> names.Names | None:
+        """What the class names are worth on these features of length 1, if they are read."""
         settings = self.settings
         if settings.names == "no":
             return None
@@ -83,5 +102,4 @@ class Prototypes(Method):
                 )
             return None
         kernel = text_kernel(self.backbone, texts_for(self.class_names, settings.prompts))
-        found = names.tested(kernel, source, labels)
-        return found._replace(is_trusted=found.is_trusted | (settings.names == "yes"))
+        return names.tested(kernel, source, labels)

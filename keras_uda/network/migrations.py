@@ -16,7 +16,8 @@ Config = dict[str, Any]
 
 def _from_1(config: Config) -> Config:
     added = BEFORE_FORMAT_2 if "certain_share" in config else {}
-    return {**added, **config, "frozen_weights": None, "learnt": {"white_level": EACH_ITS_OWN}}
+    lacking = {"frozen_weights": None, "calibration": None, "learnt": {"white_level": EACH_ITS_OWN}}
+    return {**added, **config, **lacking}
 
 
 _STEPS: dict[int, Callable[[Config], Config]] = {1: _from_1}

@@ -20,6 +20,7 @@ from keras_uda.data.inputs import Expected
 from keras_uda.data.sampling import generator
 from keras_uda.errors import InputError
 from keras_uda.network import freezing
+from keras_uda.network.calibration import Calibration
 from keras_uda.network.migrations import FORMAT_VERSION, migrated
 from keras_uda.network.predictor import Predictor
 from keras_uda.ops.tensors import Tensor, as_float
@@ -87,6 +88,7 @@ class Network(keras.Model):
         self.num_classes = int(num_classes)
         self.class_names = None if class_names is None else tuple(class_names)
         self.learnt = Learnt()
+        self.calibration: Calibration | None = None
         self.backbone = backbone
         self.row_shape: Shape | None = None
         self.pooled = Pooled(backbone, name="pooled")
@@ -164,7 +166,16 @@ class Network(keras.Model):
     def classify(self, backbone_features: Tensor, training: bool = False) -> Tensor:
         """Class probabilities from the backbone's pooled output."""
         features = self.neck(backbone_features, training=training)
-        return ops.softmax(self.logits(features, training))
+        logits = self.logits(features, training)
+        if self.calibration is None or training:
+            return ops.softmax(logits)
+        return self.calibration.probabilities(logits, backbone_features)
+
+    def calibrate(self, calibration: Calibration | None) -> None:
+        """It holds for the present weights alone, so whatever changes those passes `None`."""
+        if calibration is not self.calibration:
+            self.calibration, self.predict_function, self.test_function = calibration, None, None
+            self.predictor.forget_compiled()
 
     def logits(self, features: Tensor, training: bool = True) -> Tensor:
         return as_float(self.classifier(self.dropout(features, training=training)))
@@ -226,6 +237,7 @@ class Network(keras.Model):
             "backbone": keras.saving.serialize_keras_object(self.backbone),
             "frozen_weights": None if self.held.awaits_thaw else list(self.held.frozen_by_flags),
             "learnt": dataclasses.asdict(self.learnt),
+            "calibration": self.calibration and self.calibration.get_config(),
             "num_classes": self.num_classes,
             "class_names": None if self.class_names is None else list(self.class_names),
             # All of them, so that a later change of a default leaves a saved model as it was.
@@ -237,6 +249,7 @@ class Network(keras.Model):
         config = migrated(config)
         backbone = keras.saving.deserialize_keras_object(config.pop("backbone"), custom_objects)
         frozen, learnt = config.pop("frozen_weights"), Learnt(**config.pop("learnt"))
+        calibration = config.pop("calibration")
         if config["finetune"] == "none":
             backbone.trainable = False
         elif frozen is not None and backbone.built:
@@ -245,6 +258,7 @@ class Network(keras.Model):
             backbone.trainable = True
         model = cls(backbone, **config)
         model.learnt = learnt
+        model.calibration = calibration and Calibration.from_config(calibration)
         return model
 
     def _make_neck(self) -> keras.Sequential:

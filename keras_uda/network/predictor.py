@@ -15,6 +15,7 @@ from keras_uda.data.domain import ArrayRows, Domain, FeatureRows, Rows
 from keras_uda.data.images import ImageRows
 from keras_uda.evaluation.validators import Outputs
 from keras_uda.features.extracting import Extractor, Features, Joined
+from keras_uda.network.calibration import unknown_scores
 from keras_uda.ops.tensors import Tensor
 from keras_uda.roles import TARGET
 from keras_uda.runtime.inference import Inference
@@ -45,9 +46,24 @@ class Predictor:
         return inputs
 
     def behind_trunk(self, features: Tensor, training: bool = False) -> Tensor:
+        return self.network.classify(self._through_tail(features, training), training)
+
+    def scored(self, inputs: Tensor) -> Tensor:
+        """The probabilities, and in one more column the unknown score."""
+        if self.network.overrides_call:
+            probabilities = self.network(inputs, training=False)
+            return ops.pad(probabilities, [[0, 0], [0, 1]])
+        return self._scored_behind_trunk(self.through_trunk(inputs))
+
+    def _scored_behind_trunk(self, features: Tensor) -> Tensor:
+        pooled = self._through_tail(features, False)
+        scores = unknown_scores(self.network.calibration, pooled)
+        return ops.concatenate([self.network.classify(pooled, False), scores[:, None]], axis=1)
+
+    def _through_tail(self, features: Tensor, training: bool) -> Tensor:
         for stage in self.tail:
             features = stage(features, training=training)
-        return self.network.classify(features, training)
+        return features
 
     @property
     def variables(self) -> list[keras.Variable]:
@@ -71,21 +87,26 @@ class Predictor:
     def batches(
         self, rows: Rows, console: Console = SILENT, size: int | None = None
     ) -> Iterator[np.ndarray]:
-        """The probabilities of the rows in order. Image files pass a trunk through the store."""
-        behind_trunk = self._once("behind", lambda: Inference(self.behind_trunk, self.network))
+        """`scored`, of the rows in order. Image files pass a trunk through the store."""
+        behind_trunk = self._once(
+            "behind", lambda: Inference(self._scored_behind_trunk, self.network)
+        )
         if isinstance(rows, FeatureRows):
             yield from behind_trunk.batches(rows, size)
         elif self.trunk and isinstance(rows, ImageRows) and not self.network.overrides_call:
             for part in self._extractor.parts(rows, console, "input", rows.digests()):
                 yield from behind_trunk.batches(ArrayRows(part), size)
         else:
-            whole = self._once("whole", lambda: Inference(self.network, self.network))
+            whole = self._once("whole", lambda: Inference(self.scored, self.network))
             with console.stage("Predicting", len(rows), "image") as advance:
                 for batch in whole.batches(rows, size):
                     advance(len(batch))
                     yield batch
 
     def probabilities(self, rows: Rows, console: Console = SILENT) -> np.ndarray:
+        return self.all_scored(rows, console)[:, :-1]
+
+    def all_scored(self, rows: Rows, console: Console = SILENT) -> np.ndarray:
         return np.concatenate(list(self.batches(rows, console)))
 
     def outputs(self, domain: Domain, role: str = TARGET) -> Outputs:

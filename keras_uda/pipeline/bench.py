@@ -1,6 +1,7 @@
 """Train models on a task, and keep what later ones can use again."""
 
 import dataclasses
+import functools
 import importlib.util
 from pathlib import Path
 from typing import Any
@@ -27,10 +28,12 @@ from keras_uda.network.network import resolved
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.monitor import Monitor
 from keras_uda.pipeline.task import Task
+from keras_uda.pipeline.viewing import View, taught_or_not, to_adapt_to, view_of
 from keras_uda.records import CHECKPOINTS
-from keras_uda.roles import SOURCE, TARGET
+from keras_uda.roles import BASELINE, OF_NO_CLASS, SOURCE, TARGET
 from keras_uda.runtime.replicas import replicas_of
 from keras_uda.settings import ALL_METHODS
+from keras_uda.settings.run import AUTO
 from keras_uda.settings.validators import VALIDATORS
 from keras_uda.training.watching import Shown
 
@@ -40,11 +43,13 @@ class Examined:
     """What a model makes of a task.
 
     Attributes:
+        task: as the model reads it.
         source, target: its outputs for a fixed sample of each domain, of the rows `*_rows`.
         probabilities, test_probabilities: for every row of the target, and of the test split.
     """
 
     model: models.Method
+    task: Task
     source: Outputs
     source_rows: np.ndarray
     source_labels: np.ndarray
@@ -56,11 +61,11 @@ class Examined:
 
 @dataclasses.dataclass(frozen=True)
 class Trained(Examined):
-    """The same straight after `fit`, with how that went, and the task as the model reads it."""
+    """The same straight after `fit`, with how that went, and which target images were kept out."""
 
-    task: Task
     method: str
     monitor: Monitor
+    is_unknown: np.ndarray
 
     @property
     def solution(self) -> Solution | None:
@@ -90,14 +95,28 @@ class Bench:
         self.console = console
         self.frozen: dict[tuple[Any, ...], keras.Model] = {}
         self.featured: list[tuple[Task, keras.Model, Task]] = []
+        # Of the task `viewed`, by the backbone's name.
+        self.views: dict[str | None, View] = {}
+        self.viewed: Task | None = None
 
     def train(self, job: Job, method: str, task: Task, folder: Path | None) -> Trained:
         config, model = job.config, self._model(job, method, task)
         is_chief = replicas_of(model).is_chief
+        if task is not self.viewed:
+            self.views, self.viewed = {}, task
         task = self._as_the_model_reads(task, model)
+        if model.settings.pretrained or not model.predictor.tail:
+            self._view(job, model, task)
+        is_unknown = taught_or_not(task.target) == OF_NO_CLASS
+        if view := self.views.get(config.backbone):
+            is_unknown = view.is_unknown
         source, held_out = split_off(task.source, config.holdout)
-        unlabelled = Domain(task.target.rows, paths=task.target.paths)
-        monitor = Monitor(config.validator, held_out, task.target.labels)
+        target = task.target.subset(to_adapt_to(is_unknown)) if is_unknown.any() else task.target
+        is_control = method == BASELINE and config.method not in (BASELINE, AUTO)
+        unlabelled = Domain(
+            target.rows, paths=target.paths, taught=None if is_control else target.taught
+        )
+        monitor = Monitor(config.validator, held_out, target.labels)
         callbacks: list[keras.callbacks.Callback] = [monitor]
         if folder:
             callbacks.append(Checkpoint(folder / CHECKPOINTS / method, config.checkpoint_seconds))
@@ -112,7 +131,26 @@ class Bench:
                 verbose=0,
                 callbacks=[*callbacks, shown],
             )
-        return Trained(**vars(_examined(model, task)), task=task, method=method, monitor=monitor)
+        if method == BASELINE:
+            is_unknown = self._view(job, model, task).is_unknown
+        return Trained(
+            **vars(_examined(model, task)), method=method, monitor=monitor, is_unknown=is_unknown
+        )
+
+    def _view(self, job: Job, model: models.Method, task: Task) -> View:
+        """By the model's backbone as it is now, unless there is a view by that backbone."""
+        name, unknown = job.config.backbone, job.config.unknown
+        if name not in self.views:
+            features = functools.partial(model.predictor.backbone_features, console=self.console)
+            source, target = features(task.source, role=SOURCE), features(task.target, role=TARGET)
+            # To a backbone that knows the source alone, a shift looks like an unknown thing.
+            unknown = "no" if unknown == AUTO and not model.settings.pretrained else unknown
+            names = model.tested_names if isinstance(model, models.Prototypes) else None
+            view = view_of(dataclasses.replace(task, source=source, target=target), unknown, names)
+            # Workers round differently, and must train on the same images.
+            is_unknown = np.array(replicas_of(model).chief_s(view.is_unknown.tolist))
+            self.views[name] = dataclasses.replace(view, is_unknown=is_unknown)
+        return self.views[name]
 
     def examine(self, model: models.Method, task: Task) -> Examined:
         return _examined(model, self._as_the_model_reads(task, model))
@@ -184,11 +222,10 @@ def _new_backbone(job: Job, method: str, task: Task, console: Console) -> keras.
 def _examined(model: models.Method, task: Task) -> Examined:
     assert task.source.labels is not None
     predictor = model.predictor
-    source_rows, target_rows = (
-        sample(len(d), MOST_TARGET_ROWS) for d in (task.source, task.target)
-    )
+    source_rows, target_rows = sample(len(task.source), MOST_TARGET_ROWS), task.looked_at
     return Examined(
         model,
+        task,
         predictor.outputs(task.source.subset(source_rows), SOURCE),
         source_rows,
         task.source.labels[source_rows],

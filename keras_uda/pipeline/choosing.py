@@ -61,6 +61,8 @@ def explained(solution: Solution, names: dict[str, Any] | None) -> list[str]:
         verb = "Used" if names["is_used"] else "Left out"
         share = names["source_accuracy"]
         reasons.append(f"{verb} the class names: alone they get {share:.0%} of the source right.")
+    if solution.is_taught:
+        return [*reasons, "Followed the labels that you gave, together with the source's."]
     match = f"match the source's classes by {solution.match:.2f}"
     if solution.follows == CLUSTERS:
         if solution.is_narrow:

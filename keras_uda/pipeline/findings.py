@@ -1,37 +1,31 @@
-"""What a run has found, as the records of `results.json` and `figures.json` (docs/outputs.md)."""
+"""What a run has found, as the record of `results.json` (docs/outputs.md)."""
 
-import base64
 import dataclasses
-import io
 import platform
 from importlib import metadata
 from typing import Any
 
 import keras
 import numpy as np
-from PIL import Image
 
 from keras_uda import __version__, evaluation
 from keras_uda.data.domain import index_batches
-from keras_uda.data.images import ImageRows
 from keras_uda.evaluation.probes import sample
 from keras_uda.evaluation.scoring import accuracies, confusion_matrix
-from keras_uda.evaluation.verdict import class_shares, judge
+from keras_uda.evaluation.verdict import class_shares
 from keras_uda.pipeline.bench import Examined, Trained
 from keras_uda.pipeline.task import Task
+from keras_uda.roles import UNLABELLED
 from keras_uda.settings.benchmarks import BENCHMARKS
 from keras_uda.settings.run import RunConfig
 
-_MAPPED_ROWS, _ROWS_AT_ONCE = 400, 4096
-_THUMBNAILS, _THUMBNAIL_SIDE = 18, 112
+_ROWS_AT_ONCE = 4096
+# The measures within a class are taken for at most so many, at random.
+MOST_MEASURED_CLASSES = 32
 
 
 def results(
-    config: RunConfig,
-    task: Task,
-    after: Trained,
-    before: Trained | None,
-    has_won: bool,
+    config: RunConfig, task: Task, after: Trained, before: Trained | None
 ) -> dict[str, Any]:
     model = after.model
     config = dataclasses.replace(
@@ -56,7 +50,6 @@ def results(
         "scored_on": "target" if task.test is None else "test",
         **_of_one_model(task, after, metric),
         "baseline": before and _of_one_model(task, before, metric),
-        "verdict": judge(before.evidence if before else None, after.evidence, has_won),
         "diagnostics": None,
         "history": model.history.history,
     }
@@ -82,7 +75,7 @@ def names(config: RunConfig, trained: Trained) -> dict[str, Any] | None:
 
 def still_hold(record: dict[str, Any], task: Task, examined: Examined) -> bool:
     """Whether a stored record says what its model gives on this task."""
-    confusion = _confusion(task, examined)
+    confusion = confusion_of(task, examined)
     accuracy = None if confusion is None else accuracies(confusion)[record["metric"]]
     shares = class_shares(examined.probabilities.argmax(axis=1), len(task.class_names))
     return (
@@ -95,11 +88,14 @@ def still_hold(record: dict[str, Any], task: Task, examined: Examined) -> bool:
 def diagnostics(task: Task, after: Examined, before: Examined | None) -> dict[str, Any]:
     """The papers' measures of the features that the classifier reads."""
     source_labels = after.source_labels
-    target_labels, are_true = _target_classes(task, after)
+    target_labels, are_true = target_classes_of(task, after)
+    present = np.intersect1d(source_labels, target_labels)
+    measured = present[sample(len(present), MOST_MEASURED_CLASSES)]
+    measured_labels = np.where(np.isin(target_labels, measured), target_labels, UNLABELLED)
 
     def of(trained: Examined) -> dict[str, Any]:
-        source, target = _features(trained)
-        labelled = source, source_labels, target, target_labels
+        source, target = features_of(trained)
+        labelled = source, source_labels, target, measured_labels
         found: dict[str, Any] = {"ideal_joint_error": None}
         if task.target.labels is not None:
             true = task.target.labels[trained.target_rows]
@@ -115,44 +111,7 @@ def diagnostics(task: Task, after: Examined, before: Examined | None) -> dict[st
     return {"uses_true_labels": are_true, "before": before and of(before), "after": of(after)}
 
 
-def figures(task: Task, after: Examined, before: Examined | None) -> dict[str, Any]:
-    """What the report draws, beyond the results."""
-    source_rows, target_rows = (
-        sample(len(r), _MAPPED_ROWS) for r in (after.source_rows, after.target_rows)
-    )
-
-    def mapped(trained: Examined) -> list[list[float]]:
-        source, target = _features(trained)
-        rows = [source[source_rows], target[target_rows]]
-        return list(evaluation.embed(np.concatenate(rows)).astype(float).round(2).tolist())
-
-    classes = (
-        after.source_labels[source_rows],
-        _target_classes(task, after)[0][target_rows],
-    )
-    confusion = _confusion(task, after)
-    confidences = after.probabilities.max(axis=1)
-    return {
-        "map": {
-            "source_rows": len(source_rows),
-            "classes": np.concatenate(classes).tolist(),
-            "before": before and mapped(before),
-            "after": mapped(after),
-        },
-        "confusion": None if confusion is None else confusion.tolist(),
-        "least_confident": [
-            {
-                "path": task.target.paths[row] if task.target.paths else f"image {row}",
-                "label": int(after.probabilities[row].argmax()),
-                "confidence": float(confidences[row]),
-                "jpeg": _thumbnail(task, row, after.model.expected.white_level),
-            }
-            for row in np.argsort(confidences, kind="stable")[:_THUMBNAILS].tolist()
-        ],
-    }
-
-
-def _features(examined: Examined) -> tuple[np.ndarray, np.ndarray]:
+def features_of(examined: Examined) -> tuple[np.ndarray, np.ndarray]:
     """Of both domains. A solved model has no neck, and all that it has learnt is in its logits."""
     source, target = examined.source.features, examined.target.features
     if not examined.model.is_solved:
@@ -169,7 +128,7 @@ def _metric(config: RunConfig) -> str:
 
 
 def _of_one_model(task: Task, trained: Trained, metric: str) -> dict[str, Any]:
-    confusion = _confusion(task, trained)
+    confusion = confusion_of(task, trained)
     scores = {} if confusion is None else accuracies(confusion)
     predicted = trained.probabilities.argmax(axis=1)
     return {
@@ -185,7 +144,7 @@ def _of_one_model(task: Task, trained: Trained, metric: str) -> dict[str, Any]:
     }
 
 
-def _confusion(task: Task, trained: Examined) -> np.ndarray | None:
+def confusion_of(task: Task, trained: Examined) -> np.ndarray | None:
     labels = (task.test or task.target).labels
     if labels is None:
         return None
@@ -194,31 +153,13 @@ def _confusion(task: Task, trained: Examined) -> np.ndarray | None:
     return confusion_matrix(labels, predicted, len(task.class_names))
 
 
-def _target_classes(task: Task, trained: Examined) -> tuple[np.ndarray, bool]:
+def target_classes_of(task: Task, trained: Examined) -> tuple[np.ndarray, bool]:
     """The sampled rows' labels, predicted where they are missing, and whether all are true."""
     predicted = trained.target.probabilities.argmax(axis=1)
     if task.target.labels is None:
         return predicted, False
     true = task.target.labels[trained.target_rows]
     return np.where(true >= 0, true, predicted), bool((true >= 0).all())
-
-
-def _thumbnail(task: Task, row: int, white_level: float | None) -> str | None:
-    """A small JPEG in base 64, if the inputs are images."""
-    rows = task.target.rows
-    if isinstance(rows, ImageRows):
-        rows = rows.read_as((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE, 3), white_level)
-    pixels = rows.take(np.array([row]))[0]
-    if pixels.ndim != 3 or pixels.shape[2] not in (1, 3):
-        return None
-    if pixels.dtype != np.uint8:  # An array's scale is unknown.
-        pixels = pixels.astype(np.float32)
-        pixels = np.uint8(255 * (pixels - pixels.min()) / max(np.ptp(pixels), 1e-12))
-    image = Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
-    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-    encoded = io.BytesIO()
-    image.save(encoded, "jpeg", quality=85)
-    return base64.b64encode(encoded.getvalue()).decode()
 
 
 def _versions() -> dict[str, str]:

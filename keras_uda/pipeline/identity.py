@@ -35,10 +35,15 @@ def identity_of(job: Job, task: Task) -> Record:
     identity = {
         **{name: value for name, value in asked.items() if name not in NOT_PART_OF_A_RUN},
         **fingerprints(task.source, SOURCE),
-        **fingerprints(dataclasses.replace(task.target, labels=None), TARGET),
+        **fingerprints(dataclasses.replace(task.target, labels=None, taught=None), TARGET),
         **(fingerprints(task.test, "test split") if task.test else {}),
         CLASSES: task.class_names,
         "the target's labelling": None if labels is None else short_hash(labels.astype("<i8")),
+        "the given labels": None
+        if task.checked is None
+        else short_hash(
+            *(a.astype("<i8") for a in (task.checked, task.target.taught) if a is not None)
+        ),
         **dict(_of_the_user_s_own(job)),
         "whether the method is left open": job.may_decline,
     }

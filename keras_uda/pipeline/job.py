@@ -22,12 +22,14 @@ class Job:
         plan: the settings of each method that the run trains.
         own: the options that are Python objects, which `config` and `plan` only name.
         may_decline: deliver the source-only model if the method finds that it cannot adapt.
+        command: the words that started the run, if a command did.
     """
 
     config: RunConfig
     plan: Mapping[str, Settings]
     own: Mapping[str, Any]
     may_decline: bool = False
+    command: tuple[str, ...] | None = None
 
     def with_config(self, **changes: Any) -> "Job":
         return dataclasses.replace(self, config=dataclasses.replace(self.config, **changes))
@@ -62,15 +64,23 @@ def configure(**options: Any) -> Job:
         }
     _check_names(given, config.method, {name for each in classes.values() for name in rules(each)})
     plan = {method: _settings(each, given) for method, each in classes.items()}
-    if config.baseline and BASELINE not in plan:
-        # Fine-tuning a second pretrained network would make a run half as long again.
-        is_pretrained = (
-            given.get("pretrained") if "backbone" in own else config.backbone != SMALL_CNN
-        )
-        frozen = {"finetune": "none", "augmentation": "auto"} if is_pretrained else {}
-        frozen = {"finetune": "none"} if config.method == PROTOTYPES else frozen
+    is_pretrained = given.get("pretrained", "backbone" not in own and config.backbone != SMALL_CNN)
+    # An untrained backbone can tell unknown things only once it has learnt the source.
+    needs_control = config.baseline or (config.unknown == "yes" and not is_pretrained)
+    if needs_control and BASELINE not in plan:
+        frozen = {"finetune": "none"} if config.method == PROTOTYPES else {}
         plan[BASELINE] = _settings(Settings, given | frozen)
     return Job(config, plan, own)
+
+
+def as_first_released(job: Job) -> Job:
+    """The job that the first release's checkpoints belong to: it adapted to every image, and kept
+    a pretrained control frozen.
+    """
+    plan, control = dict(job.plan), job.plan.get(BASELINE)
+    if control and job.config.method not in (BASELINE, AUTO) and job.config.backbone != SMALL_CNN:
+        plan[BASELINE] = dataclasses.replace(control, finetune="none", augmentation="auto")
+    return dataclasses.replace(job, plan=plan).with_config(unknown="no")
 
 
 def settings_of(method: str) -> set[str]:
@@ -81,7 +91,7 @@ def settings_of(method: str) -> set[str]:
 
 def _take_objects(given: dict[str, Any]) -> dict[str, Any]:
     """Remove the options that no flag could give, and return them."""
-    for role in (SOURCE, TARGET):
+    for role in (SOURCE, TARGET, "labels"):
         several = given.get(role)
         if (
             isinstance(several, list | tuple)
@@ -91,6 +101,8 @@ def _take_objects(given: dict[str, Any]) -> dict[str, Any]:
             given[role] = ",".join(map(os.fspath, several))
     names = SOURCE, TARGET, "method", "backbone", "augmentation", "class_names"
     own = {n: given.pop(n) for n in names if n in given and not isinstance(given[n], str)}
+    if not isinstance(given.get("labels", ""), str):
+        raise InputError("`labels` is the path of a run's to_label.csv, filled in, or several.")
     if "augmentation" in own:
         given["augmentation"] = "custom"
     if (method := own.get("method")) is not None:

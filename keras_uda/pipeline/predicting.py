@@ -1,7 +1,7 @@
 """Use a trained model on new images."""
 
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,8 @@ from keras_uda.data.inputs import read_scored, read_unlabelled
 from keras_uda.errors import InputError
 from keras_uda.evaluation.scoring import accuracies, confusion_matrix
 from keras_uda.models import Method
-from keras_uda.pipeline.predictions import write_table
+from keras_uda.network.answers import answers_of
+from keras_uda.pipeline.predictions import write_answers
 from keras_uda.records import MODEL
 
 HOLDS_CODE = (
@@ -50,17 +51,13 @@ def open_model(place: str | Path, custom_objects: Mapping[str, Any] | None = Non
     return model
 
 
-def class_names_of(model: Method) -> Sequence[str]:
-    return model.class_names or list(map(str, range(model.num_classes)))
-
-
 def predict_to_csv(model: Method, domain: Domain, path: Path, console: Console) -> None:
     """Holds only some images at a time."""
     rows = read_unlabelled(domain, "input", model.expected).rows
     check_readable(rows, console=console)
     warn_of_scale(rows, "input")
     batches = model.predictor.batches(rows, console)
-    write_table(path, domain.paths or (), batches, class_names_of(model))
+    write_answers(path, domain.paths or (), (answers_of(model, batch) for batch in batches))
 
 
 def evaluate(model: Method, domain: Domain, console: Console) -> dict[str, Any]:
@@ -70,5 +67,5 @@ def evaluate(model: Method, domain: Domain, console: Console) -> dict[str, Any]:
     check_readable(scored.rows, console=console)
     warn_of_scale(scored.rows, "input")
     batches = model.predictor.batches(scored.rows, console)
-    predicted = np.concatenate([batch.argmax(axis=1) for batch in batches])
+    predicted = np.concatenate([batch[:, :-1].argmax(axis=1) for batch in batches])
     return accuracies(confusion_matrix(scored.labels, predicted, model.num_classes))

@@ -1,9 +1,9 @@
-"""`predictions.csv`, which people correct by hand."""
+"""`predictions.csv` and `to_label.csv`, which people correct or fill in by hand."""
 
 import hashlib
 import itertools
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,18 +14,25 @@ from keras_uda.records import PREDICTION_COLUMNS
 from keras_uda.spreadsheets import write_csv
 
 
-def write_table(
-    path: Path, names: Iterable[object], batches: Iterable[np.ndarray], class_names: Sequence[str]
+def write_answers(
+    path: Path, names: Iterable[object], batches: Iterable[Mapping[str, np.ndarray]]
 ) -> None:
-    """A line for each image, from batches of probabilities.
+    """A line for each image, from batches of a model's answers."""
+    answers = itertools.chain.from_iterable(
+        zip(*(batch[column] for column in PREDICTION_COLUMNS[1:]), strict=True) for batch in batches
+    )
+    rows = (
+        [name, *(cell if isinstance(cell, str) else f"{cell:.6f}" for cell in cells)]
+        for name, cells in zip(names, answers, strict=True)
+    )
+    write_table(path, PREDICTION_COLUMNS, rows)
 
-    An earlier file is replaced only if the store knows it as one that we wrote, unchanged.
-    """
-    pairs = zip(names, itertools.chain.from_iterable(batches), strict=True)
-    rows = ((name, class_names[row.argmax()], f"{row.max():.6f}") for name, row in pairs)
+
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """An earlier file is replaced only if the store knows it as one that we wrote, unchanged."""
     store = Store()
     with replacing(path) as partial:
-        write_csv(partial, PREDICTION_COLUMNS, rows)
+        write_csv(partial, header, rows)
         written = _digest(partial)
         store.put([written], np.zeros((1, 1)))
         if (

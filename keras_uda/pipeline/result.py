@@ -16,9 +16,10 @@ from keras_uda import records
 from keras_uda.errors import IncompleteRunWarning, InputError, check_format
 from keras_uda.files import replacing
 from keras_uda.models import Method
+from keras_uda.network.answers import answers_of
 from keras_uda.pipeline.folder import occupied, stored_identity
 from keras_uda.pipeline.predicting import open_model
-from keras_uda.pipeline.predictions import write_table
+from keras_uda.pipeline.predictions import write_answers, write_table
 from keras_uda.records import Record, read_json, write_json
 from keras_uda.reporting.summary import Verdict, summary
 from keras_uda.roles import BASELINE
@@ -43,6 +44,7 @@ class Result:
     _identity: Record
     _steps_trained: int
     _paths: tuple[str, ...] | None = None
+    _unknown_scores: np.ndarray | None = None
     _figures: Record | None = None
 
     @property
@@ -80,7 +82,7 @@ class Result:
         baseline = model if record["method"] == BASELINE else None
         if (path / records.BASELINE_MODEL).exists():
             baseline = open_model(path / records.BASELINE_MODEL, custom_objects)
-        probabilities, paths = _read_probabilities(path / records.PROBABILITIES)
+        probabilities, scores, paths = _read_probabilities(path / records.PROBABILITIES)
         figures = read_json(path / records.FIGURES) if (path / records.FIGURES).exists() else None
         identity = stored_identity(path) if (path / records.IDENTITY).exists() else {"method": None}
         return cls(
@@ -91,6 +93,7 @@ class Result:
             identity,
             int(model.steps_trained.numpy()),
             paths,
+            scores,
             figures,
         )
 
@@ -111,6 +114,12 @@ def has_report(result: Result) -> bool:
     return bool(result._figures and result.record["diagnostics"])
 
 
+def scored_of(result: Result) -> np.ndarray:
+    """The probabilities and the unknown scores, as the model gives them."""
+    assert result.probabilities is not None and result._unknown_scores is not None
+    return np.column_stack([result.probabilities, result._unknown_scores])
+
+
 def write_essentials(result: Result, folder: Path) -> None:
     """What only training again could bring back. `results.json` comes last, and marks the end."""
     models = {records.MODEL: result.model, records.BASELINE_MODEL: result.baseline}
@@ -120,6 +129,7 @@ def write_essentials(result: Result, folder: Path) -> None:
                 model.save(partial)
     write_probabilities(result, folder)
     write_predictions(result, folder)
+    write_to_label(result, folder)
     write_json(folder / records.RESULTS, result.record)
 
 
@@ -129,7 +139,10 @@ def write_probabilities(result: Result, folder: Path) -> None:
     record = json.dumps(records.as_stored({"paths": result._paths})).encode()
     with replacing(folder / records.PROBABILITIES) as partial:
         np.savez(
-            partial, probabilities=result.probabilities, record=np.frombuffer(record, np.uint8)
+            partial,
+            probabilities=result.probabilities,
+            unknown_scores=scored_of(result)[:, -1],
+            record=np.frombuffer(record, np.uint8),
         )
 
 
@@ -137,9 +150,19 @@ def write_predictions(result: Result, folder: Path) -> None:
     if result.probabilities is None:
         return
     names = result._paths or range(len(result.probabilities))
-    write_table(
-        folder / records.PREDICTIONS, names, [result.probabilities], result.record["class_names"]
+    write_answers(
+        folder / records.PREDICTIONS, names, [answers_of(result.model, scored_of(result))]
     )
+
+
+def write_to_label(result: Result, folder: Path) -> None:
+    rows = [
+        (result._paths[row] if result._paths else row, "", purpose)
+        for purpose, own in result.record.get("asked", {}).items()
+        for row in own
+    ]
+    if rows and result.probabilities is not None:
+        write_table(folder / records.TO_LABEL, records.TO_LABEL_COLUMNS, rows)
 
 
 def write_extras(result: Result, folder: Path, replace: bool) -> None:
@@ -151,9 +174,9 @@ def write_extras(result: Result, folder: Path, replace: bool) -> None:
         write_json(folder / records.FIGURES, result._figures, indent=None)
         write_report(folder, result.record, result._figures)
 
-    if has_report(result) and (
-        replace or not all((folder / n).exists() for n in (records.FIGURES, records.REPORT))
-    ):
+    pages = [records.FIGURES, records.REPORT]
+    pages += [records.LABEL_PAGE] if (result._figures or {}).get("asked") else []
+    if has_report(result) and (replace or not all((folder / name).exists() for name in pages)):
         attempt("The report", report)
     if replace or not (folder / records.SAVED_MODEL).exists():
         attempt("The export", lambda: result.model.export(folder / records.SAVED_MODEL))
@@ -172,15 +195,18 @@ def attempt(what: str, action: Callable[[], None]) -> None:
         )
 
 
-def _read_probabilities(path: Path) -> tuple[np.ndarray | None, tuple[str, ...] | None]:
+def _read_probabilities(
+    path: Path,
+) -> tuple[np.ndarray | None, np.ndarray | None, tuple[str, ...] | None]:
     if not path.exists():
-        return None, None
+        return None, None, None
     try:
         with np.load(path, allow_pickle=False) as arrays:
             record, probabilities = json.loads(arrays["record"].tobytes()), arrays["probabilities"]
+            scores = arrays["unknown_scores"]
     except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(
             f"{path} is damaged: {error}. Remove it, and start the run again."
         ) from error
     check_format(path.name, record["format_version"], records.FORMAT_VERSION)
-    return probabilities, record["paths"] and tuple(record["paths"])
+    return probabilities, scores, record["paths"] and tuple(record["paths"])

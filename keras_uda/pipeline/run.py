@@ -6,9 +6,10 @@ import time
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 
 from keras_uda import records
 from keras_uda.backbones.copying import classes_in
@@ -17,21 +18,25 @@ from keras_uda.errors import InputError
 from keras_uda.evaluation.verdict import choose
 from keras_uda.labelling.prototypes import NOTHING
 from keras_uda.layers.traversal import sublayers
-from keras_uda.pipeline import findings
+from keras_uda.pipeline import advising, findings
+from keras_uda.pipeline.assessing import calibrated
 from keras_uda.pipeline.bench import Bench, Examined, Trained
 from keras_uda.pipeline.choosing import choose_backbone, explained
+from keras_uda.pipeline.figures import figures
 from keras_uda.pipeline.folder import occupied, remove_checkpoints, stored_identity
 from keras_uda.pipeline.identity import CLASSES, default_folder, identity_of
-from keras_uda.pipeline.job import Job
+from keras_uda.pipeline.job import Job, as_first_released
 from keras_uda.pipeline.predicting import HOLDS_CODE
 from keras_uda.pipeline.result import (
     Result,
     attempt,
     has_report,
+    scored_of,
     write_essentials,
     write_extras,
     write_predictions,
     write_probabilities,
+    write_to_label,
 )
 from keras_uda.pipeline.task import Task, read_task
 from keras_uda.records import Record, read_json, write_json
@@ -57,6 +62,15 @@ def run(job: Job, console: Console, on_disk: bool) -> Result | None:
             f"Target: {counted(len(task.target), 'image')}."
         )
         return Run(job.with_config(strategy=strategy), task, Bench(console), on_disk).deliver()
+
+
+class _Outcome(NamedTuple):
+    """The model to deliver, the one to compare it with, and the first one's scored outputs."""
+
+    after: Trained
+    before: Trained | None
+    scored: np.ndarray
+    record: Record
 
 
 class Run:
@@ -87,7 +101,7 @@ class Run:
                 self.replicas.chief_s(lambda: results.append(self.replicas.alone(self._reopened)))
             else:
                 trained = self._train()
-                self.replicas.chief_s(lambda: results.append(self._delivered(*trained)))
+                self.replicas.chief_s(lambda: results.append(self._delivered(trained)))
         return results[0] if results else None
 
     def measure(self) -> Record | None:
@@ -96,7 +110,7 @@ class Run:
         path = self.folder / records.RESULTS
         with self._holding_the_folder() as has_finished:
             if not has_finished:
-                record = self._train()[2]
+                record = self._train().record
                 self.replicas.chief_s(lambda: write_json(path, record))
         return read_json(path) if self.replicas.is_chief else None
 
@@ -117,9 +131,11 @@ class Run:
             if self.replicas.is_chief:
                 remove_checkpoints(folder, self.job.plan)
 
-    def _train(self) -> tuple[Trained, Trained | None, Record]:
-        """The model to deliver, the source-only one to compare it with, and the record."""
+    def _train(self) -> _Outcome:
         job, started = self.job, time.monotonic()
+        if self.folder and self.replicas.chief_s(self._is_of_first_release):
+            job = as_first_released(job)
+        self.bench.viewed = None  # A source-only model's view depends on its seed.
         kept: dict[str, Trained] = {}
         reasons: list[str] = []
         names = None
@@ -127,7 +143,8 @@ class Run:
             job, kept[PROTOTYPES], reasons, names = choose_backbone(job, self.task, self.bench)
         chosen, choice = job.config.method, None
         scores: dict[str, Mapping[str, float]] = {}
-        for method in job.plan:
+        is_control_first = job.config.unknown == "yes" and PROTOTYPES not in job.plan
+        for method in sorted(job.plan, key=lambda name: is_control_first and name != BASELINE):
             if method not in kept:
                 kept[method] = self.bench.train(job, method, self.task, self.folder)
             if job.config.method == AUTO:
@@ -139,26 +156,45 @@ class Run:
         if solution := kept[chosen].solution:
             names = names or findings.names(job.config, kept[chosen])
             reasons += explained(solution, names)
-            has_declined = solution.follows == NOTHING and job.may_decline and BASELINE in kept
+            is_declined = solution.follows == NOTHING and not solution.is_taught
+            has_declined = is_declined and job.may_decline and BASELINE in kept
         elif names:
             names |= {"is_used": False}
         after, before = kept.pop(BASELINE if has_declined else chosen), kept.get(BASELINE)
-        has_won = has_declined or choice is not None
-        record = findings.results(job.config, self.task, after, before, has_won)
-        record |= {"choice": choice, "reasons": reasons, "names": names}
+        scored, record = self._judged(job, after, before, has_declined or choice is not None)
+        record |= {"choice": choice, "reasons": reasons, "names": names, "command": job.command}
         seconds = round(time.monotonic() - started, 1)
-        return after, before, records.as_stored({**record, "seconds": seconds})
+        return _Outcome(after, before, scored, records.as_stored({**record, "seconds": seconds}))
 
-    def _delivered(self, after: Trained, before: Trained | None, record: Record) -> Result:
+    def _is_of_first_release(self) -> bool:
+        return self.folder is not None and CLASSES not in stored_identity(self.folder)
+
+    def _judged(
+        self, job: Job, after: Trained, before: Trained | None, has_won: bool
+    ) -> tuple[np.ndarray, Record]:
+        """Calibrates both models. Gives the delivered one's outputs, and the findings."""
+        config, views = job.config, self.bench.views
+        assessment = calibrated(config, after, views)
+        if before:
+            calibrated(config, before, views)
+        scored = after.model.predictor.all_scored(after.task.target.rows)
+        record = findings.results(config, self.task, after, before)
+        verdict = advising.without_labels(after, before, views.get(config.backbone), has_won)
+        record |= advising.advice(record, after, before, assessment, scored, verdict)
+        return scored, record | {"asked": advising.asked(after, assessment, config.ask)}
+
+    def _delivered(self, outcome: _Outcome) -> Result:
+        after, before, scored, record = outcome
         control = after if after.method == BASELINE else before
         result = Result(
             after.model,
             control.model if control else None,
-            after.probabilities,
+            scored[:, :-1],
             record,
             self.identity,
             int(after.model.steps_trained.numpy()),
             self.task.target.paths,
+            scored[:, -1],
         )
         with self.console.stage(
             "Saving and reporting" if self.folder else "Reporting", 3 if self.folder else 1, "part"
@@ -178,12 +214,16 @@ class Run:
         folder, task = self.folder, self.task
         assert folder is not None
         result = Result.load(folder, self._own_classes())
-        if CLASSES not in stored_identity(folder):
+        if self._is_of_first_release():
             self._check_by_predicting(result)
         if result.probabilities is None or not has_report(result):
             after = self.bench.examine(result.model, task)
+            scored = result.model.predictor.all_scored(after.task.target.rows)
             result = dataclasses.replace(
-                result, probabilities=after.probabilities, _paths=task.target.paths
+                result,
+                probabilities=scored[:, :-1],
+                _unknown_scores=scored[:, -1],
+                _paths=task.target.paths,
             )
             if not has_report(result):
                 baseline = result.baseline if result.record["baseline"] else None
@@ -197,6 +237,8 @@ class Run:
             write_probabilities(result, folder)
         if has_moved or not (folder / records.PREDICTIONS).exists():
             write_predictions(result, folder)
+        if not (folder / records.TO_LABEL).exists():
+            write_to_label(result, folder)
         write_extras(result, folder, replace=False)
         return result
 
@@ -219,12 +261,12 @@ class Run:
         parts: dict[str, Any] = {}
 
         def find() -> None:
-            figures = findings.figures(self.task, after, before)
+            drawn = figures(self.task, after, before, scored_of(result), result.record)
             record = {
                 **result.record,
                 "diagnostics": findings.diagnostics(self.task, after, before),
             }
-            parts.update(record=records.as_stored(record), _figures=records.as_stored(figures))
+            parts.update(record=records.as_stored(record), _figures=records.as_stored(drawn))
             if self.folder:
                 write_json(self.folder / records.RESULTS, record)
 

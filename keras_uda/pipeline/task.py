@@ -4,7 +4,10 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from keras_uda.backbones.pooling import declared_shape
+from keras_uda.callbacks.keep_best import MOST_TARGET_ROWS
 from keras_uda.console import SILENT, Console
 from keras_uda.data import Domain, digits, load
 from keras_uda.data.benchmarks import load_part
@@ -14,15 +17,17 @@ from keras_uda.data.classes import (
     unknown_classes,
     warn_of_unknown_classes,
 )
+from keras_uda.data.given_labels import read_given_labels
 from keras_uda.data.images import check_readable
 from keras_uda.data.inputs import check_is_no_pair, read_named
 from keras_uda.data.loading import pooled, without_unreadable
 from keras_uda.data.prompts import texts_for
 from keras_uda.data.skewing import skewed_rows
 from keras_uda.errors import InputError
+from keras_uda.evaluation.probes import sample
 from keras_uda.files import places
 from keras_uda.pipeline.job import Job
-from keras_uda.roles import SOURCE, TARGET
+from keras_uda.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.settings.benchmarks import BENCHMARKS
 
 
@@ -34,17 +39,33 @@ class Task:
         target: adapted to. Its labels, if any, only score.
         test: what is scored in the place of the target, where a benchmark's protocol says so.
         unknown_classes: those of the target that the source lacks.
+        of_unknown_class: which of the target's images have such a class as their label.
+        checked: the labels that the user has given to check with, as `target.taught` has those
+            to teach with.
     """
 
     source: Domain
     target: Domain
     test: Domain | None = None
     unknown_classes: tuple[str, ...] = ()
+    of_unknown_class: np.ndarray | None = None
+    checked: np.ndarray | None = None
 
     @property
     def class_names(self) -> tuple[str, ...]:
         assert self.source.class_names is not None
         return self.source.class_names
+
+    @property
+    def image_names(self) -> tuple[str, ...]:
+        """What the tables call the target's images."""
+        return self.target.paths or tuple(map(str, range(len(self.target))))
+
+    @property
+    def looked_at(self) -> np.ndarray:
+        """A fixed sample of the target's rows, with all the taught ones."""
+        rows, taught = sample(len(self.target), MOST_TARGET_ROWS), self.target.taught
+        return rows if taught is None else np.union1d(rows, np.flatnonzero(taught != UNLABELLED))
 
     def mapped(self, change: Callable[[Domain], Domain]) -> "Task":
         test = self.test and change(self.test)
@@ -56,7 +77,7 @@ class Task:
 def read_task(job: Job, console: Console = SILENT) -> Task:
     config = job.config
     if config.source is None or config.target is None:
-        return Task(*digits.builtin_task())
+        return _in_one_set_of_classes(Task(*digits.builtin_task()), config.labels)
     test = None
     if config.dataset:
         benchmark, folder = BENCHMARKS[config.dataset], Path(config.data_dir or "").expanduser()
@@ -86,11 +107,32 @@ def read_task(job: Job, console: Console = SILENT) -> Task:
     check_readable(
         task.source.rows, task.target.rows, task.test and task.test.rows, console=console
     )
-    classes = task.class_names, task.source.class_ids
+    return _in_one_set_of_classes(task, config.labels)
+
+
+def _in_one_set_of_classes(task: Task, label_files: str | None) -> Task:
+    """The source's, and those that the user teaches. A taught image no longer scores."""
+    given, source = None, task.source
+    if label_files:
+        given = read_given_labels(places(label_files), task.image_names, task.class_names)
+        ids = source.class_ids and (*source.class_ids, *given.new_classes)
+        names = (*task.class_names, *given.new_classes)
+        source = dataclasses.replace(source, class_names=names, class_ids=ids)
+        task = dataclasses.replace(task, source=source, checked=given.checked)
+    classes, had = (task.class_names, source.class_ids), task.target.labels
     warn_of_unknown_classes(task.target, *classes, TARGET)
     unknown = tuple(unknown_classes(task.target, *classes))
     task = task.mapped(lambda domain: numbered_as(domain, *classes))
-    return dataclasses.replace(task, unknown_classes=() if task.target.labels is None else unknown)
+    labels, taught = task.target.labels, None
+    if given and np.any(given.taught != UNLABELLED):
+        taught = given.taught
+    if labels is not None and had is not None:
+        scores = np.True_ if taught is None else taught == UNLABELLED
+        of_unknown_class = (had >= 0) & (labels < 0) & scores
+        labels = np.where(scores, labels, UNLABELLED) if np.any(scores & (labels >= 0)) else None
+        task = dataclasses.replace(task, unknown_classes=unknown, of_unknown_class=of_unknown_class)
+    target = dataclasses.replace(task.target, labels=labels, taught=taught)
+    return dataclasses.replace(task, target=target)
 
 
 def _read(

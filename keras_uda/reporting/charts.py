@@ -39,6 +39,23 @@ def curves(lines: Lines, shares: bool = False) -> str:
     return _address(figure)
 
 
+def coverage(lines: Mapping[str, Sequence[Sequence[float]]], wanted: float) -> str:
+    """Accuracy against the share of the images that is answered."""
+    figure, axes = _canvas(5, 3)
+    for (name, line), colour in zip(lines.items(), (SOURCE_COLOUR, TARGET_COLOUR), strict=False):
+        axes.plot(*line, color=colour, label=name)
+    axes.axhline(wanted, color="#718096", linestyle="--", linewidth=1, label="asked for")
+    axes.set(xlim=(0, 1), xlabel="images answered, the most confident first", ylabel="accuracy")
+    axes.set_ylim(min(axes.get_ylim()[0], wanted - 0.1), 1.005)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 5, 10]))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    axes.legend(frameon=False, fontsize=9)
+    return _address(figure)
+
+
 def scatter(points: Sequence[Sequence[float]], colours: Sequence[str]) -> str:
     figure, axes = _canvas(3.4, 3.4)
     order = np.random.default_rng(0).permutation(len(points))  # Or one domain hides the other.

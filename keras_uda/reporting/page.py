@@ -1,5 +1,7 @@
-"""`report.html`: one offline file."""
+"""`report.html` and `label.html`, each one offline file."""
 
+import hashlib
+import json
 import statistics
 from pathlib import Path
 from typing import Any
@@ -8,21 +10,35 @@ import jinja2
 import numpy as np
 
 from keras_uda.files import replacing
-from keras_uda.records import REPORT, Record
+from keras_uda.records import (
+    LABEL_PAGE,
+    NEW_CLASS_COLUMN,
+    REPORT,
+    TO_LABEL,
+    TO_LABEL_COLUMNS,
+    Record,
+)
 from keras_uda.reporting import charts
+from keras_uda.reporting.summary import Verdict, next_command, range_in_words
+from keras_uda.roles import NONE_OF_THESE
 from keras_uda.settings import PROTOTYPES
+from keras_uda.spreadsheets import as_text, as_unicode
 
 _MOST_TABULATED_CLASSES = 15
 _LISTED = 10
 
 
 def write_report(folder: Path, results: Record, figures: Record) -> None:
-    page = render_report(results, figures)
-    with replacing(folder / REPORT) as partial:
-        partial.write_text(page, encoding="utf-8", errors="replace")
+    """And the page to label on, if the run asks for labels."""
+    pages = {REPORT: render_report(results, figures, folder)}
+    if figures.get("asked"):
+        pages[LABEL_PAGE] = _render_label_page(results, figures)
+    for name, page in pages.items():
+        with replacing(folder / name) as partial:
+            partial.write_text(page, encoding="utf-8", errors="replace")
 
 
-def render_report(results: Record, figures: Record) -> str:
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("keras_uda.reporting", ""),
         autoescape=True,
@@ -32,9 +48,42 @@ def render_report(results: Record, figures: Record) -> str:
     )
     environment.filters["percent"] = lambda value: "" if value is None else f"{value:.1%}"
     environment.filters["number"] = lambda value: "" if value is None else f"{value:.3f}"
+    environment.filters["rough"] = lambda value: f"{value:.0%}"
+    return environment.get_template(name)
+
+
+def _render_label_page(results: Record, figures: Record) -> str:
+    images = [
+        {**image, "name": (name := as_unicode(image["path"])), "cell": as_text(name)}
+        for image in figures["asked"]
+    ]
+    job = {
+        "images": images,
+        "classes": list(map(as_unicode, results["class_names"])),
+        "examples": figures["examples"],
+        "none": NONE_OF_THESE,
+        "file": TO_LABEL,
+        "columns": TO_LABEL_COLUMNS,
+        "newColumn": NEW_CLASS_COLUMN,
+    }
+    # All local pages may share one storage, so the work is kept under a name of its own.
+    key = hashlib.sha256(json.dumps(job).encode()).hexdigest()[:16]
+    return _template("label.html").render(job=job | {"key": f"keras_uda {key}"})
+
+
+def render_report(results: Record, figures: Record, folder: Path | None = None) -> str:
     colours = charts.class_colours(len(results["class_names"]))
-    return environment.get_template("report.html").render(
-        **{"reasons": [], "names": None, **results},  # An earlier release's record lacks them.
+    estimate = results.get("estimate")
+    return _template("report.html").render(
+        **{"reasons": [], "names": None, "estimate": None, **results},  # As first released.
+        range_in_words=estimate and range_in_words(estimate),
+        next_step=Verdict(results["verdict"]).next_step,
+        next_command=folder and results.get("command") and next_command(results, folder),
+        can_label=bool(folder and figures.get("asked")),
+        coverage=estimate
+        and charts.coverage(figures["coverage"], results["settings"]["sure_accuracy"]),
+        weak=estimate and _weak_classes(results),
+        unknown_groups=figures.get("unknown_groups"),
         curve_charts={} if results["method"] == PROTOTYPES else _curves(results),
         maps=_maps(figures["map"], colours),
         domain_colours={"source": charts.SOURCE_COLOUR, "target": charts.TARGET_COLOUR},
@@ -44,6 +93,15 @@ def render_report(results: Record, figures: Record) -> str:
         least_confident=figures["least_confident"],
         listed=_LISTED,
     )
+
+
+def _weak_classes(results: Record) -> list[tuple[str, float]]:
+    """Those below the accuracy that is asked for: measured if it can be, and else by confidence."""
+    values = results["class_accuracies"] or results["class_confidences"]
+    pairs = zip(results["class_names"], values, strict=True)
+    wanted = results["settings"]["sure_accuracy"]
+    weak = [(name, value) for name, value in pairs if value is not None and value < wanted]
+    return sorted(weak, key=lambda pair: pair[1])
 
 
 def _curves(results: Record) -> dict[str, str]:

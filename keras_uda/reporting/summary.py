@@ -1,18 +1,27 @@
-"""A run's findings in a few lines."""
+"""A run's findings in a few lines. A record of the first release has no advice and no estimate."""
 
+import re
+import shlex
+from pathlib import Path
 from typing import Any
 
-from keras_uda.records import Record
+from keras_uda.records import BASELINE_MODEL, TO_LABEL, Record
 
-_CHECK = "Label a hundred target images, and score the model on them before you rely on it."
+_LABEL = "Label the images in label.html, or in to_label.csv, and run again with that file"
 _NEXT = {
+    "ready": "Use the answers that are marked sure, and have a person look at the others.",
+    "check": f"{_LABEL}: that measures the accuracy, and may raise it.",
+    "needs_labels": f"{_LABEL}: a few labels often mend such a model.",
     "helped": "Use the model. A hundred labelled target images would tell how accurate it is.",
     "harmed": "Use the baseline, which is the model without adaptation.",
 }
+_SCORE = "Label a hundred target images, and score the model on them before you rely on it."
 
 
 class Verdict(dict[str, Any]):
-    """`outcome`, `headline`, `evidence` and `warnings`, as keys or attributes, and `next_step`."""
+    """`advice`, `outcome`, `headline`, `evidence` and `warnings`, as keys or attributes, and
+    `next_step`.
+    """
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
@@ -21,7 +30,7 @@ class Verdict(dict[str, Any]):
 
     @property
     def next_step(self) -> str:
-        return _NEXT.get(self["outcome"], _CHECK)
+        return _NEXT.get(_deciding(self), _SCORE)
 
     @property
     def lines(self) -> list[str]:
@@ -32,13 +41,19 @@ class Verdict(dict[str, Any]):
         return "\n".join([*self.lines, self.next_step])
 
 
+def _deciding(verdict: Record) -> str:
+    """A better model that is not good enough either is no cure."""
+    advice = verdict.get("advice")
+    if advice is None or (verdict["outcome"] == "harmed" and advice == "ready"):
+        return str(verdict["outcome"])
+    return str(advice)
+
+
 def summary(record: Record) -> list[str]:
     verdict, lines = Verdict(record["verdict"]), list(record.get("reasons", ()))
     if choice := record["choice"]:
         lines.append(f"Delivering {choice['method']}. {choice['reason']}")
-    if record["target_accuracy"] is None:
-        lines.append("The target has no labels, so there is no accuracy to report.")
-    else:
+    if record["target_accuracy"] is not None:
         name = "accuracy" if record["metric"] == "accuracy" else "accuracy (mean over classes)"
         baseline = record["baseline"]
         against = f" Without adaptation: {baseline['target_accuracy']:.1%}." if baseline else ""
@@ -48,4 +63,37 @@ def summary(record: Record) -> list[str]:
             f"Target {name}: {record['target_accuracy']:.1%} of {record['scored_rows']} "
             f"images.{against}"
         )
+    elif estimate := record.get("estimate"):
+        lines.append(f"Accuracy: about {estimate['accuracy']:.0%}. {range_in_words(estimate)}")
+    else:
+        lines.append("The target has no labels, so there is no accuracy to report.")
+    if statuses := record.get("statuses"):
+        shares = ", ".join(f"{share:.0%} {status}" for status, share in statuses.items())
+        open_set = (record["measured"] or {}).get("open_set")
+        lines.append(
+            f"Answers: {shares}." + (f" H-score: {open_set['h_score']:.1%}." if open_set else "")
+        )
     return [*lines, *verdict.lines]
+
+
+def range_in_words(estimate: Record) -> str:
+    span = f"{estimate['low']:.0%} to {estimate['high']:.0%}"
+    if estimate["basis"] == "labels":
+        return f"The 95% interval is {span}, by {estimate['images']} labelled images."
+    return f"Probably {span}, estimated without labels."
+
+
+def next_command(record: Record, folder: Path) -> str:
+    deciding = _deciding(record["verdict"])
+    has_better = deciding == "harmed" and (folder / BASELINE_MODEL).exists()
+    model = f"--model={folder / BASELINE_MODEL if has_better else folder}"
+    if deciding in ("ready", "helped", "harmed"):
+        return shlex.join(["keras-uda", "predict", model, "--input=NEW_IMAGES"])
+    if not (record.get("command") and any(record["asked"].values())):
+        return shlex.join(["keras-uda", "evaluate", model, "--input=LABELLED_IMAGES"])
+    name, number = re.fullmatch(r"(.*?)(?:-round(\d+))?", folder.absolute().name).groups()  # type: ignore[union-attr]
+    following = (folder if folder.name else folder.absolute()).with_name(
+        f"{name}-round{int(number or 1) + 1}"
+    )
+    more = f"--labels={folder / TO_LABEL}", f"--output_dir={following}"
+    return shlex.join(["keras-uda", *record["command"], *more])

@@ -75,6 +75,26 @@ class RunConfig:
         0.0, "Keep this share of the source out of training, for its validators.", high=0.5
     )
     baseline: bool = setting(True, "Train source_only too, to judge whether adaptation helped.")
+    unknown: str = setting(
+        "auto",
+        "Whether the target holds things of no known class. auto marks only evident ones.",
+        choices=("auto", "yes", "no"),
+    )
+    sure_accuracy: float = setting(
+        0.95, "How often an answer that is marked sure should be right.", low=0.5, high=0.999
+    )
+    ask: int = setting(
+        30,
+        "So many images to teach with, and as many to check with, go into to_label.csv.",
+        high=1000,
+    )
+    labels: str | None = setting(
+        None,
+        "That file, filled in. Rows without a purpose teach. Several rounds' files have commas "
+        "between them.",
+        str,
+        repeatable=True,
+    )
     tensorboard: bool = setting(False, "Write TensorBoard logs.")
     backend: str | None = setting(
         None,
@@ -98,7 +118,7 @@ class RunConfig:
 # These may differ when a run is started again. The data counts by its content, not its place.
 NOT_PART_OF_A_RUN = (
     *("source", "target", "data_dir", "source_root", "target_root", "skip_unreadable"),
-    *("path_column", "label_column"),
+    *("path_column", "label_column", "labels"),
     *("strategy", "cpu_devices", "checkpoint_seconds", "tensorboard", "output_dir"),
 )
 

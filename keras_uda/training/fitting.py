@@ -14,6 +14,7 @@ from keras_uda.console import Console, open_console
 from keras_uda.data.domain import Domain, fingerprints, short_hash
 from keras_uda.data.images import check_readable, white_level_to_keep
 from keras_uda.data.inputs import read_pair
+from keras_uda.data.taught import with_new_classes
 from keras_uda.errors import InputError
 from keras_uda.network.step import Step
 from keras_uda.network.twins import follow_backbone
@@ -128,6 +129,7 @@ def _prepare(
     """Build and compile the model, and note in it what the data says."""
     if not model.built:
         model.build((None, *source.rows.shape))
+    model.calibrate(None)
     follow_backbone(model)
     if source.class_names and source.num_classes == model.num_classes:
         model.class_names = source.class_names
@@ -223,7 +225,10 @@ def _start(
 
     def both(change: Callable[[Domain, Console, str], Domain]) -> tuple[Domain, Domain]:
         changed = change(source, console, SOURCE)
-        return changed, change(target, console, TARGET) if model.needs_target else changed
+        if not model.needs_target and target.taught is None:
+            return changed, changed
+        other = change(target, console, TARGET)
+        return with_new_classes(changed, other), other
 
     if model.is_solved:
         return Solving(model, *both(predictor.cached), progress)

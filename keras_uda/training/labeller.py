@@ -27,7 +27,11 @@ class Labeller:
         rows = np.sort(np.concatenate([each[:SOURCE_ROWS_PER_CLASS] for each in by_class]))
         self.source = source.rows.subset(rows)
         self.rule = LabelRule(
-            self.settings, labels[rows], model.feature_width, not model.predictor.tail
+            self.settings,
+            labels[rows],
+            model.feature_width,
+            not model.predictor.tail,
+            target.taught,
         )
         mode = model.training_mode(synchronize=False)
         self.passes = {

@@ -17,6 +17,7 @@ import numpy as np
 from keras_uda.data.batches import Batch, read_ahead, read_batch
 from keras_uda.data.domain import Domain
 from keras_uda.data.sampling import Sampler
+from keras_uda.data.taught import with_taught
 from keras_uda.errors import NonFiniteLossError
 from keras_uda.labelling.propagation import is_dense
 from keras_uda.network.step import Step
@@ -47,6 +48,8 @@ class Loop:
         warmup: float,
         progress: Progress,
     ) -> None:
+        self.labeller = Labeller(model, source, target) if model.clusters_target else None
+        source = with_taught(source, target)
         assert source.labels is not None
         self.model = model
         self.schedule = schedule
@@ -55,7 +58,6 @@ class Loop:
         self.source_labels = source.labels
         self.warmup_steps = round(warmup * schedule.steps)
         self.recipe_optimizer = model.prepare_optimizer()
-        self.labeller = Labeller(model, source, target) if model.clusters_target else None
         self.follows_shares = bool(
             self.labeller
             and self.labeller.rule.estimates_shares

@@ -1,0 +1,177 @@
+"""Read `to_label.csv` once a person has filled it in."""
+
+import difflib
+import itertools
+import os
+import unicodedata
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from keras_uda.data.classes import class_key, listed
+from keras_uda.data.columns import Columns
+from keras_uda.data.tables import read_rows
+from keras_uda.errors import InputError
+from keras_uda.records import NEW_CLASS_COLUMN
+from keras_uda.roles import CHECK, NONE_OF_THESE, OF_NO_CLASS, TEACH, UNLABELLED
+from keras_uda.spreadsheets import as_unicode
+
+_PURPOSE = "purpose"
+_NO_CLASS = frozenset(map(class_key, (NONE_OF_THESE, "none", "unknown")))
+# Of difflib's ratio. Two swapped letters of three still reach it.
+_MISSPELT_FROM = 0.65
+
+Parts = tuple[str, ...]
+
+
+class GivenLabels(NamedTuple):
+    """For each target image a class, `OF_NO_CLASS` or `UNLABELLED`; no image has both kinds.
+
+    Attributes:
+        new_classes: those that only taught images show. They follow the source's.
+    """
+
+    taught: np.ndarray
+    checked: np.ndarray
+    new_classes: tuple[str, ...]
+
+
+class _Answer(NamedTuple):
+    where: str
+    image: int
+    name: str
+    teaches: bool
+    is_declared_new: bool
+
+
+def read_given_labels(
+    files: Sequence[str], paths: Sequence[str], class_names: Sequence[str]
+) -> GivenLabels:
+    """`paths` name the target's images as a run does."""
+    finder = _Finder(paths)
+    answers = [answer for file in files for answer in _answers(Path(file), finder)]
+    new_classes = _new_classes(answers, class_names)
+    numbers = {class_key(name): n for n, name in enumerate([*class_names, *new_classes])}
+    taught, checked = np.full((2, len(paths)), UNLABELLED)
+    first: dict[int, _Answer] = {}
+    for answer in answers:
+        earlier = first.setdefault(answer.image, answer)
+        label, before = (numbers.get(class_key(a.name), OF_NO_CLASS) for a in (answer, earlier))
+        if label != before:
+            raise InputError(
+                f"{answer.where}: {paths[answer.image]} is {answer.name!r} here, and "
+                f"{earlier.name!r} in {earlier.where}. Keep one of the two."
+            )
+        (taught if answer.teaches else checked)[answer.image] = label
+    checked[taught != UNLABELLED] = UNLABELLED
+    return GivenLabels(taught, checked, new_classes)
+
+
+def _answers(file: Path, finder: "_Finder") -> Iterator[_Answer]:
+    if not file.is_file():
+        raise InputError(f"{file} does not exist. `labels` is a run's to_label.csv, filled in.")
+    rows = read_rows(file, Columns(others=(_PURPOSE, NEW_CLASS_COLUMN)))
+    if not any(row.label for row in rows):
+        raise InputError(
+            f"{file} has no label yet. Fill in its column of labels, or use the file that "
+            "label.html saves, which a browser puts among its downloads."
+        )
+    checks = []
+    for row in rows:
+        where, cells = f"{file}, line {row.line}", row.others or {}
+        purpose = cells.get(_PURPOSE, "").casefold() or TEACH
+        if purpose not in (TEACH, CHECK):
+            raise InputError(f"{where}: the purpose {purpose!r} is neither {TEACH} nor {CHECK}.")
+        checks += [bool(row.label)] if purpose == CHECK else []
+        if row.label:
+            is_new = cells.get(NEW_CLASS_COLUMN, "").casefold() not in ("", "no", "false", "0")
+            yield _Answer(where, finder.find(row.path, where), row.label, purpose == TEACH, is_new)
+    if any(checks) and not all(checks):
+        warnings.warn(
+            f"{file}: {checks.count(False)} of the {len(checks)} images to check with have no "
+            "label. If they were left out for being hard, the measured accuracy is too high.",
+            stacklevel=1,
+        )
+
+
+def _new_classes(answers: Sequence[_Answer], class_names: Sequence[str]) -> tuple[str, ...]:
+    """A name that only checks is of no class that the model could know."""
+    known = {class_key(name): name for name in class_names}
+    source_s = set(known)
+    for answer in sorted(answers, key=lambda answer: not answer.is_declared_new):
+        key = class_key(answer.name)
+        if key in known or key in _NO_CLASS:
+            continue
+        if not answer.is_declared_new:
+            _check_is_not_misspelt(answer, {class_key(NONE_OF_THESE): NONE_OF_THESE} | known)
+            warnings.warn(
+                f"{answer.where}: {answer.name!r} is none of the source's classes "
+                f"({listed(class_names, 5)}), and is taken for a new one.",
+                stacklevel=1,
+            )
+        known[key] = answer.name
+    taught = {class_key(answer.name) for answer in answers if answer.teaches}
+    return tuple(sorted(known[key] for key in (taught & known.keys()) - source_s))
+
+
+def _check_is_not_misspelt(answer: _Answer, known: dict[str, str]) -> None:
+    by_case = {key.casefold(): name for key, name in known.items()}
+    if close := difflib.get_close_matches(
+        class_key(answer.name).casefold(), by_case, 1, _MISSPELT_FROM
+    ):
+        raise InputError(
+            f"{answer.where}: there is no class {answer.name!r}. Did you mean "
+            f"{by_case[close[0]]!r}? For a new class, write yes beside it, in a column "
+            f"{NEW_CLASS_COLUMN}."
+        )
+
+
+class _Finder:
+    """Finds a listed image, though the target may have moved or be named from another folder."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self.paths, self.parts = paths, [_parts(path) for path in paths]
+        levels = zip(*(parts[:-1] for parts in self.parts), strict=False)
+        shared = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, levels)))
+        self.below_root = [parts[shared:] for parts in self.parts]
+        self.by_name: dict[str, list[int]] = {}
+        for row, parts in enumerate(self.parts):
+            self.by_name.setdefault(parts[-1], []).append(row)
+
+    def find(self, path: str, where: str) -> int:
+        parts = _parts(path)
+        namesakes = self.by_name.get(parts[-1], []) if parts else []
+        found = [row for row in namesakes if self.parts[row] == parts][:1]
+        if not found and os.path.isfile(path):  # Perhaps the source's image of the same name.
+            found = [row for row in namesakes if _is_same(path, self.paths[row])][:1]
+        elif not found:
+            found = [row for row in namesakes if _ends_with(self.parts[row], parts)] or [
+                row for row in namesakes if _ends_with(parts, self.below_root[row])
+            ]
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise InputError(
+                f"{where}: {path} could be {listed((self.paths[row] for row in found), 3)}. "
+                "Give more of its path."
+            )
+        raise InputError(
+            f"{where}: {path} is not among the target's images, such as {self.paths[0]}. "
+            "Correct the path, or remove the line."
+        )
+
+
+def _parts(path: str) -> Parts:
+    text = unicodedata.normalize("NFC", as_unicode(path)).replace("\\", "/")
+    return tuple(part.strip() for part in text.split("/") if part not in ("", "."))
+
+
+def _ends_with(parts: Parts, end: Parts) -> bool:
+    return parts[-len(end) :] == end
+
+
+def _is_same(first: str, second: str) -> bool:
+    return os.path.isfile(second) and Path(first).read_bytes() == Path(second).read_bytes()

@@ -1,0 +1,58 @@
+"""How accurate a model is on the target, with a range, and what to do about it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+LABELS, NO_LABELS = "labels", "no labels"
+READY, CHECK, NEEDS_LABELS = "ready", "check", "needs_labels"
+GOOD_ENOUGH = 0.8
+# Half of a range without labels is at least this times `sqrt(accuracy * (1 - accuracy))`.
+HALF_WIDTH = 0.3
+# Such a range is meant to hold the truth 8 times in 10, which are so many deviations each way.
+_DEVIATIONS = 1.28
+
+
+class Estimate(NamedTuple):
+    """`images` is how many labelled ones it rests on."""
+
+    accuracy: float
+    low: float
+    high: float
+    basis: str
+    images: int = 0
+
+
+def from_witnesses(beliefs: Sequence[float], half_width: float = HALF_WIDTH) -> Estimate:
+    """From each witness's belief in the model's answers. The range holds all of them."""
+    accuracy = float(np.mean(beliefs))
+    half = half_width * np.sqrt(accuracy * (1 - accuracy))
+    low, high = min(*beliefs, accuracy - half), max(*beliefs, accuracy + half)
+    return Estimate(accuracy, max(float(low), 0.0), min(float(high), 1.0), NO_LABELS)
+
+
+def from_labels(is_right: np.ndarray) -> Estimate:
+    """With the 95% interval of Clopper and Pearson, which never covers less than that.
+
+    >>> round(from_labels(np.ones(30, bool)).low, 3)
+    0.884
+    """
+    from scipy.stats import binomtest
+
+    low, high = binomtest(int(is_right.sum()), len(is_right)).proportion_ci(0.95, "exact")
+    return Estimate(float(is_right.mean()), float(low), float(high), LABELS, len(is_right))
+
+
+def blended(guess: Estimate, is_right: np.ndarray) -> float:
+    """The accuracy by both. The guess counts as so many images as would give it its range."""
+    deviation = max((guess.high - guess.low) / (2 * _DEVIATIONS), 1e-3)
+    images = min(guess.accuracy * (1 - guess.accuracy) / deviation**2, 30) + 1
+    return float((images * guess.accuracy + is_right.sum()) / (images + len(is_right)))
+
+
+def advice(estimate: Estimate, has_doubts: bool) -> str:
+    """`has_doubts` speaks against an estimate without labels, and labels overrule it."""
+    if estimate.low >= GOOD_ENOUGH and (estimate.basis == LABELS or not has_doubts):
+        return READY
+    return CHECK if estimate.accuracy >= GOOD_ENOUGH else NEEDS_LABELS

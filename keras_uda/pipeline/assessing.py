@@ -1,0 +1,110 @@
+"""Find out how far a trained model can be trusted on the target, and calibrate it by that."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import keras
+import numpy as np
+
+from keras_uda.data.domain import ArrayRows, Domain
+from keras_uda.evaluation import confidence, estimate
+from keras_uda.evaluation.estimate import Estimate
+from keras_uda.labelling import unknowns
+from keras_uda.labelling.pseudo_labels import unit
+from keras_uda.network.calibration import NEVER, UNKNOWN_ABOVE, Calibration, unknown_scores
+from keras_uda.pipeline.bench import Trained
+from keras_uda.pipeline.task import Task
+from keras_uda.pipeline.viewing import View, taught_or_not, view_of
+from keras_uda.roles import BASELINE, UNLABELLED
+from keras_uda.runtime.replicas import replicas_of
+from keras_uda.settings.run import RunConfig
+
+
+class Assessment(NamedTuple):
+    """What is known without the target's own labels.
+
+    Attributes:
+        guess: the accuracy on the images that are not marked unknown, by the witnesses alone.
+        beliefs: each witness's part in it.
+        is_recognised: whether the witnesses see the source's classes in the target.
+        doubts: for each image that was looked at, the chance that its answer is wrong.
+        features: of the same images, by which like ones are told.
+    """
+
+    guess: Estimate
+    beliefs: list[float]
+    is_recognised: bool
+    doubts: np.ndarray
+    features: np.ndarray
+
+
+def calibrated(config: RunConfig, trained: Trained, views: Mapping[str | None, View]) -> Assessment:
+    """Give the model its calibration. Of the target's labels it uses only the given ones."""
+    model, rows, view = trained.model, trained.target_rows, views.get(config.backbone)
+    own = _own_view(trained) if model.predictor.tail or view is None else view
+    others = [each for name, each in views.items() if name != config.backbone]
+    opinions, is_recognised = _opinions(trained, view, own, others)
+    predicted = trained.target.probabilities.argmax(axis=1)
+    chances = np.array([opinion[np.arange(len(rows)), predicted] for opinion in opinions], float)
+
+    detector = None
+    if config.unknown != "no" and (model.settings.pretrained or trained.is_unknown.any()):
+        classes = np.where(trained.is_unknown[rows], UNLABELLED, predicted)
+        detector = unknowns.detector(own.source, own.labels, own.target, classes)
+    scores = unknown_scores(Calibration(1.0, 0.0, NEVER, detector), own.target)
+    is_known = keras.ops.convert_to_numpy(scores) <= UNKNOWN_ABOVE
+    beliefs = chances[:, is_known].mean(axis=1).tolist() if is_known.any() else [0.0]
+    guess = estimate.from_witnesses(beliefs)
+
+    fitted = is_known | ~is_known.any()
+    wanted = chances.mean(axis=0)[fitted]
+    if (checked := trained.task.checked) is not None and np.any(checked != UNLABELLED):
+        is_right = (trained.probabilities.argmax(axis=1) == checked)[checked >= 0]
+        wanted = confidence.with_mean(wanted, estimate.blended(guess, is_right))
+    kernel, bias = model.classifier.kernel.numpy(), model.classifier.bias.numpy()
+    logits = (trained.target.features @ kernel + bias)[fitted]
+    scaling = confidence.fitted_scaling(logits, wanted)
+    least = confidence.least_sure(confidence.confidences(logits, *scaling), config.sure_accuracy)
+    stored = replicas_of(model).chief_s(Calibration(*scaling, least, detector).get_config)
+    model.calibrate(Calibration.from_config(stored))
+    doubts = np.where(is_known, 1 - chances.mean(axis=0), 1 - guess.accuracy)
+    return Assessment(guess, beliefs, is_recognised, doubts, own.target)
+
+
+def _opinions(
+    trained: Trained, view: View | None, own: View, others: list[View]
+) -> tuple[list[np.ndarray], bool]:
+    """The witnesses' probabilities, and whether they recognise the target.
+
+    Features that do not are confidently wrong. It takes another backbone to show that, and
+    without one, guessing stands in for it.
+    """
+    model = trained.model
+    guessing = np.full(trained.target.probabilities.shape, 1 / model.num_classes)
+    if model.predictor.tail and not model.settings.pretrained:
+        # Before adaptation such a backbone knows too little, and after it is its own judge.
+        has_control = view is not None and trained.method != BASELINE
+        return [own.probe, view.probe if view and has_control else guessing], False
+    assert view is not None
+    if not view.recognises:
+        return [view.probe, *([each.probe for each in others] or [guessing])], False
+    second = view.second_opinion(model.is_solved)
+    return [view.probe, *([] if second is None else [second])], True
+
+
+def _own_view(trained: Trained) -> View:
+    """By the trained backbone, of the images that were looked at."""
+    task, rows = trained.task, trained.target_rows
+    source = Domain(
+        ArrayRows(trained.source.backbone_features), trained.source_labels, task.class_names
+    )
+    taught = taught_or_not(task.target)[rows]
+    target = Domain(ArrayRows(trained.target.backbone_features), taught=taught)
+    return dataclasses.replace(
+        view_of(Task(source, target), "no"),
+        target=unit(trained.target.backbone_features),
+        rows=rows,
+        taught=taught,
+        is_unknown=trained.is_unknown,
+    )

@@ -1,0 +1,163 @@
+"""What the pages draw, beyond the results: the record of `figures.json`."""
+
+import base64
+import io
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from keras_uda.data.domain import Domain
+from keras_uda.data.images import ImageRows
+from keras_uda.evaluation import embed
+from keras_uda.evaluation.confidence import running_means
+from keras_uda.evaluation.probes import sample
+from keras_uda.labelling.asking import groups
+from keras_uda.labelling.pseudo_labels import unit
+from keras_uda.network.calibration import UNKNOWN_ABOVE
+from keras_uda.pipeline.advising import truth_of
+from keras_uda.pipeline.bench import Examined
+from keras_uda.pipeline.findings import confusion_of, features_of, target_classes_of
+from keras_uda.pipeline.task import Task
+from keras_uda.records import Record
+from keras_uda.roles import UNLABELLED
+
+_MAPPED_ROWS, _LEAST_CONFIDENT, _CURVE_POINTS = 400, 18, 50
+_THUMBNAIL_SIDE, _ASKED_SIDE, _MOST_EXAMPLES = 112, 512, 100
+_MOST_GROUPS, _SHOWN_A_GROUP = 12, 6
+# A measured curve of fewer images is noise.
+_LEAST_LABELLED = 20
+
+
+def figures(
+    task: Task, after: Examined, before: Examined | None, scored: np.ndarray, record: Record
+) -> Record:
+    """`scored` holds the delivered model's probabilities and unknown scores."""
+    confidences, predicted = scored[:, :-1].max(axis=1), scored[:, :-1].argmax(axis=1)
+    is_marked, white_level = scored[:, -1] > UNKNOWN_ABOVE, after.model.expected.white_level
+    names = task.target.paths or [f"image {row}" for row in range(len(task.target))]
+
+    def shown(row: int) -> Record:
+        return {
+            "path": names[row],
+            "label": int(predicted[row]),
+            "confidence": float(confidences[row]),
+            "jpeg": _picture(task.target, row, white_level, _THUMBNAIL_SIDE, is_square=True),
+        }
+
+    confusion, known = confusion_of(task, after), np.flatnonzero(~is_marked)
+    least = known[np.argsort(confidences[known], kind="stable")[:_LEAST_CONFIDENT]]
+    return {
+        "map": _map(task, after, before),
+        "confusion": None if confusion is None else confusion.tolist(),
+        "least_confident": list(map(shown, least.tolist())),
+        "coverage": _coverage(confidences, predicted, is_marked, truth_of(task)),
+        "unknown_groups": [
+            {"share": share, "images": list(map(shown, rows))}
+            for share, rows in _unknown_groups(after, is_marked)
+        ],
+        "asked": [
+            {
+                "path": task.image_names[row],
+                "purpose": purpose,
+                "jpeg": _picture(task.target, row, white_level, _ASKED_SIDE),
+            }
+            for purpose, rows in record.get("asked", {}).items()
+            for row in rows
+        ],
+        "examples": _examples(task, after),
+    }
+
+
+def _map(task: Task, after: Examined, before: Examined | None) -> Record:
+    source_rows, target_rows = (
+        sample(len(r), _MAPPED_ROWS) for r in (after.source_rows, after.target_rows)
+    )
+
+    def mapped(trained: Examined) -> list[list[float]]:
+        source, target = features_of(trained)
+        rows = [source[source_rows], target[target_rows]]
+        return list(embed(np.concatenate(rows)).astype(float).round(2).tolist())
+
+    classes = after.source_labels[source_rows], target_classes_of(task, after)[0][target_rows]
+    return {
+        "source_rows": len(source_rows),
+        "classes": np.concatenate(classes).tolist(),
+        "before": before and mapped(before),
+        "after": mapped(after),
+    }
+
+
+def _coverage(
+    confidences: np.ndarray, predicted: np.ndarray, is_marked: np.ndarray, truth: np.ndarray
+) -> dict[str, Any]:
+    """Shares of the images, the most confident first, and the accuracy on each."""
+
+    def curve(values: np.ndarray, among: np.ndarray) -> list[list[float]]:
+        answered = among & ~is_marked
+        means = running_means(values[answered], confidences[answered])
+        counts = np.unique(np.linspace(0, len(means), _CURVE_POINTS + 1).astype(int))[1:]
+        return [(counts / among.sum()).tolist(), means[counts - 1].tolist()]
+
+    curves = {"expected": curve(confidences.astype(float), np.ones_like(is_marked))}
+    if np.sum(truth != UNLABELLED) >= _LEAST_LABELLED:
+        curves["measured"] = curve(predicted == truth, truth != UNLABELLED)
+    return curves
+
+
+def _unknown_groups(after: Examined, is_marked: np.ndarray) -> list[tuple[float, list[int]]]:
+    """Each group's share of the target and its most typical rows, the largest group first."""
+    from sklearn.metrics import silhouette_score
+
+    places = np.flatnonzero(is_marked[after.target_rows])
+    if not len(places):
+        return []
+    features = unit(after.target.backbone_features)
+    rows = unit(features - features.mean(axis=0))[places]
+    members, best = np.zeros(len(rows), int), 0.1
+    for count in range(2, min(_MOST_GROUPS, len(rows) // _SHOWN_A_GROUP) + 1):
+        parted = groups(rows, count)[0]
+        if len(set(parted)) > 1 and (score := silhouette_score(rows, parted)) > best:
+            members, best = parted, score
+    found = []
+    for own in (np.flatnonzero(members == group) for group in np.unique(members)):
+        typical = own[np.argsort(-rows[own] @ rows[own].mean(axis=0), kind="stable")]
+        shown = typical[: max(len(own) // 2, _SHOWN_A_GROUP)]
+        shown = shown[np.unique(np.linspace(0, len(shown) - 1, _SHOWN_A_GROUP).astype(int))]
+        found.append((len(own) / len(features), after.target_rows[places[shown]].tolist()))
+    return sorted(found, reverse=True)
+
+
+def _examples(task: Task, after: Examined) -> list[str | None]:
+    """A typical source image of each class, for the person who labels."""
+    pictures: list[str | None] = [None] * len(task.class_names)
+    for label in np.unique(after.source_labels) if len(pictures) <= _MOST_EXAMPLES else ():
+        own = np.flatnonzero(after.source_labels == label)
+        rows = unit(after.source.backbone_features[own])
+        row = after.source_rows[own[np.argmax(rows @ rows.mean(axis=0))]]
+        white_level = after.model.settings.white_level
+        pictures[label] = _picture(task.source, row, white_level, _THUMBNAIL_SIDE, is_square=True)
+    return pictures
+
+
+def _picture(
+    domain: Domain, row: int, white_level: float | None, side: int, is_square: bool = False
+) -> str | None:
+    """A JPEG in base 64, if the inputs are images."""
+    rows = domain.rows
+    if isinstance(rows, ImageRows):
+        rows = rows.subset(np.array([row])).read_as(
+            (side, side, 3) if is_square else None, white_level
+        )
+        row = 0
+    pixels = rows.take(np.array([row]))[0]
+    if pixels.ndim != 3 or pixels.shape[2] not in (1, 3):
+        return None
+    if pixels.dtype != np.uint8:  # An array's scale is unknown.
+        pixels = pixels.astype(np.float32)
+        pixels = np.uint8(255 * (pixels - pixels.min()) / max(np.ptp(pixels), 1e-12))
+    image = Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
+    image.thumbnail((side, side))
+    encoded = io.BytesIO()
+    image.save(encoded, "jpeg", quality=85)
+    return base64.b64encode(encoded.getvalue()).decode()

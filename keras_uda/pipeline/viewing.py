@@ -1,0 +1,113 @@
+"""A task as features show it that no adaptation has shaped."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from keras_uda.data.domain import Domain
+from keras_uda.data.taught import with_new_classes
+from keras_uda.evaluation.probes import sample_with_each_class
+from keras_uda.labelling import names, prototypes, unknowns, witnesses
+from keras_uda.labelling.pseudo_labels import unit
+from keras_uda.labelling.teaching import Lesson
+from keras_uda.labelling.votes import softmax
+from keras_uda.pipeline.task import Task
+from keras_uda.roles import OF_NO_CLASS, UNLABELLED
+
+_MOST_SOURCE_ROWS, _SCREENED_AT_ONCE = 10_000, 8192
+
+NameTest = Callable[[np.ndarray, np.ndarray], names.Names | None]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class View:
+    """Features of length 1, of a sample of the source and of the target's `rows`.
+
+    Attributes:
+        taught: for those rows.
+        hints: the classifier that the class names make, if they deserve it.
+        is_unknown: for all of the target's images.
+    """
+
+    source: np.ndarray
+    labels: np.ndarray
+    target: np.ndarray
+    rows: np.ndarray
+    taught: np.ndarray
+    count: int
+    hints: np.ndarray | None
+    is_unknown: np.ndarray
+
+    @functools.cached_property
+    def solution(self) -> prototypes.Solution:
+        target = self.target[to_adapt_to(self.is_unknown[self.rows])]
+        return prototypes.solve(self.source, self.labels, target, self.count, self.hints)
+
+    @property
+    def recognises(self) -> bool:
+        """Whether the target's images fall into the source's classes here."""
+        return self.solution.follows == prototypes.CLUSTERS
+
+    @functools.cached_property
+    def probe(self) -> np.ndarray:
+        """What a classifier of the source says of the rows. In doubt it learns the taught ones."""
+        source = self.source + self.solution.shift
+        if self.recognises or not np.any(self.taught >= 0):
+            opinion = witnesses.probe(source, self.labels, self.target, self.count)
+        else:
+            lesson = Lesson(source, self.labels, self.target, self.taught, self.count)
+            opinion = softmax(lesson.classifier(follows_clusters=False).logits(self.target))
+        return witnesses.heard(opinion, self.target)
+
+    def second_opinion(self, is_of_solver: bool) -> np.ndarray | None:
+        """That of the names, or else of the clusters, unless those made the model."""
+        if self.hints is not None:
+            return witnesses.heard(softmax(self.target @ self.hints), self.target)
+        solution = self.solution
+        return None if is_of_solver else softmax(self.target @ solution.kernel + solution.bias)
+
+
+def view_of(task: Task, unknown: str, test_names: NameTest | None = None) -> View:
+    """The task's domains hold features. `unknown` is the option."""
+    source, rows = with_new_classes(task.source, task.target), task.looked_at
+    assert source.labels is not None
+    some = sample_with_each_class(source.labels, _MOST_SOURCE_ROWS)
+    labelled = unit(source.rows.take(some)), source.labels[some]
+    found = test_names(*labelled) if test_names else None
+    hints = None if found is None else names.hints(found, *labelled)
+    taught, is_unknown = taught_or_not(task.target), np.zeros(len(task.target), bool)
+    shuffled = np.random.default_rng(0).permutation(len(task.target))
+    parts = np.array_split(shuffled, -(-len(shuffled) // _SCREENED_AT_ONCE))
+    for part in map(np.sort, parts if unknown != "no" else ()):
+        fits = unknowns.fits(*labelled, unit(task.target.rows.take(part)), hints)
+        is_unknown[part] = unknowns.suspects(fits, hints is not None, unknown == "yes")
+    target, count = unit(task.target.rows.take(rows)), len(task.class_names)
+    view = View(*labelled, target, rows, taught[rows], count, hints, is_unknown)
+    if unknown != "no" and np.any((taught != UNLABELLED) & (is_unknown != (taught == OF_NO_CLASS))):
+        is_unknown = _corrected(view, task.target, parts)
+    is_unknown = np.where(taught == UNLABELLED, is_unknown, taught == OF_NO_CLASS)
+    return dataclasses.replace(view, is_unknown=is_unknown)
+
+
+def _corrected(view: View, target: Domain, parts: list[np.ndarray]) -> np.ndarray:
+    """Taught images contradict the suspicions. So unknown is learnt as one more class."""
+    suspects = view.target[view.is_unknown[view.rows] & (view.taught == UNLABELLED)]
+    source = np.concatenate([view.source + view.solution.shift, suspects])
+    labels = np.concatenate([view.labels, np.full(len(suspects), view.count)])
+    taught = np.where(view.taught == OF_NO_CLASS, view.count, view.taught)
+    found = Lesson(source, labels, view.target, taught, view.count + 1).classifier(False)
+    is_unknown = np.zeros(len(target), bool)
+    for part in map(np.sort, parts):
+        is_unknown[part] = found.logits(unit(target.rows.take(part))).argmax(axis=1) == view.count
+    return is_unknown
+
+
+def taught_or_not(target: Domain) -> np.ndarray:
+    return np.full(len(target), UNLABELLED) if target.taught is None else target.taught
+
+
+def to_adapt_to(is_unknown: np.ndarray) -> np.ndarray:
+    """The rows of known things. If there are none, nothing can be spoilt, and all will do."""
+    return np.flatnonzero(~is_unknown | is_unknown.all())

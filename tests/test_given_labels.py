@@ -1,0 +1,109 @@
+"""`to_label.csv` as people hand it back."""
+
+import numpy as np
+import pytest
+
+from keras_uda.data.given_labels import read_given_labels
+from keras_uda.errors import InputError
+from keras_uda.roles import OF_NO_CLASS
+
+CLASSES = ("back_pack", "mug", "=tasse é")
+PATHS = [f"site/field/{name}" for name in ("a/1.jpg", "b/1.jpg", "b/2.jpg", "b/é, 3.jpg", "4.jpg")]
+CLEAN = """path,label,purpose
+site/field/a/1.jpg,mug,teach
+site/field/b/1.jpg,back_pack,check
+site/field/b/2.jpg,none of these,teach
+"site/field/b/é, 3.jpg",'=tasse é,teach
+site/field/4.jpg,,teach
+"""
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def read(*texts, encoding="utf-8", paths=PATHS):
+        files = [tmp_path / f"{number}.csv" for number in range(len(texts))]
+        for file, text in zip(files, texts, strict=True):
+            file.write_bytes(text.encode(encoding))
+        return read_given_labels(list(map(str, files)), paths, CLASSES)
+
+    return read
+
+
+def with_delimiter(delimiter):
+    return CLEAN.replace(",", delimiter).replace(f"{delimiter} 3", ", 3")
+
+
+@pytest.mark.filterwarnings("ignore:.*Windows-1252")
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (CLEAN, "utf-8"),
+        (CLEAN.replace("\n", "\r\n") + ",,\r\n", "utf-8-sig"),
+        (with_delimiter(";"), "cp1252"),
+        (with_delimiter("\t"), "utf-16"),
+        (CLEAN.replace("/", "\\"), "utf-8"),
+        (CLEAN.replace("site/field", "D:/copy"), "utf-8"),
+        (CLEAN.replace("site/field/", ""), "utf-8"),
+        (
+            CLEAN.replace("back_pack,check", " Back Pack , Check").replace("path,", "Path ,"),
+            "utf-8",
+        ),
+        (CLEAN.replace(",teach", ",").replace("none of these", "Unknown"), "utf-8"),
+        (CLEAN + "site/field/a/1.jpg,Mug,check\n", "utf-8"),
+        (CLEAN.replace("é", "e\u0301"), "utf-8"),
+    ],
+)
+def test_a_file_as_it_is_really_saved_reads_like_a_clean_one(read, text, encoding):
+    given = read(text, encoding=encoding)
+    assert given.taught.tolist() == [1, -1, OF_NO_CLASS, 2, -1]
+    assert given.checked.tolist() == [-1, 0, -1, -1, -1]
+    assert given.new_classes == ()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("mug", "mgu", r"line 2: there is no class 'mgu'. Did you mean 'mug'"),
+        ("none of these", "non of these", "line 4: .* Did you mean 'none of these'"),
+        ("4.jpg,,", "a/1.jpg,back_pack,", r"line 6: .* 'back_pack' here, and 'mug' in .*line 2"),
+        ("b/2.jpg", "a/2.jpg", "line 4: site/field/a/2.jpg is not among the target's images"),
+        ("site/field/a/1.jpg", "1.jpg", "line 2: 1.jpg could be"),
+        ("check", "chek", "line 3: the purpose 'chek'"),
+    ],
+)
+def test_a_mistake_is_named_with_its_line(read, old, new, message):
+    with pytest.raises(InputError, match=message):
+        read(CLEAN.replace(old, new))
+
+
+def test_a_file_that_was_never_filled_in_is_refused(read):
+    with pytest.raises(InputError, match="has no label yet"):
+        read("path,label,purpose\nsite/field/4.jpg,,teach\n")
+
+
+def test_the_source_s_image_of_the_same_name_is_not_taken_for_the_target_s(read, tmp_path):
+    (tmp_path / "studio").mkdir()
+    (tmp_path / "studio/4.jpg").write_text("other")
+    with pytest.raises(InputError, match="not among the target's"):
+        read("path,label\nstudio/4.jpg,mug\n")
+
+
+def test_a_new_class_is_announced_unless_it_is_declared(read):
+    with pytest.warns(UserWarning, match="line 2: 'bicycle' is none of the source's classes"):
+        given = read(CLEAN.replace("mug", "bicycle"))
+    assert (given.new_classes, given.taught[0]) == (("bicycle",), 3)
+    declared = "path,label,purpose,new_class\na/1.jpg,jug,teach,yes\n4.jpg,cat,check,yes\n"
+    given = read(declared)
+    assert (given.new_classes, given.checked[4]) == (("jug",), OF_NO_CLASS)
+
+
+def test_rounds_add_up_and_skipped_checks_are_pointed_out(read):
+    with pytest.warns(UserWarning, match="1 of the 2 images to check with have no label"):
+        given = read(
+            "path,label\n0,mug\n",
+            "path,label,purpose\n1,mug,check\n2,,check\n",
+            paths=list(map(str, range(3))),
+        )
+    np.testing.assert_array_equal([given.taught, given.checked], [[1, -1, -1], [-1, 1, -1]])
