@@ -163,7 +163,7 @@ def jcl(options):
 
 def nonsense(options):
     """Unrelated targets, and shuffled source labels."""
-    tasks = {name: next(shifts(options, [name])).task for name in options.datasets}
+    tasks = {name: [*shifts(options, [name])][-1].task for name in options.datasets}
     for (first, ours), (second, theirs) in itertools.product(tasks.items(), repeat=2):
         if first == second:
             labels = np.random.default_rng(0).permutation(ours.source.labels)

@@ -1,4 +1,4 @@
-"""The verdict on healthy Office-31 runs, and on runs that are broken on purpose.
+"""The verdict without labels: on healthy runs, on broken ones, and where the backbone trains.
 
 python benchmarks/verdicts.py --data_dir office31
 """
@@ -12,10 +12,11 @@ import numpy as np
 from PIL import Image
 from sklearn.datasets import load_digits, load_sample_images
 
+from keras_uda.data import Domain
 from keras_uda.pipeline.bench import Bench
 from keras_uda.pipeline.job import configure
 from keras_uda.pipeline.run import Run
-from keras_uda.pipeline.task import read_task
+from keras_uda.pipeline.task import Task, read_task
 
 UNRELATED_ROWS = 300
 
@@ -38,6 +39,29 @@ def written(folder, images):
     return folder
 
 
+def judge(title, job, task, bench):
+    """With the target's labels hidden from the run."""
+    hidden = Task(task.source, Domain(task.target.rows))
+    after, before, _, record = Run(job, hidden, bench, on_disk=False)._train()
+    verdict, found = record["verdict"], record["estimate"]
+    told = f"{verdict['outcome']}, {verdict['advice']}, {found['low']:.0%} to {found['high']:.0%}"
+    if (truth := task.target.labels) is not None:
+        old, new = (np.mean(e.probabilities.argmax(axis=1) == truth) for e in (before, after))
+        told += f"; truly from {old:.1%} to {new:.1%}"
+    print(
+        f"{title}: {told}", *verdict["evidence"][:1], *verdict["warnings"], sep="\n  ", flush=True
+    )
+
+
+def trained_backbones(bench):
+    task = read_task(configure())
+    halves = (task.source.subset(np.arange(len(task.source))[start::2]) for start in (0, 1))
+    for (title, own), method in itertools.product(
+        [("built-in", task), ("no shift", Task(*halves))], ["jcl", "mci"]
+    ):
+        judge(f"{title}, {method}", configure(method=method), own, bench)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data_dir", type=Path, required=True)
@@ -46,6 +70,7 @@ def main():
     domains = [options.data_dir / name for name in ("amazon", "dslr", "webcam")]
     amazon, _, webcam = domains
     bench = Bench()
+    trained_backbones(bench)
     with tempfile.TemporaryDirectory() as scratch:
         unrelated = [written(Path(scratch, make.__name__), make()) for make in (digits, scenery)]
         # With batch norm in the head, even this weight ends above source-only.
@@ -56,14 +81,10 @@ def main():
         pairs = [(amazon, target) for target in unrelated]
         pairs += itertools.permutations(domains, 2) if options.healthy else ()
         cases += [(*pair, method, {}) for pair in pairs for method in ("jcl", "mci")]
-        for number, (source, target, method, flags) in enumerate(cases):
-            places = {"source": source, "target": target, "output_dir": f"{scratch}/{number}"}
-            job = configure(
-                method=method, finetune="none", **{n: str(p) for n, p in places.items()}, **flags
-            )
-            verdict = Run(job, read_task(job), bench).measure()["verdict"]
+        for source, target, method, flags in cases:
+            job = configure(method=method, finetune="none", source=source, target=target, **flags)
             title = f"{source.name} to {target.name}, {method} {flags or ''}"
-            print(f"{title}: {verdict['outcome']}", *verdict["warnings"], sep="\n  ", flush=True)
+            judge(title, job, read_task(job), bench)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """A linear classifier for the target from the source and a few labelled target images.
 
-Each side weighs about alike. Where classes are clusters, the target's clusters then outvote a wrong
-answer.
+Where classes are clusters, the target's clusters then outvote a wrong answer.
 """
 
 import warnings
@@ -16,7 +15,9 @@ from keras_uda.labelling.pseudo_labels import nearest_neighbours
 from keras_uda.labelling.votes import class_means, passed_on, scatter_within, softmax
 from keras_uda.labelling.whitening import main_directions, some_rows, whitening_of
 
-_WIDTH, _SOURCE_ROWS_A_CLASS, _INVERSE_RIDGE = 128, 500, 100.0
+_WIDTH, _SOURCE_ROWS_A_CLASS, _INVERSE_RIDGE = 128, 500, 300.0
+# More lets a wrong answer bend the classifier, and with so weak a ridge less is still learnt.
+_TAUGHT_WEIGHT = 0.5
 _ROUNDS, _NEIGHBOURS, _FOLDS = 10, 10, 5
 # Classes are clusters if so many of a source row's neighbours share its class, and the target's
 # clusters leave so many of the classifier's answers as they are.
@@ -109,7 +110,7 @@ class Lesson:
         answers = self.answers[is_used]
         weights = [
             1 / np.bincount(self.labels)[self.labels],
-            taught_weights(answers),
+            _TAUGHT_WEIGHT * taught_weights(answers),
         ]
         with warnings.catch_warnings(action="ignore"):  # Nearly converged is enough.
             fitted = LogisticRegression(C=_INVERSE_RIDGE, max_iter=100).fit(

@@ -60,7 +60,7 @@ def suspects(found: Fits, has_names: bool, are_expected: bool) -> np.ndarray:
     if found.contrast < LEAST_CONTRAST:
         return np.zeros_like(is_low)
     if found.values[is_low].mean() < MOST_FIT:
-        return is_low
+        return np.asarray(is_low & (found.values < 2 * MOST_FIT))
     # Poor pictures of known things fit badly too, but each in its own way.
     return np.asarray((found.values < MOST_FIT) & found.is_tight)
 

@@ -22,7 +22,7 @@ from keras_uda.pipeline.task import Task
 from keras_uda.records import Record
 from keras_uda.roles import UNLABELLED
 
-_MAPPED_ROWS, _LEAST_CONFIDENT, _CURVE_POINTS = 400, 18, 50
+_MAPPED_ROWS, _LEAST_CONFIDENT, _CURVE_POINTS = 300, 18, 50
 _THUMBNAIL_SIDE, _ASKED_SIDE, _MOST_EXAMPLES = 112, 512, 100
 _MOST_GROUPS, _SHOWN_A_GROUP = 12, 6
 # A measured curve of fewer images is noise.

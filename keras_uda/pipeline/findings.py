@@ -20,8 +20,8 @@ from keras_uda.settings.benchmarks import BENCHMARKS
 from keras_uda.settings.run import RunConfig
 
 _ROWS_AT_ONCE = 4096
-# The measures within a class are taken for at most so many, at random.
-MOST_MEASURED_CLASSES = 32
+# The distances between the domains are measured on random samples of these sizes.
+MOST_MEASURED_ROWS, MOST_MEASURED_CLASSES = 512, 32
 
 
 def results(
@@ -104,7 +104,9 @@ def diagnostics(task: Task, after: Examined, before: Examined | None) -> dict[st
         measures = {"nocco": evaluation.domain_dependence, "a_distance": evaluation.a_distance}
         for name, measure in measures.items():
             values = evaluation.per_class(measure, *labelled)
-            found[name] = measure(source, target)
+            found[name] = measure(
+                *(each[sample(len(each), MOST_MEASURED_ROWS)] for each in (source, target))
+            )
             found[f"class_{name}"] = [values.get(label) for label in range(len(task.class_names))]
         return found
 
