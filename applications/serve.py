@@ -6,7 +6,8 @@ from pathlib import Path
 import tensorflow as tf
 
 served = tf.saved_model.load(sys.argv[1])
-names = [name.decode() for name in served.class_names().numpy()]
 for path in sys.argv[2:]:
-    (probabilities,) = served.serve_bytes([Path(path).read_bytes()]).numpy()
-    print(f"{path}: {names[probabilities.argmax()]} ({probabilities.max():.0%})")
+    answer = served.classify_bytes([Path(path).read_bytes()])
+    label, status = (answer[name].numpy()[0].decode() for name in ("label", "status"))
+    told = f"{label} ({answer['confidence'].numpy()[0]:.0%}, {status})"
+    print(f"{path}: {told if answer['readable'][0] else 'not an image'}")

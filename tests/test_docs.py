@@ -12,11 +12,11 @@ from keras_uda import errors
 from keras_uda.cli import train
 from keras_uda.cli.main import main
 from keras_uda.data import decoding, streams
-from keras_uda.evaluation import verdict
+from keras_uda.evaluation import confidence, estimate, verdict
 from keras_uda.features import store
-from keras_uda.labelling import names, prototypes, shares
+from keras_uda.labelling import names, prototypes, shares, unknowns
 from keras_uda.models import Method, base
-from keras_uda.pipeline import adapting, choosing, job
+from keras_uda.pipeline import adapting, choosing, findings, job
 from keras_uda.settings import METHODS
 from keras_uda.settings.fields import rules
 from keras_uda.training import labeller
@@ -68,6 +68,18 @@ def test_the_table_of_recipes_has_every_difference_with_its_values():
         ("judging.md", f"under {choosing._CLEARLY_CLOSER:.0%} of SigLIP's"),
         ("judging.md", f"to under {shares._SURELY_NARROW:.0%} of the source's number of classes"),
         ("judging.md", f"to under {shares._PERHAPS_NARROW:.0%} and its images"),
+        ("judging.md", f"and {1 - verdict._MOST_UNCHANGED:.0%} of the predictions must change"),
+        (
+            "judging.md",
+            f"{findings.MOST_MEASURED_ROWS} images a domain and {findings.MOST_MEASURED_CLASSES} classes",
+        ),
+        ("trusting.md", f"The range starts at {estimate.GOOD_ENOUGH:.0%} or more"),
+        ("trusting.md", f"at least {estimate.HALF_WIDTH} times"),
+        ("trusting.md", f"over {confidence.MOST_RISK} times the risk"),
+        (
+            "trusting.md",
+            f"is under {unknowns.MOST_FIT}, and else tight groups under {unknowns.MOST_FIT}.",
+        ),
         ("settings.md", f"get {names.LEAST_MERIT:.0%} of the way"),
         ("settings.md", f"an F1 score of {names.LEAST_F1}."),
         ("data.md", f"| {decoding.MAX_PIXELS:,} |"),

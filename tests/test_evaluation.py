@@ -91,6 +91,16 @@ def test_the_verdict(before, after, outcome, warning):
     assert [warning in each for each in verdict["warnings"]] == [True] * bool(warning)
 
 
+@pytest.mark.parametrize(
+    ("unflattered", "changed", "outcome"),
+    [(0.7, 9, "helped"), (0.5, 9, "unclear"), (0.7, 0, "unclear")],
+)
+def test_a_trained_backbone_is_not_its_own_judge(unflattered, changed, outcome):
+    target = np.concatenate([RIGHT[:changed, [1, 2, 0]], RIGHT[changed:]])
+    after = evidence(0.9, target=target)._replace(unflattered=unflattered)
+    assert judge(evidence()._replace(unflattered=0.6), after)["outcome"] == outcome
+
+
 def test_auto_leaves_source_only_only_for_a_clear_gain():
     scores = {"source_only": {"ami": 0.6}, "jcl": {"ami": 0.602}}
     assert choose(scores)[0] == "source_only"

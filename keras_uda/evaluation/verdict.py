@@ -17,7 +17,7 @@ DECIDING_VALIDATOR = "ami"
 MARGIN = 0.01
 _INFORMATION_MARGIN = 0.05
 _LEAST_CLASS_SHARE = 0.5
-_LEAST_UNCHANGED = 0.4
+_LEAST_UNCHANGED, _MOST_UNCHANGED = 0.4, 0.98
 _LEAST_CONFIDENCE_RATIO = 0.5
 _MOST_SOURCE_LOSS = 0.1
 # Without labels, and with them.
@@ -35,6 +35,8 @@ class Evidence(NamedTuple):
     """What is known of one model without target labels.
 
     `is_narrow_target` says that the target's own clusters show it to lack classes.
+    `unflattered` is the deciding validator on features that adaptation has not shaped, where the
+    backbone has trained, and so has clusters wherever its pseudo-labels were.
     """
 
     scores: Mapping[str, float]
@@ -43,6 +45,7 @@ class Evidence(NamedTuple):
     source_labels: np.ndarray
     history: Mapping[str, Sequence[float]]
     is_narrow_target: bool = False
+    unflattered: float | None = None
 
 
 def choose(scores: Mapping[str, Mapping[str, float]]) -> tuple[str, str]:
@@ -70,21 +73,36 @@ def judge(before: Evidence | None, after: Evidence, has_won: bool = False) -> di
     else:
         warnings += _against(before, after)
         old, new = (side.scores[DECIDING_VALIDATOR] for side in (before, after))
-        outcome, headline = "unclear", "Adaptation made no clear difference."
-        if after.is_narrow_target:  # K-means cuts its large class up, and rewards doing the same.
-            headline = "The target lacks classes, so only labels can tell which model is better."
-        elif new - old >= MARGIN:
-            outcome, headline = "helped", "Adaptation probably helped."
-        elif old - new >= MARGIN:
-            outcome, headline = "harmed", "Adaptation probably did harm. Prefer source_only."
         evidence = [
             f"Agreement between predictions and the target's own clusters (AMI) went from "
             f"{old:.3f} without adaptation to {new:.3f} with it.",
             f"{1 - _unchanged(before, after):.0%} of the target's predictions changed.",
         ]
+        gains = [new - old]
+        if before.unflattered is not None and after.unflattered is not None:
+            gains.append(after.unflattered - before.unflattered)
+            evidence.append(
+                f"With the clusters of a backbone that has not adapted, it went from "
+                f"{before.unflattered:.3f} to {after.unflattered:.3f}."
+            )
+        outcome, headline = _outcome(gains, _unchanged(before, after), after.is_narrow_target)
     if warnings and outcome != "harmed":
         outcome, headline = "doubtful", "Do not trust this model before you have checked it."
     return {"outcome": outcome, "headline": headline, "evidence": evidence, "warnings": warnings}
+
+
+def _outcome(gains: Sequence[float], unchanged: float, is_narrow: bool) -> tuple[str, str]:
+    if is_narrow:  # K-means cuts its large class up, and rewards doing the same.
+        return "unclear", "The target lacks classes, so only labels can tell which model is better."
+    # Clusters of trained features move by more than the margin with the seed alone.
+    if len(gains) == 1 or unchanged <= _MOST_UNCHANGED:
+        if min(gains) >= MARGIN:
+            return "helped", "Adaptation probably helped."
+        if max(gains) <= -MARGIN:
+            return "harmed", "Adaptation probably did harm. Prefer source_only."
+        if max(map(abs, gains)) >= MARGIN:
+            return "unclear", "Only labels can tell whether adaptation helped."
+    return "unclear", "Adaptation made no clear difference."
 
 
 def by_labels(

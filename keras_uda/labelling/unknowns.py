@@ -21,7 +21,7 @@ MOST_FIT = 0.2
 # How far the classes stand out, as a share of how they do on the source. Under the first, fits say
 # little. Under the second, names, which bear a shift better than features, show nothing known.
 LEAST_CONTRAST, _NOTHING_KNOWN = 0.5, 0.3
-_IMAGES_A_GROUP, _MOST_GROUPS = 10, 32
+_IMAGES_A_GROUP, _MOST_GROUPS, _SHORTEST_CENTRE = 10, 32, 0.6
 _FLOOR_FIT, _FLOOR_SHARE = 0.3, 0.002
 
 
@@ -40,8 +40,8 @@ class Fits(NamedTuple):
 
 
 class Detector(NamedTuple):
-    """Unit vectors, `(width, n)`, as seen from `origin`. An image is unknown if its cosine to the
-    nearest of `known` is below `floor`, or below that to the nearest of `unknown`.
+    """Centres, `(width, n)`, as seen from `origin`. An image is unknown if its product with the
+    nearest of `known` is below `floor`, or below that with the nearest of `unknown`.
     """
 
     origin: np.ndarray
@@ -121,6 +121,13 @@ def detector(
     others = rows[~is_known]
     count = min(-(-len(others) // _IMAGES_A_GROUP), _MOST_GROUPS)
     centres = unit(groups(others, count)[1]) if count else others
+    if count and is_known.any():
+        # A loose group's centre would draw in known images too. Shorter, it takes only its share.
+        odds = np.maximum((rows @ known.T).max(axis=1), 0) / (rows @ centres.T).max(axis=1).clip(
+            1e-6
+        )
+        last, following = np.sort(odds)[len(others) - 1 : len(others) + 1]
+        centres = centres * np.clip((last + following) / 2, _SHORTEST_CENTRE, 1)
     return Detector(origin, known.T, centres.T, floor)
 
 

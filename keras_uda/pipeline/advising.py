@@ -12,9 +12,9 @@ from keras_uda.evaluation.verdict import DECIDING_VALIDATOR, advised, by_labels,
 from keras_uda.labelling.asking import most_telling
 from keras_uda.network.answers import answers_of
 from keras_uda.pipeline.assessing import Assessment
-from keras_uda.pipeline.bench import Examined, Trained
+from keras_uda.pipeline.bench import Trained
 from keras_uda.pipeline.task import Task
-from keras_uda.pipeline.viewing import View, taught_or_not
+from keras_uda.pipeline.viewing import View, taught_or_not, to_adapt_to
 from keras_uda.records import Record
 from keras_uda.roles import CHECK, OF_NO_CLASS, STATUSES, SURE, TEACH, UNKNOWN, UNLABELLED
 
@@ -93,22 +93,21 @@ def _gain(record: Record) -> float | None:
 def without_labels(
     after: Trained, before: Trained | None, view: View | None, has_won: bool
 ) -> dict[str, Any]:
-    """The verdict. A backbone that trains has clusters wherever its pseudo-labels were, so both
-    models are then held against those of the view.
-    """
+    """The verdict."""
     if before is None:
         return judge(None, after.evidence, has_won)
     old, new = before.evidence, after.evidence
     if view is not None and (after.model.predictor.tail or before.model.predictor.tail):
-        is_known = ~view.is_unknown[view.rows] | view.is_unknown[view.rows].all()
+        is_known = to_adapt_to(view.is_unknown[view.rows])
         clusters = clusterings(view.target[is_known], view.count)
-
-        def fair(examined: Examined) -> dict[str, float]:
-            found = agreement(clusters, examined.target.probabilities[is_known])
-            return {DECIDING_VALIDATOR: found[DECIDING_VALIDATOR]}
-
-        old = old._replace(scores={**old.scores, **fair(before)})
-        new = new._replace(scores={**new.scores, **fair(after)})
+        old, new = (
+            each.evidence._replace(
+                unflattered=agreement(clusters, each.target.probabilities[is_known])[
+                    DECIDING_VALIDATOR
+                ]
+            )
+            for each in (before, after)
+        )
     return judge(old, new, has_won)
 
 

@@ -143,10 +143,9 @@ class Bench:
         if name not in self.views:
             features = functools.partial(model.predictor.backbone_features, console=self.console)
             source, target = features(task.source, role=SOURCE), features(task.target, role=TARGET)
-            # To a backbone that knows the source alone, a shift looks like an unknown thing.
-            unknown = "no" if unknown == AUTO and not model.settings.pretrained else unknown
             names = model.tested_names if isinstance(model, models.Prototypes) else None
-            view = view_of(dataclasses.replace(task, source=source, target=target), unknown, names)
+            task = dataclasses.replace(task, source=source, target=target)
+            view = view_of(task, unknown, bool(model.settings.pretrained), names)
             # Workers round differently, and must train on the same images.
             is_unknown = np.array(replicas_of(model).chief_s(view.is_unknown.tolist))
             self.views[name] = dataclasses.replace(view, is_unknown=is_unknown)

@@ -69,7 +69,9 @@ class View:
         return None if is_of_solver else softmax(self.target @ solution.kernel + solution.bias)
 
 
-def view_of(task: Task, unknown: str, test_names: NameTest | None = None) -> View:
+def view_of(
+    task: Task, unknown: str, is_pretrained: bool = False, test_names: NameTest | None = None
+) -> View:
     """The task's domains hold features. `unknown` is the option."""
     source, rows = with_new_classes(task.source, task.target), task.looked_at
     assert source.labels is not None
@@ -80,7 +82,9 @@ def view_of(task: Task, unknown: str, test_names: NameTest | None = None) -> Vie
     taught, is_unknown = taught_or_not(task.target), np.zeros(len(task.target), bool)
     shuffled = np.random.default_rng(0).permutation(len(task.target))
     parts = np.array_split(shuffled, -(-len(shuffled) // _SCREENED_AT_ONCE))
-    for part in map(np.sort, parts if unknown != "no" else ()):
+    # To a backbone that knows the source alone, a shift looks like an unknown thing.
+    suspects = unknown == "yes" or (unknown == "auto" and is_pretrained)
+    for part in map(np.sort, parts if suspects else ()):
         fits = unknowns.fits(*labelled, unit(task.target.rows.take(part)), hints)
         is_unknown[part] = unknowns.suspects(fits, hints is not None, unknown == "yes")
     target, count = unit(task.target.rows.take(rows)), len(task.class_names)
