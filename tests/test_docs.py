@@ -69,10 +69,8 @@ def test_the_table_of_recipes_has_every_difference_with_its_values():
         ("judging.md", f"to under {shares._SURELY_NARROW:.0%} of the source's number of classes"),
         ("judging.md", f"to under {shares._PERHAPS_NARROW:.0%} and its images"),
         ("judging.md", f"and {1 - verdict._MOST_UNCHANGED:.0%} of the predictions must change"),
-        (
-            "judging.md",
-            f"{findings.MOST_MEASURED_ROWS} images a domain and {findings.MOST_MEASURED_CLASSES} classes",
-        ),
+        ("judging.md", f"take {findings.MOST_MEASURED_ROWS} images a domain"),
+        ("judging.md", f"and {findings.MOST_MEASURED_CLASSES} classes, at random"),
         ("trusting.md", f"The range starts at {estimate.GOOD_ENOUGH:.0%} or more"),
         ("trusting.md", f"at least {estimate.HALF_WIDTH} times"),
         ("trusting.md", f"over {confidence.MOST_RISK} times the risk"),

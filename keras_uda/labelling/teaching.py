@@ -64,12 +64,13 @@ class Lesson:
         target: np.ndarray,
         taught: np.ndarray,
         count: int,
+        taught_weight: float = _TAUGHT_WEIGHT,
     ) -> None:
         order = np.random.default_rng(0).permutation(len(labels))
         kept = np.concatenate(
             [order[labels[order] == label][:_SOURCE_ROWS_A_CLASS] for label in np.unique(labels)]
         )
-        self.origin, self.count = target.mean(axis=0), count
+        self.origin, self.count, self.taught_weight = target.mean(axis=0), count, taught_weight
         source, target = source[kept] - self.origin, target - self.origin
         centred = source[some_rows(source)] - source.mean(axis=0), target[some_rows(target)]
         basis = main_directions(np.concatenate(centred), _WIDTH)
@@ -110,7 +111,7 @@ class Lesson:
         answers = self.answers[is_used]
         weights = [
             1 / np.bincount(self.labels)[self.labels],
-            _TAUGHT_WEIGHT * taught_weights(answers),
+            self.taught_weight * taught_weights(answers),
         ]
         with warnings.catch_warnings(action="ignore"):  # Nearly converged is enough.
             fitted = LogisticRegression(C=_INVERSE_RIDGE, max_iter=100).fit(

@@ -17,6 +17,8 @@ from keras_uda.pipeline.task import Task
 from keras_uda.roles import OF_NO_CLASS, UNLABELLED
 
 _MOST_SOURCE_ROWS, _SCREENED_AT_ONCE = 10_000, 8192
+# Taught images may be all that there is to learn the unknown things from.
+_CORRECTING_WEIGHT = 2.0
 
 NameTest = Callable[[np.ndarray, np.ndarray], names.Names | None]
 
@@ -101,7 +103,8 @@ def _corrected(view: View, target: Domain, parts: list[np.ndarray]) -> np.ndarra
     source = np.concatenate([view.source + view.solution.shift, suspects])
     labels = np.concatenate([view.labels, np.full(len(suspects), view.count)])
     taught = np.where(view.taught == OF_NO_CLASS, view.count, view.taught)
-    found = Lesson(source, labels, view.target, taught, view.count + 1).classifier(False)
+    lesson = Lesson(source, labels, view.target, taught, view.count + 1, _CORRECTING_WEIGHT)
+    found = lesson.classifier(follows_clusters=False)
     is_unknown = np.zeros(len(target), bool)
     for part in map(np.sort, parts):
         is_unknown[part] = found.logits(unit(target.rows.take(part))).argmax(axis=1) == view.count
