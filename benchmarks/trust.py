@@ -125,7 +125,7 @@ def leave_each_family_out(trials):
         return abs(np.mean(trial[2]) - trial[3][0])
 
     def holds(trial, half_width):
-        found = estimate.from_witnesses(trial[2], half_width)
+        found = estimate.from_witnesses(trial[2], len(trial[0].task.target), half_width)
         return found.low <= trial[3][0] <= found.high
 
     show(

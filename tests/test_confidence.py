@@ -59,10 +59,11 @@ def test_the_interval_of_thirty_labels_holds_every_truth_95_times_in_100():
 @pytest.mark.parametrize(
     ("found", "has_doubts", "advice"),
     [
-        (estimate.from_witnesses([0.97, 0.95]), False, "ready"),
-        (estimate.from_witnesses([0.97, 0.95]), True, "check"),
-        (estimate.from_witnesses([0.99, 0.7]), False, "check"),
-        (estimate.from_witnesses([0.99, 0.5]), False, "needs_labels"),
+        (estimate.from_witnesses([0.97, 0.95], 500), False, "ready"),
+        (estimate.from_witnesses([0.97, 0.95], 500), True, "check"),
+        (estimate.from_witnesses([0.99, 0.7], 500), False, "check"),
+        (estimate.from_witnesses([0.99, 0.5], 500), False, "needs_labels"),
+        (estimate.from_witnesses([1.0], 2), False, "check"),
         (estimate.from_labels(np.ones(30)), True, "ready"),
         (estimate.from_labels(np.ones(5)), False, "check"),
     ],

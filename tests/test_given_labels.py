@@ -22,11 +22,11 @@ site/field/4.jpg,,teach
 def read(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def read(*texts, encoding="utf-8", paths=PATHS):
+    def read(*texts, encoding="utf-8", paths=PATHS, classes=CLASSES):
         files = [tmp_path / f"{number}.csv" for number in range(len(texts))]
         for file, text in zip(files, texts, strict=True):
             file.write_bytes(text.encode(encoding))
-        return read_given_labels(list(map(str, files)), paths, CLASSES)
+        return read_given_labels(list(map(str, files)), paths, classes)
 
     return read
 
@@ -70,6 +70,7 @@ def test_a_file_as_it_is_really_saved_reads_like_a_clean_one(read, text, encodin
         ("4.jpg,,", "a/1.jpg,back_pack,", r"line 6: .* 'back_pack' here, and 'mug' in .*line 2"),
         ("b/2.jpg", "a/2.jpg", "line 4: site/field/a/2.jpg is not among the target's images"),
         ("site/field/a/1.jpg", "1.jpg", "line 2: 1.jpg could be"),
+        ("purpose", "use", "line 3: a cell says check"),
         ("check", "chek", "line 3: the purpose 'chek'"),
     ],
 )
@@ -107,3 +108,15 @@ def test_rounds_add_up_and_skipped_checks_are_pointed_out(read):
             paths=list(map(str, range(3))),
         )
     np.testing.assert_array_equal([given.taught, given.checked], [[1, -1, -1], [-1, 1, -1]])
+
+
+def test_classes_that_look_like_numbers_or_gaps_stay_classes(read):
+    text = "path;label\na/1.jpg;1\nb/1.jpg;0,5\nb/2.jpg;-1\n4.jpg;NA\n"
+    given = read(text, classes=("-1", "0.50", "1.0", "NA"))
+    assert (given.taught.tolist(), given.new_classes) == ([2, 1, 0, -1, 3], ())
+
+
+def test_predictions_teach_with_a_warning_but_not_the_unknown_ones(read):
+    with pytest.warns(UserWarning, match="a model's own answers"):
+        given = read("path,label,confidence,status\na/1.jpg,mug,0.9,sure\n4.jpg,mug,0.3,unknown\n")
+    assert given.taught.tolist() == [1, -1, -1, -1, -1]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from keras_uda import Result
 from keras_uda.cli.main import main
 from keras_uda.models import Method
 from keras_uda.records import read_json
@@ -31,7 +32,7 @@ def class_of(path):
 @pytest.fixture
 def first_round(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Method, "export", lambda model, path: path.mkdir())
+    monkeypatch.setattr(Method, "export", lambda model, path: path.mkdir(exist_ok=True))
     write_images("studio", COLOURS)
     for colour in (COLOURS | OTHERS).values():
         write_images("-field", {"": colour}, 6)
@@ -81,6 +82,7 @@ def test_a_person_labels_saves_and_runs_the_next_command(first_round, page, caps
     assert not any(cell.startswith(("=", "-")) for row in saved for cell in row.values())
 
     main(first_round)
+    Result.load("run").save("run")
     assert table(Path("run/to_label.csv")) == saved
     main(shlex.split(command)[1:])
     log, record = capsys.readouterr().out, read_json(Path("run-round2/results.json"))

@@ -29,7 +29,12 @@ def rows(labels, seed=1, centres=None):
 def adapted(target, source_labels=LABELS, **options):
     backbone = keras.Sequential([keras.Input((WIDTH,)), keras.layers.Identity()])
     usual = {"pretrained": True, "baseline": False, "class_names": NAMES, "verbose": 0}
-    return adapt((rows(LABELS, 0), source_labels), target, backbone=backbone, **usual | options)
+    return adapt(
+        (rows(LABELS[: len(source_labels)], 0), source_labels),
+        target,
+        backbone=backbone,
+        **usual | options,
+    )
 
 
 def answered(file, asked, names):
@@ -146,6 +151,33 @@ def test_the_strangers_become_a_class(with_strangers, tmp_path):
     file = answered(tmp_path / "labels.csv", first.record["asked"], names)
     answers = adapted(rows(labels), labels=file).model.answers(rows(labels, 2), verbose=0)
     assert answers["label"].tolist() == names and "unknown" not in answers["status"]
+
+
+@pytest.mark.parametrize("meanings", [np.roll(range(CLASSES), 1), np.array([1, 0, *range(2, 8)])])
+def test_labels_rename_clusters_that_looked_right(tmp_path, meanings):
+    names = [NAMES[label] for label in meanings[LABELS]]
+    file = answered(tmp_path / "labels.csv", {"teach": range(32)}, names)
+    predicted = adapted(rows(LABELS), labels=file).probabilities.argmax(axis=1)
+    assert np.mean(predicted == meanings[LABELS]) > 0.97
+
+
+@pytest.mark.parametrize(
+    ("shift", "purpose", "warning"),
+    [(0, "teach", "contradicts"), (12, "check", "none of the source's")],
+)
+def test_labels_that_deny_every_class_leave_no_model_ready(tmp_path, shift, purpose, warning):
+    asked = {purpose: range(30), **({"teach": range(30, 60)} if shift else {})}
+    file = answered(tmp_path / "labels.csv", asked, ["none of these"] * 60)
+    verdict = adapted(rows(LABELS + shift), labels=file, ask=0).verdict
+    assert verdict.advice != "ready" and warning in " ".join(verdict.warnings)
+    assert "label.html" not in verdict.next_step
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_one_source_image_a_class_and_only_taught_ones_promise_nothing(tmp_path):
+    file = answered(tmp_path / "labels.csv", {"teach": range(16)}, NAMES * 2)
+    result = adapted(rows(LABELS[:16]), LABELS[:8], labels=file)
+    assert (result.record["estimate"]["low"], result.record["estimate"]["high"]) == (0, 1)
 
 
 @pytest.mark.parametrize("count", [1, 7])

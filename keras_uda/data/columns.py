@@ -26,11 +26,17 @@ _IS_SET = {"1": True, "true": True, "0": False, "false": False, "": False}
 
 
 class Columns(NamedTuple):
-    """The headers that the user has named, if any, and `others` whose cells are wanted too."""
+    """The headers that the user has named, if any.
+
+    Attributes:
+        others: headers that hold no class. With any, a row comes with all of its cells.
+        classes: names that are known to be classes, however like a number or a gap they look.
+    """
 
     path: str | None = None
     label: str | None = None
     others: tuple[str, ...] = ()
+    classes: Sequence[str] = ()
 
 
 def header_key(header: str) -> str:

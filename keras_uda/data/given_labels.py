@@ -3,6 +3,7 @@
 import difflib
 import itertools
 import os
+import re
 import unicodedata
 import warnings
 from collections.abc import Iterator, Sequence
@@ -12,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_uda.data.classes import class_key, listed
-from keras_uda.data.columns import Columns
-from keras_uda.data.tables import read_rows
+from keras_uda.data.columns import Columns, header_key
+from keras_uda.data.tables import Row, read_rows
 from keras_uda.errors import InputError
 from keras_uda.records import NEW_CLASS_COLUMN
-from keras_uda.roles import CHECK, NONE_OF_THESE, OF_NO_CLASS, TEACH, UNLABELLED
+from keras_uda.roles import CHECK, NONE_OF_THESE, OF_NO_CLASS, TEACH, UNKNOWN, UNLABELLED
 from keras_uda.spreadsheets import as_unicode
 
 _PURPOSE = "purpose"
@@ -52,7 +53,7 @@ def read_given_labels(
 ) -> GivenLabels:
     """`paths` name the target's images as a run does."""
     finder = _Finder(paths)
-    answers = [answer for file in files for answer in _answers(Path(file), finder)]
+    answers = [answer for file in files for answer in _answers(Path(file), finder, class_names)]
     new_classes = _new_classes(answers, class_names)
     numbers = {class_key(name): n for n, name in enumerate([*class_names, *new_classes])}
     taught, checked = np.full((2, len(paths)), UNLABELLED)
@@ -70,25 +71,32 @@ def read_given_labels(
     return GivenLabels(taught, checked, new_classes)
 
 
-def _answers(file: Path, finder: "_Finder") -> Iterator[_Answer]:
+def _answers(file: Path, finder: "_Finder", class_names: Sequence[str]) -> Iterator[_Answer]:
     if not file.is_file():
         raise InputError(f"{file} does not exist. `labels` is a run's to_label.csv, filled in.")
-    rows = read_rows(file, Columns(others=(_PURPOSE, NEW_CLASS_COLUMN)))
+    rows = read_rows(file, Columns(others=(_PURPOSE, NEW_CLASS_COLUMN), classes=class_names))
     if not any(row.label for row in rows):
         raise InputError(
             f"{file} has no label yet. Fill in its column of labels, or use the file that "
             "label.html saves, which a browser puts among its downloads."
         )
+    if "confidence" in (rows[0].cells or {}):
+        warnings.warn(
+            f"{file} holds a model's own answers, and each line teaches. Remove those that you "
+            f"have not looked at. A line whose status is still {UNKNOWN} is passed over.",
+            stacklevel=1,
+        )
+    by_value = {_value(name): name for name in class_names}
     checks = []
     for row in rows:
-        where, cells = f"{file}, line {row.line}", row.others or {}
-        purpose = cells.get(_PURPOSE, "").casefold() or TEACH
-        if purpose not in (TEACH, CHECK):
-            raise InputError(f"{where}: the purpose {purpose!r} is neither {TEACH} nor {CHECK}.")
+        where, cells = f"{file}, line {row.line}", row.cells or {}
+        purpose = _purpose(row, where)
         checks += [bool(row.label)] if purpose == CHECK else []
-        if row.label:
-            is_new = cells.get(NEW_CLASS_COLUMN, "").casefold() not in ("", "no", "false", "0")
-            yield _Answer(where, finder.find(row.path, where), row.label, purpose == TEACH, is_new)
+        if row.label and cells.get("status") != UNKNOWN:
+            flag = cells.get(header_key(NEW_CLASS_COLUMN), "").casefold()
+            name = row.label if row.label in class_names else by_value.get(_value(row.label))
+            image, is_new = finder.find(row.path, where), flag not in ("", "no", "false", "0")
+            yield _Answer(where, image, name or row.label, purpose == TEACH, is_new)
     if any(checks) and not all(checks):
         warnings.warn(
             f"{file}: {checks.count(False)} of the {len(checks)} images to check with have no "
@@ -97,13 +105,30 @@ def _answers(file: Path, finder: "_Finder") -> Iterator[_Answer]:
         )
 
 
+def _purpose(row: Row, where: str) -> str:
+    cells = row.cells or {}
+    if _PURPOSE not in cells and CHECK in set(map(str.casefold, cells.values())) - {
+        (row.label or "").casefold()
+    }:
+        raise InputError(f"{where}: a cell says {CHECK}. Name its column {_PURPOSE}.")
+    purpose = cells.get(_PURPOSE, "").casefold() or TEACH
+    if purpose not in (TEACH, CHECK):
+        raise InputError(f"{where}: the purpose {purpose!r} is neither {TEACH} nor {CHECK}.")
+    return purpose
+
+
+def _value(name: str) -> float | str:
+    """A spreadsheet rewrites a number in its own way, such as 1.0 as 1, or 0.50 as 0,5."""
+    return float(name.replace(",", ".")) if re.fullmatch(r"-?\d*[.,]?\d+", name) else name
+
+
 def _new_classes(answers: Sequence[_Answer], class_names: Sequence[str]) -> tuple[str, ...]:
     """A name that only checks is of no class that the model could know."""
     known = {class_key(name): name for name in class_names}
     source_s = set(known)
     for answer in sorted(answers, key=lambda answer: not answer.is_declared_new):
         key = class_key(answer.name)
-        if key in known or key in _NO_CLASS:
+        if key in known or (key in _NO_CLASS and not answer.is_declared_new):
             continue
         if not answer.is_declared_new:
             _check_is_not_misspelt(answer, {class_key(NONE_OF_THESE): NONE_OF_THESE} | known)

@@ -43,7 +43,7 @@ class Row(NamedTuple):
     line: int
     path: str
     label: str | None
-    others: Mapping[str, str] | None = None
+    cells: Mapping[str, str] | None = None
 
 
 def read_rows(file: Path, columns: Columns) -> list[Row]:
@@ -53,7 +53,7 @@ def read_rows(file: Path, columns: Columns) -> list[Row]:
     rows = _json_rows(file, lines, columns) if is_json else _text_rows(file, lines, columns)
     if not rows:
         raise InputError(f"{file} is empty: it has no rows.")
-    return _without_missing_values(file, rows)
+    return _without_missing_values(file, rows, columns)
 
 
 def _text_rows(file: Path, lines: list[str], columns: Columns) -> list[Row]:
@@ -76,7 +76,7 @@ def _text_rows(file: Path, lines: list[str], columns: Columns) -> list[Row]:
         return _table_rows(file, lines, start, header, delimiter, columns)
     if header is not None and first is None:
         return _table_rows(file, lines, start, header, ",", columns)
-    return list(_list_rows(file, lines, start))
+    return list(_list_rows(file, lines, start, columns))
 
 
 def _is_content(line: str) -> bool:
@@ -117,15 +117,15 @@ def _delimiter(sample: list[str], header: str | None) -> str | None:
     return best if sample and splits[best] > len(lines) / 2 else None
 
 
-def _list_rows(file: Path, lines: list[str], start: int) -> Iterator[Row]:
+def _list_rows(file: Path, lines: list[str], start: int, columns: Columns) -> Iterator[Row]:
     for number, line in enumerate(itertools.islice(lines, start, None), start + 1):
         if not _is_content(line):
             continue
         line = line.strip()
         if match := _LIST_LINE.fullmatch(line):
-            yield Row(number, match[1] or match[2], _label(match[3] or ""))
+            yield Row(number, match[1] or match[2], _label(match[3] or "", columns))
         elif match := re.fullmatch(r"(\S*[/\\.].*?)(?:\s+(-?\d+))?", line):
-            yield Row(number, match[1], _label(match[2] or ""))
+            yield Row(number, match[1], _label(match[2] or "", columns))
         else:
             raise InputError(f"{file}, line {number}: {line!r} is not `path` or `path id`.")
         if re.fullmatch(r"[-\d.]+(\s+[-\d.]+)+", match[match.re.groups] or ""):
@@ -204,18 +204,12 @@ def _by_columns(
     for number, cells in records:
         if not cells[path]:
             raise InputError(f"{file}, line {number}: the path is empty.")
-    places = {
-        other: place
-        for place, name in enumerate(names)
-        for other in columns.others
-        if header_key(other) == header_key(name)
-    }
     return [
         Row(
             number,
             from_text(cells[path]),
-            _label(label_of(cells)),
-            {other: cells[place] for other, place in places.items()} or None,
+            _label(label_of(cells), columns),
+            dict(zip(map(header_key, names), cells, strict=True)) if columns.others else None,
         )
         for number, cells in records
     ]
@@ -236,16 +230,19 @@ def _records(
         raise InputError(f"{file}, line {number}: unbalanced quotes ({error}).") from error
 
 
-def _label(cell: str) -> str | None:
+def _label(cell: str, columns: Columns) -> str | None:
+    if from_text(cell) in columns.classes:
+        return from_text(cell)
     if number := WHOLE_NUMBER.fullmatch(cell):  # pandas writes 3.0 in a column with gaps.
         cell = number[1]
     return None if cell in _NO_LABEL else from_text(cell)
 
 
-def _without_missing_values(file: Path, rows: list[Row]) -> list[Row]:
+def _without_missing_values(file: Path, rows: list[Row], columns: Columns) -> list[Row]:
     """Such a word is a class only where a folder bears its name too."""
     words = {label for label in {row.label for row in rows} if label and _MISSING.fullmatch(label)}
     words -= {r.label for r in rows if r.label in words and r.label in re.split(r"[/\\]", r.path)}
+    words -= set(columns.classes)
     if missing := [row for row in rows if row.label in words]:
         warnings.warn(
             f"{file}: {len(missing)} image(s) count as unlabelled, since their class is "
@@ -253,7 +250,7 @@ def _without_missing_values(file: Path, rows: list[Row]) -> list[Row]:
             "If that is a class, rename it.",
             stacklevel=1,
         )
-    if any(row.label == "None" for row in rows):
+    if not columns.classes and any(row.label == "None" for row in rows):
         warnings.warn(
             f"{file}: None is read as a class. If it means no label, empty those cells.",
             stacklevel=1,

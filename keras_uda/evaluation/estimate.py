@@ -24,10 +24,14 @@ class Estimate(NamedTuple):
     images: int = 0
 
 
-def from_witnesses(beliefs: Sequence[float], half_width: float = HALF_WIDTH) -> Estimate:
-    """From each witness's belief in the model's answers. The range holds all of them."""
+def from_witnesses(
+    beliefs: Sequence[float], images: int, half_width: float = HALF_WIDTH
+) -> Estimate:
+    """From each witness's belief in the model's answers for so many images. The range holds all
+    beliefs, and is no narrower than labels could make it, by the rule of three.
+    """
     accuracy = float(np.mean(beliefs))
-    half = half_width * np.sqrt(accuracy * (1 - accuracy))
+    half = max(half_width * np.sqrt(accuracy * (1 - accuracy)), 3 / max(images, 1))
     low, high = min(*beliefs, accuracy - half), max(*beliefs, accuracy + half)
     return Estimate(accuracy, max(float(low), 0.0), min(float(high), 1.0), NO_LABELS)
 

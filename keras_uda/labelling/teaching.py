@@ -18,10 +18,12 @@ from keras_uda.labelling.whitening import main_directions, some_rows, whitening_
 _WIDTH, _SOURCE_ROWS_A_CLASS, _INVERSE_RIDGE = 128, 500, 300.0
 # More lets a wrong answer bend the classifier, and with so weak a ridge less is still learnt.
 _TAUGHT_WEIGHT = 0.5
+# Where the taught images may be all that there is of a class.
+CORRECTING_WEIGHT = 2.0
 _ROUNDS, _NEIGHBOURS, _FOLDS = 10, 10, 5
 # Classes are clusters if so many of a source row's neighbours share its class, and the target's
-# clusters leave so many of the classifier's answers as they are.
-LEAST_PURITY, LEAST_AGREEMENT = 0.95, 0.85
+# clusters leave so many of the classifier's answers, and of the taught ones, as they are.
+LEAST_PURITY, LEAST_AGREEMENT = 0.95, 0.75
 
 
 class Linear(NamedTuple):
@@ -40,16 +42,26 @@ def mended(
     labels: np.ndarray,
     target: np.ndarray,
     taught: np.ndarray,
+    follows_clusters: bool = True,
 ) -> Solution:
     """The solution, or one from the taught rows if it is in doubt or they clearly refute it."""
     if not np.any(taught >= 0):
         return solution
-    lesson = Lesson(source + solution.shift, labels, target, taught, len(solution.bias))
-    if solution.follows == CLUSTERS:
-        known = Linear(solution.kernel, solution.bias)
-        if not lesson.refutes(known.logits(target[taught >= 0]).argmax(axis=1)):
-            return solution
-    found = lesson.classifier()
+    source, count = source + solution.shift, len(solution.bias)
+    found, rows = Linear(solution.kernel, solution.bias), target[taught >= 0]
+    lesson = Lesson(source, labels, target, taught, count)
+    if solution.follows != CLUSTERS or lesson.refutes(found.logits(rows).argmax(axis=1)):
+        found = lesson.classifier(follows_clusters)
+    # Where a cluster bears another name in the target, the source's images of it only mislead.
+    predicted = found.logits(rows).argmax(axis=1)
+    is_wrong = predicted != taught[taught >= 0]
+    misnamed = 2 * np.bincount(predicted, is_wrong, count) > np.bincount(predicted, None, count)
+    if misnamed.any():
+        kept = ~misnamed[labels]
+        lesson = Lesson(source[kept], labels[kept], target, taught, count, CORRECTING_WEIGHT)
+        found = lesson.classifier(follows_clusters) if lesson.refutes(predicted) else found
+    if found.kernel is solution.kernel:
+        return solution
     shares = softmax(found.logits(target)).mean(axis=0)
     return solution._replace(kernel=found.kernel, bias=found.bias, shares=shares, is_taught=True)
 
@@ -67,12 +79,12 @@ class Lesson:
         taught_weight: float = _TAUGHT_WEIGHT,
     ) -> None:
         order = np.random.default_rng(0).permutation(len(labels))
-        kept = np.concatenate(
-            [order[labels[order] == label][:_SOURCE_ROWS_A_CLASS] for label in np.unique(labels)]
-        )
+        by_class = (order[labels[order] == label] for label in range(count))
+        kept = np.concatenate([rows[:_SOURCE_ROWS_A_CLASS] for rows in by_class])
         self.origin, self.count, self.taught_weight = target.mean(axis=0), count, taught_weight
         source, target = source[kept] - self.origin, target - self.origin
-        centred = source[some_rows(source)] - source.mean(axis=0), target[some_rows(target)]
+        both = source[some_rows(source)], target[some_rows(target)]
+        centred = [rows - rows.mean(axis=0) for rows in both if len(rows)]
         basis = main_directions(np.concatenate(centred), _WIDTH)
         self.basis = basis / max(float(np.sqrt((target @ basis).var(axis=0).sum())), 1e-3)
         self.source, self.labels, self.rows = source @ self.basis, labels[kept], target @ self.basis
@@ -84,8 +96,9 @@ class Lesson:
         if follows_clusters and self._source_purity() >= LEAST_PURITY:
             votes = softmax(found.logits(self.rows))
             clustered = self._clustered(votes)
-            same = clustered.logits(self.rows).argmax(axis=1) == votes.argmax(axis=1)
-            found = clustered if same.mean() >= LEAST_AGREEMENT else found
+            classes = clustered.logits(self.rows).argmax(axis=1)
+            kept = classes == votes.argmax(axis=1), classes[self.places] == self.answers
+            found = clustered if min(each.mean() for each in kept) >= LEAST_AGREEMENT else found
         kernel = self.basis @ found.kernel
         return Linear(kernel, found.bias - self.origin @ kernel)
 
@@ -102,6 +115,8 @@ class Lesson:
         return bool(gain > 0 and gain**2 >= 4 * np.sum(is_right != was_right))
 
     def _source_purity(self) -> float:
+        if not len(self.source):
+            return 0.0
         count = min(_NEIGHBOURS // 2, len(self.source) // (2 * self.count))
         return float(np.mean(self.labels[nearest_neighbours(self.source, count).T] == self.labels))
 
@@ -113,15 +128,17 @@ class Lesson:
             1 / np.bincount(self.labels)[self.labels],
             self.taught_weight * taught_weights(answers),
         ]
+        kernel = np.zeros((self.rows.shape[1], self.count), np.float32)
+        bias, labels = np.full(self.count, -1e3, np.float32), np.concatenate([self.labels, answers])
+        bias[labels] = 0
+        if len(np.unique(labels)) < 2:
+            return Linear(kernel, bias)
         with warnings.catch_warnings(action="ignore"):  # Nearly converged is enough.
             fitted = LogisticRegression(C=_INVERSE_RIDGE, max_iter=100).fit(
                 np.concatenate([self.source, self.rows[self.places[is_used]]]),
-                np.concatenate([self.labels, answers]),
+                labels,
                 np.concatenate(weights),
             )
-        kernel = np.zeros((self.rows.shape[1], self.count), np.float32)
-        bias = np.full(self.count, -1e3, np.float32)
-        bias[fitted.classes_] = 0
         learnt = fitted.classes_[-len(fitted.coef_) :]  # Two classes get a single column.
         kernel[:, learnt], bias[learnt] = fitted.coef_.T, fitted.intercept_
         return Linear(kernel, bias)

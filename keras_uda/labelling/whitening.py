@@ -57,4 +57,5 @@ def _whitening(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def whitening_of(scatter: np.ndarray, ridge: float = _RIDGE) -> np.ndarray:
     """The inverse square root, with a ridge of that share of the mean variance."""
     variances, directions = np.linalg.eigh(scatter)
-    return np.asarray(directions / np.sqrt(variances.clip(0) + ridge * variances.mean() + 1e-9))
+    variances = variances.clip(0)  # Rounding leaves negative ones where rows do not vary.
+    return np.asarray(directions / np.sqrt(variances + ridge * variances.mean() + 1e-9))

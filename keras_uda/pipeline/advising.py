@@ -16,7 +16,13 @@ from keras_uda.pipeline.bench import Trained
 from keras_uda.pipeline.task import Task
 from keras_uda.pipeline.viewing import View, taught_or_not, to_adapt_to
 from keras_uda.records import Record
-from keras_uda.roles import CHECK, OF_NO_CLASS, STATUSES, SURE, TEACH, UNKNOWN, UNLABELLED
+from keras_uda.roles import CHECK, OF_NO_CLASS, STATUSES, SURE, TEACH, UNKNOWN, UNLABELLED, UNSURE
+
+# Images to teach with are hard ones, and people slip.
+MOST_UNLEARNT, _SLIPS = 1 / 3, 3
+_FEW_ARE_SURE = (
+    "Few answers are marked sure. More labels in to_label.csv would mend the confidence."
+)
 
 
 def truth_of(task: Task) -> np.ndarray:
@@ -51,11 +57,20 @@ def advice(
         if before and np.any(truth >= 0):
             old, new = (each.probabilities.argmax(axis=1) == truth for each in (before, after))
             verdict = by_labels(verdict, old[truth >= 0], new[truth >= 0], _gain(record))
+    verdict = {
+        **verdict,
+        "warnings": [*verdict["warnings"], *_unlearnt(task, predicted, is_marked)],
+    }
     has_doubts = bool(verdict["warnings"]) or verdict["outcome"] == "harmed"
     advice = estimate.advice(found, has_doubts or not assessment.is_recognised)
+    if is_marked.all() or (is_scored.any() and np.all(truth < 0)):
+        advice = estimate.NEEDS_LABELS
+        verdict["warnings"].append("The target seems to show none of the source's classes.")
+    if advice == estimate.READY and np.mean(answers["status"] == UNSURE) > 0.5:
+        verdict["evidence"] = [*verdict["evidence"], _FEW_ARE_SURE]
     is_sure = is_scored & (answers["status"] == SURE)
     open_set = None
-    if np.any(truth == OF_NO_CLASS):
+    if np.any(truth == OF_NO_CLASS) and np.any(truth >= 0):
         open_set = open_set_scores(truth, truth == OF_NO_CLASS, predicted, is_marked)
     members = (confidences[(predicted == c) & ~is_marked] for c in range(after.model.num_classes))
     return {
@@ -82,6 +97,20 @@ def advice(
             CHECK: 0 if task.checked is None else int(np.sum(task.checked != UNLABELLED)),
         },
     }
+
+
+def _unlearnt(task: Task, predicted: np.ndarray, is_marked: np.ndarray) -> list[str]:
+    taught = taught_or_not(task.target)
+    is_taught = taught != UNLABELLED
+    rows = np.flatnonzero(
+        is_taught & np.where(taught == OF_NO_CLASS, ~is_marked, predicted != taught)
+    )
+    if len(rows) <= max(_SLIPS, MOST_UNLEARNT * is_taught.sum()):
+        return []
+    return [
+        f"The model contradicts {len(rows)} of the {is_taught.sum()} labels that taught it, such "
+        f"as that of {task.image_names[rows[0]]}. Check them, and that the source means the same."
+    ]
 
 
 def _gain(record: Record) -> float | None:

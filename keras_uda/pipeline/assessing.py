@@ -25,7 +25,7 @@ class Assessment(NamedTuple):
     """What is known without the target's own labels.
 
     Attributes:
-        guess: the accuracy on the images that are not marked unknown, by the witnesses alone.
+        guess: the witnesses' estimate, for the images that are neither unknown nor taught.
         beliefs: each witness's part in it.
         is_recognised: whether the witnesses see the source's classes in the target.
         doubts: for each image that was looked at, the chance that its answer is wrong.
@@ -54,8 +54,9 @@ def calibrated(config: RunConfig, trained: Trained, views: Mapping[str | None, V
         detector = unknowns.detector(own.source, own.labels, own.target, classes)
     scores = unknown_scores(Calibration(1.0, 0.0, NEVER, detector), own.target)
     is_known = keras.ops.convert_to_numpy(scores) <= UNKNOWN_ABOVE
-    beliefs = chances[:, is_known].mean(axis=1).tolist() if is_known.any() else [0.0]
-    guess = estimate.from_witnesses(beliefs)
+    counts = is_known & (taught_or_not(trained.task.target)[rows] == UNLABELLED)
+    beliefs = chances[:, counts].mean(axis=1).tolist() if counts.any() else [0.0]
+    guess = estimate.from_witnesses(beliefs, int(counts.sum()))
 
     fitted = is_known | ~is_known.any()
     wanted = chances.mean(axis=0)[fitted]

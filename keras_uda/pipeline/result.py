@@ -129,7 +129,11 @@ def write_essentials(result: Result, folder: Path) -> None:
                 model.save(partial)
     write_probabilities(result, folder)
     write_predictions(result, folder)
-    write_to_label(result, folder)
+    has_asked_the_same = (folder / records.RESULTS).exists() and read_json(
+        folder / records.RESULTS
+    ).get("asked") == result.record.get("asked")
+    if not (has_asked_the_same and (folder / records.TO_LABEL).exists()):  # It may be filled in.
+        write_to_label(result, folder)
     write_json(folder / records.RESULTS, result.record)
 
 

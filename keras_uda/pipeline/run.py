@@ -181,7 +181,9 @@ class Run:
         record = findings.results(config, self.task, after, before)
         verdict = advising.without_labels(after, before, views.get(config.backbone), has_won)
         record |= advising.advice(record, after, before, assessment, scored, verdict)
-        return scored, record | {"asked": advising.asked(after, assessment, config.ask)}
+        record["asked"] = advising.asked(after, assessment, config.ask)
+        record["verdict"]["asks"] = any(record["asked"].values())
+        return scored, record
 
     def _delivered(self, outcome: _Outcome) -> Result:
         after, before, scored, record = outcome

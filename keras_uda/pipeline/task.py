@@ -1,6 +1,7 @@
 """The data of a run: read, matched by class, and checked."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -127,12 +128,27 @@ def _in_one_set_of_classes(task: Task, label_files: str | None) -> Task:
     if given and np.any(given.taught != UNLABELLED):
         taught = given.taught
     if labels is not None and had is not None:
+        if given:
+            _warn_of_conflicts(
+                task, np.where(given.taught == UNLABELLED, given.checked, given.taught)
+            )
         scores = np.True_ if taught is None else taught == UNLABELLED
         of_unknown_class = (had >= 0) & (labels < 0) & scores
         labels = np.where(scores, labels, UNLABELLED) if np.any(scores & (labels >= 0)) else None
         task = dataclasses.replace(task, unknown_classes=unknown, of_unknown_class=of_unknown_class)
     target = dataclasses.replace(task.target, labels=labels, taught=taught)
     return dataclasses.replace(task, target=target)
+
+
+def _warn_of_conflicts(task: Task, given: np.ndarray) -> None:
+    own = task.target.labels
+    assert own is not None
+    if len(rows := np.flatnonzero((given != UNLABELLED) & (own >= 0) & (given != own))):
+        warnings.warn(
+            f"For {len(rows)} image(s), such as {task.image_names[rows[0]]}, `labels` gives "
+            "another class than the target itself does. Each is used as it stands.",
+            stacklevel=1,
+        )
 
 
 def _read(

@@ -11,14 +11,12 @@ from keras_uda.data.taught import with_new_classes
 from keras_uda.evaluation.probes import sample_with_each_class
 from keras_uda.labelling import names, prototypes, unknowns, witnesses
 from keras_uda.labelling.pseudo_labels import unit
-from keras_uda.labelling.teaching import Lesson
+from keras_uda.labelling.teaching import CORRECTING_WEIGHT, Lesson, mended
 from keras_uda.labelling.votes import softmax
 from keras_uda.pipeline.task import Task
 from keras_uda.roles import OF_NO_CLASS, UNLABELLED
 
 _MOST_SOURCE_ROWS, _SCREENED_AT_ONCE = 10_000, 8192
-# Taught images may be all that there is to learn the unknown things from.
-_CORRECTING_WEIGHT = 2.0
 
 NameTest = Callable[[np.ndarray, np.ndarray], names.Names | None]
 
@@ -47,20 +45,24 @@ class View:
         target = self.target[to_adapt_to(self.is_unknown[self.rows])]
         return prototypes.solve(self.source, self.labels, target, self.count, self.hints)
 
+    @functools.cached_property
+    def taught_solution(self) -> prototypes.Solution:
+        rows = self.source, self.labels, self.target, self.taught
+        return mended(self.solution, *rows, follows_clusters=False)
+
     @property
     def recognises(self) -> bool:
         """Whether the target's images fall into the source's classes here."""
-        return self.solution.follows == prototypes.CLUSTERS
+        return self.solution.follows == prototypes.CLUSTERS and not self.taught_solution.is_taught
 
     @functools.cached_property
     def probe(self) -> np.ndarray:
         """What a classifier of the source says of the rows. In doubt it learns the taught ones."""
-        source = self.source + self.solution.shift
-        if self.recognises or not np.any(self.taught >= 0):
-            opinion = witnesses.probe(source, self.labels, self.target, self.count)
+        if (taught := self.taught_solution).is_taught:
+            opinion = softmax(self.target @ taught.kernel + taught.bias)
         else:
-            lesson = Lesson(source, self.labels, self.target, self.taught, self.count)
-            opinion = softmax(lesson.classifier(follows_clusters=False).logits(self.target))
+            source = self.source + self.solution.shift
+            opinion = witnesses.probe(source, self.labels, self.target, self.count)
         return witnesses.heard(opinion, self.target)
 
     def second_opinion(self, is_of_solver: bool) -> np.ndarray | None:
@@ -103,7 +105,7 @@ def _corrected(view: View, target: Domain, parts: list[np.ndarray]) -> np.ndarra
     source = np.concatenate([view.source + view.solution.shift, suspects])
     labels = np.concatenate([view.labels, np.full(len(suspects), view.count)])
     taught = np.where(view.taught == OF_NO_CLASS, view.count, view.taught)
-    lesson = Lesson(source, labels, view.target, taught, view.count + 1, _CORRECTING_WEIGHT)
+    lesson = Lesson(source, labels, view.target, taught, view.count + 1, CORRECTING_WEIGHT)
     found = lesson.classifier(follows_clusters=False)
     is_unknown = np.zeros(len(target), bool)
     for part in map(np.sort, parts):

@@ -9,7 +9,7 @@ from keras_uda.records import BASELINE_MODEL, TO_LABEL, Record
 
 _LABEL = "Label the images in label.html, or in to_label.csv, and run again with that file"
 _NEXT = {
-    "ready": "Use the answers that are marked sure, and have a person look at the others.",
+    "ready": "Use the model, and have a person look at the answers that are not marked sure.",
     "check": f"{_LABEL}: that measures the accuracy, and may raise it.",
     "needs_labels": f"{_LABEL}: a few labels often mend such a model.",
     "helped": "Use the model. A hundred labelled target images would tell how accurate it is.",
@@ -30,7 +30,8 @@ class Verdict(dict[str, Any]):
 
     @property
     def next_step(self) -> str:
-        return _NEXT.get(_deciding(self), _SCORE)
+        step = _NEXT.get(_deciding(self), _SCORE)
+        return _SCORE if step.startswith(_LABEL) and not self["asks"] else step
 
     @property
     def lines(self) -> list[str]:
@@ -63,10 +64,14 @@ def summary(record: Record) -> list[str]:
             f"Target {name}: {record['target_accuracy']:.1%} of {record['scored_rows']} "
             f"images.{against}"
         )
-    elif estimate := record.get("estimate"):
-        lines.append(f"Accuracy: about {estimate['accuracy']:.0%}. {range_in_words(estimate)}")
-    else:
+    elif "estimate" not in record:
         lines.append("The target has no labels, so there is no accuracy to report.")
+    if (estimate := record.get("estimate")) and (
+        record["target_accuracy"] is None
+        or estimate["images"] != record["scored_rows"]
+        or record["given"]["check"]
+    ):
+        lines.append(f"Accuracy: about {estimate['accuracy']:.0%}. {range_in_words(estimate)}")
     if statuses := record.get("statuses"):
         shares = ", ".join(f"{share:.0%} {status}" for status, share in statuses.items())
         open_set = (record["measured"] or {}).get("open_set")
@@ -89,7 +94,7 @@ def next_command(record: Record, folder: Path) -> str:
     model = f"--model={folder / BASELINE_MODEL if has_better else folder}"
     if deciding in ("ready", "helped", "harmed"):
         return shlex.join(["keras-uda", "predict", model, "--input=NEW_IMAGES"])
-    if not (record.get("command") and any(record["asked"].values())):
+    if not (record.get("command") and record["verdict"]["asks"]):
         return shlex.join(["keras-uda", "evaluate", model, "--input=LABELLED_IMAGES"])
     name, number = re.fullmatch(r"(.*?)(?:-round(\d+))?", folder.absolute().name).groups()  # type: ignore[union-attr]
     following = (folder if folder.name else folder.absolute()).with_name(
