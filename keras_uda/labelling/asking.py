@@ -8,8 +8,6 @@ from keras_uda.labelling.pseudo_labels import unit
 from keras_uda.labelling.whitening import main_directions
 
 _WIDTH = 32
-# The weight of an image that the model is sure of, where a doubt adds up to 1.
-_LEAST_WEIGHT = 0.1
 
 
 def groups(
@@ -29,8 +27,9 @@ def most_telling(features: np.ndarray, doubts: np.ndarray, count: int) -> np.nda
         return np.zeros(0, int)
     rows = features - features.mean(axis=0)
     rows = unit(rows @ main_directions(rows, _WIDTH))
+    # A doubt at most doubles a row's weight. With more, odd images are chosen, which teach little.
     chosen: list[int] = []
-    for centre in groups(rows, count, _LEAST_WEIGHT + doubts)[1]:
+    for centre in groups(rows, count, 1 + doubts)[1]:
         distances = np.linalg.norm(rows - centre, axis=1)
         distances[chosen] = np.inf
         chosen.append(int(distances.argmin()))

@@ -17,7 +17,7 @@ from keras_uda.labelling.whitening import main_directions, some_rows, whitening_
 
 _WIDTH, _SOURCE_ROWS_A_CLASS, _INVERSE_RIDGE = 128, 500, 300.0
 # More lets a wrong answer bend the classifier, and with so weak a ridge less is still learnt.
-_TAUGHT_WEIGHT = 0.5
+_TAUGHT_WEIGHT = 0.35
 # Where the taught images may be all that there is of a class.
 CORRECTING_WEIGHT = 2.0
 _ROUNDS, _NEIGHBOURS, _FOLDS = 10, 10, 5
