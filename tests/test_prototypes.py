@@ -241,3 +241,12 @@ def test_prompts_that_cannot_be_used_name_the_cause(tmp_path, text, message):
     (tmp_path / "prompts.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         texts_for(["NG", "OK"], str(tmp_path / "prompts.csv"))
+
+
+def test_a_shift_that_piles_all_classes_onto_one_is_no_narrow_target():
+    random, labels = np.random.default_rng(0), np.arange(240) % 8
+    source = np.float32(np.eye(24)[labels] + random.normal(0, 0.05, (240, 24)))
+    target = 0.1 * source + np.roll(source, 8, axis=1) + np.eye(24, dtype="float32")[0]
+    solution = prototypes.solve(source, labels, target, 8)
+    assert not solution.is_narrow
+    assert np.mean((target @ solution.kernel + solution.bias).argmax(axis=1) == labels) > 0.5

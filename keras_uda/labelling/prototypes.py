@@ -19,7 +19,7 @@ import numpy as np
 from keras_uda.labelling import geometry
 from keras_uda.labelling.geometry import Classes, scorer
 from keras_uda.labelling.pseudo_labels import nearest_neighbours
-from keras_uda.labelling.shares import lacks_classes
+from keras_uda.labelling.shares import lacks_classes, shows_every_class
 from keras_uda.labelling.votes import class_means, passed_on, scatter_within, softmax
 from keras_uda.labelling.whitening import main_directions, some_rows, whitening_of
 from keras_uda.roles import UNLABELLED
@@ -100,6 +100,13 @@ def solve(
 
     fitted = _clustered(seen, classes, unshifted, _SOURCE_ALONE, rounds)
     is_narrow = lacks_classes(rows, fitted.shares, classes.counts)
+    if (
+        is_narrow
+        and hints is None
+        and geometry.match(rows, _votes(seen, fitted), classes) < LEAST_MATCH
+    ):
+        # A strong shift, as from photos to drawings, also puts most images into a few classes.
+        is_narrow = not shows_every_class(rows, int(np.sum(classes.counts > 0)))
     if not is_narrow:
         fitted = _clustered(seen, classes, classes.middle, _BOTH, rounds)
     match, follows = geometry.match(rows, _votes(seen, fitted), classes), CLUSTERS
