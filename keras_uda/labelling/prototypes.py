@@ -21,7 +21,7 @@ from keras_uda.labelling.geometry import Classes, scorer
 from keras_uda.labelling.pseudo_labels import nearest_neighbours
 from keras_uda.labelling.shares import lacks_classes, shows_every_class
 from keras_uda.labelling.votes import class_means, passed_on, scatter_within, softmax
-from keras_uda.labelling.whitening import main_directions, some_rows, whitening_of
+from keras_uda.labelling.whitening import shared_directions, whitening_of
 from keras_uda.roles import UNLABELLED
 
 CLUSTERS, MEANS, NOTHING = "clusters", "means", "nothing"
@@ -89,8 +89,7 @@ def solve(
     The target's rows that have a class in `taught` keep it.
     """
     source_mean, target_mean = source.mean(axis=0), target.mean(axis=0)
-    centred = source[some_rows(source)] - source_mean, target[some_rows(target)] - target_mean
-    basis = main_directions(np.concatenate(centred), _WIDTH)
+    basis = shared_directions(source, target, _WIDTH)
     classes = geometry.classes_of((source - source_mean) @ basis, labels, count)
     rows = (target - target_mean) @ basis
     unshifted = classes.middle + (source_mean - target_mean) @ basis

@@ -13,7 +13,7 @@ from keras_uda.labelling import geometry
 from keras_uda.labelling.prototypes import CLUSTERS, Solution
 from keras_uda.labelling.pseudo_labels import nearest_neighbours
 from keras_uda.labelling.votes import class_means, passed_on, scatter_within, softmax
-from keras_uda.labelling.whitening import main_directions, some_rows, whitening_of
+from keras_uda.labelling.whitening import shared_directions, whitening_of
 
 _WIDTH, _SOURCE_ROWS_A_CLASS, _INVERSE_RIDGE = 128, 500, 300.0
 # More lets a wrong answer bend the classifier, and with so weak a ridge less is still learnt.
@@ -83,9 +83,7 @@ class Lesson:
         kept = np.concatenate([rows[:_SOURCE_ROWS_A_CLASS] for rows in by_class])
         self.origin, self.count, self.taught_weight = target.mean(axis=0), count, taught_weight
         source, target = source[kept] - self.origin, target - self.origin
-        both = source[some_rows(source)], target[some_rows(target)]
-        centred = [rows - rows.mean(axis=0) for rows in both if len(rows)]
-        basis = main_directions(np.concatenate(centred), _WIDTH)
+        basis = shared_directions(source, target, _WIDTH)
         self.basis = basis / max(float(np.sqrt((target @ basis).var(axis=0).sum())), 1e-3)
         self.source, self.labels, self.rows = source @ self.basis, labels[kept], target @ self.basis
         self.places = np.flatnonzero(taught >= 0)

@@ -13,7 +13,7 @@ from keras_uda.labelling import geometry
 from keras_uda.labelling.asking import groups
 from keras_uda.labelling.pseudo_labels import nearest_neighbours, unit
 from keras_uda.labelling.votes import class_means
-from keras_uda.labelling.whitening import main_directions, some_rows, whitening_of
+from keras_uda.labelling.whitening import shared_directions, whitening_of
 
 _WIDTH, _RIDGE, _NEIGHBOURS, _FEWEST_IMAGES = 256, 1.0, 10, 10
 # The lower of two kinds of image is unknown if it fits this badly on average. So is a tight group.
@@ -72,8 +72,7 @@ def fits(
     present, labels = np.unique(labels, return_inverse=True)
     if len(target) < _FEWEST_IMAGES or len(present) < 2:
         return Fits(np.ones(len(target)), np.zeros(len(target), bool), 0.0, 1.0)
-    centred = [rows[some_rows(rows)] - rows.mean(axis=0) for rows in (source, target)]
-    basis = main_directions(np.concatenate(centred), _WIDTH)
+    basis = shared_directions(source, target, _WIDTH)
     classes = geometry.classes_of(source @ basis, labels, len(present))
     whitening = whitening_of(classes.scatter, _RIDGE)
     centres = unit(classes.means @ whitening).T

@@ -48,6 +48,12 @@ def main_directions(rows: np.ndarray, width: int) -> np.ndarray:
     return np.asarray(randomized_svd(rows, min(width, *rows.shape), n_iter=2, random_state=0)[2].T)
 
 
+def shared_directions(source: np.ndarray, target: np.ndarray, width: int) -> np.ndarray:
+    """Those in which the rows vary most, each domain about its own mean."""
+    centred = [rows[some_rows(rows)] - rows.mean(axis=0) for rows in (source, target) if len(rows)]
+    return main_directions(np.concatenate(centred), width)
+
+
 def _whitening(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
     by_class = (rows[labels == label] for label in np.unique(labels))
     offsets = np.concatenate([each - each.mean(axis=0) for each in by_class])

@@ -5,7 +5,7 @@ import numpy as np
 from keras_uda.labelling.pseudo_labels import nearest_neighbours
 from keras_uda.labelling.teaching import Linear
 from keras_uda.labelling.votes import class_means, passed_on, scatter_within, softmax
-from keras_uda.labelling.whitening import main_directions, some_rows, whitening_of
+from keras_uda.labelling.whitening import shared_directions, whitening_of
 
 _WIDTH, _FOLDS = 128, 3
 _TEMPERATURES = np.geomspace(0.05, 1e4, 40)
@@ -20,8 +20,7 @@ def probe(source: np.ndarray, labels: np.ndarray, target: np.ndarray, count: int
 
     On shuffled labels they are even. `source` lies where the target would.
     """
-    centred = [rows[some_rows(rows)] - rows.mean(axis=0) for rows in (source, target)]
-    basis, origin = main_directions(np.concatenate(centred), _WIDTH), source.mean(axis=0)
+    basis, origin = shared_directions(source, target, _WIDTH), source.mean(axis=0)
     source, target = (source - origin) @ basis, (target - origin) @ basis
     shuffled = np.random.default_rng(0).permutation(len(labels))
     folds, held_out = np.empty_like(labels), np.zeros((len(labels), count), np.float32)
