@@ -10,7 +10,9 @@ import pytest
 from keras_uda import adapt
 from keras_uda.errors import InputError
 from keras_uda.labelling import unknowns
+from keras_uda.labelling.rule import LabelRule
 from keras_uda.models import Method
+from keras_uda.settings.jcl import JCLSettings
 from tests.support import ON_TENSORFLOW, fitted, numpy, some
 
 WIDTH, CLASSES = 24, 8
@@ -132,6 +134,13 @@ def test_a_few_labels_mend_swapped_clusters_though_one_is_wrong(tmp_path, method
     assert second.probabilities.max(axis=1).mean() > 0.85
     again = second.record["asked"]
     assert not {*again["teach"], *again["check"]} & {*asked["teach"], *asked["check"]}
+
+
+def test_a_few_labels_mend_the_pseudo_labels_of_the_other_images():
+    taught = np.where(np.arange(len(LABELS)) < 24, LABELS, -1)
+    rule = LabelRule(JCLSettings(pretrained=True), LABELS, WIDTH, True, taught)
+    domains = rows(LABELS, 0), rows(LABELS, centres=CONFUSING)
+    assert np.mean(rule(*(np.tile(each, 2) for each in domains), 1.0) == LABELS) > 0.97
 
 
 def test_labels_to_check_with_change_no_answer_and_taught_ones_never_score(tmp_path):
