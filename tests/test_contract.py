@@ -45,7 +45,7 @@ def test_it_learns_logs_its_terms_and_survives_saving_and_export(method, tmp_pat
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     assert loaded.settings == model.settings
     assert same_weights(loaded, model)
-    assert int(loaded.optimizer.iterations.numpy()) == 36
+    assert int(loaded.optimizer.iterations.numpy()) == 36 * (4 if method == "mcd" else 1)
     expected = model.predict(TARGET[0], verbose=0)
     np.testing.assert_allclose(numpy(loaded(TARGET[0])), expected, atol=1e-6)
 
@@ -133,7 +133,9 @@ def test_each_term_reaches_the_backbone(method, weight):
 
 @adapting_methods
 def test_the_warm_up_takes_no_gradient_from_the_target(method):
-    settings = {"warmup": 1.0} | ({"alignment_weight": 0.0} if method in ("jcl", "mci") else {})
+    settings = {"warmup": 1.0} | (
+        {"alignment_weight": 0.0} if "alignment_weight" in weights_of(method) else {}
+    )
     first, second = (
         fitted(tiny(method, **settings), target=blobs(seed=seed)[0]) for seed in (1, 2)
     )

@@ -67,7 +67,7 @@ def test_the_table_of_recipes_has_every_difference_with_its_values():
         ("judging.md", f"Match of {prototypes.LEAST_MATCH} or more"),
         ("judging.md", f"under {choosing._CLEARLY_CLOSER:.0%} of SigLIP's"),
         ("judging.md", f"to under {shares._SURELY_NARROW:.0%} of the source's number of classes"),
-        ("judging.md", f"to under {shares._PERHAPS_NARROW:.0%} and its images"),
+        ("judging.md", f"to under {shares.PERHAPS_NARROW:.0%} and its images"),
         ("judging.md", f"and {1 - verdict._MOST_UNCHANGED:.0%} of the predictions must change"),
         ("judging.md", f"take {findings.MOST_MEASURED_ROWS} images a domain"),
         ("judging.md", f"and {findings.MOST_MEASURED_CLASSES} classes, at random"),

@@ -30,7 +30,7 @@ def copy_of(backbone: keras.Model, row_shape: Shape) -> keras.Model:
     except (NotImplementedError, TypeError, ValueError) as error:
         cause = str(error).strip().partition("\n")[0][:300]
         raise InputError(
-            f"Cannot copy the backbone, which a run does for each model that it trains: {cause} "
+            f"Cannot copy the backbone, which is done so that yours stays unchanged: {cause} "
             "Give it and its layers a get_config(), as saving needs too."
         ) from error
     # Parents come first, so a child's flag is set last.

@@ -47,7 +47,7 @@ class KeepBest(Watcher, Resumable):
         self._best_values: list[np.ndarray] = []
         self._validators = Validators()
 
-    def watch(self, source: Domain, target: Domain, progress: Progress) -> None:
+    def watch(self, source: Domain | None, target: Domain, progress: Progress) -> None:
         if not progress.step:
             self.scores, self.best_epoch, self._best_values = [], None, []
         self._target_rows = sample(len(target), MOST_TARGET_ROWS)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +20,7 @@ from keras_uda.settings.run import BACKENDS, RunConfig
 if TYPE_CHECKING:
     from keras_uda.data import Domain
     from keras_uda.models import Method
+    from keras_uda.pipeline.predicting import Drift
 
 # The first release wrote three columns.
 _PREDICTIONS_HEADER = f"{','.join(PREDICTION_COLUMNS[:3])}(,{','.join(PREDICTION_COLUMNS[3:])})?"
@@ -69,7 +71,7 @@ class ReportFlags:
 
 
 def predict(arguments: Sequence[str]) -> None:
-    """Classify images, and write a CSV file with a row for each."""
+    """Classify images into a CSV file, and say whether they have drifted."""
     if options := flags.read(arguments, PredictFlags, "predict", predict):
         output = Path(options.output).expanduser()
         if output.exists() and any(
@@ -82,10 +84,31 @@ def predict(arguments: Sequence[str]) -> None:
 
         from keras_uda.pipeline.predicting import predict_to_csv
 
-        predict_to_csv(model, images, output, open_console(True))
+        shares, drift = predict_to_csv(model, images, output, open_console(True))
+        print(f"Wrote {len(images)} predictions to {output}")
         if model.calibration is None:
             print("No run has calibrated this model, so no answer is marked sure or unknown.")
-        print(f"Wrote {len(images)} predictions to {output}")
+        else:
+            print(f"Answers: {', '.join(f'{share:.0%} {n}' for n, share in shares.items())}.")
+        print(_in_words(drift, options))
+
+
+def _in_words(drift: "Drift | None", options: PredictFlags) -> str:
+    if drift is None:
+        return "Drift cannot be judged: the model holds no summary of the images it was adapted to."
+    share = f"{drift.unusual / drift.images:.0%} are unusual, where a tenth would be"
+    if drift.is_found is None:
+        return f"Too few images to tell whether they have drifted: {share}."
+    if not drift.is_found:
+        return f"No drift: these images look like those that the model was adapted to ({share})."
+    passed_on = {"model": options.model, "target": options.input, "target_root": options.root}
+    for name in ("path_column", "label_column", "white_level", "skip_unreadable", "backend"):
+        passed_on[name] = getattr(options, name)
+    words = (f"--{n}" if v is True else f"--{n}={v}" for n, v in passed_on.items() if v)
+    return (
+        f"Drift: these images do not look like those that the model was adapted to ({share}), so "
+        f"its confidence may not hold. To adapt again:\nkeras-uda adapt {shlex.join(words)}"
+    )
 
 
 def evaluate(arguments: Sequence[str]) -> None:

@@ -62,6 +62,15 @@ def numbered(names: Sequence[str | None]) -> tuple[np.ndarray | None, tuple[str,
     return np.array([numbers[name] for name in names]), tuple(spellings.values())
 
 
+def check_class_names(names: Sequence[str]) -> None:
+    """Of names that the user has typed, in the order of a model's outputs."""
+    if isinstance(names, str) or not all(isinstance(n, str) and n.strip() for n in names):
+        raise InputError(f"`class_names` needs a text for each class. Received: {names!r:.200}.")
+    counts = collections.Counter(map(class_key, names))
+    if twice := [name for name in names if counts[class_key(name)] > 1]:
+        raise InputError(f"`class_names` names a class twice: {listed(twice, 6)}. Rename one.")
+
+
 def row_names(domain: Domain) -> list[str | None]:
     """The name of each row's class."""
     if domain.labels is None or domain.class_names is None:

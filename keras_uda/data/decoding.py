@@ -41,6 +41,9 @@ SUFFIXES = (
 )
 ERRORS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
 MODES = {1: "L", 3: "RGB"}
+# How a picture of another shape gets to a size.
+SQUEEZE, CROP, PAD = "squeeze", "crop", "pad"
+_FITTERS: dict[str, Any] = {SQUEEZE: Image.Image.resize, CROP: ImageOps.fit, PAD: ImageOps.pad}
 
 
 class _PillowLimit:
@@ -72,18 +75,26 @@ if READS_HEIF:
 
 
 def decode(
-    file: File, size: tuple[int, int] | None, channels: int, white: float | None = None
+    file: File,
+    size: tuple[int, int] | None,
+    channels: int,
+    white: float | None = None,
+    fitting: str = SQUEEZE,
 ) -> np.ndarray:
     """uint8 `(height, width, channels)`: upright, in sRGB, over white, and resized to `size`.
 
     `white` is the value that shows as white if the file has more than 8 bits. Without it, each
     file is scaled by itself, as models of format 1 expect.
     """
-    return decode_and_measure(file, size, channels, white)[0]
+    return decode_and_measure(file, size, channels, white, fitting)[0]
 
 
 def decode_and_measure(
-    file: File, size: tuple[int, int] | None, channels: int, white: float | None
+    file: File,
+    size: tuple[int, int] | None,
+    channels: int,
+    white: float | None,
+    fitting: str = SQUEEZE,
 ) -> tuple[np.ndarray, Span | None]:
     """The same, with the span of its values if the file has more than 8 bits."""
     with _opened(file) as opened:
@@ -107,7 +118,7 @@ def decode_and_measure(
         if image.mode not in ("L", "RGB", "CMYK"):
             image = image.convert("RGB")
         if size:
-            image = image.resize(size[::-1], Image.Resampling.BILINEAR)
+            image = _FITTERS[fitting](image, size[::-1], Image.Resampling.BILINEAR)
         if profile:
             image = _in_srgb(image, profile)
         return np.atleast_3d(np.asarray(image.convert(MODES[channels]))), span

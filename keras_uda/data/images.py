@@ -44,6 +44,7 @@ class ImageRows:
     white_level: float | None = None
     # Shared with the copies that `read_as` makes, so that the files are checked once.
     _findings: list[_Survey] = dataclasses.field(default_factory=list)
+    fitting: str = decoding.SQUEEZE
 
     @functools.cached_property
     def shape(self) -> tuple[int, ...]:
@@ -121,6 +122,7 @@ class ImageRows:
 
     def digests(self) -> np.ndarray:
         reading = f"{decoding.VERSION} {self.size} {self.channels} {self.white}"
+        reading += f" {self.fitting}" * (self.fitting != decoding.SQUEEZE)
         return digests_of(reading, map(self._content, range(len(self))))
 
     def fingerprint(self, indices: np.ndarray) -> str:
@@ -139,7 +141,7 @@ class ImageRows:
 
     def _read(self, index: int, white: float | None) -> np.ndarray:
         try:
-            return decoding.decode(self._file(index), self.size, self.channels, white)
+            return decoding.decode(self._file(index), self.size, self.channels, white, self.fitting)
         except decoding.ERRORS as error:
             raise InputError(f"Cannot read the image {self._describe(index, error)}") from error
 

@@ -12,6 +12,7 @@ import numpy as np
 from keras_uda.data import classes
 from keras_uda.data.checks import check_shape, check_values, integer_labels, is_one_hot
 from keras_uda.data.classes import listed
+from keras_uda.data.decoding import SQUEEZE
 from keras_uda.data.domain import ArrayRows, Domain, FeatureRows, Shape
 from keras_uda.data.images import ImageRows
 from keras_uda.data.streams import (
@@ -43,6 +44,7 @@ class Expected:
         class_ids: the ids that the source's list gave the classes.
         white_level: of image files with more than 8 bits; `None` lets them decide.
         takes_pixels: whether the values must be pixels in 0..255.
+        fitting: how a file of another shape gets to `read_shape`.
     """
 
     num_classes: int
@@ -52,6 +54,7 @@ class Expected:
     class_ids: Sequence[str] | None = None
     white_level: float | None = None
     takes_pixels: bool = False
+    fitting: str = SQUEEZE
 
 
 class Given(NamedTuple):
@@ -205,6 +208,7 @@ def read_parts(
         )
         if isinstance(domain.rows, ImageRows):
             rows = domain.rows.read_as(expected.read_shape, expected.white_level)
+            rows = dataclasses.replace(rows, fitting=expected.fitting)
             domain = dataclasses.replace(domain, rows=rows)
         yield Given(
             domain if isinstance(domain.rows, FeatureRows) else _checked(domain, role, expected)

@@ -12,7 +12,7 @@ ROWS_PER_PAIRED_CLASS = 4
 # With fewer classes in a batch, batch norm makes a row's features depend on which they are.
 _FEWEST_PAIRED_CLASSES = 8
 # With more, a class's share nears COND's ridge, and COND starts to penalise telling classes apart.
-_MOST_PAIRED_CLASSES = 16
+MOST_PAIRED_CLASSES = 16
 _LEAST_BREADTH = 0.75
 
 
@@ -91,7 +91,7 @@ class Sampler:
         """Source and target rows of the same few classes, taken evenly from the source's."""
         random = generator(self.seed, "paired", step)
         rows = max(1, min(ROWS_PER_PAIRED_CLASS, self.batch_size // _FEWEST_PAIRED_CLASSES))
-        rows = max(rows, -(-self.batch_size // _MOST_PAIRED_CLASSES))
+        rows = max(rows, -(-self.batch_size // MOST_PAIRED_CLASSES))
         count = -(-self.batch_size // rows)
         classes = _evenly(np.array(list(self.members[SOURCE])), count, random)
         wanted = np.repeat(classes, rows)[: self.batch_size]

@@ -34,6 +34,7 @@ _ADVICE = {
 class Evidence(NamedTuple):
     """What is known of one model without target labels.
 
+    The source's arrays are empty where there is none.
     `is_narrow_target` says that the target's own clusters show it to lack classes.
     `unflattered` is the deciding validator on features that adaptation has not shaped, where the
     backbone has trained, and so has clusters wherever its pseudo-labels were.
@@ -150,9 +151,10 @@ def class_shares(classes: np.ndarray, count: int) -> np.ndarray:
 
 def _collapse(model: Evidence) -> list[str]:
     rows, count = model.target_probabilities.shape
+    labels = model.source_labels if len(model.source_labels) else np.arange(count)
     predicted, source = (
         float(np.exp(entropies(class_shares(classes, count))))
-        for classes in (model.target_probabilities.argmax(axis=1), model.source_labels)
+        for classes in (model.target_probabilities.argmax(axis=1), labels)
     )
     if model.is_narrow_target or predicted - 1 >= _LEAST_CLASS_SHARE * (min(source, rows) - 1):
         return []
@@ -163,6 +165,8 @@ def _collapse(model: Evidence) -> list[str]:
 
 
 def _unfamiliar(model: Evidence) -> list[str]:
+    if not len(model.source_labels):
+        return []
     chance = 1 / model.target_probabilities.shape[1]
     source, target = (
         float(each.max(axis=1).mean())
@@ -200,6 +204,8 @@ def _against(before: Evidence, after: Evidence) -> list[str]:
         )
     old, new = (
         float(np.mean(side.source_probabilities.argmax(axis=1) == side.source_labels))
+        if len(side.source_labels)
+        else 0.0
         for side in (before, after)
     )
     if old - new > _MOST_SOURCE_LOSS:

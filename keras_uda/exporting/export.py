@@ -98,7 +98,8 @@ def _without_its_method(model: Network) -> Network:
     if type(model).__module__.startswith("keras_uda."):
         return model
     settings = {name: getattr(model.settings, name) for name in rules(Settings)}
-    plain = Network(model.backbone, model.num_classes, class_names=model.class_names, **settings)
+    settings |= {"class_names": model.class_names, "neck": model.given_neck}
+    plain = Network(model.backbone, model.num_classes, **settings)
     plain.learnt, plain.calibration = model.learnt, model.calibration
     if not plain.built:
         plain.build((None, *(model.row_shape or ())))

@@ -32,7 +32,8 @@ class _Serving:
     def __init__(self, model: Network) -> None:
         shape, read_shape = model.expected.shape, model.expected.read_shape
         assert shape is not None and read_shape is not None
-        if isinstance(model.backbone, SideBySide):  # Each part resizes the original.
+        if isinstance(model.backbone, SideBySide) or model.learnt.read_size:
+            # It resizes the original itself.
             read_shape = shape
         self.names, self.calibration = class_names_of(model), model.calibration
         self.channels = shape[2] if len(shape) == 3 and shape[2] in (1, 3) else None

@@ -42,6 +42,7 @@ class Solution(NamedTuple):
         match: how well the clusters lie as the classes do, up to 1.
         gap: the distance between the domains' means, in distances of a class from the middle.
         is_taught: whether labelled target images have replaced what `follows` names.
+        is_from_head: whether a trained head stood in for the source.
     """
 
     kernel: np.ndarray
@@ -53,6 +54,7 @@ class Solution(NamedTuple):
     match: float
     gap: float
     is_taught: bool = False
+    is_from_head: bool = False
 
 
 class _Fitted(NamedTuple):

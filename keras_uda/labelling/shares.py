@@ -5,7 +5,7 @@ import numpy as np
 from keras_uda.data.sampling import breadth
 from keras_uda.labelling.whitening import some_rows
 
-_SURELY_NARROW, _PERHAPS_NARROW = 0.5, 0.85
+_SURELY_NARROW, PERHAPS_NARROW = 0.5, 0.85
 _MOST_ROWS, _ROWS_A_GROUP = 2000, 10
 _HARDLY, _CLEARLY = 0.95, 1.2
 
@@ -14,7 +14,7 @@ def lacks_classes(rows: np.ndarray, shares: np.ndarray, source_counts: np.ndarra
     """A shift alone can make estimated shares somewhat unequal. The rows must then bear it out."""
     found = breadth(shares, source_counts)
     return found < _SURELY_NARROW or (
-        found < _PERHAPS_NARROW and _fewer_groups(rows, int(np.sum(source_counts > 0))) > _CLEARLY
+        found < PERHAPS_NARROW and _fewer_groups(rows, int(np.sum(source_counts > 0))) > _CLEARLY
     )
 
 

@@ -91,6 +91,18 @@ def fits(
         views.append((source @ hints[:, present], target @ hints[:, present]))
     # In units of how far the best class leads on the source.
     scores = np.mean([theirs / _lead(ours) for ours, theirs in views], axis=0)
+    return _fits_of(scores, rows, target)
+
+
+def fits_by_head(logits: np.ndarray, target: np.ndarray) -> Fits:
+    """The same from a trained head's logits. Without a source, the contrast is not known."""
+    if len(target) < _FEWEST_IMAGES:
+        return Fits(np.ones(len(target)), np.zeros(len(target), bool), 0.0, 1.0)
+    rows = target @ shared_directions(target[:0], target, _WIDTH)
+    return _fits_of(logits - logits.mean(axis=1, keepdims=True), rows, target)._replace(contrast=1)
+
+
+def _fits_of(scores: np.ndarray, rows: np.ndarray, target: np.ndarray) -> Fits:
     neighbours = nearest_neighbours(rows, min(_NEIGHBOURS, len(rows) // _FEWEST_IMAGES))
     second, best = _best_two(scores)[neighbours].mean(axis=1).T
     split = _split(best)

@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -15,13 +15,16 @@ from keras_uda.data.inputs import Given, read_parts, read_scored
 from keras_uda.errors import InputError
 from keras_uda.exporting.export import export
 from keras_uda.network.answers import answers_of
-from keras_uda.network.step import Step, Term, built
+from keras_uda.network.inheriting import heir
+from keras_uda.network.opening import inheritance_from
+from keras_uda.network.step import Step, Term, Update, built
 from keras_uda.network.twins import copy_state, twin_of
 from keras_uda.runtime.replicas import replicas_of
+from keras_uda.settings.base import check_fits_a_model
 from keras_uda.training import fitting
 from keras_uda.training.validation import Validation, score
 
-__all__ = ["Method", "Term", "built"]
+__all__ = ["Method", "Term", "Update", "built"]
 
 
 class Method(Step):
@@ -29,9 +32,27 @@ class Method(Step):
     does after the optimiser (`update_state`), in `keras.ops`. It knows nothing of the backend.
     """
 
+    @classmethod
+    def from_model(
+        cls, model: Any, *, class_names: Sequence[str] | None = None, **settings: Any
+    ) -> Self:
+        """The method on a copy of a trained classifier. Until `fit`, it predicts as that one does.
+
+        Args:
+            model: one of ours, a `Result`, a run's folder, a `.keras` file, or any Keras
+                classifier that ends in a dense layer; see docs/own-model.md.
+            class_names: in the order of its outputs, if it has none of its own.
+            **settings: as for the constructor, but for those that shape the network.
+        """
+        check_fits_a_model(settings)
+        inheritance = inheritance_from(model)
+        if class_names is not None:
+            inheritance = inheritance.named(class_names)
+        return heir(cls, inheritance, **settings)
+
     def fit(
         self,
-        source: Any,
+        source: Any = None,
         target: Any = None,
         batch_size: int | None = None,
         epochs: int | None = None,
@@ -54,7 +75,8 @@ class Method(Step):
         Args:
             source: `(inputs, labels)`, a `tf.data.Dataset`, a `keras.utils.PyDataset`, a torch
                 `Dataset` or `DataLoader`, or what `keras_uda.data.load` returns.
-                Labels are integers or one-hot.
+                Labels are integers or one-hot. `SHOT` and `Prototypes` need none once they have
+                learnt, or come `from_model`.
             target: the same kinds, or an array of inputs. Its labels are dropped unread.
             batch_size: rows of each domain in a step. By default that of the source's own
                 batches, or else the `batch_size` setting.
@@ -180,6 +202,7 @@ class Method(Step):
                 raise mismatch from None
             copy_state(twin, self)
         self.calibrate(None)
+        self.remembered.source = None
 
     def save(self, *args: Any, **kwargs: Any) -> Any:
         """As in any Keras model. In a cluster, one worker alone may call it."""

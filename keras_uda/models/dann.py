@@ -6,6 +6,7 @@ from keras import ops
 from keras_uda.data.batches import Batch
 from keras_uda.models.base import Method, Term
 from keras_uda.ops.adversarial import domain_loss, reverse_gradient
+from keras_uda.ops.tensors import Tensor
 from keras_uda.roles import SOURCE, TARGET
 from keras_uda.settings.baselines import DANNSettings
 
@@ -28,6 +29,9 @@ class DANN(Method):
 
     def loss_terms(self, batch: Batch) -> dict[str, Term]:
         source, target = self.encode_both(batch.inputs[SOURCE], batch.inputs[TARGET])
+        return self._terms(source, target, batch)
+
+    def _terms(self, source: Tensor, target: Tensor, batch: Batch) -> dict[str, Term]:
         features = reverse_gradient(ops.concatenate([source, target]), batch.progress)
         adversarial = domain_loss(self.discriminator(features))
         return {

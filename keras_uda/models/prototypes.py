@@ -7,14 +7,18 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 
-from keras_uda.data.domain import Domain
+from keras_uda.data.domain import ArrayRows, Domain
 from keras_uda.data.prompts import texts_for
+from keras_uda.data.taught import with_new_classes
 from keras_uda.errors import InputError
 from keras_uda.evaluation.probes import sample, sample_with_each_class
 from keras_uda.features.texts import reads_text, text_kernel
 from keras_uda.labelling import names, prototypes
+from keras_uda.labelling.following import Followed, follow_head, without_shares
 from keras_uda.labelling.pseudo_labels import unit
+from keras_uda.labelling.summaries import stand_ins
 from keras_uda.labelling.teaching import mended
+from keras_uda.labelling.votes import softmax
 from keras_uda.models.base import Method
 from keras_uda.ops import entropy
 from keras_uda.ops.tensors import Tensor
@@ -37,6 +41,7 @@ class Prototypes(Method):
     settings_class = PrototypeSettings
     settings: PrototypeSettings
     is_solved = True
+    needs_source = False
 
     def build_training_state(self) -> None:
         super().build_training_state()
@@ -46,38 +51,64 @@ class Prototypes(Method):
         # What the latest `fit` found. In a plain object, which Keras does not track.
         self.found = types.SimpleNamespace(names=None, solution=None)
 
-    def solve(self, source: Domain, target: Domain) -> dict[str, float]:
-        assert source.labels is not None
+    def solve(self, source: Domain | None, target: Domain) -> dict[str, float]:
         if self.class_weights is not None:
             raise InputError("prototypes weighs every class alike, and takes no class_weight.")
-        rows = sample_with_each_class(source.labels, _MOST_IMAGES)
-        others, taught = sample(len(target), _MOST_IMAGES), target.taught
+        if source is None and (summary := self.remembered.source):
+            rows, labels = stand_ins(summary)
+            source = with_new_classes(Domain(ArrayRows(rows), labels), target)
+        some, taught = sample(len(target), _MOST_IMAGES), target.taught
         if taught is not None:
-            others = np.union1d(others, np.flatnonzero(taught >= 0))
-            taught = taught[others]
-        labelled = unit(source.rows.take(rows)), source.labels[rows]
-        self.found.names = found = self._names(*labelled)
-        hints = found and names.hints(found, *labelled)
-        settings, unlabelled = self.settings, unit(target.rows.take(others))
-        solution = prototypes.solve(
-            *labelled,
-            unlabelled,
-            self.num_classes,
-            hints,
-            settings.rounds,
-            settings.neighbours,
-            taught,
-        )
-        if taught is not None:
-            solution = mended(solution, *labelled, unlabelled, taught)
+            some = np.union1d(some, np.flatnonzero(taught >= 0))
+            taught = taught[some]
+        features = target.rows.take(some)
+        # An inherited neck has the former head's logits behind the backbone's features.
+        more = self.feature_width - features.shape[1]
+        if source is None:
+            kernel, bias = self.classifier.get_weights()
+            logits, bias = (
+                without_shares(each, self.learnt.target_shares)
+                for each in (self.predictor.logits(ArrayRows(features)), bias)
+            )
+            found = self._from_head(unit(features), logits, taught)
+            solution, votes = found.solution, found.votes
+            kernel = np.pad(found.kernel, [(0, more), (0, 0)]) + found.head_weight * kernel
+            bias = found.bias + found.head_weight * bias
+        else:
+            solution = self._from_source(source, unit(features), taught)
+            kernel, bias = np.pad(solution.kernel, [(0, more), (0, 0)]), solution.bias
+            votes = softmax(unit(features) @ solution.kernel + bias)
         self.found.solution = solution
         variables = self.classifier.kernel, self.classifier.bias, self.source_shift
-        values = solution.kernel, solution.bias, solution.shift
+        values = kernel, bias, np.pad(solution.shift, (0, more))
         for variable, value in zip(variables, values, strict=True):
             variable.assign(value.astype(np.float32))
         self.learnt = dataclasses.replace(self.learnt, target_shares=solution.shares.tolist())
-        logits = unlabelled @ solution.kernel + solution.bias
-        return {"loss": float(entropy(keras.ops.softmax(logits.astype(np.float32))))}
+        return {"loss": float(entropy(votes.astype(np.float32)))}
+
+    def _from_source(
+        self, source: Domain, target: np.ndarray, taught: np.ndarray | None
+    ) -> prototypes.Solution:
+        assert source.labels is not None
+        rows = sample_with_each_class(source.labels, _MOST_IMAGES)
+        labelled = unit(source.rows.take(rows)), source.labels[rows]
+        self.found.names = found = self._names(*labelled)
+        hints = found and names.hints(found, *labelled)
+        rounds, neighbours = self.settings.rounds, self.settings.neighbours
+        solution = prototypes.solve(
+            *labelled, target, self.num_classes, hints, rounds, neighbours, taught
+        )
+        return solution if taught is None else mended(solution, *labelled, target, taught)
+
+    def _from_head(
+        self, target: np.ndarray, logits: np.ndarray, taught: np.ndarray | None
+    ) -> Followed:
+        settings, self.found.names = self.settings, None
+        if settings.names == "yes" or settings.prompts:
+            raise InputError(
+                "`names` and `prompts` need the `source`, or a model that has a summary of it."
+            )
+        return follow_head(target, logits, taught, settings.rounds, settings.neighbours)
 
     def stage_outputs(
         self, inputs: Tensor, domain: str, encoder: Sequence[keras.Layer] | None = None

@@ -1,13 +1,14 @@
 """The last stage of a delivered model: honest probabilities, and each answer's status."""
 
-import base64
 import dataclasses
 from typing import Any
 
 import numpy as np
 from keras import ops
 
+from keras_uda.labelling.summaries import Usual
 from keras_uda.labelling.unknowns import Detector
+from keras_uda.network.array_text import as_array, as_config, as_text, from_config
 from keras_uda.ops.tensors import Tensor, unit_rows
 from keras_uda.roles import STATUSES, SURE, UNKNOWN, UNSURE
 
@@ -28,12 +29,14 @@ class Calibration:
         smoothing: the share of the probability that is spread evenly.
         sure_from: the least confidence of a `sure` answer.
         detector: of unknown things, on the backbone's features.
+        usual: how those features lie for the target that it was made for.
     """
 
     temperature: float
     smoothing: float
     sure_from: float
     detector: Detector | None = None
+    usual: Usual | None = None
 
     def probabilities(self, logits: Tensor, features: Tensor) -> Tensor:
         """Those of an unknown thing fade to nearly even. `features` are the backbone's."""
@@ -43,19 +46,19 @@ class Calibration:
 
     def get_config(self) -> dict[str, Any]:
         detector = self.detector and {
-            name: _as_text(value) if isinstance(value, np.ndarray) else value
+            name: as_text(value) if isinstance(value, np.ndarray) else value
             for name, value in self.detector._asdict().items()
         }
-        return {**vars(self), "detector": detector}
+        return {**vars(self), "detector": detector, "usual": as_config(self.usual)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Calibration":
         detector = None
         if stored := config["detector"]:
-            origin, known, unknown = (_as_array(stored[name]) for name in Detector._fields[:3])
+            origin, known, unknown = (as_array(stored[name]) for name in Detector._fields[:3])
             matrices = (each.reshape(len(origin), -1) for each in (known, unknown))
             detector = Detector(origin, next(matrices), next(matrices), stored["floor"])
-        return cls(**{**config, "detector": detector})
+        return cls(**{**config, "detector": detector, "usual": from_config(Usual, config["usual"])})
 
 
 def unknown_scores(calibration: Calibration | None, features: Tensor) -> Tensor:
@@ -82,11 +85,3 @@ def status_numbers(
 
 def _tensor(array: np.ndarray) -> Tensor:
     return ops.convert_to_tensor(np.array(array, np.float32))
-
-
-def _as_text(array: np.ndarray) -> str:
-    return base64.b64encode(array.astype("<f4").tobytes()).decode()
-
-
-def _as_array(text: str) -> np.ndarray:
-    return np.frombuffer(base64.b64decode(text), "<f4")

@@ -20,7 +20,12 @@ def _from_1(config: Config) -> Config:
     return {**added, **config, **lacking}
 
 
-_STEPS: dict[int, Callable[[Config], Config]] = {1: _from_1}
+def _from_2(config: Config) -> Config:
+    calibration = config["calibration"] and {**config["calibration"], "usual": None}
+    return {**config, "calibration": calibration, "neck": None, "summary": None}
+
+
+_STEPS: dict[int, Callable[[Config], Config]] = {1: _from_1, 2: _from_2}
 FORMAT_VERSION = len(_STEPS) + 1
 
 

@@ -9,17 +9,20 @@ from typing import Any, ClassVar, Self
 import keras
 from keras import ops
 
+from keras_uda.backbones.classifiers import IS_A_CLASSIFIER, warn_if_classifier
 from keras_uda.backbones.loading import load_preset
 from keras_uda.backbones.pooling import Pooled, declared_shape
 from keras_uda.backbones.side_by_side import SideBySide, presets_in
 from keras_uda.console import Console
 from keras_uda.data.augmentation import Augmentation
+from keras_uda.data.decoding import SQUEEZE
 from keras_uda.data.depth import EACH_ITS_OWN
 from keras_uda.data.domain import Shape
 from keras_uda.data.inputs import Expected
 from keras_uda.data.sampling import generator
 from keras_uda.errors import InputError
-from keras_uda.network import freezing
+from keras_uda.labelling.summaries import Summary
+from keras_uda.network import array_text, freezing
 from keras_uda.network.calibration import Calibration
 from keras_uda.network.migrations import FORMAT_VERSION, migrated
 from keras_uda.network.predictor import Predictor
@@ -47,11 +50,23 @@ class Learnt:
         class_ids: the ids that the source's list gave the classes.
         white_level: that of the target's deep images, or else of the source's.
         target_shares: each class's share of the target, if the classifier was given them.
+        is_inherited: whether it began as a trained classifier, by `from_model`.
+        read_size, fitting: what the backbone's own resizing makes of images of any size.
     """
 
     class_ids: Sequence[str] | None = None
     white_level: float | None = None
     target_shares: Sequence[float] | None = None
+    is_inherited: bool = False
+    read_size: Sequence[int] | None = None
+    fitting: str = SQUEEZE
+
+
+@dataclasses.dataclass
+class Remembered:
+    """`source` summarises the source's features, so it holds while the backbone stays as it is."""
+
+    source: Summary | None = None
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")
@@ -63,6 +78,7 @@ class Network(keras.Model):
             It is trained in place, as far as `finetune` and its own `trainable` flags allow.
         num_classes: at least 2.
         class_names: the classes' names, in order. `fit` takes them from a source that has them.
+        neck: a float32 Keras model between backbone and classifier, in place of `hidden_units`.
         **settings: fields of `settings_class`; see docs/settings.md.
     """
 
@@ -75,9 +91,12 @@ class Network(keras.Model):
         *,
         class_names: Sequence[str] | None = None,
         name: str | None = None,
+        neck: keras.Model | None = None,
         **settings: Any,
     ) -> None:
         _check_arguments(backbone, num_classes, class_names)
+        if neck is None:
+            warn_if_classifier(backbone, num_classes)
         super().__init__(name=name, autocast=False, dtype=HEADS)
         self.settings = resolved(
             self.settings_class.from_recipe(**_without_layer(settings)), backbone
@@ -89,10 +108,12 @@ class Network(keras.Model):
         self.class_names = None if class_names is None else tuple(class_names)
         self.learnt = Learnt()
         self.calibration: Calibration | None = None
+        self.remembered = Remembered()
+        self.has_given_neck = neck is not None
         self.backbone = backbone
         self.row_shape: Shape | None = None
         self.pooled = Pooled(backbone, name="pooled")
-        self.neck = self._make_neck()
+        self.neck = self._make_neck() if neck is None else neck
         self.dropout = keras.layers.Dropout(
             self.settings.dropout, seed=self.seed_for("dropout"), dtype=HEADS
         )
@@ -144,6 +165,10 @@ class Network(keras.Model):
             return self.predictor(inputs, training)
 
     @property
+    def given_neck(self) -> keras.Model | None:
+        return self.neck if self.has_given_neck else None
+
+    @property
     def overrides_call(self) -> bool:
         return type(self).call is not Network.call
 
@@ -188,6 +213,8 @@ class Network(keras.Model):
         if is_preset := bool(presets_in(self.backbone)):
             side = self.backbone.read_size
             shape, read_shape = (None, None, 3), (side, side, 3)
+        elif shape and self.learnt.read_size:
+            read_shape = (*self.learnt.read_size, shape[-1])
         white_level = (
             self.settings.white_level
             if self.learnt.white_level is None
@@ -201,6 +228,7 @@ class Network(keras.Model):
             self.learnt.class_ids,
             white_level,
             is_preset,
+            self.learnt.fitting,
         )
 
     @property
@@ -238,6 +266,8 @@ class Network(keras.Model):
             "frozen_weights": None if self.held.awaits_thaw else list(self.held.frozen_by_flags),
             "learnt": dataclasses.asdict(self.learnt),
             "calibration": self.calibration and self.calibration.get_config(),
+            "neck": keras.saving.serialize_keras_object(self.given_neck),
+            "summary": array_text.as_config(self.remembered.source),
             "num_classes": self.num_classes,
             "class_names": None if self.class_names is None else list(self.class_names),
             # All of them, so that a later change of a default leaves a saved model as it was.
@@ -249,14 +279,19 @@ class Network(keras.Model):
         config = migrated(config)
         backbone = keras.saving.deserialize_keras_object(config.pop("backbone"), custom_objects)
         frozen, learnt = config.pop("frozen_weights"), Learnt(**config.pop("learnt"))
-        calibration = config.pop("calibration")
+        calibration, summary = config.pop("calibration"), config.pop("summary")
+        if neck := config.pop("neck"):
+            config["neck"] = keras.saving.deserialize_keras_object(neck, custom_objects)
         if config["finetune"] == "none":
             backbone.trainable = False
         elif frozen is not None and backbone.built:
             freezing.restore_flags(backbone, frozen)
         elif not backbone.trainable:
             backbone.trainable = True
-        model = cls(backbone, **config)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", IS_A_CLASSIFIER)
+            model = cls(backbone, **config)
+        model.remembered.source = array_text.from_config(Summary, summary)
         model.learnt = learnt
         model.calibration = calibration and Calibration.from_config(calibration)
         return model

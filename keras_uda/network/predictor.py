@@ -117,6 +117,16 @@ class Predictor:
         joined = inference.all(self.cached(domain).rows)
         return Outputs(*np.split(joined, [-classes - width, -classes], axis=1))
 
+    def logits(self, backbone_features: Rows) -> np.ndarray:
+        """Before any calibration."""
+
+        def heads(features: Tensor) -> Tensor:
+            return self.network.logits(self.network.neck(features, training=False), False)
+
+        return np.asarray(
+            self._once("heads", lambda: Inference(heads, self.network)).all(backbone_features)
+        )
+
     def _joined(self, inputs: Tensor, role: str) -> Tensor:
         pooled, features = self.network.stage_outputs(inputs, role)
         probabilities = ops.softmax(self.network.logits(features, training=False))

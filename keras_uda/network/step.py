@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple
 
 import keras
@@ -14,6 +14,7 @@ from keras_uda.backbones.side_by_side import presets_in
 from keras_uda.data.batches import Batch
 from keras_uda.data.domain import Domain
 from keras_uda.data.sampling import Draw, Sampler
+from keras_uda.errors import InputError
 from keras_uda.layers import DomainBatchNorm
 from keras_uda.layers.substitution import SubstitutingWrapper
 from keras_uda.network.compiling import Compiled
@@ -34,10 +35,19 @@ class Term(NamedTuple):
     weight: Tensor = 1.0
 
 
+class Update(NamedTuple):
+    """One use of the optimiser: the loss, and the layers that it trains, by default all."""
+
+    terms: Callable[[Batch], dict[str, Term]]
+    layers: Sequence[keras.Layer] | None = None
+
+
 class Step(Compiled):
     """A network that can take a training step. `Method` adds the loop around it."""
 
     needs_target: ClassVar[bool] = True
+    # Without it, a model that has already learnt can be fitted to a target alone.
+    needs_source: ClassVar[bool] = True
     # Whether `fit` calls `solve`, and takes no steps.
     is_solved: ClassVar[bool] = False
     # `fit`'s `class_weight`, as a vector.
@@ -50,7 +60,11 @@ class Step(Compiled):
     def loss_terms(self, batch: Batch) -> dict[str, Term]:
         raise NotImplementedError
 
-    def solve(self, source: Domain, target: Domain) -> dict[str, float]:
+    def updates(self, batch: Batch) -> Sequence[Update]:
+        """Those of a step, in order. Each sees the weights that the one before has left."""
+        return [Update(self.loss_terms)]
+
+    def solve(self, source: Domain | None, target: Domain) -> dict[str, float]:
         """Set the weights at once, from both domains' trunk features. Returns the logs."""
         raise NotImplementedError
 
@@ -67,23 +81,38 @@ class Step(Compiled):
         return list(self.encoder)
 
     def train_step(self, data: Batch) -> Logs:
-        """One update. Returns the loss and each of its terms, unweighted."""
+        """Returns the first update's loss, and each term, unweighted, as it first comes up."""
         batch = Batch(*keras.tree.map_structure(ops.convert_to_tensor, tuple(data)))
-        trained = self.trainable_variables
+        trainable = self.trainable_variables
+        logs: Logs = {}
+        with changed(self._holding()):
+            for update in self.updates(batch):
+                logs = self._apply(update, batch, trainable) | logs
+            self.update_state()
+        self.steps_trained.assign(self.steps_trained + 1)
+        return logs
+
+    def _apply(self, update: Update, batch: Batch, trainable: list[keras.Variable]) -> Logs:
+        trained = trainable
+        if update.layers is not None:
+            wanted = {id(variable) for layer in update.layers for variable in layer.variables}
+            trained = [variable for variable in trainable if id(variable) in wanted]
+        if not trained:
+            raise InputError(
+                f"{type(self).__name__} adapts the features, and nothing before the classifier "
+                "trains. Give it `hidden_units`, or set `finetune`."
+            )
 
         def objective() -> tuple[Tensor, Logs]:
-            terms = self.loss_terms(batch)
+            terms = update.terms(batch)
             if penalties := [v.regularizer(v) for v in trained if v.regularizer]:
                 terms["regularization"] = Term(sum(map(as_float, penalties)))
             loss = sum(term.weight * term.value for term in terms.values())
             values = {name: term.value for name, term in terms.items()}
             return self.optimizer.scale_loss(loss), {"loss": loss, **values}
 
-        with changed(self._holding()):
-            gradients, logs = backend().gradients(objective, trained, self.variables)
-            backend().apply(self.optimizer, gradients, trained)
-            self.update_state()
-        self.steps_trained.assign(self.steps_trained + 1)
+        gradients, logs = backend().gradients(objective, trained, self.variables)
+        backend().apply(self.optimizer, gradients, trained, trainable)
         return logs
 
     def training_mode(self, synchronize: bool) -> Mode:
@@ -170,16 +199,19 @@ class Step(Compiled):
             outputs.append(self._through(stage, [outputs[-1]], domain, False)[0])
         return outputs[-2:]
 
-    def cross_entropy(self, features: Tensor, labels: Tensor) -> Term:
-        losses = ops.sparse_categorical_crossentropy(labels, self.logits(features), True)
+    def cross_entropy(
+        self, features: Tensor, labels: Tensor, head: Callable[[Tensor], Tensor] | None = None
+    ) -> Term:
+        """Of the classifier, or of another `head` that gives logits."""
+        losses = ops.sparse_categorical_crossentropy(labels, (head or self.logits)(features), True)
         if self.class_weights is not None:
             losses = losses * ops.take(self.class_weights, labels)
         return Term(ops.mean(losses))
 
-    def make_discriminator(self, width: int, units: int) -> keras.Sequential:
-        """A new network from rows of `width` to one logit, through two hidden layers."""
+    def make_discriminator(self, width: int, units: int, logits: int = 1) -> keras.Sequential:
+        """A new network from rows of `width` to so many logits, through two hidden layers."""
         hidden = [self.dense(units, f"discriminator_{n}", activation="relu") for n in range(2)]
-        layers = [keras.Input((width,)), *hidden, self.dense(1, "discriminator_logit")]
+        layers = [keras.Input((width,)), *hidden, self.dense(logits, "discriminator_logit")]
         return float32_sequence(layers, "discriminator")
 
     def prepare_optimizer(self) -> TwoRates | None:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import keras
 
+from keras_uda.backbones.copying import copy_of
 from keras_uda.layers.substitution import SubstitutingWrapper
 from keras_uda.layers.traversal import sublayers
 from keras_uda.network.freezing import frozen_weights, is_trainable
@@ -21,6 +22,8 @@ def twin_of(model: Model, backbone: keras.Model, finetune: str, **changes: Any) 
     if finetune == "none":
         changes |= {"augmentation": "none", "precision": "float32"}
     settings = {**dataclasses.asdict(model.settings), "finetune": finetune, **changes}
+    if model.has_given_neck:
+        settings["neck"] = copy_of(model.neck, model.neck.input_shape[1:])
     twin = type(model)(backbone, model.num_classes, name=model.name, **settings)
     if not twin.built:
         twin.build((None, *(model.row_shape or ())))
@@ -67,6 +70,7 @@ def copy_state(giver: Step, taker: Step) -> None:
 def _become(model: Step, twin: Step) -> None:
     """The user holds `model`, so it takes over the twin's parts, and keeps what is its own."""
     own = {"build", "quantize", "learnt", "class_names", "seed_is_drawn", "compile_arguments"}
+    own |= {"remembered"}
     own |= {"augmentation"} if twin.predictor.tail else set()
     was_compiled = model.compiled
     model.__dict__.update({name: value for name, value in vars(twin).items() if name not in own})

@@ -6,9 +6,9 @@ from keras_uda.ops.information import row_entropies
 from keras_uda.ops.tensors import Tensor
 
 
-def reverse_gradient(values: Tensor, progress: Tensor) -> Tensor:
-    """`values`, with their gradient times `-(2 / (1 + exp(-10 progress)) - 1)`."""
-    strength = ops.tanh(5 * progress)
+def reverse_gradient(values: Tensor, progress: Tensor, most: float = 1.0) -> Tensor:
+    """`values`, with their gradient times `-most (2 / (1 + exp(-10 progress)) - 1)`."""
+    strength = most * ops.tanh(5 * progress)
     fixed = ops.stop_gradient(values)
     return fixed - strength * (values - fixed)
 
@@ -41,3 +41,18 @@ def multilinear(
     of_features, of_classes = projections
     product = ops.matmul(features, of_features) * ops.matmul(probabilities, of_classes)
     return product / of_features.shape[1] ** 0.5
+
+
+def margin_disparity(logits: Tensor, rival_logits: Tensor, margin: float) -> Tensor:
+    """An adversary's loss for agreeing with the best of `logits` on the source's rows, the first
+    half, and for contradicting it on the target's (Zhang et al., 2019).
+    """
+    best = ops.one_hot(ops.argmax(logits, axis=1), logits.shape[1])
+    source, target = ops.split(ops.sum(best * ops.log_softmax(rival_logits), axis=1), 2)
+    contradiction = ops.log(ops.minimum(1 - ops.exp(target) + 1e-6, 1.0))
+    return -margin * ops.mean(source) - ops.mean(contradiction)
+
+
+def disagreement(first: Tensor, second: Tensor) -> Tensor:
+    """The mean absolute difference of two heads' probabilities (Saito et al., 2018)."""
+    return ops.mean(ops.abs(first - second))

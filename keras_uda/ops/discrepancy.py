@@ -25,11 +25,20 @@ def mmd(source: Tensor, target: Tensor) -> Tensor:
     """
     source, target = _checked(source, target)
     kernel = GaussianKernel(ops.concatenate([source, target]))
-    distances = kernel.distances() / kernel.bandwidth
-    matrix = sum(ops.exp(-distances / factor) for factor in _BANDWIDTH_FACTORS)
-    ones = [ops.ones_like(rows[:, 0]) for rows in (source, target)]
-    signs = ops.concatenate([ones[0] / ops.sum(ones[0]), -ones[1] / ops.sum(ones[1])])
+    matrix = multi_kernel(kernel.distances() / kernel.bandwidth)
+    signs = signs_of(source, target)
     return ops.sum(signs[:, None] * matrix * signs)
+
+
+def multi_kernel(distances: Tensor) -> Tensor:
+    """The sum of the five kernels, from squared distances in units of the middle bandwidth."""
+    return sum(ops.exp(-distances / factor) for factor in _BANDWIDTH_FACTORS)
+
+
+def signs_of(source: Tensor, target: Tensor) -> Tensor:
+    """`1 / n` for each source row, and then `-1 / m` for each target row."""
+    ones = [ops.ones_like(rows[:, 0]) for rows in (source, target)]
+    return ops.concatenate([ones[0] / ops.sum(ones[0]), -ones[1] / ops.sum(ones[1])])
 
 
 def coral(source: Tensor, target: Tensor) -> Tensor:

@@ -21,3 +21,8 @@ def entropy(probabilities: Tensor) -> Tensor:
 
 def row_entropies(probabilities: Tensor) -> Tensor:
     return -ops.sum(probabilities * ops.log(ops.maximum(probabilities, 1e-12)), axis=1)
+
+
+def imbalance(probabilities: Tensor) -> Tensor:
+    """`-mean(log(share))` over the classes: least where all are predicted equally often."""
+    return -ops.mean(ops.log(ops.mean(probabilities, axis=0) + 1e-6))

@@ -21,8 +21,9 @@ def adapt(source: Any = None, target: Any = None, *, verbose: int = 1, **options
         verbose: 0 prints nothing.
         **options: the flags of `keras-uda adapt`, by the same names; see docs/settings.md.
             `method` may also be a subclass of `Method`, `backbone` a Keras model, which is copied
-            and not changed, and `augmentation` a Keras layer. `class_names` names an array's
-            labels. Without `output_dir`, no run is left on disk.
+            and not changed, and `augmentation` a Keras layer. `model` may be what
+            `Method.from_model` takes, and the source may then be left out. `class_names` names an
+            array's labels, or that model's outputs. Without `output_dir`, no run is left on disk.
 
     >>> result = adapt("studio", "field", output_dir="runs/field")  # doctest: +SKIP
     >>> result.verdict.outcome  # doctest: +SKIP

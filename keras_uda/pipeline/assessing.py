@@ -12,6 +12,7 @@ from keras_uda.evaluation import confidence, estimate
 from keras_uda.evaluation.estimate import Estimate
 from keras_uda.labelling import unknowns
 from keras_uda.labelling.pseudo_labels import unit
+from keras_uda.labelling.summaries import summary_of, usual_of
 from keras_uda.network.calibration import NEVER, UNKNOWN_ABOVE, Calibration, unknown_scores
 from keras_uda.pipeline.bench import Trained
 from keras_uda.pipeline.task import Task
@@ -40,7 +41,7 @@ class Assessment(NamedTuple):
 
 
 def calibrated(config: RunConfig, trained: Trained, views: Mapping[str | None, View]) -> Assessment:
-    """Give the model its calibration. Of the target's labels it uses only the given ones."""
+    """Give the model its calibration and its summaries. Only given target labels take part."""
     model, rows, view = trained.model, trained.target_rows, views.get(config.backbone)
     own = _own_view(trained) if model.predictor.tail or view is None else view
     others = [each for name, each in views.items() if name != config.backbone]
@@ -67,8 +68,13 @@ def calibrated(config: RunConfig, trained: Trained, views: Mapping[str | None, V
     logits = (trained.target.features @ kernel + bias)[fitted]
     scaling = confidence.fitted_scaling(logits, wanted)
     least = confidence.least_sure(confidence.confidences(logits, *scaling), config.sure_accuracy)
-    stored = replicas_of(model).chief_s(Calibration(*scaling, least, detector).get_config)
-    model.calibrate(Calibration.from_config(stored))
+    calibration = Calibration(*scaling, least, detector, usual_of(own.target))
+    model.calibrate(Calibration.from_config(replicas_of(model).chief_s(calibration.get_config)))
+    # Where labels have overruled the source, the weights know better than its summary would.
+    if np.any(own.taught >= 0) and own.taught_solution.is_taught:
+        model.remembered.source = None
+    elif trained.task.has_source:
+        model.remembered.source = summary_of(own.source, own.labels)
     doubts = np.where(is_known, 1 - chances.mean(axis=0), 1 - guess.accuracy)
     return Assessment(guess, beliefs, is_recognised, doubts, own.target)
 
@@ -91,7 +97,7 @@ def _opinions(
     if not view.recognises:
         return [view.probe, *([each.probe for each in others] or [guessing])], False
     second = view.second_opinion(model.is_solved)
-    return [view.probe, *([] if second is None else [second])], True
+    return [view.probe, *([] if second is None else [second])], view.can_vouch
 
 
 def _own_view(trained: Trained) -> View:
@@ -102,8 +108,9 @@ def _own_view(trained: Trained) -> View:
     )
     taught = taught_or_not(task.target)[rows]
     target = Domain(ArrayRows(trained.target.backbone_features), taught=taught)
+    logits = None if task.has_source else trained.model.predictor.logits(target.rows)
     return dataclasses.replace(
-        view_of(Task(source, target), "no"),
+        view_of(Task(source, target), "no", logits=logits),
         target=unit(trained.target.backbone_features),
         rows=rows,
         taught=taught,

@@ -16,25 +16,29 @@ from keras_uda.backbones.pooling import declared_shape
 from keras_uda.callbacks import Checkpoint
 from keras_uda.callbacks.keep_best import MOST_TARGET_ROWS
 from keras_uda.console import SILENT, Console
-from keras_uda.data.domain import Domain, split_off
+from keras_uda.data.domain import ArrayRows, Domain, split_off
 from keras_uda.data.images import ImageRows
 from keras_uda.data.inputs import read_unlabelled
 from keras_uda.errors import InputError
 from keras_uda.evaluation.probes import sample
 from keras_uda.evaluation.validators import Outputs
 from keras_uda.evaluation.verdict import Evidence
+from keras_uda.labelling.following import without_shares
 from keras_uda.labelling.prototypes import LEAST_MATCH, Solution
+from keras_uda.labelling.summaries import stand_ins
+from keras_uda.network.inheriting import heir
 from keras_uda.network.network import resolved
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.monitor import Monitor
 from keras_uda.pipeline.task import Task
 from keras_uda.pipeline.viewing import View, taught_or_not, to_adapt_to, view_of
 from keras_uda.records import CHECKPOINTS
-from keras_uda.roles import BASELINE, OF_NO_CLASS, SOURCE, TARGET
+from keras_uda.roles import BASELINE, OF_NO_CLASS, SOURCE, TARGET, UNLABELLED
 from keras_uda.runtime.replicas import replicas_of
 from keras_uda.settings import ALL_METHODS
 from keras_uda.settings.run import AUTO
 from keras_uda.settings.validators import VALIDATORS
+from keras_uda.training.schedule import Progress
 from keras_uda.training.watching import Shown
 
 
@@ -45,6 +49,7 @@ class Examined:
     Attributes:
         task: as the model reads it.
         source, target: its outputs for a fixed sample of each domain, of the rows `*_rows`.
+            Without a source, that sample is empty.
         probabilities, test_probabilities: for every row of the target, and of the test split.
     """
 
@@ -105,7 +110,7 @@ class Bench:
         if task is not self.viewed:
             self.views, self.viewed = {}, task
         task = self._as_the_model_reads(task, model)
-        if model.settings.pretrained or not model.predictor.tail:
+        if model.settings.pretrained or task.model or not model.predictor.tail:
             self._view(job, model, task)
         is_unknown = taught_or_not(task.target) == OF_NO_CLASS
         if view := self.views.get(config.backbone):
@@ -118,13 +123,21 @@ class Bench:
         )
         monitor = Monitor(config.validator, held_out, target.labels)
         callbacks: list[keras.callbacks.Callback] = [monitor]
+        if task.model and method == BASELINE:
+            _note_as_it_is(model, monitor, unlabelled)
+            return Trained(
+                **vars(_examined(model, task)),
+                method=method,
+                monitor=monitor,
+                is_unknown=is_unknown,
+            )
         if folder:
             callbacks.append(Checkpoint(folder / CHECKPOINTS / method, config.checkpoint_seconds))
         if folder and config.tensorboard and is_chief:
             callbacks.append(_tensorboard(folder / "tensorboard" / method))
         with Shown(self.console, f"Training {method}") as shown:
             model.fit(
-                source,
+                source if task.has_source else None,
                 unlabelled,
                 epochs=config.epochs,
                 steps_per_epoch=config.steps_per_epoch,
@@ -142,10 +155,18 @@ class Bench:
         name, unknown = job.config.backbone, job.config.unknown
         if name not in self.views:
             features = functools.partial(model.predictor.backbone_features, console=self.console)
-            source, target = features(task.source, role=SOURCE), features(task.target, role=TARGET)
+            source, target, logits = task.source, features(task.target, role=TARGET), None
+            if task.has_source:
+                source = features(source, role=SOURCE)
+            elif summary := model.remembered.source:
+                rows, labels = stand_ins(summary)
+                source = dataclasses.replace(source, rows=ArrayRows(rows), labels=labels)
+            else:
+                logits = model.predictor.logits(target.rows)
+                logits = without_shares(logits, model.learnt.target_shares)
             names = model.tested_names if isinstance(model, models.Prototypes) else None
             task = dataclasses.replace(task, source=source, target=target)
-            view = view_of(task, unknown, bool(model.settings.pretrained), names)
+            view = view_of(task, unknown, bool(model.settings.pretrained), names, logits)
             # Workers round differently, and must train on the same images.
             is_unknown = np.array(replicas_of(model).chief_s(view.is_unknown.tolist))
             self.views[name] = dataclasses.replace(view, is_unknown=is_unknown)
@@ -155,6 +176,23 @@ class Bench:
         return _examined(model, self._as_the_model_reads(task, model))
 
     def _model(self, job: Job, method: str, task: Task) -> models.Method:
+        options = dataclasses.asdict(job.plan[method])
+        if options["augmentation"] == "custom" and "augmentation" in job.own:
+            options["augmentation"] = job.own["augmentation"]
+        kind: type[models.Method] = (
+            getattr(models, ALL_METHODS[method][0]) if method in ALL_METHODS else job.own["method"]
+        )
+        if task.model is None:
+            backbone = self._backbone(job, method, task)
+            return kind(backbone, len(task.class_names), class_names=task.class_names, **options)
+        if method == BASELINE:  # The control is the given model itself.
+            options |= {"finetune": "none", "augmentation": "none"}
+        model = heir(kind, task.model.with_more_classes(task.class_names), False, **options)
+        if method != BASELINE:
+            self.console.say(f"Backbone: {job.config.backbone}'s, {_HOW[model.settings.finetune]}")
+        return model
+
+    def _backbone(self, job: Job, method: str, task: Task) -> keras.Model:
         config, settings = job.config, job.plan[method]
         key = config.backbone, config.image_size, settings.pooling_power
         backbone = self.frozen.get((*key, settings.finetune))
@@ -168,16 +206,7 @@ class Bench:
                         (*key, asked): backbone for asked in (settings.finetune, "none")
                     }
             self.console.say(f"Backbone: {config.backbone}, {_HOW[finetune]}")
-        options = dataclasses.asdict(job.plan[method])
-        if options["augmentation"] == "custom" and "augmentation" in job.own:
-            options["augmentation"] = job.own["augmentation"]
-        kind = (
-            getattr(models, ALL_METHODS[method][0]) if method in ALL_METHODS else job.own["method"]
-        )
-        model: models.Method = kind(
-            backbone, len(task.class_names), class_names=task.class_names, **options
-        )
-        return model
+        return backbone
 
     def _as_the_model_reads(self, task: Task, model: models.Method) -> Task:
         def read(domain: Domain, role: str) -> Domain:
@@ -198,7 +227,8 @@ class Bench:
         for _, backbone, read_task in self.featured:
             if backbone is model.backbone:
                 return read_task
-        source, target = read(task.source, SOURCE), read(task.target, TARGET)
+        source = read(task.source, SOURCE) if task.has_source else task.source
+        target = read(task.target, TARGET)
         test = task.test and read(task.test, "test split")
         read_task = dataclasses.replace(task, source=source, target=target, test=test)
         self.featured.append((task, model.backbone, read_task))
@@ -222,19 +252,34 @@ def _examined(model: models.Method, task: Task) -> Examined:
     assert task.source.labels is not None
     predictor = model.predictor
     source_rows, target_rows = sample(len(task.source), MOST_TARGET_ROWS), task.looked_at
+    source = target = predictor.outputs(task.target.subset(target_rows), TARGET)
+    if task.has_source:
+        source = predictor.outputs(task.source.subset(source_rows), SOURCE)
     return Examined(
         model,
         task,
-        predictor.outputs(task.source.subset(source_rows), SOURCE),
+        Outputs(*(each[: len(source_rows)] for each in source)),
         source_rows,
         task.source.labels[source_rows],
-        target := predictor.outputs(task.target.subset(target_rows), TARGET),
+        target,
         target_rows,
         target.probabilities
         if len(target_rows) == len(task.target)
         else predictor.probabilities(task.target.rows),
         None if task.test is None else predictor.probabilities(task.test.rows),
     )
+
+
+def _note_as_it_is(model: models.Method, monitor: Monitor, target: Domain) -> None:
+    """Give a model that takes no step the scores and the history that `fit` would have left."""
+    model.calibrate(None)
+    model.history = keras.callbacks.History()
+    model.history.set_params({"epochs": 0, "steps": 0})
+    monitor.set_model(model)
+    monitor.set_params({"epochs": 1})
+    monitor.watch(None, target, Progress(model.seed, np.full(len(target), UNLABELLED)))
+    model.stop_training = True
+    monitor.on_epoch_end(0)
 
 
 def _tensorboard(folder: Path) -> keras.callbacks.Callback:

@@ -63,6 +63,14 @@ def explained(solution: Solution, names: dict[str, Any] | None) -> list[str]:
         reasons.append(f"{verb} the class names: alone they get {share:.0%} of the source right.")
     if solution.is_taught:
         return [*reasons, "Followed the labels that you gave, together with the source's."]
+    if solution.is_from_head:
+        kept = (
+            " The target seems to lack classes, so it was kept close to them." * solution.is_narrow
+        )
+        return [
+            "The model holds no summary of its source, so its own answers named the target's "
+            f"clusters, with which they agree by {solution.match:.2f}.{kept}"
+        ]
     match = f"match the source's classes by {solution.match:.2f}"
     if solution.follows == CLUSTERS:
         if solution.is_narrow:

@@ -35,7 +35,6 @@ def results(
         steps_per_epoch=model.history.params["steps"],
     )
     metric = _metric(config)
-    assert task.source.labels is not None
     return {
         "settings": {**dataclasses.asdict(config), **dataclasses.asdict(model.settings)},
         "versions": _versions(),
@@ -43,7 +42,7 @@ def results(
         "unknown_target_classes": list(task.unknown_classes),
         "source_rows": len(task.source),
         "target_rows": len(task.target),
-        "source_shares": class_shares(task.source.labels, model.num_classes).tolist(),
+        "source_shares": _source_shares(task),
         "target_shares": after.probabilities.mean(axis=0, dtype=float).tolist(),
         "white_level": model.expected.white_level,
         "metric": metric,
@@ -53,6 +52,17 @@ def results(
         "diagnostics": None,
         "history": model.history.history,
     }
+
+
+def _source_shares(task: Task) -> list[float] | None:
+    count, summary = len(task.class_names), task.model.summary if task.model else None
+    if task.has_source:
+        assert task.source.labels is not None
+        return list(class_shares(task.source.labels, count).tolist())
+    if summary is None:
+        return None
+    counts = np.pad(summary.counts.astype(float), (0, count - len(summary.counts)))
+    return list((counts / counts.sum()).tolist())
 
 
 def names(config: RunConfig, trained: Trained) -> dict[str, Any] | None:
@@ -89,6 +99,8 @@ def diagnostics(task: Task, after: Examined, before: Examined | None) -> dict[st
     """The papers' measures of the features that the classifier reads."""
     source_labels = after.source_labels
     target_labels, are_true = target_classes_of(task, after)
+    if not task.has_source:
+        return {"uses_true_labels": are_true, "before": None, "after": None}
     present = np.intersect1d(source_labels, target_labels)
     measured = present[sample(len(present), MOST_MEASURED_CLASSES)]
     measured_labels = np.where(np.isin(target_labels, measured), target_labels, UNLABELLED)

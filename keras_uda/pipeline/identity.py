@@ -12,6 +12,7 @@ from typing import Any
 from keras_uda.backbones.identity import describe_code, digest_of, foreign_code
 from keras_uda.data.domain import fingerprints, short_hash
 from keras_uda.files import places
+from keras_uda.network.inheriting import Inheritance
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.task import Task
 from keras_uda.records import Record
@@ -34,7 +35,8 @@ def identity_of(job: Job, task: Task) -> Record:
     labels = (task.test or task.target).labels
     identity = {
         **{name: value for name, value in asked.items() if name not in NOT_PART_OF_A_RUN},
-        **fingerprints(task.source, SOURCE),
+        **(fingerprints(task.source, SOURCE) if task.has_source else {SOURCE: None}),
+        **({"the model": _of_the_model(task.model)} if task.model else {}),
         **fingerprints(dataclasses.replace(task.target, labels=None, taught=None), TARGET),
         **(fingerprints(task.test, "test split") if task.test else {}),
         CLASSES: task.class_names,
@@ -86,6 +88,12 @@ def _of_the_user_s_own(job: Job) -> Iterator[tuple[str, str]]:
     ]:
         files = [file for folder in folders for file in sorted(folder.iterdir()) if file.is_file()]
         yield "the backbone", _hash(list(map(_file_hash, files)))
+
+
+def _of_the_model(model: Inheritance) -> str:
+    arrays = model.kernel, model.bias, *(model.summary or ())[:3]
+    networks = [digest_of(part).hex() for part in (model.backbone, model.neck)]
+    return _hash([*networks, short_hash(*arrays), model.learnt.white_level])
 
 
 def _file_hash(path: Path) -> str:

@@ -9,9 +9,10 @@ from typing import Any
 from keras_uda.errors import InputError, check_choice
 from keras_uda.roles import BASELINE, SOURCE, TARGET
 from keras_uda.settings import ALL_METHODS, PROTOTYPES, Settings
+from keras_uda.settings.base import check_fits_a_model
 from keras_uda.settings.fields import rules
 from keras_uda.settings.presets import SMALL_CNN
-from keras_uda.settings.run import AUTO, AUTO_CANDIDATES, RunConfig, completed
+from keras_uda.settings.run import AUTO, AUTO_CANDIDATES, AUTO_WITHOUT_SOURCE, RunConfig, completed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Job:
         own: the options that are Python objects, which `config` and `plan` only name.
         may_decline: deliver the source-only model if the method finds that it cannot adapt.
         command: the words that started the run, if a command did.
+        for_small_model: the job to run instead if `model` turns out not to be pretrained.
     """
 
     config: RunConfig
@@ -30,6 +32,7 @@ class Job:
     own: Mapping[str, Any]
     may_decline: bool = False
     command: tuple[str, ...] | None = None
+    for_small_model: "Job | None" = None
 
     def with_config(self, **changes: Any) -> "Job":
         return dataclasses.replace(self, config=dataclasses.replace(self.config, **changes))
@@ -42,20 +45,30 @@ def configure(**options: Any) -> Job:
         for name, value in options.items()
         if value is not None
     }
+    if "model" in given:
+        check_fits_a_model(given)
     own = _take_objects(given)
     run_rules = rules(RunConfig)
     values = {
         name: run_rules[name].check(name, given.pop(name)) for name in run_rules if name in given
     }
     names: dict[str, Any] = {name: _name_of(own[name]) for name in run_rules if name in own}
+    names.pop("class_names", None)
+    names |= {"model": "given in Python"} if "model" in own else {}
     config = completed(RunConfig(**values | names), "backbone" in own)
     if config.backbone == AUTO:
         if given.get("finetune", "auto") not in ("auto", "none"):
             raise InputError("`backbone=auto` stays frozen. To fine-tune, name a backbone.")
         given["finetune"] = "none"
     classes: dict[str, type[Settings]]
+    is_source_free = bool(config.model) and config.source is None
+    if is_source_free and "method" in own and own["method"].needs_source:
+        raise InputError(f"{config.method} needs the source's images. Give `source`.")
+    if config.class_names and not config.model:
+        raise InputError("`class_names` names the outputs of a `model`, or in Python bare labels.")
     if config.method == AUTO:
-        classes = {method: ALL_METHODS[method][1] for method in AUTO_CANDIDATES}
+        candidates = AUTO_WITHOUT_SOURCE if is_source_free else AUTO_CANDIDATES
+        classes = {method: ALL_METHODS[method][1] for method in candidates}
     else:
         classes = {
             config.method: own["method"].settings_class
@@ -99,7 +112,7 @@ def _take_objects(given: dict[str, Any]) -> dict[str, Any]:
             and all(isinstance(each, str | os.PathLike) for each in several)
         ):
             given[role] = ",".join(map(os.fspath, several))
-    names = SOURCE, TARGET, "method", "backbone", "augmentation", "class_names"
+    names = SOURCE, TARGET, "method", "backbone", "augmentation", "class_names", "model"
     own = {n: given.pop(n) for n in names if n in given and not isinstance(given[n], str)}
     if not isinstance(given.get("labels", ""), str):
         raise InputError("`labels` is the path of a run's to_label.csv, filled in, or several.")

@@ -17,7 +17,7 @@ class Monitor(KeepBest):
         super().__init__(validator, held_out)
         self._labels = labels
 
-    def watch(self, source: Domain, target: Domain, progress: Progress) -> None:
+    def watch(self, source: Domain | None, target: Domain, progress: Progress) -> None:
         super().watch(source, target, progress)
         self._progress = progress
 

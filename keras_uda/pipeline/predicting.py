@@ -1,63 +1,86 @@
 """Use a trained model on new images."""
 
-import zipfile
+import collections
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import keras
 import numpy as np
 
-from keras_uda.console import Console
+from keras_uda.console import SILENT, Console
 from keras_uda.data import Domain
 from keras_uda.data.images import check_readable, warn_of_scale
 from keras_uda.data.inputs import read_scored, read_unlabelled
 from keras_uda.errors import InputError
+from keras_uda.evaluation.probes import sample
 from keras_uda.evaluation.scoring import accuracies, confusion_matrix
+from keras_uda.labelling.pseudo_labels import unit
 from keras_uda.models import Method
 from keras_uda.network.answers import answers_of
+from keras_uda.network.opening import open_keras_file
 from keras_uda.pipeline.predictions import write_answers
-from keras_uda.records import MODEL
+from keras_uda.roles import STATUSES
 
-HOLDS_CODE = (
-    "a Lambda layer is stored as code, which keras_uda never loads. Write it as a layer class, or "
-    "open the model with keras.saving.load_model(path, safe_mode=False) if you trust it."
-)
+# A sample settles the share, and bounds the cost where features are not stored.
+_MOST_WATCHED = 256
+# Images have drifted if, at 95% confidence, more than this share of them is unusual.
+MOST_UNUSUAL = 0.3
+
+
+class Drift(NamedTuple):
+    """`unusual` of `images` lie beyond the edge. `is_found` is `None` if they are too few."""
+
+    images: int
+    unusual: int
+    is_found: bool | None
 
 
 def open_model(place: str | Path, custom_objects: Mapping[str, Any] | None = None) -> Method:
     """A `.keras` file, or the one in a run's folder. No code in it is run."""
-    path = Path(place).expanduser()
-    path = path / MODEL if path.is_dir() else path
-    if path.suffix != ".keras" or not zipfile.is_zipfile(path):
-        state = "is not a whole .keras file" if path.exists() else "does not exist"
-        raise InputError(f"{path} {state}. Give a run's folder, or its {MODEL}.")
-    try:
-        model = keras.saving.load_model(
-            path, dict(custom_objects or {}), compile=False, safe_mode=True
-        )
-    except InputError:
-        raise
-    except (ValueError, TypeError, KeyError, zipfile.BadZipFile) as error:
-        cause = str(error).rpartition("Exception encountered: ")[2].partition("\n")[0][:300]
-        if "safe_mode" in str(error):
-            raise InputError(f"Cannot load {path}: {HOLDS_CODE}") from error
-        raise InputError(
-            f"Cannot load {path}: {cause} If it has classes of your own, "
-            "define or register them in Python, and load it there."
-        ) from error
+    model = open_keras_file(place, custom_objects)
     if not isinstance(model, Method):
-        raise InputError(f"{path} is a Keras model, but not one of keras_uda's.")
+        raise InputError(
+            f"{place} is a Keras model, but not one of keras_uda's. To adapt it, give it to "
+            "`keras-uda adapt` as its `model`."
+        )
     return model
 
 
-def predict_to_csv(model: Method, domain: Domain, path: Path, console: Console) -> None:
-    """Holds only some images at a time."""
-    rows = read_unlabelled(domain, "input", model.expected).rows
-    check_readable(rows, console=console)
-    warn_of_scale(rows, "input")
-    batches = model.predictor.batches(rows, console)
-    write_answers(path, domain.paths or (), (answers_of(model, batch) for batch in batches))
+def predict_to_csv(
+    model: Method, domain: Domain, path: Path, console: Console
+) -> tuple[dict[str, float], Drift | None]:
+    """Holds only some images at a time. Returns each status's share, and any drift."""
+    images = read_unlabelled(domain, "input", model.expected)
+    check_readable(images.rows, console=console)
+    warn_of_scale(images.rows, "input")
+    statuses: collections.Counter[str] = collections.Counter()
+
+    def counted(batch: np.ndarray) -> dict[str, np.ndarray]:
+        answers = answers_of(model, batch)
+        statuses.update(answers["status"])
+        return answers
+
+    batches = model.predictor.batches(images.rows, console)
+    write_answers(path, domain.paths or (), map(counted, batches))
+    return {name: statuses[name] / len(domain) for name in STATUSES}, drift_of(model, images)
+
+
+def drift_of(model: Method, images: Domain) -> Drift | None:
+    """`None` if the model has no note of the images that it was adapted to."""
+    from scipy.special import betaincinv
+
+    usual = model.calibration.usual if model.calibration else None
+    if usual is None:
+        return None
+    some = images.subset(sample(len(images), _MOST_WATCHED))
+    features = model.predictor.backbone_features(some, SILENT, "input").rows
+    count = len(some)
+    unusual = int(np.sum(usual.distances(unit(features.take(np.arange(count)))) > usual.edge))
+    # Clopper and Pearson's bounds on the share.
+    if unusual and betaincinv(unusual, count - unusual + 1, 0.05) > MOST_UNUSUAL:
+        return Drift(count, unusual, True)
+    is_open = unusual == count or betaincinv(unusual + 1, count - unusual, 0.95) > 2 * MOST_UNUSUAL
+    return Drift(count, unusual, None if is_open else False)
 
 
 def evaluate(model: Method, domain: Domain, console: Console) -> dict[str, Any]:

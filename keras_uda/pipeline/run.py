@@ -18,6 +18,7 @@ from keras_uda.errors import InputError
 from keras_uda.evaluation.verdict import choose
 from keras_uda.labelling.prototypes import NOTHING
 from keras_uda.layers.traversal import sublayers
+from keras_uda.network.opening import HOLDS_CODE
 from keras_uda.pipeline import advising, findings
 from keras_uda.pipeline.assessing import calibrated
 from keras_uda.pipeline.bench import Bench, Examined, Trained
@@ -26,7 +27,6 @@ from keras_uda.pipeline.figures import figures
 from keras_uda.pipeline.folder import occupied, remove_checkpoints, stored_identity
 from keras_uda.pipeline.identity import CLASSES, default_folder, identity_of
 from keras_uda.pipeline.job import Job, as_first_released
-from keras_uda.pipeline.predicting import HOLDS_CODE
 from keras_uda.pipeline.result import (
     Result,
     attempt,
@@ -57,11 +57,22 @@ def run(job: Job, console: Console, on_disk: bool) -> Result | None:
         console.say(f"Device: {describe_devices(replicas.count)}")
         warn_of_unused_gpu()
         task = read_task(job, console)
+        source = counted(len(task.source), "image") if task.has_source else "the model alone,"
         console.say(
-            f"Source: {counted(len(task.source), 'image')} in {len(task.class_names)} classes. "
+            f"Source: {source} in {len(task.class_names)} classes. "
             f"Target: {counted(len(task.target), 'image')}."
         )
         return Run(job.with_config(strategy=strategy), task, Bench(console), on_disk).deliver()
+
+
+def _suited_to(task: Task, job: Job) -> Job:
+    """A small network's frozen features bear no shift, and training it costs little."""
+    if not (task.model and (other := job.for_small_model)):
+        return job
+    asked = job.plan[job.config.method].pretrained
+    if task.model.settings["pretrained"] if asked is None else asked:
+        return job
+    return dataclasses.replace(other, command=job.command).with_config(strategy=job.config.strategy)
 
 
 class _Outcome(NamedTuple):
@@ -79,7 +90,7 @@ class Run:
     """
 
     def __init__(self, job: Job, task: Task, bench: Bench, on_disk: bool = True) -> None:
-        job = job.with_config(backend=keras.backend.backend())
+        job = _suited_to(task, job).with_config(backend=keras.backend.backend())
         self.task, self.bench, self.console = task, bench, bench.console
         self.identity = identity_of(job, task)
         self.folder: Path | None = None
@@ -87,7 +98,8 @@ class Run:
             place = job.config.output_dir or default_folder(job.config.method, self.identity)
             self.folder = Path(place).expanduser()
             job = job.with_config(output_dir=str(self.folder))
-            layers = sublayers(job.own["backbone"]) if "backbone" in job.own else ()
+            backbone = task.model.backbone if task.model else job.own.get("backbone")
+            layers = () if backbone is None else sublayers(backbone)
             if any(isinstance(layer, keras.layers.Lambda) for layer in layers):
                 warnings.warn(f"This run's folder will not open again: {HOLDS_CODE}", stacklevel=1)
         self.job = job
@@ -278,6 +290,7 @@ class Run:
     def _own_classes(self) -> dict[str, type]:
         own = self.job.own
         classes = classes_in(own["backbone"]) if "backbone" in own else {}
+        classes |= classes_in(self.task.model.backbone) if self.task.model else {}
         if "method" in own:
             classes[keras.saving.get_registered_name(own["method"])] = own["method"]
         return classes

@@ -27,6 +27,8 @@ from keras_uda.data.skewing import skewed_rows
 from keras_uda.errors import InputError
 from keras_uda.evaluation.probes import sample
 from keras_uda.files import places
+from keras_uda.network.inheriting import Inheritance
+from keras_uda.pipeline.given import in_its_classes, numbers_of, open_given
 from keras_uda.pipeline.job import Job
 from keras_uda.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.settings.benchmarks import BENCHMARKS
@@ -37,12 +39,14 @@ class Task:
     """Domains in the source's classes.
 
     Attributes:
+        source: it has no rows if `model` stands in for it.
         target: adapted to. Its labels, if any, only score.
         test: what is scored in the place of the target, where a benchmark's protocol says so.
         unknown_classes: those of the target that the source lacks.
         of_unknown_class: which of the target's images have such a class as their label.
         checked: the labels that the user has given to check with, as `target.taught` has those
             to teach with.
+        model: the trained classifier that the run starts from.
     """
 
     source: Domain
@@ -51,6 +55,11 @@ class Task:
     unknown_classes: tuple[str, ...] = ()
     of_unknown_class: np.ndarray | None = None
     checked: np.ndarray | None = None
+    model: Inheritance | None = None
+
+    @property
+    def has_source(self) -> bool:
+        return len(self.source) > 0
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -69,32 +78,26 @@ class Task:
         return rows if taught is None else np.union1d(rows, np.flatnonzero(taught != UNLABELLED))
 
     def mapped(self, change: Callable[[Domain], Domain]) -> "Task":
+        source = change(self.source) if self.has_source else self.source
         test = self.test and change(self.test)
-        return dataclasses.replace(
-            self, source=change(self.source), target=change(self.target), test=test
-        )
+        return dataclasses.replace(self, source=source, target=change(self.target), test=test)
 
 
 def read_task(job: Job, console: Console = SILENT) -> Task:
     config = job.config
-    if config.source is None or config.target is None:
+    if config.target is None:
         return _in_one_set_of_classes(Task(*digits.builtin_task()), config.labels)
-    test = None
+    model, test = open_given(job) if config.model else None, None
+    source = None if config.source is None else _read_source(job, config.source, model)
+    source = in_its_classes(model, source) if model else source
+    assert source is not None
     if config.dataset:
-        benchmark, folder = BENCHMARKS[config.dataset], Path(config.data_dir or "").expanduser()
-        source = pooled(
-            [load_part(benchmark, folder, name)[0] for name in config.source.split(",")]
-        )
-        target, test = load_part(benchmark, folder, config.target)
+        target, test = _part(job, config.target)
         if config.skew is not None and target.labels is not None:
             target, test = target.subset(skewed_rows(target.labels, config.skew)), None
     else:
-        check_is_no_pair(job.own.get(SOURCE), job.own.get(TARGET))
-        source = _read(job, SOURCE, config.source, config.source_root, job.own.get("class_names"))
-        if (names := job.own.get("class_names")) and source.class_names not in (None, tuple(names)):
-            raise InputError("`class_names` names bare labels, and this source names its own.")
-        target = _read(job, TARGET, config.target, config.target_root, source.class_names)
-    task = Task(source, target, test)
+        target = _read(job, TARGET, config.target, config.target_root, source.class_names, model)
+    task = Task(source, target, test, model=model)
     if config.skip_unreadable and source.num_classes > 1:
         task = task.mapped(without_unreadable)
     if task.source.num_classes < 2:
@@ -102,13 +105,30 @@ def read_task(job: Job, console: Console = SILENT) -> Task:
             f"The source {config.source} has {'one class' if source.num_classes else 'no labels'}. "
             "It needs at least two classes: a subfolder for each, or a manifest with labels."
         )
-    check_classes_are_not_splits(task.source, SOURCE)
+    if task.has_source:
+        check_classes_are_not_splits(task.source, SOURCE)
     for settings in job.plan.values():  # Before the long pass, and not after it.
         texts_for(task.class_names, getattr(settings, "prompts", None))
     check_readable(
         task.source.rows, task.target.rows, task.test and task.test.rows, console=console
     )
     return _in_one_set_of_classes(task, config.labels)
+
+
+def _read_source(job: Job, named: str, model: Inheritance | None) -> Domain:
+    if job.config.dataset:
+        return pooled([_part(job, name)[0] for name in named.split(",")])
+    check_is_no_pair(job.own.get(SOURCE), job.own.get(TARGET))
+    names = (model.class_names or numbers_of(model)) if model else job.own.get("class_names")
+    source = _read(job, SOURCE, named, job.config.source_root, names, model)
+    if names and not model and source.class_names not in (None, tuple(names)):
+        raise InputError("`class_names` names bare labels, and this source names its own.")
+    return source
+
+
+def _part(job: Job, name: str) -> tuple[Domain, Domain | None]:
+    folder = Path(job.config.data_dir or "").expanduser()
+    return load_part(BENCHMARKS[job.config.dataset or ""], folder, name)
 
 
 def _in_one_set_of_classes(task: Task, label_files: str | None) -> Task:
@@ -152,7 +172,12 @@ def _warn_of_conflicts(task: Task, given: np.ndarray) -> None:
 
 
 def _read(
-    job: Job, role: str, named: str, root: str | None, class_names: Sequence[str] | None
+    job: Job,
+    role: str,
+    named: str,
+    root: str | None,
+    class_names: Sequence[str] | None,
+    model: Inheritance | None,
 ) -> Domain:
     """A domain from where an option names it, or from the object that it holds."""
     config = job.config
@@ -164,4 +189,4 @@ def _read(
             label_column=config.label_column,
         )
     shape = declared_shape(job.own["backbone"]) if "backbone" in job.own else (None, None, 3)
-    return read_named(job.own[role], role, shape, class_names)
+    return read_named(job.own[role], role, model.row_shape if model else shape, class_names)

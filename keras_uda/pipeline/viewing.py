@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from keras_uda.data.domain import Domain
 from keras_uda.data.taught import with_new_classes
 from keras_uda.evaluation.probes import sample_with_each_class
 from keras_uda.labelling import names, prototypes, unknowns, witnesses
+from keras_uda.labelling.following import Followed, follow_head, surest
 from keras_uda.labelling.pseudo_labels import unit
 from keras_uda.labelling.teaching import CORRECTING_WEIGHT, Lesson, mended
 from keras_uda.labelling.votes import softmax
@@ -39,6 +41,7 @@ class View:
     count: int
     hints: np.ndarray | None
     is_unknown: np.ndarray
+    can_vouch: ClassVar[bool] = True
 
     @functools.cached_property
     def solution(self) -> prototypes.Solution:
@@ -73,26 +76,71 @@ class View:
         return None if is_of_solver else softmax(self.target @ solution.kernel + solution.bias)
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class HeadView(View):
+    """The same where only a trained head is left of the source, and the target's surest images
+    stand in for it. A head cannot testify for itself, so this view never vouches for a model.
+    """
+
+    logits: np.ndarray
+    followed: Followed
+    can_vouch = False
+
+    @functools.cached_property
+    def solution(self) -> prototypes.Solution:
+        return self.followed.solution
+
+    @functools.cached_property
+    def probe(self) -> np.ndarray:
+        logits = self.logits
+        if (taught := self.taught_solution).is_taught:
+            logits = self.target @ taught.kernel + taught.bias
+        return witnesses.heard(softmax(logits), self.target)
+
+    def second_opinion(self, is_of_solver: bool) -> np.ndarray | None:
+        return None
+
+
 def view_of(
-    task: Task, unknown: str, is_pretrained: bool = False, test_names: NameTest | None = None
+    task: Task,
+    unknown: str,
+    is_pretrained: bool = False,
+    test_names: NameTest | None = None,
+    logits: np.ndarray | None = None,
 ) -> View:
-    """The task's domains hold features. `unknown` is the option."""
-    source, rows = with_new_classes(task.source, task.target), task.looked_at
-    assert source.labels is not None
-    some = sample_with_each_class(source.labels, _MOST_SOURCE_ROWS)
-    labelled = unit(source.rows.take(some)), source.labels[some]
-    found = test_names(*labelled) if test_names else None
-    hints = None if found is None else names.hints(found, *labelled)
+    """The task's domains hold features. `unknown` is the option.
+
+    `logits`, a head's for all of the target, stand in for a source.
+    """
+    rows, hints = task.looked_at, None
+    if logits is None:
+        source = with_new_classes(task.source, task.target)
+        assert source.labels is not None
+        some = sample_with_each_class(source.labels, _MOST_SOURCE_ROWS)
+        labelled = unit(source.rows.take(some)), source.labels[some]
+        found = test_names(*labelled) if test_names else None
+        hints = None if found is None else names.hints(found, *labelled)
     taught, is_unknown = taught_or_not(task.target), np.zeros(len(task.target), bool)
     shuffled = np.random.default_rng(0).permutation(len(task.target))
     parts = np.array_split(shuffled, -(-len(shuffled) // _SCREENED_AT_ONCE))
     # To a backbone that knows the source alone, a shift looks like an unknown thing.
     suspects = unknown == "yes" or (unknown == "auto" and is_pretrained)
     for part in map(np.sort, parts if suspects else ()):
-        fits = unknowns.fits(*labelled, unit(task.target.rows.take(part)), hints)
+        screened = unit(task.target.rows.take(part))
+        if logits is None:
+            fits = unknowns.fits(*labelled, screened, hints)
+        else:
+            fits = unknowns.fits_by_head(logits[part], screened)
         is_unknown[part] = unknowns.suspects(fits, hints is not None, unknown == "yes")
     target, count = unit(task.target.rows.take(rows)), len(task.class_names)
-    view = View(*labelled, target, rows, taught[rows], count, hints, is_unknown)
+    rest = target, rows, taught[rows], count, hints, is_unknown
+    if logits is None:
+        view = View(labelled[0], labelled[1], *rest)
+    else:
+        known = to_adapt_to(is_unknown[rows])
+        followed = follow_head(target[known], logits[rows[known]])
+        sure, classes = surest(target[known], followed.votes)
+        view = HeadView(sure, classes, *rest, logits[rows], followed)
     if unknown != "no" and np.any((taught != UNLABELLED) & (is_unknown != (taught == OF_NO_CLASS))):
         is_unknown = _corrected(view, task.target, parts)
     is_unknown = np.where(taught == UNLABELLED, is_unknown, taught == OF_NO_CLASS)

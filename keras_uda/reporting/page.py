@@ -74,6 +74,7 @@ def _render_label_page(results: Record, figures: Record) -> str:
 def render_report(results: Record, figures: Record, folder: Path | None = None) -> str:
     colours = charts.class_colours(len(results["class_names"]))
     estimate = results.get("estimate")
+    has_trained = results["method"] != PROTOTYPES and results["history"]
     return _template("report.html").render(
         **{"reasons": [], "names": None, "estimate": None, **results},  # As first released.
         range_in_words=estimate and range_in_words(estimate),
@@ -84,7 +85,7 @@ def render_report(results: Record, figures: Record, folder: Path | None = None) 
         and charts.coverage(figures["coverage"], results["settings"]["sure_accuracy"]),
         weak=estimate and _weak_classes(results),
         unknown_groups=figures.get("unknown_groups"),
-        curve_charts={} if results["method"] == PROTOTYPES else _curves(results),
+        curve_charts=_curves(results) if has_trained else {},
         maps=_maps(figures["map"], colours),
         domain_colours={"source": charts.SOURCE_COLOUR, "target": charts.TARGET_COLOUR},
         measures=_measures(results["diagnostics"]),
@@ -122,7 +123,7 @@ def _curves(results: Record) -> dict[str, str]:
     }
     if results["method"] == "source_only":
         agreement = {"source_only": scored("ami")}
-    history.pop("loss")
+    history.pop("loss", None)
     groups = {
         "Loss terms, unweighted": (history, False),
         "Cluster agreement (AMI)": (agreement, False),
@@ -146,6 +147,7 @@ def _maps(record: Record, colours: list[str]) -> dict[str, str]:
     return {
         f"{moment} {what}": charts.scatter(points, point_colours)
         for what, point_colours in (("domain", by_domain), ("class", by_class))
+        if record["source_rows"] or what == "class"
         for moment, points in moments.items()
         if points
     }
@@ -167,28 +169,31 @@ def _measures(diagnostics: Record) -> dict[str, list[float | None]]:
     }
     sides = [diagnostics[side] for side in ("before", "after") if diagnostics[side]]
     rows = {title: [value(side, name) for side in sides] for name, title in titles.items()}
-    return {title: values for title, values in rows.items() if values[-1] is not None}
+    return {title: values for title, values in rows.items() if values and values[-1] is not None}
 
 
 def _classes(results: Record, colours: list[str]) -> list[Record]:
     """A row for each class, those whose predicted share is furthest from the source's first."""
     after, accuracies = results["diagnostics"]["after"], results["class_accuracies"]
-    largest = max(*results["source_shares"], *results["predicted_shares"])
+    count, source = len(results["class_names"]), results["source_shares"]
+    largest = max([*(source or ()), *results["predicted_shares"]])
     rows = [
         {
             "number": number,
             "name": name,
             "colour": colours[number],
-            "source": results["source_shares"][number],
+            "source": source and source[number],
             "predicted": results["predicted_shares"][number],
             "largest": largest,
             "accuracy": accuracies and accuracies[number],
-            "nocco": after["class_nocco"][number],
-            "a_distance": after["class_a_distance"][number],
+            "nocco": after and after["class_nocco"][number],
+            "a_distance": after and after["class_a_distance"][number],
         }
         for number, name in enumerate(results["class_names"])
     ]
-    return sorted(rows, key=lambda row: -abs(row["predicted"] - row["source"]))
+    return sorted(
+        rows, key=lambda row: -abs(row["predicted"] - (row["source"] if source else 1 / count))
+    )
 
 
 def _confusion(counts: list[list[int]] | None) -> Record | None:

@@ -2,9 +2,10 @@
 
 import functools
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 
@@ -12,6 +13,7 @@ from keras_uda.layers.substitution import run_on_values
 from keras_uda.ops.tensors import Tensor
 
 Variables = Sequence[keras.Variable]
+Optimizer: TypeAlias = keras.optimizers.Optimizer
 Logs = dict[str, Tensor]
 Objective = Callable[[], tuple[Tensor, Logs]]
 # NVIDIA's first generation with bfloat16, by its compute capability.
@@ -31,9 +33,9 @@ class Backend:
         raise NotImplementedError
 
     def apply(
-        self, optimizer: keras.optimizers.Optimizer, gradients: list[Tensor], trained: Variables
+        self, optimizer: Optimizer, gradients: list[Tensor], trained: Variables, known: Variables
     ) -> None:
-        """Update the weights, by the gradients of every replica."""
+        """Update `trained` by every replica's gradients. The optimiser was built for `known`."""
         optimizer.apply(gradients, trained)
 
     def gather(self, rows: Tensor) -> Tensor:
@@ -85,7 +87,7 @@ class _TensorFlow(Backend):
         return [tf.convert_to_tensor(gradient) for gradient in gradients], logs
 
     def apply(
-        self, optimizer: keras.optimizers.Optimizer, gradients: list[Tensor], trained: Variables
+        self, optimizer: Optimizer, gradients: list[Tensor], trained: Variables, known: Variables
     ) -> None:
         import tensorflow as tf
 
@@ -165,13 +167,18 @@ class _Jax(Backend):
         return gradients, logs
 
     def apply(
-        self, optimizer: keras.optimizers.Optimizer, gradients: list[Tensor], trained: Variables
+        self, optimizer: Optimizer, gradients: list[Tensor], trained: Variables, known: Variables
     ) -> None:
         # Loss scaling branches, and JAX allows no assignment inside a branch.
-        weights, state = optimizer.stateless_apply(
-            [v.value for v in optimizer.variables], gradients, [v.value for v in trained]
-        )
-        _assign([*trained, *optimizer.variables], dict(enumerate([*weights, *state])))
+        given = dict(zip(map(id, trained), gradients, strict=True))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Gradients do not exist")
+            weights, state = optimizer.stateless_apply(
+                [v.value for v in optimizer.variables],
+                [given.get(id(v)) for v in known],
+                [v.value for v in known],
+            )
+        _assign([*known, *optimizer.variables], dict(enumerate([*weights, *state])))
 
     def compile(
         self, function: Callable[[Any], Any], state: Variables, xla: bool

@@ -23,6 +23,15 @@ METHODS: dict[str, tuple[str, type[Settings]]] = {
     "dan": ("DAN", baselines.DANSettings),
     "coral": ("CORAL", baselines.CORALSettings),
     "mcc": ("MCC", baselines.MCCSettings),
+    "jan": ("JAN", baselines.JANSettings),
+    "mcd": ("MCD", baselines.MCDSettings),
+    "mdd": ("MDD", baselines.MDDSettings),
+    "afn": ("AFN", baselines.AFNSettings),
+    "bsp": ("BSP", baselines.BSPSettings),
+    "dsan": ("DSAN", baselines.DSANSettings),
+    "can": ("CAN", baselines.CANSettings),
+    "etic": ("ETIC", baselines.ETICSettings),
+    "shot": ("SHOT", baselines.SHOTSettings),
 }
 # With those that take no training steps.
 PROTOTYPES = "prototypes"
@@ -30,3 +39,5 @@ ALL_METHODS: dict[str, tuple[str, type[Settings]]] = {
     **METHODS,
     PROTOTYPES: ("Prototypes", PrototypeSettings),
 }
+# Those that can start from a model without its source. source_only then is that model.
+SOURCE_FREE = (PROTOTYPES, "shot", "source_only")

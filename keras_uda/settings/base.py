@@ -1,9 +1,10 @@
 """The settings that every method has."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Any, ClassVar, Self
 
-from keras_uda.errors import check_choice
+from keras_uda.errors import InputError, check_choice
 from keras_uda.settings.fields import rules, setting
 
 
@@ -194,3 +195,13 @@ BEFORE_FORMAT_2: dict[str, Any] = {
     "hops": 0,
     "estimate_shares": False,
 }
+
+
+def check_fits_a_model(names: Collection[str]) -> None:
+    """Refuse the options that would shape a network, where a trained one is given."""
+    shaping = "backbone", "image_size", "pooling_power", "hidden_units", "head_batch_norm"
+    for name in (*shaping, "unit_features", "head_steps"):
+        if name in names:
+            raise InputError(
+                f"`{name}` does not go with `model`, whose own backbone and head are kept."
+            )

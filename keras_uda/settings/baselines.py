@@ -3,7 +3,8 @@
 import dataclasses
 from typing import Any, ClassVar
 
-from keras_uda.settings.base import AdaptationSettings
+from keras_uda.errors import InputError
+from keras_uda.settings.base import AdaptationSettings, ClusteringSettings, Settings
 from keras_uda.settings.fields import inherited, setting
 from keras_uda.settings.mci import KernelSettings
 
@@ -42,3 +43,80 @@ class CORALSettings(AdaptationSettings):
 class MCCSettings(AdaptationSettings):
     confusion_weight: float = setting(1.0, "The weight of the class confusion.")
     temperature: float = setting(2.5, "Divides the logits in it.", low=1e-4)
+
+
+@dataclasses.dataclass(frozen=True)
+class JANSettings(AdaptationSettings):
+    joint_mmd_weight: float = setting(1.0, "The weight of the joint maximum mean discrepancy.")
+
+
+@dataclasses.dataclass(frozen=True)
+class MCDSettings(AdaptationSettings):
+    PAPER: ClassVar[dict[str, Any]] = {
+        **AdaptationSettings.PAPER,
+        "discrepancy_weight": 10.0,
+        "reconcilings": 4,
+    }
+
+    discrepancy_weight: float = setting(1.0, "The weight of the two classifiers' disagreement.")
+    balance_weight: float = setting(0.01, "The weight of the target's imbalance.")
+    reconcilings: int = setting(2, "The features' updates in a step.", low=1, high=16)
+
+
+@dataclasses.dataclass(frozen=True)
+class MDDSettings(AdaptationSettings):
+    disparity_weight: float = setting(1.0, "The weight of the adversary's loss.")
+    discriminator_units: int = inherited(AdversarialSettings, "discriminator_units", 256)
+    margin: float = setting(4.0, "The weight of the source within it.")
+    reversal: float = setting(0.1, "The strength that the gradient's reversal rises to.")
+
+
+@dataclasses.dataclass(frozen=True)
+class AFNSettings(AdaptationSettings):
+    norm_weight: float = setting(0.05, "The weight of the loss that lengthens the features.")
+    entropy_weight: float = inherited(KernelSettings, "entropy_weight", 0.1)
+
+    def __post_init__(self) -> None:
+        if self.unit_features:
+            raise InputError("afn lengthens the features, so it cannot take `unit_features`.")
+
+
+@dataclasses.dataclass(frozen=True)
+class BSPSettings(DANNSettings):
+    spectral_weight: float = setting(2e-4, "The weight of the largest singular values' squares.")
+
+
+@dataclasses.dataclass(frozen=True)
+class DSANSettings(AdaptationSettings):
+    local_mmd_weight: float = setting(0.5, "The weight of the discrepancy within classes.")
+
+
+@dataclasses.dataclass(frozen=True)
+class CANSettings(ClusteringSettings):
+    PAPER: ClassVar[dict[str, Any]] = {
+        **ClusteringSettings.PAPER,
+        "batch_size": 30,
+        "batch_norm": "separate",
+    }
+
+    warmup: float = inherited(ClusteringSettings, "warmup", 0.3)
+    discrepancy_weight: float = setting(0.3, "The weight of the contrastive domain discrepancy.")
+
+
+@dataclasses.dataclass(frozen=True)
+class ETICSettings(AdaptationSettings):
+    transport_weight: float = setting(10.0, "The weight of the transport cost to independence.")
+    smoothing: float = setting(1.0, "The weight of the coupling's entropy in it.", low=0.01)
+
+
+@dataclasses.dataclass(frozen=True)
+class SHOTSettings(Settings):
+    PAPER: ClassVar[dict[str, Any]] = {**Settings.PAPER, "estimate_shares": False}
+
+    warmup: float = setting(
+        0.5, "The share of a run that learns the source, unless it starts from a model.", high=1
+    )
+    entropy_weight: float = inherited(KernelSettings, "entropy_weight", 1.0)
+    diversity_weight: float = setting(1.0, "The weight of the mean prediction's negative entropy.")
+    pseudo_label_weight: float = setting(0.3, "The weight of the pseudo-labels' cross-entropy.")
+    estimate_shares: bool = inherited(ClusteringSettings, "estimate_shares", True)

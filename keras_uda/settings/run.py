@@ -3,7 +3,7 @@
 import dataclasses
 
 from keras_uda.errors import InputError
-from keras_uda.settings import ALL_METHODS
+from keras_uda.settings import ALL_METHODS, SOURCE_FREE
 from keras_uda.settings.benchmarks import BENCHMARKS
 from keras_uda.settings.fields import setting
 from keras_uda.settings.presets import BUILTIN_IMAGE_SIZE, PRESETS, SMALL_CNN, TEXTURE, check_preset
@@ -11,6 +11,9 @@ from keras_uda.settings.validators import NEED_HELD_OUT, VALIDATORS
 
 BACKENDS = ("tensorflow", "jax", "torch")
 AUTO, AUTO_CANDIDATES = "auto", ("source_only", "jcl", "mci", "mcc")
+AUTO_WITHOUT_SOURCE = "source_only", "shot"
+# What the records call the backbone of `model`.
+GIVEN_MODEL = "the given model"
 # One knows what things are called, and the other sees surfaces.
 AUTO_BACKBONES = ("siglip_b16", TEXTURE)
 
@@ -21,7 +24,8 @@ class RunConfig:
 
     method: str = setting(
         "jcl",
-        f"auto trains {', '.join(AUTO_CANDIDATES)}, and chooses without target labels.",
+        f"auto trains {', '.join(AUTO_CANDIDATES)}, and chooses without target labels. "
+        "Without a source it tries shot.",
         choices=(*ALL_METHODS, AUTO),
     )
     source: str | None = setting(
@@ -113,28 +117,47 @@ class RunConfig:
         None, "Where the results go. By default a folder in runs/, named by the settings.", str
     )
     checkpoint_seconds: float = setting(300.0, "The longest time between checkpoints.")
+    model: str | None = setting(
+        None,
+        "Start from a run, its model.keras, or your own Keras classifier, which is also the "
+        "control. `source` may then be left out.",
+        str,
+    )
+    class_names: str | None = setting(
+        None,
+        "That classifier's classes, in the order of its outputs: with commas between, or a text "
+        "file with one a line.",
+        str,
+    )
 
 
 # These may differ when a run is started again. The data counts by its content, not its place.
 NOT_PART_OF_A_RUN = (
     *("source", "target", "data_dir", "source_root", "target_root", "skip_unreadable"),
-    *("path_column", "label_column", "labels"),
+    *("path_column", "label_column", "labels", "model", "class_names"),
     *("strategy", "cpu_devices", "checkpoint_seconds", "tensorboard", "output_dir"),
 )
 
 
 def completed(config: RunConfig, has_own_backbone: bool = False) -> RunConfig:
     """The config, checked, and with what follows from its other options filled in."""
-    if (config.source is None) != (config.target is None):
-        raise InputError("Give both `source` and `target`, or neither for the built-in task.")
+    if config.model and config.source is None:
+        _check_source_free(config)
+    elif (config.source is None) != (config.target is None):
+        raise InputError(
+            "Give both `source` and `target`, or neither for the built-in task. "
+            "A `model` can stand in for the source."
+        )
     if config.dataset:
         config = _with_domain_names(config)
     elif config.skew is not None:
         raise InputError("`skew` needs a `dataset`.")
-    elif config.source is None and (config.data_dir or config.source_root or config.target_root):
+    elif config.target is None and (config.data_dir or config.source_root or config.target_root):
         raise InputError("A data folder is given, but no `source` and `target`.")
     backbone = config.backbone or ("resnet50" if config.source else SMALL_CNN)
-    if not has_own_backbone and backbone != AUTO:
+    if config.model:
+        backbone = GIVEN_MODEL
+    elif not has_own_backbone and backbone != AUTO:
         check_preset(backbone)
     is_builtin = config.source is None and backbone == SMALL_CNN
     return dataclasses.replace(
@@ -145,6 +168,18 @@ def completed(config: RunConfig, has_own_backbone: bool = False) -> RunConfig:
     )
 
 
+def _check_source_free(config: RunConfig) -> None:
+    if config.target is None:
+        raise InputError("`model` needs a `target`: the images to adapt it to.")
+    if config.method in ALL_METHODS and config.method not in SOURCE_FREE:
+        raise InputError(
+            f"{config.method} needs the source's images. Give `source`, or choose a `method` that "
+            f"does not: {', '.join(SOURCE_FREE[:2])}."
+        )
+    if config.holdout or config.validator in NEED_HELD_OUT:
+        raise InputError("`holdout` and the source's validators need a `source`.")
+
+
 def _with_domain_names(config: RunConfig) -> RunConfig:
     benchmark = BENCHMARKS[config.dataset or ""]
     if config.data_dir is None:
@@ -153,6 +188,8 @@ def _with_domain_names(config: RunConfig) -> RunConfig:
             f"it out as {benchmark.layout}"
         )
     source, target = config.source, config.target
+    if source is None and target is not None:
+        return dataclasses.replace(config, target=benchmark.part(target).names[0])
     if source is None or target is None:
         if len(benchmark.tasks) > 1:
             names = ", ".join(part.names[0] for part in benchmark.parts)

@@ -13,7 +13,7 @@ from keras_uda.backbones.identity import digest_of_weights
 from keras_uda.console import Console, open_console
 from keras_uda.data.domain import Domain, fingerprints, short_hash
 from keras_uda.data.images import check_readable, white_level_to_keep
-from keras_uda.data.inputs import read_pair
+from keras_uda.data.inputs import read_pair, read_unlabelled
 from keras_uda.data.taught import with_new_classes
 from keras_uda.errors import InputError
 from keras_uda.network.step import Step
@@ -22,6 +22,7 @@ from keras_uda.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.runtime.hardware import warn_of_unused_gpu
 from keras_uda.runtime.replicas import Replicas, replicas_of
 from keras_uda.training.heads import train_heads
+from keras_uda.training.inherited import warn_if_source_is_strange
 from keras_uda.training.loop import Loop
 from keras_uda.training.resuming import Checkpoint, Keeper
 from keras_uda.training.schedule import Progress, Schedule
@@ -56,7 +57,7 @@ def fit(
         if any(value not in (None, 0, 1) for value in length.values()):
             raise InputError(f"{type(model).__name__} takes no steps, so `epochs` has no meaning.")
         length = {"epochs": 1, "steps_per_epoch": 1}
-    larger = max(len(source), len(target))
+    larger = max(len(source or ()), len(target))
     schedule = _plan(model.settings.min_steps, larger, batch_size, replicas, **length)
     model.settings.check_batch_size(schedule.batch_size)
     with replicas.scope(), contextlib.ExitStack() as stack:
@@ -99,12 +100,27 @@ def fit(
     return history
 
 
-def _read_domains(model: Step, source: Any, target: Any) -> tuple[Domain, Domain, int | None]:
+def _read_domains(
+    model: Step, source: Any, target: Any
+) -> tuple[Domain | None, Domain, int | None]:
+    name = type(model).__name__
     if target is None and model.needs_target:
+        alone = "" if model.needs_source else ", or fit(target=images) without a source"
         raise InputError(
-            f"{type(model).__name__} needs a target domain. Call fit(source, target), "
-            "with a labelled source and an unlabelled target."
+            f"{name} needs a target domain. Call fit(source, target), "
+            f"with a labelled source and an unlabelled target{alone}."
         )
+    if source is None:
+        if model.needs_source:
+            raise InputError(f"{name} needs the source's images. Without, use SHOT or Prototypes.")
+        if not (model.learnt.is_inherited or (model.built and model.steps_trained.numpy())):
+            raise InputError(
+                f"This {name} has learnt nothing yet. Give it a source, or make it by from_model()."
+            )
+        target = read_unlabelled(target, TARGET, model.expected_in_training)
+        check_readable(target.rows)
+        model.augmentation.check(target.rows.shape)
+        return None, target, None
     source, target, batch_size = read_pair(source, target, model.expected_in_training)
     check_readable(source.rows, target.rows)
     model.augmentation.check(source.rows.shape)
@@ -124,17 +140,23 @@ def _plan(
 
 
 def _prepare(
-    model: Step, source: Domain, target: Domain, class_weight: Mapping[int | str, float] | None
+    model: Step,
+    source: Domain | None,
+    target: Domain,
+    class_weight: Mapping[int | str, float] | None,
 ) -> None:
     """Build and compile the model, and note in it what the data says."""
     if not model.built:
-        model.build((None, *source.rows.shape))
+        model.build((None, *(source or target).rows.shape))
     model.calibrate(None)
     follow_backbone(model)
-    if source.class_names and source.num_classes == model.num_classes:
+    if model.predictor.tail or source is not None:
+        model.remembered.source = None
+    if source and source.class_names and source.num_classes == model.num_classes:
         model.class_names = source.class_names
         model.learnt = dataclasses.replace(model.learnt, class_ids=source.class_ids)
-    domains = {SOURCE: source} | ({} if target.rows is source.rows else {TARGET: target})
+    domains = {SOURCE: source} if source else {}
+    domains |= {} if source and target.rows is source.rows else {TARGET: target}
     if white_level := white_level_to_keep({role: domain.rows for role, domain in domains.items()}):
         model.learnt = dataclasses.replace(model.learnt, white_level=white_level)
     model.class_weights = None if class_weight is None else _as_vector(class_weight, model)
@@ -177,7 +199,7 @@ def _callback_list(
 
 def _keeper(
     model: Step,
-    source: Domain,
+    source: Domain | None,
     target: Domain,
     schedule: Schedule,
     progress: Progress,
@@ -192,7 +214,7 @@ def _keeper(
         "method": type(model).__name__,
         "backbone_parameters": model.backbone.count_params(),
         "backend": keras.backend.backend(),
-        **fingerprints(source, SOURCE),
+        **(fingerprints(source, SOURCE) if source else {SOURCE: None}),
         **fingerprints(target, TARGET),
         "the classes": model.class_names,
         "class_weight": None if model.class_weights is None else model.class_weights.tolist(),
@@ -210,7 +232,7 @@ def _keeper(
 
 def _start(
     model: Step,
-    source: Domain,
+    source: Domain | None,
     target: Domain,
     schedule: Schedule,
     progress: Progress,
@@ -222,6 +244,14 @@ def _start(
     starts_with_heads = settings.pretrained and predictor.tail and settings.head_steps
     if is_new:
         model.reset_copies()
+
+    if source is None:
+        target = predictor.cached(target, console, TARGET)
+        if model.is_solved:
+            return Solving(model, None, target, progress)
+        return Loop(model, None, target, schedule, 0.0, progress)
+    if is_new and model.learnt.is_inherited:
+        warn_if_source_is_strange(model, source)
 
     def both(change: Callable[[Domain, Console, str], Domain]) -> tuple[Domain, Domain]:
         changed = change(source, console, SOURCE)

@@ -6,7 +6,11 @@ import numpy as np
 from keras import ops
 
 from keras_uda.data.domain import Domain
+from keras_uda.labelling.following import centroid_labels, follow_head
+from keras_uda.labelling.propagation import is_dense
+from keras_uda.labelling.pseudo_labels import unit
 from keras_uda.labelling.rule import LabelRule
+from keras_uda.labelling.votes import softmax
 from keras_uda.network.step import Step
 from keras_uda.ops.tensors import Tensor
 from keras_uda.roles import SOURCE, TARGET
@@ -33,6 +37,13 @@ class Labeller:
             not model.predictor.tail,
             target.taught,
         )
+        self.labellings, self.follows_shares = self.settings.labellings, self.rule.estimates_shares
+        self.follows_shares &= source.rows.shape == target.rows.shape
+        # A network that has seen one size and place of each thing names its first clusters wrongly.
+        is_from_scratch = model.predictor.tail and not model.settings.pretrained
+        # A small task's short warm-up cannot learn both the sizes and the shift.
+        zooms = is_from_scratch and len(source.rows.shape) == 3 and is_dense(len(target), labels)
+        self.zoom = self.settings.zoom if zooms else 0.0
         mode = model.training_mode(synchronize=False)
         self.passes = {
             role: Inference(functools.partial(self._joined, role=role), model, mode)
@@ -54,3 +65,33 @@ class Labeller:
     def _joined(self, inputs: Tensor, role: str) -> Tensor:
         stages = self.model.stage_outputs(inputs, role, self.model.clustering_encoder)
         return ops.concatenate(stages, axis=1)
+
+
+class SelfLabeller:
+    """The same without a source: the model's own predictions name the clusters."""
+
+    labellings, zoom = ClusteringSettings.labellings, 0.0
+
+    def __init__(self, model: Step, target: Domain) -> None:
+        self.model, self.target = model, target
+        self.uses_backbone = getattr(model.settings, "estimate_shares", False)
+        self.follows_shares = self.uses_backbone and bool(model.settings.pretrained)
+        self.outputs = Inference(self._joined, model, model.training_mode(synchronize=False))
+
+    def __call__(self, progress: float) -> np.ndarray:
+        outputs = self.outputs.all(self.target.rows)
+        return np.array(replicas_of(self.model).chief_s(lambda: self._labels(outputs).tolist()))
+
+    def _labels(self, outputs: np.ndarray) -> np.ndarray:
+        count, taught = self.model.num_classes, self.target.taught
+        pooled, features, logits = np.split(outputs, [-count - self.model.feature_width, -count], 1)
+        if self.uses_backbone:
+            followed = follow_head(unit(pooled), logits, taught, may_be_narrow=self.follows_shares)
+            labels = followed.votes.argmax(axis=1)
+        else:
+            labels = centroid_labels(features, softmax(logits))
+        return labels if taught is None else np.where(taught >= 0, taught, labels)
+
+    def _joined(self, inputs: Tensor) -> Tensor:
+        pooled, features = self.model.stage_outputs(inputs, TARGET)
+        return ops.concatenate([pooled, features, self.model.logits(features, False)], axis=1)

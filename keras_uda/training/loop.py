@@ -19,12 +19,11 @@ from keras_uda.data.domain import Domain
 from keras_uda.data.sampling import Sampler
 from keras_uda.data.taught import with_taught
 from keras_uda.errors import NonFiniteLossError
-from keras_uda.labelling.propagation import is_dense
 from keras_uda.network.step import Step
 from keras_uda.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.runtime.backends import Logs, backend
 from keras_uda.runtime.replicas import replicas_of
-from keras_uda.training.labeller import Labeller
+from keras_uda.training.labeller import Labeller, SelfLabeller
 from keras_uda.training.schedule import Progress, Schedule
 
 _FEWEST_STEPS_A_LABELLING = 50
@@ -42,39 +41,30 @@ class Loop:
     def __init__(
         self,
         model: Step,
-        source: Domain,
+        source: Domain | None,
         target: Domain,
         schedule: Schedule,
         warmup: float,
         progress: Progress,
     ) -> None:
-        self.labeller = Labeller(model, source, target) if model.clusters_target else None
-        source = with_taught(source, target)
-        assert source.labels is not None
+        self.labeller: Labeller | SelfLabeller | None = None
+        if model.clusters_target and model.needs_source:
+            assert source is not None
+            self.labeller = Labeller(model, source, target)
+        elif model.clusters_target:
+            self.labeller = SelfLabeller(model, target)
         self.model = model
         self.schedule = schedule
         self.progress = progress
-        self.rows = {SOURCE: source.rows, TARGET: target.rows}
-        self.source_labels = source.labels
+        self.rows, self.source_labels = {TARGET: target.rows}, np.arange(model.num_classes)
+        if source is not None:
+            source = with_taught(source, target)
+            assert source.labels is not None
+            self.rows[SOURCE], self.source_labels = source.rows, source.labels
         self.warmup_steps = round(warmup * schedule.steps)
         self.recipe_optimizer = model.prepare_optimizer()
-        self.follows_shares = bool(
-            self.labeller
-            and self.labeller.rule.estimates_shares
-            and source.rows.shape == target.rows.shape
-        )
-        # A network that has seen one size and place of each thing names its first clusters wrongly.
-        is_from_scratch = model.predictor.tail and not model.settings.pretrained
-        self.zoom = 0.0
-        has_images = len(source.rows.shape) == 3
-        # A small task's short warm-up cannot learn both the sizes and the shift.
-        if (
-            self.labeller
-            and is_from_scratch
-            and has_images
-            and is_dense(len(target), source.labels)
-        ):
-            self.zoom = self.labeller.settings.zoom
+        self.follows_shares = bool(self.labeller and self.labeller.follows_shares)
+        self.zoom = self.labeller.zoom if self.labeller else 0.0
         # Reading a step's logs waits for it. An accelerator gets the next step before that.
         self.unread: collections.deque[Logs] = collections.deque()
         self.lag = int(backend().has_accelerator())
@@ -180,7 +170,7 @@ class Loop:
     def _edges(self, epoch: int) -> list[int]:
         """An epoch is cut at the warm-up's end, and wherever a short run needs more labellings."""
         length = self.schedule.steps_per_epoch
-        wanted = self.labeller.settings.labellings if self.labeller else 0
+        wanted = self.labeller.labellings if self.labeller else 0
         parts = max(
             1, min(round(wanted / self.schedule.epochs), length // _FEWEST_STEPS_A_LABELLING)
         )

@@ -14,7 +14,7 @@ from keras_uda.training.schedule import Progress
 @dataclasses.dataclass
 class Solving:
     model: Step
-    source: Domain
+    source: Domain | None
     target: Domain
     progress: Progress
     warmup_steps: int = 0

@@ -26,10 +26,14 @@ class Validation:
     frequency: int | Collection[int]
     parts: Sequence[Given] = ()
 
-    def taken_from(self, source: Domain) -> Domain:
+    def taken_from(self, source: Domain | None) -> Domain | None:
         """The source without the rows that `split` holds out. `data` overrides that."""
         if not 0 <= self.split < 1:
             raise InputError(f"validation_split must be from 0 to below 1. Received: {self.split}.")
+        if source is None:
+            if self.split and self.data is None:
+                raise InputError("validation_split holds out source rows, and there is no source.")
+            return None
         source, held_out = split_off(source, self.split if self.data is None else 0)
         self.parts = [] if held_out is None else [Given(held_out)]
         return source

@@ -13,7 +13,7 @@ from keras_uda.training.schedule import Progress
 class Watcher(keras.callbacks.Callback):
     """A callback that `fit` shows its domains to. The target has no labels."""
 
-    def watch(self, source: Domain, target: Domain, progress: Progress) -> None:
+    def watch(self, source: Domain | None, target: Domain, progress: Progress) -> None:
         raise NotImplementedError
 
 
@@ -25,7 +25,7 @@ class Shown(Watcher, contextlib.AbstractContextManager["Shown"]):
         self.console, self.title = console, title
         self.stack = contextlib.ExitStack()
 
-    def watch(self, source: Domain, target: Domain, progress: Progress) -> None:
+    def watch(self, source: Domain | None, target: Domain, progress: Progress) -> None:
         self.progress = progress
 
     def on_train_begin(self, logs: Any = None) -> None:

@@ -1,0 +1,63 @@
+"""Source hypothesis transfer (Liang, Hu and Feng, 2020)."""
+
+import keras
+from keras import ops
+
+from keras_uda.data.batches import Batch
+from keras_uda.data.sampling import Draw, Sampler
+from keras_uda.models.base import Method, Term, Update
+from keras_uda.ops import entropy
+from keras_uda.roles import SOURCE, TARGET
+from keras_uda.settings.baselines import SHOTSettings
+
+_SMOOTHING = 0.1
+# The draw's name where the target lacks classes.
+_NARROW = "narrow_target"
+
+
+@keras.saving.register_keras_serializable(package="keras_uda")
+class SHOT(Method):
+    """Keeps the classifier fixed, and moves the target's features to it. It needs no source once it
+    has learnt one: `SHOT.from_model(model).fit(target=images)`.
+
+    loss = entropy_weight * entropy - diversity_weight * entropy(mean prediction)
+           + pseudo_label_weight * cross_entropy(pseudo-labels)
+    """
+
+    settings_class = SHOTSettings
+    settings: SHOTSettings
+    needs_source = False
+
+    @property
+    def clusters_target(self) -> bool:
+        return True
+
+    def draw(self, sampler: Sampler, step: int) -> dict[str, Draw]:
+        if not sampler.members[TARGET]:  # There are no pseudo-labels during the warm-up.
+            return {SOURCE: sampler.shuffled(SOURCE, step)}
+        return {_NARROW if sampler.has_stand_ins else TARGET: sampler.shuffled(TARGET, step)}
+
+    def updates(self, batch: Batch) -> list[Update]:
+        return [Update(self.loss_terms, None if SOURCE in batch.inputs else self.encoder)]
+
+    def loss_terms(self, batch: Batch) -> dict[str, Term]:
+        settings, (name,) = self.settings, batch.inputs
+        names = "cross_entropy", "entropy", "diversity", "pseudo_label"
+        terms = dict.fromkeys(names, Term(ops.zeros(())))
+        # Batch norm would take a narrow target's skew for the shift.
+        features = self.encode(batch.inputs[name], TARGET, training=name != _NARROW)
+        labels, logits = batch.labels[name], self.logits(features, training=False)
+        if name == SOURCE:
+            plain, even = self.cross_entropy(features, labels).value, ops.log_softmax(logits)
+            smoothed = (1 - _SMOOTHING) * plain - _SMOOTHING * ops.mean(even)
+            return terms | {"cross_entropy": Term(smoothed)}
+        predictions = ops.softmax(logits)
+        losses = ops.sparse_categorical_crossentropy(labels, logits, from_logits=True)
+        return terms | {
+            "entropy": Term(entropy(predictions), settings.entropy_weight),
+            "diversity": Term(
+                -entropy(ops.mean(predictions, axis=0, keepdims=True)),
+                settings.diversity_weight * (name != _NARROW),
+            ),
+            "pseudo_label": Term(ops.mean(losses), settings.pseudo_label_weight),
+        }

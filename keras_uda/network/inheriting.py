@@ -1,0 +1,177 @@
+"""Start a method from a trained classifier, so that it first predicts as that one does."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+import keras
+import numpy as np
+from keras import layers
+
+from keras_uda.backbones.classifiers import parted
+from keras_uda.backbones.copying import copy_of
+from keras_uda.backbones.pooling import declared_shape
+from keras_uda.backbones.side_by_side import SideBySide
+from keras_uda.data.classes import check_class_names
+from keras_uda.data.domain import Shape
+from keras_uda.errors import InputError
+from keras_uda.labelling.summaries import Summary
+from keras_uda.network.calibration import Calibration
+from keras_uda.network.network import HEADS, Learnt, Network, float32_sequence
+from keras_uda.network.step import Step
+from keras_uda.runtime.backends import backend
+
+Model = TypeVar("Model", bound=Step)
+
+# With fewer layers of weights than VGG-16's, a network has most likely learnt its source alone.
+LEAST_PRETRAINED_LAYERS = 13
+_ADAPTER_UNITS = 256
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Inheritance:
+    """A trained classifier, in parts that share nothing with the user's object.
+
+    Attributes:
+        width: of the backbone's pooled features.
+        settings: those of its own that a method takes over, unless others are set.
+        is_solved: whether its neck starts with those features, at length 1.
+    """
+
+    backbone: keras.Model
+    row_shape: Shape
+    width: int
+    neck: keras.Model
+    kernel: np.ndarray
+    bias: np.ndarray
+    learnt: Learnt
+    settings: Mapping[str, Any]
+    class_names: tuple[str, ...] | None = None
+    calibration: Calibration | None = None
+    summary: Summary | None = None
+    is_solved: bool = False
+
+    def named(self, class_names: Sequence[str]) -> "Inheritance":
+        check_class_names(class_names)
+        if len(class_names) != len(self.bias):
+            raise InputError(
+                f"The model has {len(self.bias)} classes, and {len(class_names)} are named. Give "
+                "`class_names` a name for each of its outputs, in their order."
+            )
+        learnt = self.learnt
+        if tuple(class_names) != self.class_names:
+            learnt = dataclasses.replace(learnt, class_ids=None)
+        return dataclasses.replace(self, class_names=tuple(class_names), learnt=learnt)
+
+    def with_more_classes(self, class_names: Sequence[str]) -> "Inheritance":
+        """A further class gets the mean of the others' logits, which is never the best."""
+        more = len(class_names) - len(self.bias)
+        return dataclasses.replace(
+            self,
+            kernel=np.pad(self.kernel, [(0, 0), (0, more)], "mean"),
+            bias=np.pad(self.bias, (0, more), "mean"),
+            learnt=dataclasses.replace(self.learnt, target_shares=None) if more else self.learnt,
+            class_names=tuple(class_names),
+        )
+
+
+def inheritance_of(model: keras.Model, is_shared: bool = True) -> Inheritance:
+    """Without `is_shared`, nobody else holds `model`, and its backbone need not be copied."""
+    if not isinstance(model, Network):
+        found = parted(model)
+        depth = sum(len(weight.shape) > 1 for weight in found.backbone.weights)
+        width = len(found.kernel)
+        return Inheritance(
+            found.backbone,
+            declared_shape(found.backbone) or (),
+            width,
+            float32_sequence([keras.Input((width,)), layers.Identity(dtype=HEADS)], "neck"),
+            found.kernel,
+            found.bias,
+            Learnt(is_inherited=True, read_size=found.read_size, fitting=found.fitting),
+            {"pretrained": depth >= LEAST_PRETRAINED_LAYERS},
+        )
+    if not model.built or model.overrides_call:
+        cause = "has a call() of its own" if model.built else "has no weights yet"
+        raise InputError(f"This {type(model).__name__} {cause}, so no method can start from it.")
+    shape, width = tuple(model.row_shape or ()), int(model.neck.input_shape[-1])
+    return Inheritance(
+        copy_of(model.backbone, shape) if is_shared else model.backbone,
+        shape,
+        width,
+        copy_of(model.neck, (width,)),
+        model.classifier.kernel.numpy(),
+        model.classifier.bias.numpy(),
+        dataclasses.replace(model.learnt, is_inherited=True),
+        {name: getattr(model.settings, name) for name in ("pretrained", "white_level")},
+        model.class_names and tuple(model.class_names),
+        model.calibration,
+        model.remembered.source,
+        isinstance(model, Step) and model.is_solved,
+    )
+
+
+def heir(
+    kind: type[Model], inheritance: Inheritance, is_only_heir: bool = True, **settings: Any
+) -> Model:
+    """A model of that kind. Frozen heirs share the backbone, and one that trains it has its own."""
+    settings |= {n: v for n, v in inheritance.settings.items() if settings.get(n) is None}
+    backbone = inheritance.backbone
+    if kind.is_solved:
+        settings["finetune"] = "none"
+    else:
+        settings |= {"hidden_units": (), "unit_features": False, "head_steps": 0}
+        settings |= {} if kind.needs_source else {"warmup": 0.0}
+    if settings.get("finetune", "auto") == "auto":
+        is_affordable = not settings["pretrained"] or backend().has_accelerator()
+        trains = is_affordable and not isinstance(backbone, SideBySide)
+        settings["finetune"] = "all" if trains else "none"
+    is_frozen = settings["finetune"] == "none"
+    if is_frozen and is_only_heir:
+        backbone.trainable = False
+    elif not (is_frozen or is_only_heir):
+        backbone = copy_of(backbone, inheritance.row_shape)
+    # The heads are all that can move a frozen backbone's features.
+    needs_adapter = is_frozen and kind.needs_target and not kind.is_solved
+    needs_adapter &= inheritance.is_solved or not inheritance.neck.weights
+    neck, kernel, bias = _neck(inheritance, kind.is_solved, needs_adapter)
+    model = kind(backbone, len(bias), class_names=inheritance.class_names, neck=neck, **settings)
+    model.learnt = inheritance.learnt
+    if not model.built:
+        model.build((None, *inheritance.row_shape))
+    model.classifier.set_weights([kernel, bias])
+    if needs_adapter:
+        first = neck.get_layer("adapter_in").kernel
+        first.assign(keras.initializers.GlorotUniform(model.seed_for("adapter"))(first.shape))
+    model.reset_copies()
+    model.calibrate(inheritance.calibration)
+    model.remembered.source = inheritance.summary
+    return model
+
+
+def _neck(
+    inheritance: Inheritance, is_solved: bool, needs_adapter: bool
+) -> tuple[keras.Model, np.ndarray, np.ndarray]:
+    """With the classifier's first kernel and bias."""
+    width, kernel, bias = inheritance.width, inheritance.kernel, inheritance.bias
+    inputs = features = keras.Input((width,))
+    if needs_adapter:  # A detour that adds nothing until it has learnt.
+        detour = layers.Dense(_ADAPTER_UNITS, use_bias=False, dtype=HEADS, name="adapter_in")(
+            inputs
+        )
+        detour = layers.BatchNormalization(momentum=0.9, dtype=HEADS)(detour)
+        detour = layers.ReLU(dtype=HEADS)(detour)
+        detour = layers.Dense(width, kernel_initializer="zeros", dtype=HEADS)(detour)
+        features = layers.Add(dtype=HEADS)([inputs, detour])
+    features = copy_of(inheritance.neck, (width,))(features)
+    if is_solved and not inheritance.is_solved:
+        # The backbone's features, for the classifier to be solved on, beside the head's logits.
+        head = layers.Dense(len(bias), dtype=HEADS)
+        parts = [layers.UnitNormalization(dtype=HEADS)(inputs), head(features)]
+        features = layers.Concatenate(dtype=HEADS)(parts)
+        head.set_weights([kernel, bias])
+        kernel = np.eye(width + len(bias), len(bias), -width, np.float32)
+        bias = np.zeros_like(bias)
+    neck = keras.Model(inputs, features, name="neck")
+    neck.dtype_policy = HEADS
+    return neck, kernel, bias

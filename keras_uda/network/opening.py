@@ -1,0 +1,74 @@
+"""Load a model from a file, without running any code from it."""
+
+import json
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_uda.errors import InputError
+from keras_uda.network.inheriting import Inheritance, inheritance_of
+from keras_uda.records import MODEL
+
+HOLDS_CODE = (
+    "a Lambda layer is stored as code, which keras_uda never loads. Write it as a layer class, or "
+    "open the model with keras.saving.load_model(path, safe_mode=False) if you trust it."
+)
+
+
+def open_keras_file(
+    place: str | Path, custom_objects: Mapping[str, Any] | None = None
+) -> keras.Model:
+    """A `.keras` file, or the one in a run's folder."""
+    path = Path(place).expanduser()
+    if (path / "saved_model.pb").exists() or (path.suffix in (".h5", ".hdf5") and path.exists()):
+        raise InputError(
+            f"{path} is in an older format. Load the model in the program that made it, and save "
+            "it with model.save('model.keras')."
+        )
+    path = path / MODEL if path.is_dir() else path
+    if path.suffix != ".keras" or not zipfile.is_zipfile(path):
+        state = "is not a whole .keras file" if path.exists() else "does not exist"
+        raise InputError(f"{path} {state}. Give a run's folder, or its {MODEL}.")
+    try:
+        model = keras.saving.load_model(
+            path, dict(custom_objects or {}), compile=False, safe_mode=True
+        )
+        if not hasattr(model, "settings_class"):
+            model.loss = _loss_named_in(path)
+    except InputError:
+        raise
+    except (ValueError, TypeError, KeyError, ImportError, zipfile.BadZipFile) as error:
+        cause = str(error).rpartition("Exception encountered: ")[2].partition("\n")[0][:300]
+        if "safe_mode" in str(error):
+            raise InputError(f"Cannot load {path}: {HOLDS_CODE}") from error
+        raise InputError(
+            f"Cannot load {path}: {cause} If it has classes of your own, "
+            "define or register them in Python, and load it there."
+        ) from error
+    return model
+
+
+def inheritance_from(model: Any) -> Inheritance:
+    """Of a Keras model, a `Result`, a file, or a run's folder."""
+    if isinstance(model, str) or hasattr(model, "__fspath__"):
+        return inheritance_of(open_keras_file(model), is_shared=False)
+    model = model.model if hasattr(model, "verdict") else model
+    if not isinstance(model, keras.Model):
+        raise InputError(
+            "`model` must be a Keras 3 classifier, a run's folder or a .keras file. "
+            f"Received: {type(model).__name__}."
+        )
+    return inheritance_of(model)
+
+
+def _loss_named_in(path: Path) -> str | None:
+    """It tells logits of one class from those of several labels. Compiling may need user code."""
+    with zipfile.ZipFile(path) as archive:
+        loss = (json.loads(archive.read("config.json")).get("compile_config") or {}).get("loss")
+    if isinstance(loss, dict):
+        config = loss.get("config")
+        loss = config.get("name") if isinstance(config, dict) else config
+    return loss if isinstance(loss, str) else None

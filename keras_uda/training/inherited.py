@@ -1,0 +1,41 @@
+"""Try an inherited classifier on the source, where its classes and its inputs are known."""
+
+import warnings
+
+import numpy as np
+
+from keras_uda.data.classes import listed
+from keras_uda.data.domain import Domain
+from keras_uda.evaluation.probes import sample
+from keras_uda.evaluation.scoring import confusion_matrix
+from keras_uda.network.answers import class_names_of
+from keras_uda.network.step import Step
+from keras_uda.roles import SOURCE
+
+_MOST_IMAGES = 500
+
+
+def warn_if_source_is_strange(model: Step, source: Domain) -> None:
+    """A file notes neither the order of its classes nor what was done to its pixels beforehand."""
+    from scipy.optimize import linear_sum_assignment
+
+    some = source.subset(sample(len(source), _MOST_IMAGES))
+    assert some.labels is not None
+    predicted = model.predictor.outputs(some, SOURCE).probabilities.argmax(axis=1)
+    confusion = confusion_matrix(some.labels, predicted, model.num_classes).T / len(some)
+    outputs, classes = linear_sum_assignment(confusion, maximize=True)
+    plain, reordered = confusion.trace(), confusion[outputs, classes].sum()
+    half_way = (1 + 1 / model.num_classes) / 2
+    if reordered >= max(half_way, plain + 0.1):
+        order = listed(np.array(class_names_of(model))[classes])
+        warnings.warn(
+            f"The model gets {plain:.0%} of the source right, and would get {reordered:.0%} with "
+            f"its outputs in another order. If that is its own, set `class_names` to: {order}.",
+            stacklevel=1,
+        )
+    elif plain < half_way:
+        warnings.warn(
+            f"The model gets only {plain:.0%} of the source right. Files reach it as pixels in "
+            "0..255: if it takes others, put its rescaling into the model as the first layer.",
+            stacklevel=1,
+        )
