@@ -14,9 +14,10 @@ from keras_uda.cli.main import main
 from keras_uda.data import decoding, streams
 from keras_uda.evaluation import confidence, estimate, verdict
 from keras_uda.features import store
-from keras_uda.labelling import names, prototypes, shares, unknowns
+from keras_uda.labelling import names, prototypes, shares, summaries, unknowns
 from keras_uda.models import Method, base
-from keras_uda.pipeline import adapting, choosing, findings, job
+from keras_uda.network import inheriting
+from keras_uda.pipeline import adapting, choosing, findings, job, predicting
 from keras_uda.settings import METHODS
 from keras_uda.settings.fields import rules
 from keras_uda.training import labeller
@@ -80,6 +81,12 @@ def test_the_table_of_recipes_has_every_difference_with_its_values():
         ),
         ("settings.md", f"get {names.LEAST_MERIT:.0%} of the way"),
         ("settings.md", f"an F1 score of {names.LEAST_F1}."),
+        ("own-model.md", f"at least {inheriting.LEAST_PRETRAINED_LAYERS} layers"),
+        ("own-model.md", f"to under {shares.PERHAPS_NARROW:.0%} of the classes"),
+        ("own-model.md", f"over {predicting.MOST_UNUSUAL:.0%} of them"),
+        ("own-model.md", f"those of {1 - summaries.BEYOND:.0%} of"),
+        ("own-model.md", f"at least {summaries.FEWEST_USUAL} images"),
+        ("own-model.md", f"the {summaries.RANK} main directions"),
         ("data.md", f"| {decoding.MAX_PIXELS:,} |"),
         ("data.md", f"| {errors.MAX_EXACT_ROWS:,}."),
         ("data.md", f"| {streams.MAX_UNSIZED_ROWS:,}."),

@@ -29,8 +29,9 @@ _LEAD = 4.0
 _NARROW, _BROAD = (1.5, 6.0), (0.4, 20.0)
 # Of a class's mean logit on the target, this share is put down to the shift.
 _SHIFT = 0.5
-# The adjusted mutual information between the head's answers and the target's own clusters.
-LEAST_AGREEMENT = 0.6
+# The adjusted mutual information between the head's answers and the target's own clusters. Among
+# few classes, clean clusters under wrong names reach it too.
+LEAST_AGREEMENT, FEWEST_CLASSES = 0.6, 5
 
 
 class Followed(NamedTuple):
@@ -96,7 +97,7 @@ def follow_head(
         scores.mean(axis=0) - mean @ nearest,
         np.zeros_like(mean),
         votes.mean(axis=0),
-        CLUSTERS if match >= LEAST_AGREEMENT else MEANS,
+        CLUSTERS if match >= LEAST_AGREEMENT and count >= FEWEST_CLASSES else MEANS,
         is_narrow,
         match,
         gap=0.0,
@@ -138,4 +139,5 @@ def _agreement(rows: np.ndarray, classes: np.ndarray, shares: np.ndarray) -> flo
     count = min(max(int(np.sum(shares > 0.25 / len(shares))), 2), len(rows))
     clusters = groups(unit(rows[:, :_GROUPED_WIDTH]), count)[0]
     with warnings.catch_warnings(action="ignore"):  # Few rows a class look like regression to it.
-        return float(adjusted_mutual_info_score(clusters, classes))
+        # By the smaller entropy, so that cutting a large class into clusters costs nothing.
+        return float(adjusted_mutual_info_score(clusters, classes, average_method="min"))
