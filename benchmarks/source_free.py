@@ -91,8 +91,10 @@ def suite(options):
         for (family, way), figures in found.items():
             before, after, guess, _ = 100 * np.array(figures).T
             print(
-                f"MEAN {kind}, {way}, {family}: {before.mean():.1f} → {after.mean():.1f}, "
-                f"worst gap {min(after - before):.1f}, estimate off by {abs(guess - after).mean():.1f}"
+                f"MEAN {kind}, {way}, {family}: {before.mean():.1f} → {after.mean():.1f}",
+                f"worst gap {min(after - before):.1f}",
+                f"estimate off by {abs(guess - after).mean():.1f}",
+                sep=", ",
             )
 
 

@@ -49,6 +49,8 @@ def test_it_learns_logs_its_terms_and_survives_saving_and_export(method, tmp_pat
     expected = model.predict(TARGET[0], verbose=0)
     np.testing.assert_allclose(numpy(loaded(TARGET[0])), expected, atol=1e-6)
 
+    if method not in some(METHODS, "jcl", "mcd"):  # An export holds nothing of a method's own.
+        return
     import tensorflow as tf
 
     # As a user's own method is to the process that exports from another backend.

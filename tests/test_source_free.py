@@ -13,7 +13,7 @@ import keras_uda
 from keras_uda import Result, models
 from keras_uda.cli.main import main
 from keras_uda.data.domain import ArrayRows, Domain
-from keras_uda.labelling import summaries
+from keras_uda.labelling import prototypes, summaries
 from keras_uda.labelling.following import centroid_labels, follow_head
 from keras_uda.labelling.pseudo_labels import unit
 from keras_uda.pipeline.predicting import drift_of
@@ -93,6 +93,14 @@ def test_a_model_without_a_summary_is_not_called_ready_without_labels(home):
     inputs = rows_of(EVEN, seed=2)[0]
     advice = [adapted(model, inputs).verdict.advice for model in (home, classifier())]
     assert advice == ["ready", "check"]
+
+
+def test_where_the_summary_does_not_fit_the_head_leads(home, monkeypatch):
+    monkeypatch.setattr(prototypes, "LEAST_MATCH", 2)
+    inputs, labels = rows_of(EVEN, SHIFT, 2)
+    model = fitted(models.Prototypes.from_model(home), None, inputs)
+    assert model.found.solution.is_from_head
+    assert np.mean(numpy(model(inputs)).argmax(axis=1) == labels) > 0.98
 
 
 def test_the_summary_goes_when_the_backbone_trains(home):

@@ -14,7 +14,8 @@ from keras_uda.errors import InputError
 from keras_uda.evaluation.probes import sample, sample_with_each_class
 from keras_uda.features.texts import reads_text, text_kernel
 from keras_uda.labelling import names, prototypes
-from keras_uda.labelling.following import Followed, follow_head, without_shares
+from keras_uda.labelling.following import follow_head, without_shares
+from keras_uda.labelling.prototypes import MEANS
 from keras_uda.labelling.pseudo_labels import unit
 from keras_uda.labelling.summaries import stand_ins
 from keras_uda.labelling.teaching import mended
@@ -54,9 +55,14 @@ class Prototypes(Method):
     def solve(self, source: Domain | None, target: Domain) -> dict[str, float]:
         if self.class_weights is not None:
             raise InputError("prototypes weighs every class alike, and takes no class_weight.")
+        is_summarised = source is None and self.remembered.source is not None
         if source is None and (summary := self.remembered.source):
             rows, labels = stand_ins(summary)
             source = with_new_classes(Domain(ArrayRows(rows), labels), target)
+        if source is None and (self.settings.names == "yes" or self.settings.prompts):
+            raise InputError(
+                "`names` and `prompts` need the `source`, or a model that has a summary of it."
+            )
         some, taught = sample(len(target), _MOST_IMAGES), target.taught
         if taught is not None:
             some = np.union1d(some, np.flatnonzero(taught >= 0))
@@ -64,18 +70,22 @@ class Prototypes(Method):
         features = target.rows.take(some)
         # An inherited neck has the former head's logits behind the backbone's features.
         more = self.feature_width - features.shape[1]
-        if source is None:
+        solution = None if source is None else self._from_source(source, unit(features), taught)
+        # Matching the means alone would take a skew for the shift. The head is the safer guide.
+        if solution is None or (is_summarised and solution.follows == MEANS and taught is None):
             kernel, bias = self.classifier.get_weights()
             logits, bias = (
                 without_shares(each, self.learnt.target_shares)
                 for each in (self.predictor.logits(ArrayRows(features)), bias)
             )
-            found = self._from_head(unit(features), logits, taught)
+            settings = self.settings
+            found = follow_head(
+                unit(features), logits, taught, settings.rounds, settings.neighbours
+            )
             solution, votes = found.solution, found.votes
             kernel = np.pad(found.kernel, [(0, more), (0, 0)]) + found.head_weight * kernel
             bias = found.bias + found.head_weight * bias
         else:
-            solution = self._from_source(source, unit(features), taught)
             kernel, bias = np.pad(solution.kernel, [(0, more), (0, 0)]), solution.bias
             votes = softmax(unit(features) @ solution.kernel + bias)
         self.found.solution = solution
@@ -99,16 +109,6 @@ class Prototypes(Method):
             *labelled, target, self.num_classes, hints, rounds, neighbours, taught
         )
         return solution if taught is None else mended(solution, *labelled, target, taught)
-
-    def _from_head(
-        self, target: np.ndarray, logits: np.ndarray, taught: np.ndarray | None
-    ) -> Followed:
-        settings, self.found.names = self.settings, None
-        if settings.names == "yes" or settings.prompts:
-            raise InputError(
-                "`names` and `prompts` need the `source`, or a model that has a summary of it."
-            )
-        return follow_head(target, logits, taught, settings.rounds, settings.neighbours)
 
     def stage_outputs(
         self, inputs: Tensor, domain: str, encoder: Sequence[keras.Layer] | None = None

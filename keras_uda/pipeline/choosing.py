@@ -68,8 +68,9 @@ def explained(solution: Solution, names: dict[str, Any] | None) -> list[str]:
             " The target seems to lack classes, so it was kept close to them." * solution.is_narrow
         )
         return [
-            "The model holds no summary of its source, so its own answers named the target's "
-            f"clusters, with which they agree by {solution.match:.2f}.{kept}"
+            *reasons,
+            "The model has no summary of its source that fits, so its answers named the target's "
+            f"clusters, with which they agree by {solution.match:.2f}.{kept}",
         ]
     match = f"match the source's classes by {solution.match:.2f}"
     if solution.follows == CLUSTERS:
