@@ -111,3 +111,11 @@ def test_weights_move_between_a_frozen_and_a_fine_tuned_model(saved, loading, tm
     np.testing.assert_array_equal(second.queue.keys.numpy(), first.queue.keys.numpy())
     with pytest.raises(ValueError, match="could not be loaded"):
         tiny("jcl", stack(), hidden_units=(5,)).load_weights(tmp_path / "a.weights.h5")
+
+
+def test_a_backbone_that_was_frozen_layer_by_layer_is_unfrozen_too():
+    rows = keras.Input((4,))
+    backbone = keras.Model(rows, keras.layers.Dense(5, trainable=False)(rows))
+    before = backbone.get_weights()[0].copy()
+    fitted(tiny("source_only", backbone, finetune="all"))
+    assert not np.array_equal(backbone.get_weights()[0], before)

@@ -9,6 +9,8 @@ import keras_uda
 from keras_uda import models
 from keras_uda.data import load
 from keras_uda.errors import InputError
+from keras_uda.pipeline.given import open_given
+from keras_uda.pipeline.job import configure
 from tests.support import SOURCE, TARGET, blobs, fitted, numpy, some, tiny, write_images
 
 PIXELS = np.random.default_rng(0).uniform(0, 255, (6, 12, 16, 3)).astype("float32")
@@ -110,6 +112,28 @@ def test_each_heir_of_an_heir_predicts_the_same_and_keeps_the_names(finetune):
         assert model.class_names == ("c", "a", "b")
         model.compile(run_eagerly=True)
         fitted(model, SOURCE if kind.needs_source else None)
+
+
+def test_a_base_that_was_saved_frozen_trains_if_that_is_asked_for():
+    base = keras.Sequential([keras.Input((4,)), layers.Dense(5)])
+    base.trainable = False
+    classifier = keras.Sequential([keras.Input((4,)), base, layers.Dense(3)])
+    model = models.SHOT.from_model(classifier, finetune="all")
+    model.compile(run_eagerly=True)
+    assert not np.array_equal(fitted(model, None).backbone.get_weights()[0], base.get_weights()[0])
+    assert not base.trainable
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["mug\ntea cup\n7\n", "\ufeffmug \r\n\r\ntea cup\r\n7", "0 mug\n1 tea cup\n2 7\n"],
+)
+def test_class_names_are_read_from_a_file_as_people_save_it(text, tmp_path):
+    (tmp_path / "names.txt").write_bytes(text.encode())
+    job = configure(
+        model=linear(np.eye(4, 3)), target="t", method="shot", class_names=tmp_path / "names.txt"
+    )
+    assert open_given(job).class_names == ("mug", "tea cup", "7")
 
 
 def test_files_are_cropped_as_the_classifier_would_crop_them(tmp_path):

@@ -73,9 +73,11 @@ def test_a_shift_is_mended_and_a_skewed_target_is_not_spoilt(kind, home):
     assert adapted(model, rows_of(SKEWED, seed=3)).record["target_accuracy"] > 0.99
 
 
-@pytest.mark.parametrize("kind", ["with a summary", "weights alone"])
-def test_unknown_things_are_marked_and_labels_teach_a_new_class(kind, home, tmp_path):
-    model = home if kind == "with a summary" else classifier()
+@pytest.mark.parametrize(("has_summary", "method"), [(True, None), (False, None), (False, "shot")])
+def test_unknown_things_are_marked_and_labels_teach_a_new_class(
+    has_summary, method, home, tmp_path
+):
+    model = home if has_summary else classifier()
     inputs, _ = rows_of(EVEN, seed=2)
     inputs[:60] = rows_of(EVEN[:60], 1 + 3 * np.eye(WIDTH)[9] - CENTRES[EVEN[:60]], 3)[0]
     statuses = adapted(model, inputs, unknown="yes").model.answers(inputs, verbose=0)["status"]
@@ -84,15 +86,21 @@ def test_unknown_things_are_marked_and_labels_teach_a_new_class(kind, home, tmp_
     lines = [f"{row},novel,teach,yes" for row in range(8)]
     lines += [f"{row},{EVEN[row]},teach," for row in range(60, 72)]
     (tmp_path / "labels.csv").write_text("\n".join(["path,label,purpose,new_class", *lines]))
-    labels = adapted(model, inputs, labels=tmp_path / "labels.csv").model.answers(inputs, verbose=0)
+    taught = adapted(model, inputs, labels=tmp_path / "labels.csv", method=method)
     expected = ["novel"] * 60 + list(map(str, EVEN[60:]))
-    assert np.mean(labels["label"] == expected) > 0.97
+    for result in (taught, adapted(taught, inputs)):  # Adapting again must not forget it.
+        assert np.mean(result.model.answers(inputs, verbose=0)["label"] == expected) > 0.97
 
 
 def test_a_model_without_a_summary_is_not_called_ready_without_labels(home):
     inputs = rows_of(EVEN, seed=2)[0]
     advice = [adapted(model, inputs).verdict.advice for model in (home, classifier())]
     assert advice == ["ready", "check"]
+
+
+def test_a_target_of_one_image_gets_its_answer_and_its_report():
+    result = adapted(classifier(), rows_of(EVEN[2:3])[0])
+    assert result.probabilities.argmax() == 2 and result._repr_html_()
 
 
 def test_where_the_summary_does_not_fit_the_head_leads(home, monkeypatch):

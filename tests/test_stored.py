@@ -111,6 +111,8 @@ def store(folder):
     trained["preset"] = fitted(preset, (PIXELS, np.arange(2)), None, batch_size=2)
     solved = models.Prototypes.from_preset("small_cnn", 2, image_size=8, seed=0)
     trained["prototypes"] = fitted(solved, (PIXELS, np.arange(2)), PIXELS)
+    inherited = models.Prototypes.from_model(trained["source_only"])
+    trained["inherited"] = fitted(inherited, None)
     for name, model in trained.items():
         model.save(folder / f"{name}.keras")
     with pytest.raises(Crash.Error):

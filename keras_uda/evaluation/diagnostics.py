@@ -67,6 +67,8 @@ def embed(features: np.ndarray) -> np.ndarray:
     """A t-SNE map of the rows, `(n, 2)`."""
     from sklearn.manifold import TSNE
 
+    if len(features) < 2:
+        return np.zeros((len(features), 2))
     # Equal rows crash t-SNE's tree, so each is moved by a hair.
     random = np.random.default_rng(0)
     rows = features / (features.std() + 1e-12) + 1e-4 * random.normal(size=features.shape)

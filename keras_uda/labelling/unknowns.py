@@ -124,7 +124,7 @@ def detector(
     # The source's mean counts as one image, so that an absent class keeps a place.
     known = unit(one_hot[labels].T @ unit(source - origin))
     known = unit(known + one_hot[classes[is_known]].T @ rows[is_known])
-    known, floor = known[known.any(axis=1)], -1.0
+    known, floor = known[known.any(axis=1) | ~known.any()], -1.0
     if is_known.any() and len(known) > 1:
         second, best = _best_two(rows[is_known] @ known.T).T
         unfit = second.mean() + _FLOOR_FIT * (best.mean() - second.mean())

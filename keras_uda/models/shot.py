@@ -7,6 +7,7 @@ from keras_uda.data.batches import Batch
 from keras_uda.data.sampling import Draw, Sampler
 from keras_uda.models.base import Method, Term, Update
 from keras_uda.ops import entropy
+from keras_uda.ops.tensors import as_float
 from keras_uda.roles import SOURCE, TARGET
 from keras_uda.settings.baselines import SHOTSettings
 
@@ -38,7 +39,9 @@ class SHOT(Method):
         return {_NARROW if sampler.has_stand_ins else TARGET: sampler.shuffled(TARGET, step)}
 
     def updates(self, batch: Batch) -> list[Update]:
-        return [Update(self.loss_terms, None if SOURCE in batch.inputs else self.encoder)]
+        # A fixed classifier could not learn a class that the user's labels add.
+        has_labels = SOURCE in batch.inputs or self.is_taught
+        return [Update(self.loss_terms, None if has_labels else self.encoder)]
 
     def loss_terms(self, batch: Batch) -> dict[str, Term]:
         settings, (name,) = self.settings, batch.inputs
@@ -51,13 +54,15 @@ class SHOT(Method):
             plain, even = self.cross_entropy(features, labels).value, ops.log_softmax(logits)
             smoothed = (1 - _SMOOTHING) * plain - _SMOOTHING * ops.mean(even)
             return terms | {"cross_entropy": Term(smoothed)}
-        predictions = ops.softmax(logits)
+        predictions, on = ops.softmax(logits), as_float(batch.progress >= settings.settling)
+        waits = not (settings.pretrained or self.is_taught)
+        trusts = on * as_float(batch.progress >= settings.labels_from * waits)
         losses = ops.sparse_categorical_crossentropy(labels, logits, from_logits=True)
         return terms | {
-            "entropy": Term(entropy(predictions), settings.entropy_weight),
+            "entropy": Term(entropy(predictions), settings.entropy_weight * on),
             "diversity": Term(
                 -entropy(ops.mean(predictions, axis=0, keepdims=True)),
-                settings.diversity_weight * (name != _NARROW),
+                settings.diversity_weight * on * (name != _NARROW),
             ),
-            "pseudo_label": Term(ops.mean(losses), settings.pseudo_label_weight),
+            "pseudo_label": Term(ops.mean(losses), settings.pseudo_label_weight * trusts),
         }

@@ -39,10 +39,16 @@ def frozen_weights(backbone: keras.Model) -> list[int]:
     return [place for place, weight in enumerate(backbone.weights) if not weight.trainable]
 
 
+def thaw(backbone: keras.Model) -> None:
+    """Layer by layer, for a model's own flag may be on while all of its layers are frozen."""
+    for layer in sublayers(backbone):
+        layer.trainable = True
+
+
 def restore_flags(backbone: keras.Model, frozen: Collection[int]) -> None:
     """The inverse of `frozen_weights`. A backbone's own config loses the flags of its layers."""
     weights = backbone.weights
-    backbone.trainable = True
+    thaw(backbone)
     for place in frozen:
         weights[place].trainable = False
     for layer in sublayers(backbone):

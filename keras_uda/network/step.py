@@ -52,6 +52,8 @@ class Step(Compiled):
     is_solved: ClassVar[bool] = False
     # `fit`'s `class_weight`, as a vector.
     class_weights: np.ndarray | None = None
+    # Whether the user has labelled some of the present target, to teach with.
+    is_taught = False
 
     def draw(self, sampler: Sampler, step: int) -> dict[str, Draw]:
         """The rows of a step, under the names that `loss_terms` finds them by."""
@@ -100,7 +102,7 @@ class Step(Compiled):
         if not trained:
             raise InputError(
                 f"{type(self).__name__} adapts the features, and nothing before the classifier "
-                "trains. Give it `hidden_units`, or set `finetune`."
+                f"trains. Set `finetune`{'' if self.has_given_neck else ' or `hidden_units`'}."
             )
 
         def objective() -> tuple[Tensor, Logs]:

@@ -10,7 +10,7 @@ import keras
 from keras_uda.backbones.copying import copy_of
 from keras_uda.layers.substitution import SubstitutingWrapper
 from keras_uda.layers.traversal import sublayers
-from keras_uda.network.freezing import frozen_weights, is_trainable
+from keras_uda.network.freezing import frozen_weights, is_trainable, thaw
 from keras_uda.network.predictor import Predictor
 from keras_uda.network.step import Step
 
@@ -34,7 +34,7 @@ def follow_backbone(model: Step) -> None:
     """Take up what the user has frozen or unfrozen in the backbone since the model was built."""
     backbone, held, finetune = model.backbone, model.held, model.settings.finetune
     if held.awaits_thaw and not is_trainable(backbone):
-        backbone.trainable = True
+        thaw(backbone)
     frozen = frozen_weights(backbone)
     if frozen == held.frozen_by_flags:
         if model.predictor.trunk and backbone.trainable_weights and model.steps_trained.numpy():

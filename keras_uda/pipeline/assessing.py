@@ -12,7 +12,7 @@ from keras_uda.evaluation import confidence, estimate
 from keras_uda.evaluation.estimate import Estimate
 from keras_uda.labelling import unknowns
 from keras_uda.labelling.pseudo_labels import unit
-from keras_uda.labelling.summaries import summary_of, usual_of
+from keras_uda.labelling.summaries import Summary, summary_of, usual_of
 from keras_uda.network.calibration import NEVER, UNKNOWN_ABOVE, Calibration, unknown_scores
 from keras_uda.pipeline.bench import Trained
 from keras_uda.pipeline.task import Task
@@ -70,13 +70,24 @@ def calibrated(config: RunConfig, trained: Trained, views: Mapping[str | None, V
     least = confidence.least_sure(confidence.confidences(logits, *scaling), config.sure_accuracy)
     calibration = Calibration(*scaling, least, detector, usual_of(own.target))
     model.calibrate(Calibration.from_config(replicas_of(model).chief_s(calibration.get_config)))
-    # Where labels have overruled the source, the weights know better than its summary would.
-    if np.any(own.taught >= 0) and own.taught_solution.is_taught:
-        model.remembered.source = None
-    elif trained.task.has_source:
-        model.remembered.source = summary_of(own.source, own.labels)
+    model.remembered.source = _summary(trained, own)
     doubts = np.where(is_known, 1 - chances.mean(axis=0), 1 - guess.accuracy)
     return Assessment(guess, beliefs, is_recognised, doubts, own.target)
+
+
+def _summary(trained: Trained, own: View) -> Summary | None:
+    """Where labels have taught what a summary would lack, the weights know better."""
+    if np.any(own.taught >= 0):
+        solution = trained.solution
+        if own.taught_solution.is_taught or (solution is not None and solution.is_taught):
+            return None
+    if trained.task.has_source:
+        return summary_of(own.source, own.labels)
+    kept = trained.model.remembered.source
+    knows_all = (
+        kept is not None and np.isin(own.taught[own.taught >= 0], kept.counts.nonzero()).all()
+    )
+    return kept if knows_all else None
 
 
 def _opinions(

@@ -62,7 +62,7 @@ def explained(solution: Solution, names: dict[str, Any] | None) -> list[str]:
         share = names["source_accuracy"]
         reasons.append(f"{verb} the class names: alone they get {share:.0%} of the source right.")
     if solution.is_taught:
-        return [*reasons, "Followed the labels that you gave, together with the source's."]
+        return [*reasons, "Followed the labels that you gave, together with what was known."]
     if solution.is_from_head:
         kept = (
             " The target seems to lack classes, so it was kept close to them." * solution.is_narrow

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -70,4 +71,7 @@ def _names(text: str) -> Sequence[str]:
     path = Path(text).expanduser()
     if not path.is_file():
         raise InputError(f"`class_names` is no file, and no list with commas between: {text}")
-    return [line.strip() for line in read_lines(path) if line.strip()]
+    lines = [line.strip() for line in read_lines(path) if line.strip()]
+    # Some training tools write each class's number before its name.
+    numbered = [re.fullmatch(rf"{place}[\s,;:]+(.+)", line) for place, line in enumerate(lines)]
+    return [each[1] for each in numbered if each] if all(numbered) else lines

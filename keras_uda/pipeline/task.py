@@ -97,6 +97,16 @@ def read_task(job: Job, console: Console = SILENT) -> Task:
             target, test = target.subset(skewed_rows(target.labels, config.skew)), None
     else:
         target = _read(job, TARGET, config.target, config.target_root, source.class_names, model)
+    if (
+        model
+        and source.class_names == numbers_of(model)
+        and unknown_classes(target, source.class_names)
+    ):
+        warnings.warn(
+            "The model's classes have no names. Give them as `class_names`, in the order of its "
+            "outputs.",
+            stacklevel=1,
+        )
     task = Task(source, target, test, model=model)
     if config.skip_unreadable and source.num_classes > 1:
         task = task.mapped(without_unreadable)

@@ -111,10 +111,21 @@ class ETICSettings(AdaptationSettings):
 
 @dataclasses.dataclass(frozen=True)
 class SHOTSettings(Settings):
-    PAPER: ClassVar[dict[str, Any]] = {**Settings.PAPER, "estimate_shares": False}
+    PAPER: ClassVar[dict[str, Any]] = {
+        **Settings.PAPER,
+        "estimate_shares": False,
+        "settling": 0.0,
+        "labels_from": 0.0,
+    }
 
     warmup: float = setting(
         0.5, "The share of a run that learns the source, unless it starts from a model.", high=1
+    )
+    settling: float = setting(
+        0.15, "For this share of the rest, only batch norm's statistics follow the target.", high=1
+    )
+    labels_from: float = setting(
+        0.6, "On a backbone that is not pretrained, pseudo-labels join after this share.", high=1
     )
     entropy_weight: float = inherited(KernelSettings, "entropy_weight", 1.0)
     diversity_weight: float = setting(1.0, "The weight of the mean prediction's negative entropy.")

@@ -160,6 +160,7 @@ def _prepare(
     if white_level := white_level_to_keep({role: domain.rows for role, domain in domains.items()}):
         model.learnt = dataclasses.replace(model.learnt, white_level=white_level)
     model.class_weights = None if class_weight is None else _as_vector(class_weight, model)
+    model.is_taught = target.taught is not None
     if not model.compiled:
         model.compile()
     model.prepare_optimizer()
