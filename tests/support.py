@@ -60,6 +60,8 @@ def tiny(method, backbone=None, eager=True, **settings):
     small = {"hidden_units": (8,), "batch_size": 8, "seed": 0}
     if method == "jcl":
         small |= {"queue_size": 32, "projection_units": 4}
+    if method == "shot":
+        small |= {"settling": 0.0, "labels_from": 0.0}
     if "discriminator_units" in rules(METHODS[method][1]):
         small["discriminator_units"] = 8
     backbone = dense_backbone() if backbone is None else backbone

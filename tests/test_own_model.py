@@ -118,7 +118,7 @@ def test_a_base_that_was_saved_frozen_trains_if_that_is_asked_for():
     base = keras.Sequential([keras.Input((4,)), layers.Dense(5)])
     base.trainable = False
     classifier = keras.Sequential([keras.Input((4,)), base, layers.Dense(3)])
-    model = models.SHOT.from_model(classifier, finetune="all")
+    model = models.SHOT.from_model(classifier, finetune="all", settling=0.0)
     model.compile(run_eagerly=True)
     assert not np.array_equal(fitted(model, None).backbone.get_weights()[0], base.get_weights()[0])
     assert not base.trainable

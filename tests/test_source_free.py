@@ -86,7 +86,8 @@ def test_unknown_things_are_marked_and_labels_teach_a_new_class(
     lines = [f"{row},novel,teach,yes" for row in range(8)]
     lines += [f"{row},{EVEN[row]},teach," for row in range(60, 72)]
     (tmp_path / "labels.csv").write_text("\n".join(["path,label,purpose,new_class", *lines]))
-    taught = adapted(model, inputs, labels=tmp_path / "labels.csv", method=method)
+    short = {"method": method, "epochs": 3, "steps_per_epoch": 50} if method else {}
+    taught = adapted(model, inputs, labels=tmp_path / "labels.csv", **short)
     expected = ["novel"] * 60 + list(map(str, EVEN[60:]))
     for result in (taught, adapted(taught, inputs)):  # Adapting again must not forget it.
         assert np.mean(result.model.answers(inputs, verbose=0)["label"] == expected) > 0.97
@@ -149,6 +150,19 @@ def test_shot_leaves_a_narrow_target_its_shares():
     model = models.SHOT.from_model(classifier(), pretrained=True, finetune="none", seed=0)
     fitted(model, None, inputs, steps_per_epoch=100)
     assert np.mean(numpy(model(inputs)).argmax(axis=1) == labels) > 0.99
+
+
+def test_shot_waits_for_batch_norm_and_on_a_small_network_for_better_labels():
+    start = fitted(tiny("source_only"))
+
+    def kernel(**settings):
+        model = models.SHOT.from_model(start, seed=0, **settings)
+        model.compile(run_eagerly=True)
+        return fitted(model, None, steps_per_epoch=2).backbone.get_weights()[0]
+
+    assert np.array_equal(kernel(settling=0.6), start.backbone.get_weights()[0])
+    assert np.array_equal(kernel(), kernel(pseudo_label_weight=0.0))
+    assert not np.array_equal(kernel(), kernel(labels_from=0.0))
 
 
 def test_shot_with_a_source_learns_that_first():
