@@ -13,7 +13,6 @@ PARALLEL := $(PYTEST) --numprocesses=2 --dist=loadfile
 ON_EVERY_BACKEND := $(addprefix tests/test_,contrast.py gpu.py jcl_step.py layers.py released.py stored.py) \
 	tests/test_contract.py::test_it_learns_logs_its_terms_and_survives_saving_and_export \
 	tests/test_more_losses.py::test_an_update_moves_its_own_layers_alone \
-	tests/test_own_model.py::test_each_heir_of_an_heir_predicts_the_same_and_keeps_the_names \
 	tests/test_trust.py::test_the_calibration_is_saved_and_training_on_drops_it \
 	tests/test_freezing.py::test_unfreezing_and_freezing_again_keep_what_was_learnt
 ALL_ON_EVERY_BACKEND := $(addprefix tests/test_,contract.py contrast.py freezing.py gpu.py \
