@@ -56,11 +56,17 @@ class PresetBackbone(keras.Model):
         return resize(images, size)
 
     def call(self, images: Any, training: bool = False) -> Any:
+        return self.vectors(call_backbone(self.network, self.pixels(images), training))
+
+    def pixels(self, images: Any) -> Any:
+        """What the network takes."""
         start = (self.read_size - self.image_size) // 2
         centre = slice(start, start + self.image_size)
         pixels = self.resize(images)[:, centre, centre]
-        pixels = pixels * ops.array(self.scale, "float32") + ops.array(self.offset, "float32")
-        outputs = call_backbone(self.network, pixels, training)
+        return pixels * ops.array(self.scale, "float32") + ops.array(self.offset, "float32")
+
+    def vectors(self, outputs: Any) -> Any:
+        """From what the network gives."""
         if self.as_texture:
             return ops.std(outputs[:, 1:], axis=1)
         if len(outputs.shape) == 3:

@@ -1,4 +1,4 @@
-"""Random changes to training rows: the papers' crop and flip, or a layer of the user's."""
+"""Random changes to training rows: the papers' crop and flip, stronger ones, or a user's layer."""
 
 import dataclasses
 from typing import Any
@@ -7,6 +7,9 @@ import keras
 import numpy as np
 
 from keras_uda.errors import InputError
+
+# Of `strong`. As in MIC (Hoyer and others, 2023), the mask has four cells a side.
+_CELLS, _HIDDEN_SHARE, _GREY_SHARE, _NEGATIVE_SHARE = 4, 0.3, 0.2, 0.3
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -22,10 +25,13 @@ class Augmentation:
                 "augmentation=custom stands for a Keras layer, which is given in Python and is "
                 "not saved with a model. Make the method with augmentation=your_layer."
             )
-        if self.kind.startswith("crop") and len(shape) != 3:
+        if self.kind not in ("none", "custom") and len(shape) != 3:
             raise InputError(f"augmentation={self.kind} needs images, but rows have shape {shape}.")
 
     def __call__(self, rows: np.ndarray, random: np.random.Generator, first_row: int) -> np.ndarray:
+        if self.kind == "strong":
+            seeds = random.integers(2**62, size=first_row + len(rows))[first_row:]
+            return np.stack(list(map(distorted, rows, map(np.random.default_rng, seeds))))
         if self.kind != "custom":
             return augment(rows, self.kind, random, first_row)
         # Seeding the layer anew makes its views, too, a function of the seed and the step.
@@ -72,22 +78,52 @@ def zoomed(
     """
     if not zoom:
         return images
-    count, height, width, channels = images.shape
+    count, height, width, _ = images.shape
     drawn = random.uniform(-1, 1, (first_row + count, 6))[first_row:].T
     both, *chances = drawn[1:] * (drawn[0] > 0)
     down, across = (
         _interpolation(size, np.exp(zoom * (both + stretch / 2)), zoom * shift / 4)
         for size, stretch, shift in zip((height, width), chances[:2], chances[2:], strict=True)
     )
-    views = down @ images.reshape(count, height, -1).astype(np.float32)
-    views = across[:, None] @ views.reshape(count, height, width, channels)
-    is_whole = not np.issubdtype(images.dtype, np.floating)
-    return np.asarray(views.round() if is_whole else views, images.dtype)
+    return _in_type_of(images, _resampled(images, down, across))
 
 
-def _interpolation(size: int, scales: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+def distorted(image: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Another crop, side, sharpness, contrast and colour; at times negative, or masked."""
+    scale, blur = random.uniform(0.6, 1.1), 1 + max(random.uniform(-1, 1), 0) * len(image) / 96
+    scales = scale * np.exp(random.uniform(-0.15, 0.15, (2, 1)))
+    shifts = random.uniform(-0.5, 0.5, (2, 1)) * np.abs(1 - scales)
+    down, across = map(_interpolation, image.shape[:2], scales, shifts, (blur, blur))
+    view = _resampled(image[None], down, across[:, :: random.choice((1, -1))])[0]
+    if random.random() < _GREY_SHARE:
+        view[...] = view.mean(axis=2, keepdims=True)
+    mean = view.mean()
+    contrast = np.exp(random.uniform(-0.7, 0.9)) * (-1 if random.random() < _NEGATIVE_SHARE else 1)
+    view = (view - mean) * contrast + mean * random.uniform(0.6, 1.4)
+    view *= random.uniform(0.93, 1.07, image.shape[2])
+    is_hidden = random.random((_CELLS, _CELLS)) < _HIDDEN_SHARE * random.integers(2)
+    cells = (np.arange(size) * _CELLS // size for size in image.shape[:2])
+    view[is_hidden[np.ix_(*cells)]] = view.mean()
+    return _in_type_of(image, view)
+
+
+def _resampled(images: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:
+    views = down @ images.reshape(*images.shape[:2], -1).astype(np.float32)
+    return np.asarray(across[:, None] @ views.reshape(images.shape))
+
+
+def _in_type_of(images: np.ndarray, views: np.ndarray) -> np.ndarray:
+    if np.issubdtype(images.dtype, np.integer):
+        views = views.round().clip(np.iinfo(images.dtype).min, np.iinfo(images.dtype).max)
+    return np.asarray(views, images.dtype)
+
+
+def _interpolation(
+    size: int, scales: np.ndarray, shifts: np.ndarray, blur: float = 1
+) -> np.ndarray:
     """For each image, the matrix that resamples one axis. Edge pixels fill the gap."""
     pixels, middle = np.arange(size), (size - 1) / 2
     places = (pixels - middle) * scales[:, None] + middle + shifts[:, None] * size
     distances = np.abs(places.clip(0, size - 1)[..., None] - pixels)
-    return np.maximum(1 - distances, 0, dtype=np.float32)
+    weights = np.maximum(blur - distances, 0, dtype=np.float32)
+    return weights if blur == 1 else weights / weights.sum(axis=2, keepdims=True)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from keras_uda.data.augmentation import Augmentation, zoomed
+from keras_uda.data.augmentation import zoomed
 from keras_uda.data.domain import Rows
 from keras_uda.data.sampling import Draw, generator
 from keras_uda.roles import SOURCE
@@ -34,7 +34,7 @@ class Batch(NamedTuple):
 def read_batch(
     draws: Mapping[str, Draw],
     rows: Mapping[str, Rows],
-    augmentation: Augmentation,
+    augmentation: Callable[[np.ndarray, np.random.Generator, int], np.ndarray],
     seed: int,
     step: int,
     progress: float | None,

@@ -10,6 +10,7 @@ import keras
 import numpy as np
 
 from keras_uda.backbones.identity import digest_of, fixed_rows, foreign_code
+from keras_uda.backbones.preset import PresetBackbone
 from keras_uda.backbones.side_by_side import SideBySide, joined
 from keras_uda.console import SILENT, Advance, Console, counted
 from keras_uda.data.domain import ArrayRows, FeatureRows, Rows, index_batches
@@ -17,7 +18,9 @@ from keras_uda.data.images import ImageRows
 from keras_uda.features.store import Store
 from keras_uda.ops.tensors import Tensor
 from keras_uda.runtime.backends import backend
+from keras_uda.runtime.fusing import fusing_changes
 from keras_uda.runtime.inference import Inference
+from keras_uda.runtime.modes import precision_changes, under
 
 _ROWS_AT_ONCE = 2048
 # Above what another kernel changes; on an accelerator, above what TF32 does.
@@ -47,10 +50,11 @@ class Features:
 class Joined(Features):
     """Of presets side by side. Each reads the files at its own size, and has its own entries."""
 
-    def __init__(self, backbone: SideBySide, model: keras.Model) -> None:
+    def __init__(self, backbone: SideBySide, model: keras.Model, precision: str) -> None:
         parts: list[keras.Model] = backbone.parts
         self.extractors = [
-            Extractor(functools.partial(part, training=False), part, model) for part in parts
+            Extractor(functools.partial(part, training=False), part, model, precision)
+            for part in parts
         ]
 
     def parts(
@@ -69,10 +73,17 @@ class Extractor(Features):
     """The features that `trunk`, a function of `network`'s present weights, gives."""
 
     def __init__(
-        self, trunk: Callable[[Tensor], Tensor], network: keras.Layer, model: keras.Model
+        self,
+        trunk: Callable[[Tensor], Tensor],
+        network: keras.Layer,
+        model: keras.Model,
+        precision: str = "float32",
     ) -> None:
-        self.network = network
-        self.inference = Inference(trunk, model)
+        self.network, self.precision = network, precision
+        changes = precision_changes(network, precision)
+        if isinstance(network, PresetBackbone):
+            changes += fusing_changes(network)
+        self.inference = Inference(trunk, model, functools.partial(under, changes))
 
     def parts(
         self, rows: Rows, console: Console, role: str, digests: np.ndarray
@@ -113,6 +124,7 @@ class Extractor(Features):
     def _name_in(self, store: Store, rows: Rows) -> bytes:
         # An accelerator may multiply in TF32.
         name = digest_of(self.network) + bytes([backend().has_accelerator()])
+        name += self.precision.encode() * (self.precision != "float32")
         if not foreign_code(self.network):
             return name
         # That code may read values from anywhere. A fixed row's features tell.

@@ -8,6 +8,7 @@ from collections.abc import Collection
 import keras
 
 from keras_uda.backbones.stages import STAGES, early_layers
+from keras_uda.layers.low_rank import adaptable_kernels
 from keras_uda.layers.traversal import batch_norms, sublayers
 from keras_uda.runtime.modes import Change
 from keras_uda.settings import Settings
@@ -23,6 +24,11 @@ class Held:
         layers = _held_layers(backbone, settings)
         never = [weight for weight in backbone.weights if weight.name == _NEVER_TRAINED]
         self.weights = {id(w): w for w in (*(w for each in layers for w in each.weights), *never)}
+        # These get gradients, but their adapters are what the optimiser trains.
+        self.adapted = adaptable_kernels(backbone) if settings.finetune == "lora" else []
+        for kernel in self.adapted:
+            del self.weights[id(kernel)]
+        self.not_optimised = {*self.weights, *map(id, self.adapted)}
         self.norms = list({id(n): n for layer in layers for n in batch_norms(layer)}.values())
         self.frozen_by_flags = frozen_weights(backbone)
         # Asking to fine-tune a backbone that is frozen as a whole means to unfreeze it.
@@ -68,7 +74,7 @@ def is_partly_frozen(backbone: keras.Model) -> bool:
 
 
 def _held_layers(backbone: keras.Model, settings: Settings) -> list[keras.Layer]:
-    if settings.finetune == "none":
+    if settings.finetune in ("none", "lora"):
         return [backbone]
     layers = []
     if settings.finetune == "last":

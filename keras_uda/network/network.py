@@ -1,7 +1,6 @@
 """The classifier that every method trains: backbone, neck and a last dense layer."""
 
 import dataclasses
-import random
 import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
@@ -12,7 +11,7 @@ from keras import ops
 from keras_uda.backbones.classifiers import IS_A_CLASSIFIER, warn_if_classifier
 from keras_uda.backbones.loading import load_preset
 from keras_uda.backbones.pooling import Pooled, declared_shape
-from keras_uda.backbones.side_by_side import SideBySide, presets_in
+from keras_uda.backbones.side_by_side import presets_in
 from keras_uda.console import Console
 from keras_uda.data.augmentation import Augmentation
 from keras_uda.data.decoding import SQUEEZE
@@ -26,8 +25,8 @@ from keras_uda.network import array_text, freezing
 from keras_uda.network.calibration import Calibration
 from keras_uda.network.migrations import FORMAT_VERSION, migrated
 from keras_uda.network.predictor import Predictor
+from keras_uda.network.resolving import pass_precision, resolved, seeded, without_layer
 from keras_uda.ops.tensors import Tensor, as_float
-from keras_uda.runtime.backends import backend
 from keras_uda.runtime.modes import changed
 from keras_uda.settings import Settings
 
@@ -99,11 +98,12 @@ class Network(keras.Model):
             warn_if_classifier(backbone, num_classes)
         super().__init__(name=name, autocast=False, dtype=HEADS)
         self.settings = resolved(
-            self.settings_class.from_recipe(**_without_layer(settings)), backbone
+            self.settings_class.from_recipe(**without_layer(settings)), backbone
         )
         # In a plain object, so that the user's layer is neither saved nor exported.
         self.augmentation = Augmentation(self.settings.augmentation, settings.get("augmentation"))
         self.seed_is_drawn = settings.get("seed") is None
+        self.pass_precision = pass_precision(settings.get("precision"), backbone)
         self.num_classes = int(num_classes)
         self.class_names = None if class_names is None else tuple(class_names)
         self.learnt = Learnt()
@@ -139,8 +139,8 @@ class Network(keras.Model):
         """
         # Find a mistake before the download and not after it.
         own = {key: value for key, value in settings.items() if key not in ("name", "class_names")}
-        checked = cls.settings_class.from_recipe(**_without_layer(own))
-        seed = _seeded(checked.seed)
+        checked = cls.settings_class.from_recipe(**without_layer(own))
+        seed = seeded(checked.seed)
         backbone = load_preset(str(preset), image_size, seed, checked.pooling_power, _AsWarning())
         # This backbone is ours, so its flags can say the truth, and setting them has an effect.
         backbone.trainable = resolved(checked, backbone).finetune != "none"
@@ -174,11 +174,11 @@ class Network(keras.Model):
 
     @property
     def trainable_variables(self) -> list[keras.Variable]:
-        return [v for v in super().trainable_variables if id(v) not in self.held.weights]
+        return [v for v in super().trainable_variables if id(v) not in self.held.not_optimised]
 
     @property
     def trainable_weights(self) -> list[keras.Variable]:
-        return [v for v in super().trainable_weights if id(v) not in self.held.weights]
+        return [v for v in super().trainable_weights if id(v) not in self.held.not_optimised]
 
     @property
     def non_trainable_variables(self) -> list[keras.Variable]:
@@ -318,52 +318,6 @@ def float32_sequence(layers: list[Any], name: str) -> keras.Sequential:
     sequence = keras.Sequential(layers, name=name)
     sequence.dtype_policy = HEADS
     return sequence
-
-
-def _without_layer(settings: dict[str, Any]) -> dict[str, Any]:
-    """The settings, with `custom` in the place of an augmentation layer."""
-    is_layer = callable(settings.get("augmentation"))
-    return {**settings, "augmentation": "custom"} if is_layer else settings
-
-
-def _seeded(seed: int | None) -> int:
-    # Python's generator is one of those that keras.utils.set_random_seed sets.
-    return random.randrange(2**30) if seed is None else seed
-
-
-def resolved(settings: Settings, backbone: keras.Model) -> Settings:
-    """The settings with each `auto` and unset value decided."""
-    pretrained_preset = bool(presets_in(backbone)) and backbone.pretrained
-    pretrained = pretrained_preset if settings.pretrained is None else settings.pretrained
-    finetune, augmentation = settings.finetune, settings.augmentation
-    if isinstance(backbone, SideBySide):
-        if finetune not in ("auto", "none"):
-            raise InputError(f"`finetune={finetune}` needs one backbone. Several stay frozen.")
-        finetune = "none"
-    if finetune == "auto":
-        affordable = (
-            not pretrained or backend().has_accelerator() or freezing.is_partly_frozen(backbone)
-        )
-        finetune = "all" if freezing.is_trainable(backbone) and affordable else "none"
-    if augmentation == "auto":
-        augmentation = "crop_flip" if pretrained_preset and finetune != "none" else "none"
-    if finetune == "none" and augmentation != "none":
-        raise InputError(
-            f"`augmentation={augmentation}` needs `finetune=all` or last: "
-            "with none, each image's features are computed only once."
-        )
-    precision = settings.precision
-    if precision == "auto":
-        gains = pretrained_preset and finetune != "none" and backend().has_fast_bfloat16()
-        precision = "bfloat16" if gains else "float32"
-    return dataclasses.replace(
-        settings,
-        precision=precision,
-        pretrained=pretrained,
-        finetune=finetune,
-        augmentation=augmentation,
-        seed=_seeded(settings.seed),
-    )
 
 
 def _check_arguments(backbone: Any, num_classes: Any, class_names: Sequence[str] | None) -> None:

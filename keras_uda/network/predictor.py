@@ -14,11 +14,16 @@ from keras_uda.console import SILENT, Console
 from keras_uda.data.domain import ArrayRows, Domain, FeatureRows, Rows
 from keras_uda.data.images import ImageRows
 from keras_uda.evaluation.validators import Outputs
+from keras_uda.features.activations import changes_for
 from keras_uda.features.extracting import Extractor, Features, Joined
 from keras_uda.network.calibration import unknown_scores
 from keras_uda.ops.tensors import Tensor
 from keras_uda.roles import TARGET
 from keras_uda.runtime.inference import Inference
+from keras_uda.runtime.modes import under
+
+# A shorter pass gains too little from bfloat16 to give up float32's features.
+LEAST_ROUNDED_ROWS = 200
 
 
 class Predictor:
@@ -78,11 +83,15 @@ class Predictor:
         """The domain as a training step takes it: behind the trunk, if there is one."""
         return self.backbone_features(domain, console, role) if self.trunk else domain
 
-    def backbone_features(self, domain: Domain, console: Console, role: str) -> Domain:
+    def backbone_features(
+        self, domain: Domain, console: Console, role: str, is_exact: bool = False
+    ) -> Domain:
         """The domain behind the whole backbone as it is now, through the store."""
         if isinstance(domain.rows, FeatureRows):
             return domain
-        return dataclasses.replace(domain, rows=self._extractor.all(domain.rows, console, role))
+        is_long = len(domain) >= LEAST_ROUNDED_ROWS and not is_exact
+        extractor = self._extractor(self.network.pass_precision if is_long else "float32")
+        return dataclasses.replace(domain, rows=extractor.all(domain.rows, console, role))
 
     def batches(
         self, rows: Rows, console: Console = SILENT, size: int | None = None
@@ -94,7 +103,7 @@ class Predictor:
         if isinstance(rows, FeatureRows):
             yield from behind_trunk.batches(rows, size)
         elif self.trunk and isinstance(rows, ImageRows) and not self.network.overrides_call:
-            for part in self._extractor.parts(rows, console, "input", rows.digests()):
+            for part in self._extractor("float32").parts(rows, console, "input", rows.digests()):
                 yield from behind_trunk.batches(ArrayRows(part), size)
         else:
             whole = self._once("whole", lambda: Inference(self.scored, self.network))
@@ -112,7 +121,10 @@ class Predictor:
     def outputs(self, domain: Domain, role: str = TARGET) -> Outputs:
         """What each stage makes of a domain, with that domain's batch norm."""
         function = functools.partial(self._joined, role=role)
-        inference = self._once(role, lambda: Inference(function, self.network))
+        changes = changes_for(domain.rows)
+        mode = functools.partial(under, changes)
+        name = f"{role}, stored" if changes else role
+        inference = self._once(name, lambda: Inference(function, self.network, mode))
         classes, width = self.network.num_classes, self.network.feature_width
         joined = inference.all(self.cached(domain).rows)
         return Outputs(*np.split(joined, [-classes - width, -classes], axis=1))
@@ -132,18 +144,16 @@ class Predictor:
         probabilities = ops.softmax(self.network.logits(features, training=False))
         return ops.concatenate([pooled, features, probabilities], axis=1)
 
-    @property
-    def _extractor(self) -> Features:
+    def _extractor(self, precision: str) -> Features:
         network = self.network
 
         def make() -> Features:
             if isinstance(network.backbone, SideBySide):
-                return Joined(network.backbone, network)
-            return Extractor(
-                functools.partial(network.pooled, training=False), network.backbone, network
-            )
+                return Joined(network.backbone, network, precision)
+            trunk = functools.partial(network.pooled, training=False)
+            return Extractor(trunk, network.backbone, network, precision)
 
-        return cast(Features, self._once("trunk", make))
+        return cast(Features, self._once(f"trunk in {precision}", make))
 
     def _once(self, name: str, make: Callable[[], Any]) -> Any:
         key = name, id(keras.distribution.distribution())

@@ -16,13 +16,14 @@ from keras_uda.data.domain import Domain
 from keras_uda.data.sampling import Draw, Sampler
 from keras_uda.errors import InputError
 from keras_uda.layers import DomainBatchNorm
+from keras_uda.layers.low_rank import LowRank
 from keras_uda.layers.substitution import SubstitutingWrapper
 from keras_uda.network.compiling import Compiled
 from keras_uda.network.network import float32_sequence
 from keras_uda.network.optimizers import TwoRates
 from keras_uda.ops.tensors import Tensor, as_float
 from keras_uda.roles import SOURCE, TARGET
-from keras_uda.runtime.backends import Logs, backend
+from keras_uda.runtime.backends import Logs, Objective, backend
 from keras_uda.runtime.modes import Change, changed, training_changes, under
 from keras_uda.runtime.replicas import Mode
 from keras_uda.settings.base import AdaptationSettings
@@ -98,6 +99,8 @@ class Step(Compiled):
         trained = trainable
         if update.layers is not None:
             wanted = {id(variable) for layer in update.layers for variable in layer.variables}
+            if not wanted.isdisjoint(map(id, self.held.adapted)):
+                wanted |= set(map(id, self.adapters.weights))
             trained = [variable for variable in trainable if id(variable) in wanted]
         if not trained:
             raise InputError(
@@ -113,15 +116,30 @@ class Step(Compiled):
             values = {name: term.value for name, term in terms.items()}
             return self.optimizer.scale_loss(loss), {"loss": loss, **values}
 
+        if self.held.adapted and id(self.adapters.ups[0]) in set(map(id, trained)):
+            return self._apply_to_adapters(objective, trained, trainable)
         gradients, logs = backend().gradients(objective, trained, self.variables)
         backend().apply(self.optimizer, gradients, trained, trainable)
         return logs
 
-    def training_mode(self, synchronize: bool) -> Mode:
+    def _apply_to_adapters(
+        self, objective: Objective, trained: list[keras.Variable], trainable: list[keras.Variable]
+    ) -> Logs:
+        kernels, factors = self.held.adapted, set(map(id, self.adapters.weights))
+        others = [variable for variable in trained if id(variable) not in factors]
+        gradients, logs = backend().gradients(objective, kernels + others, self.variables)
+        low, factored = zip(*self.adapters.gradients(gradients[: len(kernels)]), strict=True)
+        before = self.adapters.products()
+        gradients = [*low, *gradients[len(kernels) :]]
+        backend().apply(self.optimizer, gradients, [*factored, *others], trainable)
+        self.adapters.merge(kernels, before)
+        return logs
+
+    def training_mode(self, synchronize: bool, more: Sequence[Change] = ()) -> Mode:
         """Wraps a function, so that the layers behave in it as they do in training."""
         changes = training_changes(self, self.backbone, self.settings.precision, synchronize)
         # Replicas run in threads, so the flags are set here, around them all.
-        return functools.partial(under, changes + self._holding())
+        return functools.partial(under, [*changes, *self._holding(), *more])
 
     def _holding(self) -> list[Change]:
         return self.held.changes() if self.predictor.tail else []
@@ -130,6 +148,14 @@ class Step(Compiled):
         self.steps_trained = self.add_weight(
             shape=(), dtype="int", initializer="zeros", trainable=False, name="steps_trained"
         )
+        if self.settings.finetune == "lora":
+            may_train = self.held.awaits_thaw or all(k.trainable for k in self.held.adapted)
+            if not (self.held.adapted and may_train):
+                raise InputError(
+                    "`finetune=lora` needs a transformer whose MultiHeadAttention layers are not "
+                    "frozen. For another backbone, choose last or all."
+                )
+            self.adapters = LowRank(self.held.adapted, self.seed_for("adapters"), name="adapters")
         stages = [*self.predictor.tail, self.neck]
         if self._batch_norm_rule != "shared":
             separate = self._batch_norm_rule == "separate"
@@ -164,7 +190,7 @@ class Step(Compiled):
             sides = (source, SOURCE), (target, TARGET)
             return [self.encode(rows, domain, encoder=encoder) for rows, domain in sides]
         parts = [as_float(source), as_float(target)]
-        if isinstance(self.backbone, PresetBackbone) and self.predictor.tail:
+        if isinstance(self.backbone, PresetBackbone) and source.shape[1:] != target.shape[1:]:
             parts = [self.backbone.resize(images) for images in parts]
         return self._encode(parts, TARGET, True, encoder)
 
@@ -226,6 +252,7 @@ class Step(Compiled):
             return None
         has_slow = settings.pretrained and self.predictor.tail
         slow = set(map(id, self.encoder[0].variables if has_slow else ()))
+        slow |= set(map(id, self.adapters.weights if slow and self.held.adapted else ()))
         optimizer.rate_shares = [settings.backbone_rate if id(v) in slow else 1 for v in variables]
         return optimizer
 

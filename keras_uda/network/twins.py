@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import keras
 
 from keras_uda.backbones.copying import copy_of
+from keras_uda.layers.low_rank import LowRank
 from keras_uda.layers.substitution import SubstitutingWrapper
 from keras_uda.layers.traversal import sublayers
 from keras_uda.network.freezing import frozen_weights, is_trainable, thaw
@@ -93,6 +94,7 @@ def _head_weights(model: Step) -> list[keras.Variable]:
     around_backbone = [
         layer for layer in model.layers if any(sub is model.backbone for sub in sublayers(layer))
     ]
+    around_backbone += [layer for layer in model.layers if isinstance(layer, LowRank)]
     left_out = {id(weight) for layer in around_backbone for weight in layer.weights}
     left_out.add(id(model.steps_trained))
     return [weight for weight in model.weights if id(weight) not in left_out]

@@ -27,7 +27,7 @@ from keras_uda.labelling.following import without_shares
 from keras_uda.labelling.prototypes import LEAST_MATCH, Solution
 from keras_uda.labelling.summaries import stand_ins
 from keras_uda.network.inheriting import heir
-from keras_uda.network.network import resolved
+from keras_uda.network.resolving import resolved
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.monitor import Monitor
 from keras_uda.pipeline.task import Task
@@ -235,7 +235,12 @@ class Bench:
         return read_task
 
 
-_HOW = {"none": "frozen", "last": "its last stage trains", "all": "all of it trains"}
+_HOW = {
+    "none": "frozen",
+    "last": "its last stage trains",
+    "lora": "low-rank adapters train",
+    "all": "all of it trains",
+}
 
 
 def _new_backbone(job: Job, method: str, task: Task, console: Console) -> keras.Model:

@@ -73,7 +73,7 @@ def drift_of(model: Method, images: Domain) -> Drift | None:
     if usual is None:
         return None
     some = images.subset(sample(len(images), _MOST_WATCHED))
-    features = model.predictor.backbone_features(some, SILENT, "input").rows
+    features = model.predictor.backbone_features(some, SILENT, "input", is_exact=True).rows
     count = len(some)
     unusual = int(np.sum(usual.distances(unit(features.take(np.arange(count)))) > usual.edge))
     # Clopper and Pearson's bounds on the share.

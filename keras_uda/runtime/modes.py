@@ -1,4 +1,4 @@
-"""How a model's layers behave in training alone. None of it reaches a saved or exported model."""
+"""How a model's layers behave in training or in a pass. None of it reaches a saved or exported model."""
 
 import contextlib
 import functools
@@ -35,13 +35,15 @@ def training_changes(
             for norm in batch_norms(backbone)
             if _can_be_fused(norm)
         ]
-    if precision != "float32":
-        changes += [
-            (layer, "dtype_policy", f"mixed_{precision}")
-            for layer in sublayers(backbone)
-            if layer.dtype_policy.name == "float32"
-        ]
-    return changes
+    return changes + precision_changes(backbone, precision)
+
+
+def precision_changes(backbone: keras.Layer, precision: str) -> list[Change]:
+    return [
+        (layer, "dtype_policy", f"mixed_{precision}")
+        for layer in sublayers(backbone)
+        if precision != "float32" and layer.dtype_policy.name == "float32"
+    ]
 
 
 def under(changes: list[Change], function: Callable[[Any], Any]) -> Callable[[Any], Any]:

@@ -35,7 +35,7 @@ class Settings:
         "auto",
         "Train all of the backbone, its last stage, or none of it (its features are then cached). "
         "auto is all for an untrained backbone or on an accelerator, else none.",
-        choices=("auto", "all", "last", "none"),
+        choices=("auto", "all", "last", "lora", "none"),
     )
     pretrained: bool | None = setting(
         None, "Whether the backbone is pretrained. Unset, only a pretrained preset is.", bool
@@ -80,7 +80,7 @@ class Settings:
         "auto",
         "Random changes to training images. auto is crop_flip for a pretrained preset, else none. "
         "crop has no flip. In Python a Keras layer may be given, which shows as custom.",
-        choices=("auto", "none", "crop", "crop_flip", "custom"),
+        choices=("auto", "none", "crop", "crop_flip", "strong", "custom"),
     )
     _: dataclasses.KW_ONLY  # Later settings must not move those of a subclass.
     white_level: float | None = setting(

@@ -1,32 +1,28 @@
-"""What `fit` does around the loop: inputs, resuming, frozen features, the heads' start."""
+"""What `fit` does around the loop: inputs, callbacks and resuming."""
 
 import contextlib
 import dataclasses
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import keras
 import numpy as np
 
 from keras_uda.backbones.identity import digest_of_weights
-from keras_uda.console import Console, open_console
+from keras_uda.console import open_console
 from keras_uda.data.domain import Domain, fingerprints, short_hash
 from keras_uda.data.images import check_readable, white_level_to_keep
 from keras_uda.data.inputs import read_pair, read_unlabelled
-from keras_uda.data.taught import with_new_classes
 from keras_uda.errors import InputError
 from keras_uda.network.step import Step
 from keras_uda.network.twins import follow_backbone
 from keras_uda.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.runtime.hardware import warn_of_unused_gpu
 from keras_uda.runtime.replicas import Replicas, replicas_of
-from keras_uda.training.heads import train_heads
-from keras_uda.training.inherited import warn_if_source_is_strange
-from keras_uda.training.loop import Loop
 from keras_uda.training.resuming import Checkpoint, Keeper
 from keras_uda.training.schedule import Progress, Schedule
-from keras_uda.training.solving import Solving
+from keras_uda.training.starting import start
 from keras_uda.training.validation import Validation
 from keras_uda.training.warming_up import WarmUpGuard
 from keras_uda.training.watching import Shown, Watcher
@@ -76,10 +72,10 @@ def fit(
                 console.say(
                     f"Going on from the checkpoint at step {progress.step} of {schedule.steps}."
                 )
-            loop = _start(model, source, target, schedule, progress, console)
+            loop, scored = start(model, source, target, schedule, progress, console)
             for watcher in callback_list.callbacks:
                 if isinstance(watcher, Watcher):
-                    watcher.watch(source, target, progress)
+                    watcher.watch(source, scored, progress)
             validate = validation.scorer(model, callback_list)
             if loop.warmup_steps:
                 guard = WarmUpGuard(callback_list.callbacks, loop.warmup_steps, progress)
@@ -229,41 +225,3 @@ def _keeper(
     if model.seed_is_drawn:
         identity["seed"] = None
     return Keeper(checkpoint, model, identity, progress, callbacks)
-
-
-def _start(
-    model: Step,
-    source: Domain | None,
-    target: Domain,
-    schedule: Schedule,
-    progress: Progress,
-    console: Console,
-) -> Loop | Solving:
-    """The loop, after all that comes before a run's first step."""
-    settings, predictor = model.settings, model.predictor
-    is_new = model.steps_trained.numpy() == 0
-    starts_with_heads = settings.pretrained and predictor.tail and settings.head_steps
-    if is_new:
-        model.reset_copies()
-
-    if source is None:
-        target = predictor.cached(target, console, TARGET)
-        if model.is_solved:
-            return Solving(model, None, target, progress)
-        return Loop(model, None, target, schedule, 0.0, progress)
-    if is_new and model.learnt.is_inherited:
-        warn_if_source_is_strange(model, source)
-
-    def both(change: Callable[[Domain, Console, str], Domain]) -> tuple[Domain, Domain]:
-        changed = change(source, console, SOURCE)
-        if not model.needs_target and target.taught is None:
-            return changed, changed
-        other = change(target, console, TARGET)
-        return with_new_classes(changed, other), other
-
-    if model.is_solved:
-        return Solving(model, *both(predictor.cached), progress)
-    if is_new and starts_with_heads:
-        train_heads(model, *both(predictor.backbone_features), progress.seed, console)
-    warmup = 0.0 if starts_with_heads else getattr(settings, "warmup", 0.0)
-    return Loop(model, *both(predictor.cached), schedule, warmup, progress)

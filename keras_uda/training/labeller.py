@@ -6,6 +6,7 @@ import numpy as np
 from keras import ops
 
 from keras_uda.data.domain import Domain
+from keras_uda.features.activations import changes_for
 from keras_uda.labelling.following import centroid_labels, follow_head
 from keras_uda.labelling.propagation import is_dense
 from keras_uda.labelling.pseudo_labels import unit
@@ -44,7 +45,7 @@ class Labeller:
         # A small task's short warm-up cannot learn both the sizes and the shift.
         zooms = is_from_scratch and len(source.rows.shape) == 3 and is_dense(len(target), labels)
         self.zoom = self.settings.zoom if zooms else 0.0
-        mode = model.training_mode(synchronize=False)
+        mode = model.training_mode(False, changes_for(target.rows))
         self.passes = {
             role: Inference(functools.partial(self._joined, role=role), model, mode)
             for role in (SOURCE, TARGET)
@@ -76,7 +77,8 @@ class SelfLabeller:
         self.model, self.target = model, target
         self.uses_backbone = getattr(model.settings, "estimate_shares", False)
         self.follows_shares = self.uses_backbone and bool(model.settings.pretrained)
-        self.outputs = Inference(self._joined, model, model.training_mode(synchronize=False))
+        mode = model.training_mode(False, changes_for(target.rows))
+        self.outputs = Inference(self._joined, model, mode)
 
     def __call__(self, progress: float) -> np.ndarray:
         outputs = self.outputs.all(self.target.rows)

@@ -5,6 +5,7 @@ after each clustering. It also fails under MultiWorkerMirroredStrategy.
 """
 
 import collections
+import dataclasses
 import functools
 import itertools
 import math
@@ -15,10 +16,11 @@ import keras
 import numpy as np
 
 from keras_uda.data.batches import Batch, read_ahead, read_batch
-from keras_uda.data.domain import Domain
+from keras_uda.data.domain import ArrayRows, Domain
 from keras_uda.data.sampling import Sampler
 from keras_uda.data.taught import with_taught
 from keras_uda.errors import NonFiniteLossError
+from keras_uda.features.activations import ActivationRows, changes_for
 from keras_uda.network.step import Step
 from keras_uda.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.runtime.backends import Logs, backend
@@ -56,6 +58,11 @@ class Loop:
         self.model = model
         self.schedule = schedule
         self.progress = progress
+        self.augmentation: Callable[..., np.ndarray] = model.augmentation
+        behind_trunk = changes_for(target.rows)
+        if isinstance(target.rows, ActivationRows):
+            self.augmentation = target.rows.stored.any_view
+            source, target = source and _as_places(source), _as_places(target)
         self.rows, self.source_labels = {TARGET: target.rows}, np.arange(model.num_classes)
         if source is not None:
             source = with_taught(source, target)
@@ -72,7 +79,7 @@ class Loop:
         self.train_step = replicas.compile_step(
             model.train_step,
             [*model.variables, *model.optimizer.variables],
-            model.training_mode(synchronize=replicas.is_strategy),
+            model.training_mode(replicas.is_strategy, behind_trunk),
         )
 
     def run(
@@ -181,7 +188,7 @@ class Loop:
         return read_batch(
             self.model.draw(sampler, step),
             self.rows,
-            self.model.augmentation,
+            self.augmentation,
             sampler.seed,
             step,
             progress=self._adapted(step) if step >= self.warmup_steps else None,
@@ -191,6 +198,11 @@ class Loop:
 
     def _adapted(self, step: int) -> float:
         return (step - self.warmup_steps) / (self.schedule.steps - self.warmup_steps)
+
+
+def _as_places(domain: Domain) -> Domain:
+    assert isinstance(domain.rows, ActivationRows)
+    return dataclasses.replace(domain, rows=ArrayRows(domain.rows.array))
 
 
 def _check_finite(values: dict[str, float], epoch: int, step: int) -> None:

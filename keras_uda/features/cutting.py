@@ -1,0 +1,79 @@
+"""Cut a backbone in two, between the layers that stay fixed and those that train."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+import keras
+from keras import ops
+
+from keras_uda.backbones.pooling import Pooled, averaged
+from keras_uda.backbones.preset import PresetBackbone
+from keras_uda.layers.traversal import sublayers
+from keras_uda.ops.tensors import Tensor, as_float
+from keras_uda.runtime.modes import Change
+
+# KerasHub runs these one after the other, inside a single layer of the model's graph.
+_NESTED_BLOCKS = ("DINOV2Layer", "ViTEncoderBlock")
+
+
+class Cut(NamedTuple):
+    """`trunk` gives activations of `shape`. Under `changes`, the backbone takes those."""
+
+    trunk: Callable[[Tensor], Tensor]
+    shape: tuple[int, ...]
+    changes: list[Change]
+
+
+def cut_of(pooled: Pooled, fixed: Collection[int]) -> Cut | None:
+    """At the last place that all of the data passes, if the backbone's graph shows one.
+
+    `fixed` holds the ids of the weights that do not train. A random layer belongs to the tail.
+    """
+    backbone = pooled.backbone
+    is_preset = isinstance(backbone, PresetBackbone)
+    network = backbone.network if is_preset else backbone
+    before, after = (backbone.pixels, backbone.vectors) if is_preset else (ops.array, averaged)
+
+    def is_fixed(layer: keras.Layer) -> bool:
+        return all(id(variable) in fixed for variable in layer.variables)
+
+    early = list(itertools.takewhile(is_fixed, network.layers))
+    halves = _halves(network, early) if len(early) < len(network.layers) else None
+    if halves is None:
+        return None
+    front, back = halves
+    nested = sublayers(network.layers[len(early)])
+    blocks = [layer for layer in nested if type(layer).__name__ in _NESTED_BLOCKS]
+    blocks = list(itertools.takewhile(is_fixed, blocks))
+
+    def trunk(inputs: Tensor) -> Tensor:
+        activations = front(before(as_float(inputs)), training=False)
+        for block in blocks:
+            activations = block(activations, training=False)
+        return activations
+
+    def tail(activations: Tensor, training: bool = False) -> Tensor:
+        return after(back(activations, training=training))
+
+    skipped: list[Change] = [(block, "call", lambda inputs, **_: inputs) for block in blocks]
+    return Cut(trunk, tuple(front.output.shape[1:]), [(pooled, "call", tail), *skipped])
+
+
+def _halves(
+    network: keras.Model, early: list[keras.Layer]
+) -> tuple[keras.Model, keras.Model] | None:
+    # A subclass may compute anything between its layers.
+    if not type(network).call.__module__.startswith("keras.") or not hasattr(network, "inputs"):
+        return None
+    for count in range(len(early), 0, -1):
+        if not any(layer.weights for layer in early[:count]):
+            break
+        # Keras refuses a half whose output depends on more than its input.
+        with contextlib.suppress(ValueError, AttributeError):
+            middle = early[count - 1].output
+            if None not in middle.shape[1:]:
+                back = keras.Model(middle, network.outputs[0])
+                return keras.Model(network.inputs[0], middle), back
+    return None

@@ -1,0 +1,65 @@
+"""Decide the settings that depend on the backbone and on the hardware."""
+
+import dataclasses
+import random
+from typing import Any
+
+import keras
+
+from keras_uda.backbones.side_by_side import SideBySide, presets_in
+from keras_uda.errors import InputError
+from keras_uda.network import freezing
+from keras_uda.runtime.backends import backend
+from keras_uda.settings import Settings
+
+
+def without_layer(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings, with `custom` in the place of an augmentation layer."""
+    is_layer = callable(settings.get("augmentation"))
+    return {**settings, "augmentation": "custom"} if is_layer else settings
+
+
+def seeded(seed: int | None) -> int:
+    # Python's generator is one of those that keras.utils.set_random_seed sets.
+    return random.randrange(2**30) if seed is None else seed
+
+
+def resolved(settings: Settings, backbone: keras.Model) -> Settings:
+    """The settings with each `auto` and unset value decided."""
+    pretrained_preset = bool(presets_in(backbone)) and backbone.pretrained
+    pretrained = pretrained_preset if settings.pretrained is None else settings.pretrained
+    finetune, augmentation = settings.finetune, settings.augmentation
+    if isinstance(backbone, SideBySide):
+        if finetune not in ("auto", "none"):
+            raise InputError(f"`finetune={finetune}` needs one backbone. Several stay frozen.")
+        finetune = "none"
+    if finetune == "auto":
+        affordable = (
+            not pretrained or backend().has_accelerator() or freezing.is_partly_frozen(backbone)
+        )
+        finetune = "all" if freezing.is_trainable(backbone) and affordable else "none"
+    if augmentation == "auto":
+        augmentation = "crop_flip" if pretrained_preset and finetune != "none" else "none"
+    if finetune == "none" and augmentation != "none":
+        raise InputError(
+            f"`augmentation={augmentation}` needs `finetune=all` or last: "
+            "with none, each image's features are computed only once."
+        )
+    precision = settings.precision
+    if precision == "auto":
+        gains = pretrained_preset and finetune != "none" and backend().has_fast_bfloat16()
+        precision = "bfloat16" if gains else "float32"
+    return dataclasses.replace(
+        settings,
+        precision=precision,
+        pretrained=pretrained,
+        finetune=finetune,
+        augmentation=augmentation,
+        seed=seeded(settings.seed),
+    )
+
+
+def pass_precision(asked: str | None, backbone: keras.Model) -> str:
+    """What a long pass over a frozen backbone computes in, before training."""
+    may_round = asked in (None, "auto", "bfloat16") and presets_in(backbone) and backbone.pretrained
+    return "bfloat16" if may_round and backend().has_fast_bfloat16() else "float32"

@@ -1,0 +1,95 @@
+"""All that comes before a run's first step: features, the heads' start, stored activations."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+from keras_uda.console import Console
+from keras_uda.data.domain import Domain
+from keras_uda.data.taught import with_new_classes
+from keras_uda.features.activations import ActivationRows, stored_activations, through_tail
+from keras_uda.features.cutting import cut_of
+from keras_uda.network.step import Step
+from keras_uda.roles import SOURCE, TARGET
+from keras_uda.training.heads import train_heads
+from keras_uda.training.inherited import warn_if_source_is_strange
+from keras_uda.training.loop import Loop
+from keras_uda.training.schedule import Progress, Schedule
+from keras_uda.training.solving import Solving
+
+
+def start(
+    model: Step,
+    source: Domain | None,
+    target: Domain,
+    schedule: Schedule,
+    progress: Progress,
+    console: Console,
+) -> tuple[Loop | Solving, Domain]:
+    """The loop, and the target in the form that is quickest to score."""
+    settings, predictor = model.settings, model.predictor
+    is_new = model.steps_trained.numpy() == 0
+    starts_with_heads = settings.pretrained and predictor.tail and settings.head_steps
+    if is_new:
+        model.reset_copies()
+
+    def behind_trunk(*domains: Domain) -> Sequence[Domain]:
+        return _stored(model, domains, schedule, progress.seed, console)
+
+    if source is None:
+        (target,) = behind_trunk(predictor.cached(target, console, TARGET))
+        if model.is_solved:
+            return Solving(model, None, target, progress), target
+        return Loop(model, None, target, schedule, 0.0, progress), target
+    if is_new and model.learnt.is_inherited:
+        warn_if_source_is_strange(model, source)
+    reads_target = model.needs_target or target.taught is not None
+
+    def both(change: Callable[[Domain, Console, str], Domain]) -> tuple[Domain, Domain]:
+        changed = change(source, console, SOURCE)
+        if not reads_target:
+            return changed, changed
+        other = change(target, console, TARGET)
+        return with_new_classes(changed, other), other
+
+    if model.is_solved:
+        return Solving(model, *both(predictor.cached), progress), target
+    first, second = both(predictor.cached)
+    read = behind_trunk(first, second) if reads_target else [*behind_trunk(first)] * 2
+    if is_new and starts_with_heads:
+        features = _features_of_views(model, read) or both(predictor.backbone_features)
+        train_heads(model, *features, progress.seed, console)
+    warmup = 0.0 if starts_with_heads else getattr(settings, "warmup", 0.0)
+    loop = Loop(model, read[0], read[1], schedule, warmup, progress)
+    return loop, read[1] if reads_target else target
+
+
+def _features_of_views(model: Step, domains: Sequence[Domain]) -> tuple[Domain, Domain] | None:
+    """The heads name the target's clusters, and later steps seldom change a name. So it is here
+    that an augmentation counts most.
+    """
+    source, target = domains
+    if not (isinstance(source.rows, ActivationRows) and isinstance(target.rows, ActivationRows)):
+        return None
+    features = through_tail(source.rows.stored, model.pooled, model)
+    return (
+        dataclasses.replace(source, rows=ActivationRows(source.rows.array, features)),
+        dataclasses.replace(target, rows=ActivationRows(target.rows.array, features)),
+    )
+
+
+def _stored(
+    model: Step, domains: Sequence[Domain], schedule: Schedule, seed: int, console: Console
+) -> Sequence[Domain]:
+    """A method of the user's may want to see pixels."""
+    is_ours = type(model).__module__.startswith("keras_uda.")
+    is_wanted = model.settings.finetune == "last" and model.settings.pretrained
+    cut = None
+    if is_wanted and is_ours:
+        fixed = {id(weight) for weight in model.backbone.non_trainable_weights}
+        cut = cut_of(model.pooled, fixed | model.held.weights.keys())
+    if cut is None:
+        return domains
+    draws = schedule.steps * schedule.batch_size * len(domains)
+    all_rows = [domain.rows for domain in domains]
+    stored = stored_activations(all_rows, cut, model, model.augmentation, draws, seed, console)
+    return [dataclasses.replace(d, rows=rows) for d, rows in zip(domains, stored, strict=True)]
