@@ -17,7 +17,7 @@ ON_EVERY_BACKEND := $(addprefix tests/test_,contrast.py gpu.py jcl_step.py layer
 	tests/test_freezing.py::test_unfreezing_and_freezing_again_keep_what_was_learnt
 ALL_ON_EVERY_BACKEND := $(addprefix tests/test_,contract.py contrast.py freezing.py gpu.py \
 	jcl_step.py keras_interface.py layers.py modes.py more_losses.py own_model.py released.py \
-	source_free.py store.py stored.py trust.py)
+	source_free.py store.py stored.py tails.py trust.py)
 
 .PHONY: demo test test-backends test-all lint test-devices test-jax test-torch
 

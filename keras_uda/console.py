@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 
 Advance = Callable[[int], object]
-_FIRST_LINE_SECONDS, _MOST_LINE_SECONDS = 30.0, 600.0
+_ESTIMATE_SECONDS, _FIRST_LINE_SECONDS, _MOST_LINE_SECONDS = 3.0, 30.0, 600.0
 
 
 class Console:
@@ -22,22 +22,26 @@ class Console:
 
 
 class _Log(Console):
-    """Whole lines without control codes: one when a stage ends, and ever fewer while it lasts."""
+    """Whole lines without control codes: a long stage's estimate, ever fewer more, and its end."""
 
     def say(self, line: str) -> None:
         print(line, flush=True)
 
     @contextlib.contextmanager
     def stage(self, title: str, total: int, unit: str, done: int = 0) -> Iterator[Advance]:
-        started, first, due = time.monotonic(), done, _FIRST_LINE_SECONDS
+        started, due = time.monotonic(), 0.0
+        # The first piece includes compiling, so the rate is taken from its end on.
+        first: tuple[float, int] | None = None
 
         def advance(count: int) -> None:
-            nonlocal done, due
+            nonlocal done, due, first
             done, seconds = done + count, time.monotonic() - started
-            if seconds >= due and first < done < total:
-                left = duration(seconds * (total - done) / (done - first))
-                self.say(f"{title}: {done:,} of {total:,} {unit}s, {left} left")
-                due = seconds + min(seconds, _MOST_LINE_SECONDS)
+            first = first or (seconds, done)
+            if seconds >= max(due, first[0] + _ESTIMATE_SECONDS) and first[1] < done < total:
+                left = (seconds - first[0]) * (total - done) / (done - first[1])
+                if seconds + left >= _FIRST_LINE_SECONDS:
+                    self.say(f"{title}: {done:,} of {total:,} {unit}s, {duration(left)} left")
+                    due = seconds + min(max(seconds, _FIRST_LINE_SECONDS), _MOST_LINE_SECONDS)
 
         yield advance
         self.say(f"{title}: {counted(done, unit)} in {duration(time.monotonic() - started)}")

@@ -13,11 +13,12 @@ Record = dict[str, Any]
 FORMAT_VERSION = 1
 IDENTITY, RESULTS, CHECKPOINTS = "run.json", "results.json", "checkpoints"
 MODEL, BASELINE_MODEL, SAVED_MODEL = "model.keras", "baseline.keras", "saved_model"
+TEACHER_MODEL = "teacher.keras"
 PREDICTIONS, PROBABILITIES = "predictions.csv", "probabilities.npz"
 FIGURES, REPORT = "figures.json", "report.html"
 TO_LABEL, LABEL_PAGE = "to_label.csv", "label.html"
 OUTPUTS = (
-    *(MODEL, BASELINE_MODEL, SAVED_MODEL, PREDICTIONS, PROBABILITIES),
+    *(MODEL, BASELINE_MODEL, TEACHER_MODEL, SAVED_MODEL, PREDICTIONS, PROBABILITIES),
     *(RESULTS, FIGURES, REPORT, TO_LABEL, LABEL_PAGE),
 )
 PREDICTION_COLUMNS = ("path", "label", "confidence", "runner_up", "status", "unknown_score")

@@ -1,7 +1,7 @@
 """The words that all layers share."""
 
 SOURCE, TARGET = "source", "target"
-BASELINE = "source_only"
+BASELINE, STUDENT = "source_only", "student"
 UNLABELLED = -1
 # What a person answers for an image of no class.
 OF_NO_CLASS, NONE_OF_THESE = -2, "none of these"

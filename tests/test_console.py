@@ -12,7 +12,7 @@ def test_a_log_gets_ever_fewer_lines_with_the_time_left(monkeypatch, capsys):
         for _ in range(1000):
             advance(1)
     lines = capsys.readouterr().out.splitlines()
-    assert lines[0] == "Work: 30 of 1,000 images, 16 min left"
+    assert lines[0] == "Work: 4 of 1,000 images, 17 min left"
     assert (len(lines), lines[-1]) == (7, "Work: 1,000 images in 17 min")
 
 

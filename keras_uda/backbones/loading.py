@@ -53,8 +53,9 @@ def _load(preset: str, image_size: int | None, seed: int, pooling_power: float) 
         return PresetBackbone(_small_cnn(size, seed), size, size, scale, offset, pretrained=False)
 
     handle = presets.PRETRAINED.get(preset, preset)
+    is_larger = preset == presets.LARGER_RESNET
     if preset in presets.PRETRAINED:
-        image_size = image_size or PRETRAINED_SIZE
+        image_size = image_size or (presets.LARGER_SIZE if is_larger else PRETRAINED_SIZE)
     if siglip.is_checkpoint(handle):
         return _siglip(preset, handle, image_size)
     with hub_errors(preset, handle):
@@ -75,8 +76,9 @@ def _load(preset: str, image_size: int | None, seed: int, pooling_power: float) 
     # The generalised mean needs maps without negative values, as a ResNet's are.
     power = pooling_power if type(network).__name__ == "ResNetBackbone" else 1.0
     # The papers crop 224 pixels out of 256.
+    read_size = size if is_larger else size * 8 // 7
     has_class_token = any(_CLASS_TOKEN.search(weight.path) for weight in network.weights)
-    return PresetBackbone(network, size, size * 8 // 7, scale, offset, True, power, has_class_token)
+    return PresetBackbone(network, size, read_size, scale, offset, True, power, has_class_token)
 
 
 def _siglip(preset: str, handle: str, image_size: int | None) -> PresetBackbone:

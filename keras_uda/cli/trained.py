@@ -14,7 +14,7 @@ from keras_uda.files import check_replaceable, places
 from keras_uda.records import FIGURES, PREDICTION_COLUMNS, REPORT, RESULTS, read_json
 from keras_uda.runtime.framework import choose_backend
 from keras_uda.settings.fields import inherited, setting
-from keras_uda.settings.formats import EXPORT_FORMATS, is_our_export
+from keras_uda.settings.formats import EXPORT_FORMATS, INT8, is_our_export
 from keras_uda.settings.run import BACKENDS, RunConfig
 
 if TYPE_CHECKING:
@@ -57,12 +57,15 @@ class PredictFlags(InputFlags):
 @dataclasses.dataclass(frozen=True)
 class ExportFlags(ModelFlags):
     format: str = setting(
-        "saved_model", "The format.", choices=("saved_model", "onnx", "litert", "tf_saved_model")
+        "saved_model",
+        "The format.",
+        choices=("saved_model", "onnx", "litert", INT8, "tf_saved_model"),
     )
     output: str | None = setting(None, "Where to write. By default beside the model.", str)
     serving_version: int | None = setting(
         None, "Put a SavedModel in a subfolder of this number, for TensorFlow Serving.", int
     )
+    input: str | None = setting(None, f"Images of the target, which {INT8} is checked on.", str)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,8 +142,31 @@ def export(arguments: Sequence[str]) -> None:
         written = output if version is None else output / str(version)
         if not options.output and written.exists() and not is_our_export(written):
             raise InputError(f"{written} exists, and is no export of ours. Name another --output.")
-        _model(options).export(output, format, serving_version=version)
-        print(f"Wrote {written}, and checked it against the model.")
+        if (format == INT8) != bool(options.input) or (options.input and version is not None):
+            raise InputError(
+                f"--format={INT8} needs --input, images of the target to check it on. "
+                "No other format takes that, and it takes no --serving_version."
+            )
+        if format == INT8:
+            _export_rounded(options, output)
+        else:
+            _model(options).export(output, format, serving_version=version)
+            print(f"Wrote {written}, and checked it against the model.")
+        files = written.rglob("*") if written.is_dir() else [written]
+        print(f"Size: {sum(file.stat().st_size for file in files) / 1e6:.1f} MB.")
+
+
+def _export_rounded(options: ExportFlags, output: Path) -> None:
+    model = _model(options)
+
+    from keras_uda.data import load
+    from keras_uda.exporting.rounded import export_rounded
+
+    if checked := export_rounded(model, output, load(places(options.input or ""))):
+        print(
+            f"Wrote {output}. {checked.agreement:.1%} of {checked.images} images keep the model's "
+            f"label, at {checked.milliseconds:.1f} ms an image here."
+        )
 
 
 def report(arguments: Sequence[str]) -> None:

@@ -18,16 +18,21 @@ from keras_uda.runtime.backends import backend
 from keras_uda.runtime.replicas import replicas_of
 from keras_uda.settings import Settings
 from keras_uda.settings.fields import rules
-from keras_uda.settings.formats import EXPORT_FORMATS
+from keras_uda.settings.formats import EXPORT_FORMATS, INT8
 
-_NEEDS = {"onnx": ("onnx", "onnxruntime", "tf2onnx"), "litert": ("ai_edge_litert",)}
+_NEEDS = {
+    "onnx": ("onnx", "onnxruntime", "tf2onnx"),
+    "litert": ("ai_edge_litert",),
+    INT8: ("ai_edge_litert",),
+}
 _ON_TENSORFLOW = (
     "import sys, keras_uda; from keras_uda.exporting.export import export_saved; "
     "export_saved(*sys.argv[1:])"
 )
 
 
-def export(model: Network, path: Path, format: str) -> None:
+def check_place(model: Network, path: Path, format: str) -> None:
+    """Refuse an export that cannot work, or that would destroy something."""
     check_choice("format", format, EXPORT_FORMATS)
     if not model.built:
         raise InputError("The model has no weights yet. Call fit() before export().")
@@ -41,6 +46,10 @@ def export(model: Network, path: Path, format: str) -> None:
         raise InputError(
             f"{path} is a Keras model, which an export would destroy. Choose another path."
         )
+
+
+def export(model: Network, path: Path, format: str) -> None:
+    check_place(model, path, format)
     replicas = replicas_of(model)
     if not replicas.is_chief:
         return
@@ -70,7 +79,7 @@ def _export_here(
     with replacing(path) as partial, true_float32():
         outputs = WRITERS[format](model, partial, inputs)
         tolerance = 1e-3 if _is_float32(model) else 5e-2
-        if not np.allclose(outputs, expected, rtol=0, atol=tolerance):
+        if format != INT8 and not np.allclose(outputs, expected, rtol=0, atol=tolerance):
             raise InputError(
                 f"The {format} export differs from the model by up to "
                 f"{np.abs(outputs - expected).max():.2g} in probability, so it was not kept. "

@@ -1,6 +1,7 @@
 """A writer for each format. Each loads what it wrote, and returns its outputs for some inputs."""
 
 import contextlib
+import functools
 import io
 import json
 import zipfile
@@ -19,6 +20,7 @@ from keras_uda.network.network import Network
 from keras_uda.ops.resizing import resize
 from keras_uda.ops.tensors import Tensor
 from keras_uda.roles import STATUSES
+from keras_uda.settings.formats import INT8
 
 _ONNX_OPSET = 17
 # Programs may take it by its position.
@@ -158,12 +160,16 @@ def write_onnx(model: Network, path: Path, inputs: np.ndarray) -> np.ndarray:
     return np.asarray(session.run(None, {"inputs": inputs})[0])
 
 
-def write_litert(model: Network, path: Path, inputs: np.ndarray) -> np.ndarray:
+def write_litert(
+    model: Network, path: Path, inputs: np.ndarray, is_int8: bool = False
+) -> np.ndarray:
     from ai_edge_litert.interpreter import Interpreter
 
     serving = _Serving(model)
     function = _endpoint(serving.serve_portably, serving.spec).get_concrete_function()
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function], serving.module)
+    # Weights in 8 bits. Each product rounds its inputs as they come, so nothing needs calibrating.
+    converter.optimizations = [tf.lite.Optimize.DEFAULT] * is_int8
     with contextlib.redirect_stdout(io.StringIO()):
         path.write_bytes(_in_order(converter.convert()))
     # LiteRT's own way to carry a label file: a zip archive at the end of the model.
@@ -200,4 +206,9 @@ def _endpoint(function: Callable[..., Any], *specs: Any) -> Any:
     return tf.function(function, input_signature=specs, autograph=False)
 
 
-WRITERS = {"tf_saved_model": write_saved_model, "onnx": write_onnx, "litert": write_litert}
+WRITERS: dict[str, Callable[[Network, Path, np.ndarray], np.ndarray]] = {
+    "tf_saved_model": write_saved_model,
+    "onnx": write_onnx,
+    "litert": write_litert,
+    INT8: functools.partial(write_litert, is_int8=True),
+}

@@ -74,7 +74,10 @@ def stored_activations(
 ) -> Sequence[Rows]:
     """The rows behind the trunk, or as they are if there is no room. A run reads `draws`."""
     inference, count = Inference(cut.trunk, model), sum(map(len, all_rows))
-    needed = count * math.prod(cut.shape) * _TYPE.itemsize
+    if len({rows.shape for rows in all_rows}) > 1:
+        return all_rows
+    shape = next(inference.batches(all_rows[0], indices=np.arange(1))).shape[1:]
+    needed = count * math.prod(shape) * _TYPE.itemsize
     fewest = 1 if augmentation.kind == "none" else 2
     wanted = 1 if fewest == 1 else min(max(draws // count, fewest), MOST_VIEWS)
     folder, room = _room()
@@ -104,9 +107,7 @@ def stored_activations(
                     file.write(batch.astype(_TYPE).tobytes())
                     advance(len(batch))
         file.flush()
-        stored = Activations(
-            np.memmap(file, _TYPE, "r", shape=(views, count, *cut.shape)), cut.changes
-        )
+        stored = Activations(np.memmap(file, _TYPE, "r", shape=(views, count, *shape)), cut.changes)
     places = np.split(np.arange(count), np.cumsum(list(map(len, all_rows)))[:-1])
     return [ActivationRows(own, stored) for own in places]
 

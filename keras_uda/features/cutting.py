@@ -19,10 +19,9 @@ _NESTED_BLOCKS = ("DINOV2Layer", "ViTEncoderBlock")
 
 
 class Cut(NamedTuple):
-    """`trunk` gives activations of `shape`. Under `changes`, the backbone takes those."""
+    """Under `changes`, the backbone takes what `trunk` gives."""
 
     trunk: Callable[[Tensor], Tensor]
-    shape: tuple[int, ...]
     changes: list[Change]
 
 
@@ -58,7 +57,7 @@ def cut_of(pooled: Pooled, fixed: Collection[int]) -> Cut | None:
         return after(back(activations, training=training))
 
     skipped: list[Change] = [(block, "call", lambda inputs, **_: inputs) for block in blocks]
-    return Cut(trunk, tuple(front.output.shape[1:]), [(pooled, "call", tail), *skipped])
+    return Cut(trunk, [(pooled, "call", tail), *skipped])
 
 
 def _halves(
@@ -73,7 +72,8 @@ def _halves(
         # Keras refuses a half whose output depends on more than its input.
         with contextlib.suppress(ValueError, AttributeError):
             middle = early[count - 1].output
-            if None not in middle.shape[1:]:
-                back = keras.Model(middle, network.outputs[0])
-                return keras.Model(network.inputs[0], middle), back
+            back = keras.Model(middle, network.outputs[0])
+            # KerasHub's SigLIP declares one token more than it has.
+            back.input_spec = keras.InputSpec(ndim=len(middle.shape))
+            return keras.Model(network.inputs[0], middle), back
     return None

@@ -14,6 +14,7 @@ from keras_uda.data.images import check_readable, warn_of_scale
 from keras_uda.data.inputs import Given, read_parts, read_scored
 from keras_uda.errors import InputError
 from keras_uda.exporting.export import export
+from keras_uda.exporting.rounded import export_rounded
 from keras_uda.network.answers import answers_of
 from keras_uda.network.inheriting import heir
 from keras_uda.network.opening import inheritance_from
@@ -21,6 +22,7 @@ from keras_uda.network.step import Step, Term, Update, built
 from keras_uda.network.twins import copy_state, twin_of
 from keras_uda.runtime.replicas import replicas_of
 from keras_uda.settings.base import check_fits_a_model
+from keras_uda.settings.formats import INT8
 from keras_uda.training import fitting
 from keras_uda.training.validation import Validation, score
 
@@ -218,18 +220,25 @@ class Method(Step):
         format: str = "tf_saved_model",
         *,
         serving_version: int | None = None,
+        images: Any = None,
     ) -> None:
         """Write the inference path alone, and check it against the model; see docs/deploying.md.
 
         Args:
             filepath: a folder for `tf_saved_model`, and else a file.
-            format: `tf_saved_model`, `onnx` or `litert`.
+            format: `tf_saved_model`, `onnx`, `litert`, or `litert_int8` for weights of 8 bits.
             serving_version: write a SavedModel into the subfolder of this number, where
                 TensorFlow Serving looks for it.
+            images: of the target, as `predict` takes them. `litert_int8` is checked on these.
         """
         path = Path(filepath).expanduser()
         if serving_version is not None:
             if format != "tf_saved_model" or not str(serving_version).isdecimal():
                 raise InputError("`serving_version` is a whole number, for a SavedModel alone.")
             path /= str(serving_version)
-        export(self, path, format)
+        if format == INT8:
+            export_rounded(self, path, images)
+        elif images is None:
+            export(self, path, format)
+        else:
+            raise InputError(f"`images` goes with the {INT8} format alone.")

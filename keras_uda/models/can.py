@@ -47,5 +47,5 @@ class CAN(ClusteringMethod):
         return {
             "cross_entropy": self.cross_entropy(source, batch.labels[SOURCE]),
             "discrepancy": Term(discrepancy, self.settings.discrepancy_weight * batch.adapting),
-            **self.warmup_terms(paired, target, batch),
+            **self.shared_terms(paired, target, batch),
         }

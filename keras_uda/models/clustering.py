@@ -6,6 +6,7 @@ from keras_uda.data.batches import Batch
 from keras_uda.models.base import Method, Term
 from keras_uda.ops import class_confusion, nocco
 from keras_uda.ops.tensors import Tensor
+from keras_uda.roles import TARGET
 from keras_uda.settings.base import ClusteringSettings
 from keras_uda.settings.baselines import HSICSettings, MCCSettings
 
@@ -15,6 +16,20 @@ _MOST_ALIGNED_ROWS = 128
 
 class ClusteringMethod(Method):
     settings: ClusteringSettings
+
+    def shared_terms(self, source: Tensor, target: Tensor, batch: Batch) -> dict[str, Term]:
+        return self.warmup_terms(source, target, batch) | self._consistency(target, batch)
+
+    def _consistency(self, target: Tensor, batch: Batch) -> dict[str, Term]:
+        """A distorted view must get the class that clustering gave the image as it is."""
+        if self.settings.augmentation != "strong":
+            return {}
+        labels = batch.labels[TARGET]
+        losses = ops.sparse_categorical_crossentropy(
+            ops.maximum(labels, 0), self.logits(target), from_logits=True
+        )
+        loss = ops.mean(ops.where(labels >= 0, losses, 0.0))
+        return {"consistency": Term(loss, self.settings.consistency_weight * batch.adapting)}
 
     def warmup_terms(self, source: Tensor, target: Tensor, batch: Batch) -> dict[str, Term]:
         """Features that have seen only the source's labels put much of the target, of all classes,

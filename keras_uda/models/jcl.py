@@ -74,7 +74,7 @@ class JCL(ClusteringMethod):
         return {
             "cross_entropy": self.cross_entropy(source, batch.labels[SOURCE]),
             "contrastive": Term(contrast, settings.contrastive_weight),
-            **self.warmup_terms(source, target, batch),
+            **self.shared_terms(source, target, batch),
         }
 
     def update_state(self) -> None:

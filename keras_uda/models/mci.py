@@ -50,5 +50,5 @@ class MCI(ClusteringMethod):
             "cross_entropy": self.cross_entropy(source, source_labels),
             "cond": Term(dependence, settings.cond_weight * batch.adapting),
             "entropy": Term(entropy(predictions), settings.entropy_weight * batch.adapting),
-            **self.warmup_terms(source, target, batch),
+            **self.shared_terms(source, target, batch),
         }

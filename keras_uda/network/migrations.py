@@ -25,7 +25,12 @@ def _from_2(config: Config) -> Config:
     return {**config, "calibration": calibration, "neck": None, "summary": None}
 
 
-_STEPS: dict[int, Callable[[Config], Config]] = {1: _from_1, 2: _from_2}
+def _from_3(config: Config) -> Config:
+    """`consistency_weight` acts only with an augmentation that format 3 did not have."""
+    return config
+
+
+_STEPS: dict[int, Callable[[Config], Config]] = {1: _from_1, 2: _from_2, 3: _from_3}
 FORMAT_VERSION = len(_STEPS) + 1
 
 

@@ -130,7 +130,7 @@ class Network(keras.Model):
         """The method on a preset, which takes RGB pixels in 0..255 of any height and width.
 
         Args:
-            preset: `resnet18`, `resnet50`, `resnet101`, `vit_b16`, `dinov2_small`,
+            preset: `resnet18`, `resnet50`, `resnet50_288`, `resnet101`, `vit_b16`, `dinov2_small`,
                 `dinov2_base`, `siglip_b16`, `small_cnn` (untrained), or a KerasHub handle.
                 Several, with commas between, stand side by side and stay frozen.
             num_classes: at least 2.

@@ -37,15 +37,17 @@ def truth_of(task: Task) -> np.ndarray:
     return truth
 
 
-def advice(
-    record: Record,
-    after: Trained,
-    before: Trained | None,
-    assessment: Assessment,
-    scored: np.ndarray,
-    verdict: Record,
-) -> Record:
-    """`scored` holds the calibrated model's outputs, and `verdict` the one without labels."""
+def with_labels(verdict: Record, record: Record, after: Trained, before: Trained | None) -> Record:
+    """The verdict, by any labels that may score."""
+    truth = truth_of(after.task)
+    if before is None or not np.any(truth >= 0):
+        return verdict
+    old, new = (each.probabilities.argmax(axis=1) == truth for each in (before, after))
+    return by_labels(verdict, old[truth >= 0], new[truth >= 0], _gain(record))
+
+
+def advice(after: Trained, assessment: Assessment, scored: np.ndarray, verdict: Record) -> Record:
+    """`scored` holds the calibrated model's outputs, and `verdict` says whether adapting helped."""
     task, answers = after.task, answers_of(after.model, scored)
     predicted, confidences = scored[:, :-1].argmax(axis=1), answers["confidence"]
     truth, is_marked = truth_of(task), answers["status"] == UNKNOWN
@@ -54,9 +56,6 @@ def advice(
     found = assessment.guess
     if is_scored.any():
         found = estimate.from_labels(is_right[is_scored])
-        if before and np.any(truth >= 0):
-            old, new = (each.probabilities.argmax(axis=1) == truth for each in (before, after))
-            verdict = by_labels(verdict, old[truth >= 0], new[truth >= 0], _gain(record))
     verdict = {
         **verdict,
         "warnings": [*verdict["warnings"], *_unlearnt(task, predicted, is_marked)],

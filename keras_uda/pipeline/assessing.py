@@ -31,6 +31,7 @@ class Assessment(NamedTuple):
         is_recognised: whether the witnesses see the source's classes in the target.
         doubts: for each image that was looked at, the chance that its answer is wrong.
         features: of the same images, by which like ones are told.
+        opinions: each witness's probabilities for them.
     """
 
     guess: Estimate
@@ -38,14 +39,34 @@ class Assessment(NamedTuple):
     is_recognised: bool
     doubts: np.ndarray
     features: np.ndarray
+    opinions: list[np.ndarray]
 
 
 def calibrated(config: RunConfig, trained: Trained, views: Mapping[str | None, View]) -> Assessment:
     """Give the model its calibration and its summaries. Only given target labels take part."""
-    model, rows, view = trained.model, trained.target_rows, views.get(config.backbone)
-    own = _own_view(trained) if model.predictor.tail or view is None else view
+    view = views.get(config.backbone)
+    own = _own_view(trained) if trained.model.predictor.tail or view is None else view
     others = [each for name, each in views.items() if name != config.backbone]
-    opinions, is_recognised = _opinions(trained, view, own, others)
+    return _calibrated(config, trained, own, *_opinions(trained, view, own, others))
+
+
+def calibrated_student(
+    config: RunConfig, student: Trained, teacher: Assessment, is_unseen: np.ndarray
+) -> Assessment:
+    """By its teacher's witnesses, on those of the images looked at that it has not trained on."""
+    own = _own_view(student)
+    return _calibrated(config, student, own, teacher.opinions, teacher.is_recognised, is_unseen)
+
+
+def _calibrated(
+    config: RunConfig,
+    trained: Trained,
+    own: View,
+    opinions: list[np.ndarray],
+    is_recognised: bool,
+    among: np.ndarray | np.bool_ = np.True_,
+) -> Assessment:
+    model, rows = trained.model, trained.target_rows
     predicted = trained.target.probabilities.argmax(axis=1)
     chances = np.array([opinion[np.arange(len(rows)), predicted] for opinion in opinions], float)
 
@@ -55,11 +76,11 @@ def calibrated(config: RunConfig, trained: Trained, views: Mapping[str | None, V
         detector = unknowns.detector(own.source, own.labels, own.target, classes)
     scores = unknown_scores(Calibration(1.0, 0.0, NEVER, detector), own.target)
     is_known = keras.ops.convert_to_numpy(scores) <= UNKNOWN_ABOVE
-    counts = is_known & (taught_or_not(trained.task.target)[rows] == UNLABELLED)
+    counts = is_known & among & (taught_or_not(trained.task.target)[rows] == UNLABELLED)
     beliefs = chances[:, counts].mean(axis=1).tolist() if counts.any() else [0.0]
     guess = estimate.from_witnesses(beliefs, int(counts.sum()))
 
-    fitted = is_known | ~is_known.any()
+    fitted = (is_known | ~np.any(is_known & among)) & among
     wanted = chances.mean(axis=0)[fitted]
     if (checked := trained.task.checked) is not None and np.any(checked != UNLABELLED):
         is_right = (trained.probabilities.argmax(axis=1) == checked)[checked >= 0]
@@ -72,7 +93,7 @@ def calibrated(config: RunConfig, trained: Trained, views: Mapping[str | None, V
     model.calibrate(Calibration.from_config(replicas_of(model).chief_s(calibration.get_config)))
     model.remembered.source = _summary(trained, own)
     doubts = np.where(is_known, 1 - chances.mean(axis=0), 1 - guess.accuracy)
-    return Assessment(guess, beliefs, is_recognised, doubts, own.target)
+    return Assessment(guess, beliefs, is_recognised, doubts, own.target, opinions)
 
 
 def _summary(trained: Trained, own: View) -> Summary | None:

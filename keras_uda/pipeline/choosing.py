@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any, NamedTuple
 
+from keras_uda.evaluation.probes import sample_by_class
 from keras_uda.labelling.prototypes import CLUSTERS, LEAST_MATCH, MEANS, Solution
 from keras_uda.pipeline import findings
 from keras_uda.pipeline.bench import Bench, Trained
@@ -14,18 +15,56 @@ from keras_uda.settings.run import AUTO_BACKBONES
 
 # The second backbone must leave at most this share of the first one's gap.
 _CLEARLY_CLOSER = 0.8
+# Where clusters are followed, the source only names them, and more images name them no better.
+SOURCE_SAMPLE, LEAST_OF_A_CLASS = 1000, 30
+# A sample that is larger than this share saves too little.
+_MOST_SAMPLED = 0.6
 
 
 class Choice(NamedTuple):
-    """The job with its backbone named, why, and what the class names are worth."""
+    """The job with its backbone named, why, what the class names are worth, and the job of
+    `trained` alone.
+    """
 
     job: Job
     trained: Trained
     reasons: list[str]
     names: dict[str, Any] | None
+    solved: Job
 
 
-def choose_backbone(job: Job, task: Task, bench: Bench) -> Choice:
+def choose_backbone(job: Job, task: Task, bench: Bench) -> tuple[Choice, Task]:
+    """On samples of large domains. Also gives the task with as much of the source as it takes."""
+    assert task.source.labels is not None
+    sources = sample_by_class(task.source.labels, SOURCE_SAMPLE, LEAST_OF_A_CLASS)
+    trial = sampled = task
+    if len(sources) <= _MOST_SAMPLED * len(task.source):
+        trial = sampled = dataclasses.replace(task, source=task.source.subset(sources))
+    if len(task.looked_at) <= _MOST_SAMPLED * len(task.target):
+        trial = Task(sampled.source, task.target.subset(task.looked_at), is_sample=True)
+    choice = _compared(job, trial, bench)
+    assert choice.trained.solution is not None
+    is_settled = choice.trained.solution.follows == CLUSTERS and job.config.method == PROTOTYPES
+    read = sampled if is_settled else task
+    if read is not task:
+        choice.reasons.append(
+            f"Read {len(sources):,} of the source's {len(task.source):,} images, which settled "
+            "the classes. Naming the backbone reads them all."
+        )
+    if read is trial:
+        return choice, read
+    if len(witnesses := bench.views) > 1:
+        choice.reasons.append(
+            f"The other backbone read only {len(trial.source):,} source images and "
+            f"{len(trial.target):,} target images."
+        )
+    trained = bench.train(choice.solved, PROTOTYPES, read, None)
+    bench.views = witnesses | bench.views
+    names = findings.names(choice.job.config, trained) or choice.names
+    return choice._replace(trained=trained, names=names), read
+
+
+def _compared(job: Job, task: Task, bench: Bench) -> Choice:
     """The second backbone is run only if the first leaves the matter open."""
     first, second = AUTO_BACKBONES
     asked = job.plan.get(PROTOTYPES, PrototypeSettings(seed=0))
@@ -39,7 +78,7 @@ def choose_backbone(job: Job, task: Task, bench: Bench) -> Choice:
         assert solution is not None
         plan = {**job.plan, PROTOTYPES: settings} if PROTOTYPES in job.plan else job.plan
         names = findings.names(job.config, trained)
-        return Choice(dataclasses.replace(named, plan=plan), trained, [], names), solution
+        return Choice(dataclasses.replace(named, plan=plan), trained, [], names, alone), solution
 
     choice, solution = tried(first, asked)
     if solution.follows == CLUSTERS:

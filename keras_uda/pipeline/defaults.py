@@ -15,8 +15,11 @@ from keras_uda.settings.run import AUTO, RunConfig
 def configure_adapt(**options: Any) -> Job:
     """Prototypes on frozen backbones, unless an option asks for what only training can do."""
     given = {name: value for name, value in options.items() if value is not None}
-    if "model" in given:
-        return _from_a_model(given)
+    job = _from_a_model(given) if "model" in given else _from_a_backbone(given)
+    return dataclasses.replace(job, may_stay_frozen=given.get("recipe") != "paper")
+
+
+def _from_a_backbone(given: dict[str, Any]) -> Job:
     if ("source" in given or "dataset" in given) and _suits_frozen_backbones(given):
         given.setdefault("backbone", AUTO)
     method = PROTOTYPES if _is_pretrained(given) and not _needs_steps(given) else AUTO

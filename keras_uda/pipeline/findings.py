@@ -54,6 +54,13 @@ def results(
     }
 
 
+def of_student(config: RunConfig, task: Task, student: Trained) -> dict[str, Any]:
+    """The entries that describe the delivered answers. The rest say how its teacher adapted."""
+    found = results(config, task, student, None)
+    names = "target_accuracy", "class_accuracies", "predicted_shares", "target_shares"
+    return {name: found[name] for name in names}
+
+
 def _source_shares(task: Task) -> list[float] | None:
     count, summary = len(task.class_names), task.model.summary if task.model else None
     if task.has_source:

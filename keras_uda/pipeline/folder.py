@@ -54,7 +54,7 @@ def remove_checkpoints(folder: Path, methods: Iterable[str]) -> None:
 
 def _check_owner(folder: Path, identity: Record) -> None:
     if (folder / IDENTITY).exists():
-        stored = stored_identity(folder)
+        stored = {"student": None} | stored_identity(folder)  # Earlier releases had none.
         check_same_settings(folder, stored, with_former_warmup(identity, stored))
     elif taken := [name for name in OUTPUTS if (folder / name).exists()]:
         raise InputError(

@@ -22,6 +22,8 @@ from keras_uda.settings.run import AUTO, NOT_PART_OF_A_RUN
 
 # The first release noted only a sample of the images, and lacks this key.
 CLASSES = "the classes"
+# At these defaults, a command keeps the folder that it had before they existed.
+_NEWER = [("student", None), *((f"{m}consistency_weight", 1.0) for m in ("", "jcl's ", "mci's "))]
 
 
 def identity_of(job: Job, task: Task) -> Record:
@@ -54,7 +56,8 @@ def identity_of(job: Job, task: Task) -> Record:
 
 def default_folder(method: str, identity: Record) -> Path:
     """The same for the same command and data, so that running it again continues."""
-    return Path("runs", f"{method}-{_hash(identity)[:8]}")
+    named = {name: value for name, value in identity.items() if (name, value) not in _NEWER}
+    return Path("runs", f"{method}-{_hash(named)[:8]}")
 
 
 def _of_the_user_s_own(job: Job) -> Iterator[tuple[str, str]]:

@@ -25,6 +25,7 @@ class Job:
         may_decline: deliver the source-only model if the method finds that it cannot adapt.
         command: the words that started the run, if a command did.
         for_small_model: the job to run instead if `model` turns out not to be pretrained.
+        may_stay_frozen: deliver a frozen model unless the fine-tuned one does better.
     """
 
     config: RunConfig
@@ -33,6 +34,7 @@ class Job:
     may_decline: bool = False
     command: tuple[str, ...] | None = None
     for_small_model: "Job | None" = None
+    may_stay_frozen: bool = False
 
     def with_config(self, **changes: Any) -> "Job":
         return dataclasses.replace(self, config=dataclasses.replace(self.config, **changes))

@@ -35,6 +35,7 @@ class Result:
         probabilities: `(target images, classes)`, by `record["class_names"]`; `None` if the
             folder holds none.
         record: what `results.json` holds; see docs/outputs.md.
+        teacher: the adapted model, if `model` is its `student`.
     """
 
     model: Method
@@ -46,6 +47,7 @@ class Result:
     _paths: tuple[str, ...] | None = None
     _unknown_scores: np.ndarray | None = None
     _figures: Record | None = None
+    teacher: Method | None = None
 
     @property
     def verdict(self) -> Verdict:
@@ -82,6 +84,7 @@ class Result:
         baseline = model if record["method"] == BASELINE else None
         if (path / records.BASELINE_MODEL).exists():
             baseline = open_model(path / records.BASELINE_MODEL, custom_objects)
+        teacher = path / records.TEACHER_MODEL
         probabilities, scores, paths = _read_probabilities(path / records.PROBABILITIES)
         figures = read_json(path / records.FIGURES) if (path / records.FIGURES).exists() else None
         identity = stored_identity(path) if (path / records.IDENTITY).exists() else {"method": None}
@@ -95,6 +98,7 @@ class Result:
             paths,
             scores,
             figures,
+            open_model(teacher, custom_objects) if teacher.exists() else None,
         )
 
     def __repr__(self) -> str:
@@ -123,6 +127,7 @@ def scored_of(result: Result) -> np.ndarray:
 def write_essentials(result: Result, folder: Path) -> None:
     """What only training again could bring back. `results.json` comes last, and marks the end."""
     models = {records.MODEL: result.model, records.BASELINE_MODEL: result.baseline}
+    models[records.TEACHER_MODEL] = result.teacher
     for name, model in models.items():
         if model is not None and (name == records.MODEL or model is not result.model):
             with replacing(folder / name) as partial:

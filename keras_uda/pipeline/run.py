@@ -2,31 +2,26 @@
 
 import contextlib
 import dataclasses
-import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
-import numpy as np
 
 from keras_uda import records
 from keras_uda.backbones.copying import classes_in
 from keras_uda.console import SILENT, Console, counted
 from keras_uda.errors import InputError
-from keras_uda.evaluation.verdict import choose
-from keras_uda.labelling.prototypes import NOTHING
 from keras_uda.layers.traversal import sublayers
 from keras_uda.network.opening import HOLDS_CODE
-from keras_uda.pipeline import advising, findings
-from keras_uda.pipeline.assessing import calibrated
-from keras_uda.pipeline.bench import Bench, Examined, Trained
-from keras_uda.pipeline.choosing import choose_backbone, explained
+from keras_uda.pipeline import findings
+from keras_uda.pipeline.bench import Bench, Examined
 from keras_uda.pipeline.figures import figures
 from keras_uda.pipeline.folder import occupied, remove_checkpoints, stored_identity
 from keras_uda.pipeline.identity import CLASSES, default_folder, identity_of
 from keras_uda.pipeline.job import Job, as_first_released
+from keras_uda.pipeline.outcome import Outcome, outcome_of
 from keras_uda.pipeline.result import (
     Result,
     attempt,
@@ -40,12 +35,10 @@ from keras_uda.pipeline.result import (
 )
 from keras_uda.pipeline.task import Task, read_task
 from keras_uda.records import Record, read_json, write_json
-from keras_uda.roles import BASELINE
+from keras_uda.roles import BASELINE, STUDENT
 from keras_uda.runtime.devices import open_strategy
 from keras_uda.runtime.hardware import describe_devices, warn_of_unused_gpu
 from keras_uda.runtime.replicas import replicas_of
-from keras_uda.settings import PROTOTYPES
-from keras_uda.settings.run import AUTO
 
 
 def run(job: Job, console: Console, on_disk: bool) -> Result | None:
@@ -73,15 +66,6 @@ def _suited_to(task: Task, job: Job) -> Job:
     if task.model.settings["pretrained"] if asked is None else asked:
         return job
     return dataclasses.replace(other, command=job.command).with_config(strategy=job.config.strategy)
-
-
-class _Outcome(NamedTuple):
-    """The model to deliver, the one to compare it with, and the first one's scored outputs."""
-
-    after: Trained
-    before: Trained | None
-    scored: np.ndarray
-    record: Record
 
 
 class Run:
@@ -141,65 +125,20 @@ class Run:
 
             yield self.replicas.chief_s(has_finished)
             if self.replicas.is_chief:
-                remove_checkpoints(folder, self.job.plan)
+                remove_checkpoints(folder, [*self.job.plan, STUDENT])
 
-    def _train(self) -> _Outcome:
-        job, started = self.job, time.monotonic()
+    def _train(self) -> Outcome:
+        job = self.job
         if self.folder and self.replicas.chief_s(self._is_of_first_release):
             job = as_first_released(job)
-        self.bench.viewed = None  # A source-only model's view depends on its seed.
-        kept: dict[str, Trained] = {}
-        reasons: list[str] = []
-        names = None
-        if job.config.backbone == AUTO:
-            job, kept[PROTOTYPES], reasons, names = choose_backbone(job, self.task, self.bench)
-        chosen, choice = job.config.method, None
-        scores: dict[str, Mapping[str, float]] = {}
-        is_control_first = job.config.unknown == "yes" and PROTOTYPES not in job.plan
-        for method in sorted(job.plan, key=lambda name: is_control_first and name != BASELINE):
-            if method not in kept:
-                kept[method] = self.bench.train(job, method, self.task, self.folder)
-            if job.config.method == AUTO:
-                scores[method] = kept[method].evidence.scores
-                chosen, reason = choose(scores)
-                choice = {"method": chosen, "reason": reason, "candidates": scores}
-                kept = {name: kept[name] for name in (BASELINE, chosen)}
-        has_declined = False
-        if solution := kept[chosen].solution:
-            names = names or findings.names(job.config, kept[chosen])
-            reasons += explained(solution, names)
-            is_declined = solution.follows == NOTHING and not solution.is_taught
-            has_declined = is_declined and job.may_decline and BASELINE in kept
-        elif names:
-            names |= {"is_used": False}
-        after, before = kept.pop(BASELINE if has_declined else chosen), kept.get(BASELINE)
-        scored, record = self._judged(job, after, before, has_declined or choice is not None)
-        record |= {"choice": choice, "reasons": reasons, "names": names, "command": job.command}
-        seconds = round(time.monotonic() - started, 1)
-        return _Outcome(after, before, scored, records.as_stored({**record, "seconds": seconds}))
+        return outcome_of(job, self.task, self.bench, self.folder)
 
     def _is_of_first_release(self) -> bool:
         return self.folder is not None and CLASSES not in stored_identity(self.folder)
 
-    def _judged(
-        self, job: Job, after: Trained, before: Trained | None, has_won: bool
-    ) -> tuple[np.ndarray, Record]:
-        """Calibrates both models. Gives the delivered one's outputs, and the findings."""
-        config, views = job.config, self.bench.views
-        assessment = calibrated(config, after, views)
-        if before:
-            calibrated(config, before, views)
-        scored = after.model.predictor.all_scored(after.task.target.rows)
-        record = findings.results(config, self.task, after, before)
-        verdict = advising.without_labels(after, before, views.get(config.backbone), has_won)
-        record |= advising.advice(record, after, before, assessment, scored, verdict)
-        record["asked"] = advising.asked(after, assessment, config.ask)
-        record["verdict"]["asks"] = any(record["asked"].values())
-        return scored, record
-
-    def _delivered(self, outcome: _Outcome) -> Result:
-        after, before, scored, record = outcome
-        control = after if after.method == BASELINE else before
+    def _delivered(self, outcome: Outcome) -> Result:
+        task, after, before, teacher, scored, record = outcome
+        control = (teacher or after) if after.method == BASELINE else before
         result = Result(
             after.model,
             control.model if control else None,
@@ -209,6 +148,7 @@ class Run:
             int(after.model.steps_trained.numpy()),
             self.task.target.paths,
             scored[:, -1],
+            teacher=teacher.model if teacher else None,
         )
         with self.console.stage(
             "Saving and reporting" if self.folder else "Reporting", 3 if self.folder else 1, "part"
@@ -216,7 +156,7 @@ class Run:
             if self.folder:
                 write_essentials(result, self.folder)
                 advance(1)
-            result = self._illustrated(result, after, before)
+            result = self._illustrated(result, task, after, before)
             advance(1)
             if self.folder:
                 write_extras(result, self.folder, replace=True)
@@ -242,7 +182,7 @@ class Run:
             if not has_report(result):
                 baseline = result.baseline if result.record["baseline"] else None
                 result = self._illustrated(
-                    result, after, baseline and self.bench.examine(baseline, task)
+                    result, task, after, baseline and self.bench.examine(baseline, task)
                 )
         # The data counts by its content, so its files may have other names by now.
         has_moved = result._paths != task.target.paths
@@ -270,15 +210,17 @@ class Run:
             stacklevel=1,
         )
 
-    def _illustrated(self, result: Result, after: Examined, before: Examined | None) -> Result:
+    def _illustrated(
+        self, result: Result, task: Task, after: Examined, before: Examined | None
+    ) -> Result:
         """The result with all that the report shows, unless finding that fails."""
         parts: dict[str, Any] = {}
 
         def find() -> None:
-            drawn = figures(self.task, after, before, scored_of(result), result.record)
+            drawn = figures(task, after, before, scored_of(result), result.record)
             record = {
                 **result.record,
-                "diagnostics": findings.diagnostics(self.task, after, before),
+                "diagnostics": findings.diagnostics(task, after, before),
             }
             parts.update(record=records.as_stored(record), _figures=records.as_stored(drawn))
             if self.folder:

@@ -47,6 +47,7 @@ class Task:
         checked: the labels that the user has given to check with, as `target.taught` has those
             to teach with.
         model: the trained classifier that the run starts from.
+        is_sample: the target is what another task's `looked_at` picked.
     """
 
     source: Domain
@@ -56,6 +57,7 @@ class Task:
     of_unknown_class: np.ndarray | None = None
     checked: np.ndarray | None = None
     model: Inheritance | None = None
+    is_sample: bool = False
 
     @property
     def has_source(self) -> bool:
@@ -74,7 +76,8 @@ class Task:
     @property
     def looked_at(self) -> np.ndarray:
         """A fixed sample of the target's rows, with all the taught ones."""
-        rows, taught = sample(len(self.target), MOST_TARGET_ROWS), self.target.taught
+        count, taught = len(self.target), self.target.taught
+        rows = sample(count, count if self.is_sample else MOST_TARGET_ROWS)
         return rows if taught is None else np.union1d(rows, np.flatnonzero(taught != UNLABELLED))
 
     def mapped(self, change: Callable[[Domain], Domain]) -> "Task":

@@ -36,7 +36,7 @@ def _dense(layer: layers.Dense, inputs: Tensor, training: Any = None) -> Tensor:
     if layer.bias is None or layer.activation is keras.activations.linear:
         return layer.activation(_projected(layer, inputs))
     products = _product(inputs, layer.kernel)
-    return _fused(_activated, layer.activation)(products, ops.convert_to_tensor(layer.bias))
+    return _fused(_activated, layer.activation)(products, layer.bias)
 
 
 def _layer_norm(layer: layers.LayerNormalization, inputs: Tensor) -> Tensor:
@@ -89,4 +89,5 @@ def _normalised(epsilon: float, inputs: Tensor, scale: Tensor, offset: Tensor) -
 def _fused(function: Callable[..., Tensor], constant: Any) -> Callable[..., Tensor]:
     import tensorflow as tf
 
-    return tf.function(functools.partial(function, constant), jit_compile=True, autograph=False)
+    compiled = tf.function(functools.partial(function, constant), jit_compile=True, autograph=False)
+    return lambda *tensors: compiled(*map(tf.convert_to_tensor, tensors))

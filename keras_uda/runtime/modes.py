@@ -1,4 +1,4 @@
-"""How a model's layers behave in training or in a pass. None of it reaches a saved or exported model."""
+"""How a model's layers behave in training or in a pass. None of it is saved or exported."""
 
 import contextlib
 import functools

@@ -79,7 +79,8 @@ class Settings:
     augmentation: str = setting(
         "auto",
         "Random changes to training images. auto is crop_flip for a pretrained preset, else none. "
-        "crop has no flip. In Python a Keras layer may be given, which shows as custom.",
+        "crop has no flip. strong also zooms, blurs, recolours, inverts and masks. "
+        "In Python a Keras layer may be given, which shows as custom.",
         choices=("auto", "none", "crop", "crop_flip", "strong", "custom"),
     )
     _: dataclasses.KW_ONLY  # Later settings must not move those of a subclass.
@@ -180,6 +181,9 @@ class ClusteringSettings(AdaptationSettings):
     )
     estimate_shares: bool = setting(
         True, "Estimate the target's class shares, and follow them if they are far from equal."
+    )
+    consistency_weight: float = setting(
+        1.0, "With augmentation=strong, the weight of the cross-entropy on the pseudo-labels."
     )
 
     @classmethod

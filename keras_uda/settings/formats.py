@@ -3,8 +3,14 @@
 import mmap
 from pathlib import Path
 
-# By Keras's names for them, with the name that a run gives each.
-EXPORT_FORMATS = {"tf_saved_model": "saved_model", "onnx": "model.onnx", "litert": "model.tflite"}
+INT8 = "litert_int8"
+# By Keras's names where it has one, with the name that a run gives each.
+EXPORT_FORMATS = {
+    "tf_saved_model": "saved_model",
+    "onnx": "model.onnx",
+    "litert": "model.tflite",
+    INT8: "model_int8.tflite",
+}
 # What each format carries the class names under.
 _MARKS = {".pb": b"class_names", ".onnx": b"class_names", ".tflite": b"labels.txt"}
 

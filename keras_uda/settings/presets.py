@@ -8,10 +8,13 @@ from keras_uda.files import places
 
 SMALL_CNN = "small_cnn"
 TEXTURE = "dinov2_texture"
+# The whole picture, at the size that timm tests these weights at.
+LARGER_RESNET, LARGER_SIZE = "resnet50_288", 288
 BUILTIN_IMAGE_SIZE = 16
 PRETRAINED = {
     "resnet18": "hf://timm/resnet18.a1_in1k",
     "resnet50": "hf://timm/resnet50.a1_in1k",
+    LARGER_RESNET: "hf://timm/resnet50.a1_in1k",
     "resnet101": "hf://timm/resnet101.a1_in1k",
     "vit_b16": "hf://google/vit-base-patch16-224",
     "dinov2_small": "hf://facebook/dinov2-small",
@@ -22,6 +25,7 @@ PRETRAINED = {
 DOWNLOAD_MEGABYTES = {
     "resnet18": 47,
     "resnet50": 102,
+    LARGER_RESNET: 102,
     "resnet101": 179,
     "vit_b16": 346,
     "dinov2_small": 88,

@@ -3,6 +3,7 @@
 import dataclasses
 
 from keras_uda.errors import InputError
+from keras_uda.files import places
 from keras_uda.settings import ALL_METHODS, SOURCE_FREE
 from keras_uda.settings.benchmarks import BENCHMARKS
 from keras_uda.settings.fields import setting
@@ -129,6 +130,11 @@ class RunConfig:
         "file with one a line.",
         str,
     )
+    student: str | None = setting(
+        None,
+        "Deliver a small model on this preset, such as resnet18, taught by the adapted one.",
+        str,
+    )
 
 
 # These may differ when a run is started again. The data counts by its content, not its place.
@@ -159,6 +165,10 @@ def completed(config: RunConfig, has_own_backbone: bool = False) -> RunConfig:
         backbone = GIVEN_MODEL
     elif not has_own_backbone and backbone != AUTO:
         check_preset(backbone)
+    if config.student:
+        check_preset(config.student)
+        if len(places(config.student)) > 1:
+            raise InputError(f"`student` is one preset. Received: {config.student}.")
     is_builtin = config.source is None and backbone == SMALL_CNN
     return dataclasses.replace(
         config,

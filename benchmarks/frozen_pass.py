@@ -1,0 +1,104 @@
+"""Our frozen pass, from JPEG files, beside PyTorch, OpenVINO and ONNX Runtime on ready pixels.
+
+    pip install transformers torch openvino onnxruntime onnx
+    python benchmarks/frozen_pass.py --images office31/webcam
+
+All take turns on the same batch. The two runtimes get PyTorch's graph, and the rivals' weights are
+random, which the time does not depend on. Importing OpenVINO sends usage statistics to its maker
+unless `opt_in_out --opt_out` has been run.
+"""
+
+import argparse
+import copy
+import io
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+os.environ["KERAS_UDA_CACHE_GB"] = "0"
+
+
+def in_torch(preset):
+    import transformers as tr
+
+    if preset == "resnet50":
+        return tr.ResNetModel(tr.ResNetConfig())
+    if preset == "siglip_b16":
+        return tr.SiglipVisionModel(tr.SiglipVisionConfig())
+    return tr.Dinov2Model(tr.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=224))
+
+
+def rivals(preset, count):
+    import onnxruntime
+    import openvino
+    import torch
+
+    from keras_uda.runtime.backends import backend
+
+    class Pooled(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = in_torch(preset)
+
+        def forward(self, pixels):
+            return self.inner(pixels).pooler_output
+
+    model, pixels = Pooled().eval(), torch.randn(count, 3, 224, 224)
+    file = io.BytesIO()
+    torch.onnx.export(model, pixels, file, input_names=["pixels"], dynamo=False)
+    session, core = onnxruntime.InferenceSession(file.getvalue()), openvino.Core()
+    compiled = core.compile_model(core.read_model(file.getvalue()), "CPU")
+    rearranged = copy.deepcopy(model).to(memory_format=torch.channels_last)
+
+    @torch.inference_mode()
+    def tuned():
+        with torch.autocast("cpu", torch.bfloat16, enabled=backend().has_fast_bfloat16()):
+            rearranged(pixels.to(memory_format=torch.channels_last))
+
+    return {
+        "plain PyTorch": torch.inference_mode()(lambda: model(pixels)),
+        "tuned PyTorch": tuned,
+        "OpenVINO": lambda: compiled(pixels.numpy()),
+        "ONNX Runtime": lambda: session.run(None, {"pixels": pixels.numpy()}),
+    }
+
+
+def ours(preset, folder, count):
+    from keras_uda import data, models
+
+    model = models.Prototypes.from_preset(preset, 2)
+    rows = data.load(folder).rows.read_as(model.expected.read_shape).subset(np.arange(count))
+    inference = model.predictor._extractor(model.pass_precision).inference
+    return lambda: inference.all(rows)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--images", type=Path, required=True)
+    parser.add_argument("--presets", nargs="+", default=["resnet50", "dinov2_small", "siglip_b16"])
+    parser.add_argument("--count", type=int, default=16)
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    for preset in options.presets:
+        passes = {"ours": ours(preset, options.images, options.count)}
+        passes |= rivals(preset, options.count)
+        seconds = {name: [] for name in passes}
+        for name in [*passes] * (1 + options.rounds):
+            time.sleep(0.3)  # The previous library's threads spin for a while.
+            started = time.perf_counter()
+            passes[name]()
+            seconds[name].append(time.perf_counter() - started)
+        for name, own in seconds.items():
+            low, middle, high = np.percentile(np.divide(own, seconds["ours"])[1:], [0, 50, 100])
+            print(
+                f"{preset}, {name}: {options.count / np.median(own[1:]):.1f} images a second; "
+                f"ours is {middle:.2f} times that ({low:.2f} to {high:.2f})",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
