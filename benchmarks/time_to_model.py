@@ -1,60 +1,109 @@
-"""A whole run, from a cold and from a warm feature cache, beside one bare inference pass.
+"""`adapt` from a cold and a warm feature store, and then `predict` on ten images.
 
-python benchmarks/time_to_model.py --source office31/amazon --target office31/webcam
+    python benchmarks/time_to_model.py --source office31/amazon --target office31/webcam
+
+The yardsticks are one pass of plain PyTorch's SigLIP over all the images, worked out from batches
+before and after the cold run, and with `--first_release FOLDER` a warm `train` of that checkout.
 """
 
 import argparse
+import csv
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 
 BATCH = 16
 
 
-def bare_pass(places):
-    """The seconds of the backbone alone, compiled already and on pixels that are in memory."""
-    import tensorflow as tf
+def torch_seconds_an_image():
+    import torch
+    from frozen_pass import in_torch
 
-    import keras_uda
-
-    backbone = keras_uda.models.SourceOnly.from_preset("resnet50", 2, finetune="none").backbone
-    run = tf.function(backbone)
-    rows = keras_uda.data.load(places).rows.read_as((256, 256, 3))
-    pixels = rows.take(np.arange(len(rows) // BATCH * BATCH)).reshape(-1, BATCH, 256, 256, 3)
-    run(pixels[0])
-    started = time.perf_counter()
-    for batch in pixels:
-        run(batch).numpy()
-    return (time.perf_counter() - started) * len(rows) / (len(pixels) * BATCH)
-
-
-def whole_run(options, cache):
-    with tempfile.TemporaryDirectory() as folder:
-        flags = [f"--source={options.source}", f"--target={options.target}", "--finetune=none"]
+    model, pixels, times = in_torch("siglip_b16").eval(), torch.randn(BATCH, 3, 224, 224), []
+    for _ in range(3):
         started = time.perf_counter()
-        subprocess.run(
-            [sys.executable, "-m", "keras_uda", "train", *flags, f"--output_dir={folder}"],
-            env={**os.environ, "KERAS_UDA_CACHE": cache},
-            stdout=subprocess.DEVNULL,
-            check=True,
+        torch.inference_mode()(model)(pixels)
+        times.append((time.perf_counter() - started) / BATCH)
+    return times[1:]
+
+
+def timed(*arguments, cache, cwd=None):
+    environment = {**os.environ, "KERAS_UDA_CACHE": str(cache), "KERAS_UDA_CACHE_GB": "10"}
+    started = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, *arguments], env=environment, cwd=cwd, capture_output=True, text=True
+    )
+    if done.returncode:
+        sys.exit(done.stderr)
+    return time.perf_counter() - started, done.stdout
+
+
+def fill_in(asked, filled):
+    with asked.open(encoding="utf-8-sig") as read, filled.open("w", newline="") as written:
+        header, *rows = csv.reader(read)
+        csv.writer(written).writerows([header, *([p, Path(p).parent.name, u] for p, _, u in rows)])
+
+
+def shown(name, seconds):
+    low, middle, high = np.percentile(seconds, [0, 50, 100])
+    print(f"{name}: {middle:.1f} s ({low:.1f} to {high:.1f})", flush=True)
+
+
+def measure(options, scratch):
+    domains = f"--source={options.source.absolute()}", f"--target={options.target.absolute()}"
+    cache, run = options.cache or scratch / "cache", scratch / "run"
+
+    def adapt(*flags):
+        shutil.rmtree(run, ignore_errors=True)
+        return timed(
+            "-m", "keras_uda", "adapt", *domains, f"--output_dir={run}", *flags, cache=cache
         )
-        return time.perf_counter() - started
+
+    def first_release():
+        shutil.rmtree(scratch / "old", ignore_errors=True)
+        flags = *domains, f"--output_dir={scratch / 'old'}"
+        return timed("train.py", *flags, cache=cache, cwd=options.first_release)
+
+    images = [*options.source.rglob("*.jpg"), *options.target.rglob("*.jpg")]
+    if not options.cache:
+        before, (cold, said) = torch_seconds_an_image(), adapt()
+        print(said)
+        shown("PyTorch's pass", len(images) * np.array(before + torch_seconds_an_image()))
+        shown("Cold", [cold])
+    kinds = {"Warm": adapt, "With labels": lambda: adapt(f"--labels={scratch / 'labels.csv'}")}
+    if options.first_release:
+        first_release()
+        kinds["The first release, warm"] = first_release
+    seconds = {name: [] for name in kinds}
+    for name in [*kinds] * options.rounds:
+        seconds[name].append(kinds[name]()[0])
+        if name == "Warm":
+            fill_in(run / "to_label.csv", scratch / "labels.csv")
+    for name, own in seconds.items():
+        shown(name, own)
+    (scratch / "ten").mkdir()
+    for number, image in enumerate(images[-10:]):
+        shutil.copy(image, scratch / "ten" / f"{number}.jpg")
+    flags = f"--model={run}", f"--input={scratch / 'ten'}", f"--output={scratch / 'ten.csv'}"
+    runs = [timed("-m", "keras_uda", "predict", *flags, cache=scratch / n) for n in "abc"]
+    shown("predict", [each for each, _ in runs])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--source", required=True)
-    parser.add_argument("--target", required=True)
-    options = parser.parse_args()
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    bare = bare_pass([options.source, options.target])
-    with tempfile.TemporaryDirectory() as cache:
-        cold, warm = whole_run(options, cache), whole_run(options, cache)
-    print(f"Bare pass {bare:.0f} s; cold {cold:.0f} s, {cold / bare:.2f} times; warm {warm:.0f} s")
+    parser.add_argument("--source", type=Path, required=True)
+    parser.add_argument("--target", type=Path, required=True)
+    parser.add_argument("--first_release", type=Path)
+    parser.add_argument("--cache", type=Path, help="a warm store, to skip the cold run")
+    parser.add_argument("--rounds", type=int, default=3)
+    with tempfile.TemporaryDirectory() as scratch:
+        measure(parser.parse_args(), Path(scratch))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from keras_uda.console import open_console
 from keras_uda.errors import InputError
 from keras_uda.files import check_replaceable, places
 from keras_uda.records import FIGURES, PREDICTION_COLUMNS, REPORT, RESULTS, read_json
-from keras_uda.runtime.framework import choose_backend
+from keras_uda.runtime.framework import choose_backend, only_for_inference
 from keras_uda.settings.fields import inherited, setting
 from keras_uda.settings.formats import EXPORT_FORMATS, INT8, is_our_export
 from keras_uda.settings.run import BACKENDS, RunConfig
@@ -191,7 +191,9 @@ def _model(options: ModelFlags) -> "Method":
 
 
 def _model_and_images(options: InputFlags) -> tuple["Method", "Domain"]:
-    model = _model(options)
+    choose_backend(options.backend)
+    with only_for_inference():
+        model = _model(options)
 
     from keras_uda.data import load
 

@@ -1,9 +1,11 @@
-"""Choose the backend, before Keras is imported."""
+"""Choose the backend and what loads with it, before Keras is imported."""
 
+import contextlib
 import importlib.util
 import os
 import platform
 import sys
+from collections.abc import Iterator
 
 from keras_uda.errors import InputError, check_choice
 from keras_uda.settings.run import BACKENDS
@@ -27,3 +29,17 @@ def choose_backend(name: str | None) -> None:
     if platform.machine().lower() in ("x86_64", "amd64"):
         # TensorFlow leaves oneDNN off on older x86 processors, where it more than doubles speed.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
+@contextlib.contextmanager
+def only_for_inference() -> Iterator[None]:
+    """Hide the packages that Keras, TensorFlow and KerasHub import just because they are there."""
+    unused = ["matplotlib", "sklearn", "pandas", "kagglehub", "tensorflow_text"]
+    unused += ["jax"] * (os.environ.get("KERAS_BACKEND") == "tensorflow")
+    hidden = [] if "keras" in sys.modules else [name for name in unused if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]

@@ -12,7 +12,7 @@ from keras_uda.ops.tensors import Tensor
 from keras_uda.runtime.backends import backend
 from keras_uda.runtime.replicas import Mode, replicas_of
 
-_VALUES_PER_PASS = 2**21
+_VALUES_PER_PASS, _LARGE_ROW = 2**21, 2**16
 _ROWS_PER_PASS = (16, 256)
 
 
@@ -40,7 +40,9 @@ class Inference:
         `change` takes the rows that were read, and their indices.
         """
         wanted = np.arange(len(rows)) if indices is None else indices
-        # Few rows get a small batch, but only of a few sizes.
+        # Few rows get a small batch, but only of a few sizes. Filling one up with images is dear.
+        if size is None and len(wanted) < _ROWS_PER_PASS[0] and math.prod(rows.shape) > _LARGE_ROW:
+            size = 2
         size = min(size or self._pass_size(rows), 1 << (len(wanted) - 1).bit_length())
         size = self.replicas.rounded_up(max(size, backend().least_batch() * self.replicas.count))
 
