@@ -73,6 +73,28 @@ def training(data_dir, folder, count):
     print(f"An epoch on {count} images: {seconds:.1f} s, peak {peak_megabytes():.0f} MB")
 
 
+def whole_run(data_dir, folder, count):
+    """Small files, all different, of two classes."""
+    from PIL import Image
+
+    from keras_uda.cli.main import main
+
+    random = np.random.default_rng(0)
+    for name, number in [
+        *(("source", n) for n in range(200)),
+        *(("target", n) for n in range(int(count))),
+    ]:
+        place = Path(folder, name, "ab"[number % 2] * (name == "source"), f"{number}.jpg")
+        place.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.uint8(random.integers(128, size=(32, 32, 3)) + number % 2 * 99)).save(
+            place
+        )
+    os.environ["KERAS_UDA_CACHE"] = f"{folder}/cache"
+    flags = [f"--{name}={folder}/{name}" for name in ("source", "target", "output_dir")]
+    seconds = timed(main, ["adapt", *flags, "--backbone=resnet18", "--image_size=32", "--quiet"])
+    print(f"adapt to {count} files: {seconds:.1f} s, peak {peak_megabytes():.0f} MB")
+
+
 def clustering(data_dir, folder):
     from keras_uda.labelling.rule import LabelRule
     from keras_uda.models import JCL
@@ -118,6 +140,7 @@ MEASUREMENTS = {
     "list": [[long_list]],
     "pipeline": [[pipeline]],
     "training": [[training, 1000], [training, 10_000]],
+    "files": [[whole_run, 10_000], [whole_run, 100_000]],
     "clustering": [[clustering]],
     "rank": [[dependence, 4096, 0], [dependence, 4096, 256]],
     "rows": [[dependence, 20_000, 256], [dependence, 200_000, 256]],

@@ -5,14 +5,18 @@ import pytest
 
 from keras_uda import Result, adapt, data, models
 from keras_uda.cli.main import main
+from keras_uda.data.domain import ArrayRows
 from keras_uda.errors import InputError
 from keras_uda.exporting import rounded
 from keras_uda.features.extracting import Extractor
 from keras_uda.labelling import prototypes
 from keras_uda.network import predictor
 from keras_uda.pipeline import choosing, frozen_rival, outcome, task
+from keras_uda.pipeline.defaults import configure_adapt
+from keras_uda.pipeline.identity import default_folder, identity_of
+from keras_uda.pipeline.job import configure
 from keras_uda.runtime.backends import backend
-from tests.support import write_images
+from tests.support import SOURCE, TARGET, dense_backbone, write_images
 from tests.test_choosing import COLOURS, root, tiny_presets  # noqa: F401
 
 
@@ -99,8 +103,6 @@ def test_a_wrong_student_is_refused_at_once(name):
 
 @pytest.mark.parametrize(("gain", "finetune"), [(0.02, "all"), (0.005, "none")])
 def test_adapt_stays_frozen_unless_fine_tuning_does_better(gain, finetune, monkeypatch):
-    from tests.support import SOURCE, TARGET, dense_backbone
-
     monkeypatch.setattr("keras_uda.pipeline.run.Run._illustrated", lambda run, result, *_: result)
     measure = frozen_rival._agreements
     monkeypatch.setattr(frozen_rival, "_agreements", lambda *a: [x := measure(*a)[0], x + gain])
@@ -130,3 +132,22 @@ def test_an_export_in_8_bits_is_smaller_and_kept_only_if_it_agrees(tmp_path, mon
     with pytest.raises(InputError, match="only 0% of 9 images"):
         model.export(path, "litert_int8", images=data.load(images))
     assert path.read_bytes() == b"an earlier one"
+
+
+def test_a_long_pass_with_folded_weights_follows_a_change_of_them(monkeypatch):
+    monkeypatch.setattr("keras_uda.features.extracting.LEAST_FOLDED_ROWS", 2)
+    model = models.Prototypes.from_preset("small_cnn", 2, image_size=8, seed=0)
+    images = data.Domain(ArrayRows(np.arange(384, dtype="uint8").reshape(2, 8, 8, 3)))
+    for _ in range(2):
+        model.backbone.set_weights([w * 1.5 + 0.01 for w in model.backbone.get_weights()])
+        found = model.predictor.cached(images).rows.array
+        np.testing.assert_allclose(found, model.backbone(images.rows.array), rtol=1e-4, atol=1e-5)
+
+
+def test_adapt_and_train_share_no_folder_where_they_may_deliver_other_models():
+    options = {"source": SOURCE, "target": TARGET[0], "backbone": dense_backbone(), "method": "mci"}
+    for finetune, count in (("last", 2), ("none", 1)):
+        jobs = [make(**options, finetune=finetune) for make in (configure, configure_adapt)]
+        assert (
+            len({default_folder("mci", identity_of(j, task.read_task(j))) for j in jobs}) == count
+        )

@@ -13,11 +13,13 @@ from keras_uda.cli import train
 from keras_uda.cli.main import main
 from keras_uda.data import decoding, streams
 from keras_uda.evaluation import confidence, estimate, verdict
-from keras_uda.features import store
+from keras_uda.exporting import rounded
+from keras_uda.features import activations, store
 from keras_uda.labelling import names, prototypes, shares, summaries, unknowns
+from keras_uda.layers import low_rank
 from keras_uda.models import Method, base
-from keras_uda.network import inheriting
-from keras_uda.pipeline import adapting, choosing, findings, job, predicting
+from keras_uda.network import inheriting, migrations, predictor
+from keras_uda.pipeline import adapting, choosing, distilling, findings, job, predicting
 from keras_uda.settings import METHODS
 from keras_uda.settings.fields import rules
 from keras_uda.training import labeller
@@ -87,6 +89,18 @@ def test_the_table_of_recipes_has_every_difference_with_its_values():
         ("own-model.md", f"those of {1 - summaries.BEYOND:.0%} of"),
         ("own-model.md", f"at least {summaries.FEWEST_USUAL} images"),
         ("own-model.md", f"the {summaries.RANK} main directions"),
+        (
+            "judging.md",
+            f"about {choosing.SOURCE_SAMPLE:,} of the source, "
+            f"with at least {choosing.LEAST_OF_A_CLASS} of",
+        ),
+        ("fine-tuning.md", f"up to {activations.MOST_VIEWS} views"),
+        ("fine-tuning.md", f"adapters of rank {low_rank.RANK}."),
+        ("devices.md", f"a domain of {predictor.LEAST_ROUNDED_ROWS} images"),
+        ("deploying.md", f"up to {distilling.MOST_LEARNT:,} of those"),
+        ("deploying.md", f"up to {rounded.MOST_CHECKED} images"),
+        ("deploying.md", f"only if {rounded.LEAST_AGREEMENT:.0%} of them"),
+        ("outputs.md", f"{migrations.FORMAT_VERSION} for a model"),
         ("data.md", f"| {decoding.MAX_PIXELS:,} |"),
         ("data.md", f"| {errors.MAX_EXACT_ROWS:,}."),
         ("data.md", f"| {streams.MAX_UNSIZED_ROWS:,}."),

@@ -4,6 +4,10 @@ import keras
 import numpy as np
 import pytest
 
+from keras_uda.console import SILENT
+from keras_uda.pipeline.job import configure
+from keras_uda.pipeline.run import run
+from keras_uda.runtime.backends import backend
 from tests.support import SOURCE, TARGET, dense_backbone, fitted, numpy, same_weights, tiny
 
 
@@ -48,16 +52,30 @@ def test_a_pretrained_backbone_keeps_its_batch_norm_by_default(settings, stays):
     assert not np.array_equal(kernel, dense.kernel.numpy())
 
 
-def test_auto_freezes_a_pretrained_backbone_unless_there_is_an_accelerator(monkeypatch):
-    from keras_uda.runtime.backends import backend
-
-    for accelerator, pretrained, expected in [
-        (False, False, "all"),
-        (False, True, "none"),
-        (True, True, "all"),
+def test_auto_freezes_a_pretrained_backbone_unless_an_accelerator_s_settings_need_it(monkeypatch):
+    for accelerator, settings, expected in [
+        (False, {"pretrained": False}, "all"),
+        (False, {"recipe": "paper"}, "none"),
+        (True, {}, "none"),
+        (True, {"recipe": "paper"}, "all"),
+        (True, {"augmentation": "crop"}, "all"),
+        (True, {"hidden_units": ()}, "all"),
     ]:
         monkeypatch.setattr(backend(), "has_accelerator", lambda answer=accelerator: answer)
-        assert tiny("mci", pretrained=pretrained).settings.finetune == expected
+        assert tiny("mci", **{"pretrained": True} | settings).settings.finetune == expected
+
+
+def test_a_run_that_auto_began_to_fine_tune_goes_on_so(monkeypatch, tmp_path):
+    monkeypatch.setattr(backend(), "has_accelerator", lambda: True)
+    monkeypatch.setattr("keras_uda.pipeline.run.Run._delivered", lambda _, outcome: outcome)
+    options = {"method": "source_only", "backbone": dense_backbone(), "pretrained": True}
+    options |= {"head_steps": 0, "epochs": 2, "output_dir": tmp_path}
+    job = configure(source=SOURCE, target=TARGET[0], **options)
+    with monkeypatch.context() as earlier, pytest.raises(ZeroDivisionError):
+        earlier.setattr("keras_uda.network.resolving.tunes_unasked", lambda *_: True)
+        earlier.setattr("keras_uda.pipeline.outcome.calibrated", lambda *_: 1 / 0)
+        run(job, SILENT, on_disk=True)
+    assert run(job, SILENT, on_disk=True).record["finetune"] == "all"
 
 
 def test_fine_tuning_starts_from_the_heads_of_a_frozen_run():

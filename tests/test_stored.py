@@ -113,6 +113,9 @@ def store(folder):
     trained["prototypes"] = fitted(solved, (PIXELS, np.arange(2)), PIXELS)
     inherited = models.Prototypes.from_model(trained["source_only"])
     trained["inherited"] = fitted(inherited, None)
+    tokens = keras.layers.Reshape((2, 2))(rows := keras.Input((4,)))
+    attending = keras.Model(rows, keras.layers.MultiHeadAttention(1, 2)(tokens, tokens))
+    trained["lora"] = fitted(tiny("jcl", attending, finetune="lora"))
     for name, model in trained.items():
         model.save(folder / f"{name}.keras")
     with pytest.raises(Crash.Error):

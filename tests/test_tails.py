@@ -160,3 +160,18 @@ def test_the_factors_get_the_gradients_of_their_product():
 def test_adapters_need_a_transformer():
     with pytest.raises(InputError, match="needs a transformer"):
         models.JCL(residual(), CLASSES, finetune="lora")
+
+
+def test_blocks_of_a_model_inside_a_model_are_not_taken_for_the_trunk():
+    inner = transformer("vit").network
+    images = keras.Input((SIDE, SIDE, 1))
+    model = tiny("source_only", keras.Model(images, inner(layers.Conv2D(3, 1)(images))), **LAST)
+    assert len(cut_of(model.pooled, model.held.weights).changes) == 1
+
+
+def test_views_of_another_size_are_not_stored(capsys):
+    stages = [layers.Conv2D(2, 1) for _ in range(4)]
+    backbone = keras.Sequential([keras.Input((None, None, 3)), *stages])
+    model = tiny("source_only", backbone, augmentation=layers.RandomCrop(6, 6), **LAST)
+    fitted(model, IMAGES, None, steps_per_epoch=1, verbose=2)
+    assert "so none are kept" in capsys.readouterr().out

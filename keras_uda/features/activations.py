@@ -101,8 +101,8 @@ def stored_activations(
                 random = functools.partial(generator, seed, f"stored view {view} of {number}")
                 change = functools.partial(_augmented, augmentation, random) if view else None
                 for batch in inference.batches(rows, change=change):
-                    if np.abs(batch).max() > np.finfo(_TYPE).max:
-                        console.say("They are too large for 16 bits, so each step computes them.")
+                    if batch.shape[1:] != shape or np.abs(batch).max() > np.finfo(_TYPE).max:
+                        console.say("They vary in size or exceed 16 bits, so none are kept.")
                         return all_rows
                     file.write(batch.astype(_TYPE).tobytes())
                     advance(len(batch))

@@ -14,8 +14,8 @@ from keras_uda.layers.traversal import sublayers
 from keras_uda.ops.tensors import Tensor, as_float
 from keras_uda.runtime.modes import Change
 
-# KerasHub runs these one after the other, inside a single layer of the model's graph.
-_NESTED_BLOCKS = ("DINOV2Layer", "ViTEncoderBlock")
+# KerasHub's layers that run a row of blocks, which the model's graph so does not show.
+_ENCODERS = {"DINOV2Encoder": "DINOV2Layer", "ViTEncoder": "ViTEncoderBlock"}
 
 
 class Cut(NamedTuple):
@@ -42,9 +42,10 @@ def cut_of(pooled: Pooled, fixed: Collection[int]) -> Cut | None:
     halves = _halves(network, early) if len(early) < len(network.layers) else None
     if halves is None:
         return None
-    front, back = halves
-    nested = sublayers(network.layers[len(early)])
-    blocks = [layer for layer in nested if type(layer).__name__ in _NESTED_BLOCKS]
+    front, back, count = halves
+    following = network.layers[count]
+    nested = sublayers(following) if type(following).__name__ in _ENCODERS else []
+    blocks = [layer for layer in nested if type(layer).__name__ in _ENCODERS.values()]
     blocks = list(itertools.takewhile(is_fixed, blocks))
 
     def trunk(inputs: Tensor) -> Tensor:
@@ -62,7 +63,8 @@ def cut_of(pooled: Pooled, fixed: Collection[int]) -> Cut | None:
 
 def _halves(
     network: keras.Model, early: list[keras.Layer]
-) -> tuple[keras.Model, keras.Model] | None:
+) -> tuple[keras.Model, keras.Model, int] | None:
+    """With the number of layers in the first."""
     # A subclass may compute anything between its layers.
     if not type(network).call.__module__.startswith("keras.") or not hasattr(network, "inputs"):
         return None
@@ -75,5 +77,5 @@ def _halves(
             back = keras.Model(middle, network.outputs[0])
             # KerasHub's SigLIP declares one token more than it has.
             back.input_spec = keras.InputSpec(ndim=len(middle.shape))
-            return keras.Model(network.inputs[0], middle), back
+            return keras.Model(network.inputs[0], middle), back, count
     return None

@@ -18,11 +18,11 @@ from keras_uda.data.images import ImageRows
 from keras_uda.features.store import Store
 from keras_uda.ops.tensors import Tensor
 from keras_uda.runtime.backends import backend
-from keras_uda.runtime.fusing import fusing_changes
+from keras_uda.runtime.fusing import fusing_changes, with_constant_weights
 from keras_uda.runtime.inference import Inference
 from keras_uda.runtime.modes import precision_changes, under
 
-_ROWS_AT_ONCE = 2048
+_ROWS_AT_ONCE, LEAST_FOLDED_ROWS = 2048, 700
 # Above what another kernel changes; on an accelerator, above what TF32 does.
 _TOLERANCE, _TF32_TOLERANCE = 1e-4, 1e-2
 
@@ -83,7 +83,15 @@ class Extractor(Features):
         changes = precision_changes(network, precision)
         if isinstance(network, PresetBackbone):
             changes += fusing_changes(network)
-        self.inference = Inference(trunk, model, functools.partial(under, changes))
+        self.trunk, self.model, self.mode = trunk, model, functools.partial(under, changes)
+        self.inference = Inference(trunk, model, self.mode)
+
+    def inference_for(self, count: int) -> Inference:
+        """The quickest for so many rows. It must not outlast a change of the weights."""
+        if count < LEAST_FOLDED_ROWS or not isinstance(self.network, PresetBackbone):
+            return self.inference
+        folded = with_constant_weights(self.trunk, self.network)
+        return self.inference if folded is self.trunk else Inference(folded, self.model, self.mode)
 
     def parts(
         self, rows: Rows, console: Console, role: str, digests: np.ndarray
@@ -99,13 +107,21 @@ class Extractor(Features):
         title = f"Features of the {role}"
         if stored:
             console.say(f"{title}: {counted(stored, 'image')} from the store")
+        # Workers must run the same function, and their stores may differ.
+        inference = self.inference_for(self.inference.replicas.chief_s(lambda: len(rows) - stored))
         shown = console if stored < len(rows) else SILENT
         with shown.stage(title, len(rows) - stored, "image") as advance:
             for piece in pieces:
-                yield self._piece(rows, piece, keys(piece), store, advance)
+                yield self._piece(inference, rows, piece, keys(piece), store, advance)
 
     def _piece(
-        self, rows: Rows, indices: np.ndarray, keys: list[bytes], store: Store, advance: Advance
+        self,
+        inference: Inference,
+        rows: Rows,
+        indices: np.ndarray,
+        keys: list[bytes],
+        store: Store,
+        advance: Advance,
     ) -> np.ndarray:
         found = store.get(keys)
         # Workers compute together, and each has a store of its own.
@@ -113,7 +129,7 @@ class Extractor(Features):
             self.inference.replicas.on_any(np.array([v is None for v in found]))
         )
         places = iter(missing.tolist())
-        for batch in self.inference.batches(rows, indices=indices[missing]) if len(missing) else ():
+        for batch in inference.batches(rows, indices=indices[missing]) if len(missing) else ():
             filled = list(itertools.islice(places, len(batch)))
             store.put([keys[place] for place in filled], batch)
             for place, vector in zip(filled, batch, strict=True):

@@ -18,8 +18,8 @@ from keras_uda.errors import InputError
 from keras_uda.labelling.summaries import Summary
 from keras_uda.network.calibration import Calibration
 from keras_uda.network.network import HEADS, Learnt, Network, float32_sequence
+from keras_uda.network.resolving import tunes_unasked
 from keras_uda.network.step import Step
-from keras_uda.runtime.backends import backend
 
 Model = TypeVar("Model", bound=Step)
 
@@ -123,8 +123,8 @@ def heir(
         settings |= {"hidden_units": (), "unit_features": False, "head_steps": 0}
         settings |= {} if kind.needs_source else {"warmup": 0.0}
     if settings.get("finetune", "auto") == "auto":
-        is_affordable = not settings["pretrained"] or backend().has_accelerator()
-        trains = is_affordable and not isinstance(backbone, SideBySide)
+        is_implied = tunes_unasked(settings.get("recipe"), settings.get("augmentation"))
+        trains = (is_implied or not settings["pretrained"]) and not isinstance(backbone, SideBySide)
         settings["finetune"] = "all" if trains else "none"
     is_frozen = settings["finetune"] == "none"
     if is_frozen and is_only_heir:

@@ -24,6 +24,14 @@ def seeded(seed: int | None) -> int:
     return random.randrange(2**30) if seed is None else seed
 
 
+def tunes_unasked(recipe: str | None, augmentation: object) -> bool:
+    """Fine-tuning a pretrained backbone has not reliably beaten leaving it frozen. So even on an
+    accelerator it takes a setting that is made for fine-tuning.
+    """
+    is_implied = recipe == "paper" or augmentation not in ("auto", "none", None)
+    return is_implied and backend().has_accelerator()
+
+
 def resolved(settings: Settings, backbone: keras.Model) -> Settings:
     """The settings with each `auto` and unset value decided."""
     pretrained_preset = bool(presets_in(backbone)) and backbone.pretrained
@@ -34,10 +42,11 @@ def resolved(settings: Settings, backbone: keras.Model) -> Settings:
             raise InputError(f"`finetune={finetune}` needs one backbone. Several stay frozen.")
         finetune = "none"
     if finetune == "auto":
-        affordable = (
-            not pretrained or backend().has_accelerator() or freezing.is_partly_frozen(backbone)
-        )
-        finetune = "all" if freezing.is_trainable(backbone) and affordable else "none"
+        is_wanted = not pretrained or freezing.is_partly_frozen(backbone)
+        is_wanted |= tunes_unasked(settings.recipe, augmentation)
+        # Without a neck, only the backbone can adapt.
+        is_wanted |= backend().has_accelerator() and not settings.hidden_units
+        finetune = "all" if freezing.is_trainable(backbone) and is_wanted else "none"
     if augmentation == "auto":
         augmentation = "crop_flip" if pretrained_preset and finetune != "none" else "none"
     if finetune == "none" and augmentation != "none":

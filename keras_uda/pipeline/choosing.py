@@ -43,23 +43,26 @@ def choose_backbone(job: Job, task: Task, bench: Bench) -> tuple[Choice, Task]:
     if len(task.looked_at) <= _MOST_SAMPLED * len(task.target):
         trial = Task(sampled.source, task.target.subset(task.looked_at), is_sample=True)
     choice = _compared(job, trial, bench)
-    assert choice.trained.solution is not None
-    is_settled = choice.trained.solution.follows == CLUSTERS and job.config.method == PROTOTYPES
-    read = sampled if is_settled else task
-    if read is not task:
-        choice.reasons.append(
-            f"Read {len(sources):,} of the source's {len(task.source):,} images, which settled "
-            "the classes. Naming the backbone reads them all."
-        )
-    if read is trial:
-        return choice, read
-    if len(witnesses := bench.views) > 1:
+    if len(witnesses := bench.views) > 1 and trial is not task:
         choice.reasons.append(
             f"The other backbone read only {len(trial.source):,} source images and "
             f"{len(trial.target):,} target images."
         )
-    trained = bench.train(choice.solved, PROTOTYPES, read, None)
+    read, trained = trial, choice.trained
+
+    def is_settled() -> bool:
+        follows = trained.solution and trained.solution.follows
+        return follows == CLUSTERS and job.config.method == PROTOTYPES
+
+    # The whole target may unsettle what its sample had settled.
+    while read is not task and read is not (wanted := sampled if is_settled() else task):
+        read, trained = wanted, bench.train(choice.solved, PROTOTYPES, wanted, None)
     bench.views = witnesses | bench.views
+    if read is not task:
+        choice.reasons.append(
+            f"Read {len(sources):,} of the source's {len(task.source):,} images, which settled "
+            "the classes; the control learnt from the same. Naming the backbone reads them all."
+        )
     names = findings.names(choice.job.config, trained) or choice.names
     return choice._replace(trained=trained, names=names), read
 
@@ -67,7 +70,7 @@ def choose_backbone(job: Job, task: Task, bench: Bench) -> tuple[Choice, Task]:
 def _compared(job: Job, task: Task, bench: Bench) -> Choice:
     """The second backbone is run only if the first leaves the matter open."""
     first, second = AUTO_BACKBONES
-    asked = job.plan.get(PROTOTYPES, PrototypeSettings(seed=0))
+    asked = job.plan.get(PROTOTYPES) or PrototypeSettings(**job.settings_for_any())
     assert isinstance(asked, PrototypeSettings)
 
     def tried(name: str, settings: PrototypeSettings) -> tuple[Choice, Solution]:

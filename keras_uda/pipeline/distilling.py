@@ -13,7 +13,7 @@ from keras_uda import models
 from keras_uda.backbones.loading import load_preset
 from keras_uda.callbacks import Checkpoint
 from keras_uda.console import Console
-from keras_uda.data.domain import ArrayRows, Domain
+from keras_uda.data.domain import ArrayRows, Domain, short_hash
 from keras_uda.data.inputs import read_unlabelled
 from keras_uda.evaluation.probes import sample, sample_by_class
 from keras_uda.network.calibration import UNKNOWN_ABOVE
@@ -44,16 +44,19 @@ class Student(NamedTuple):
 
 def new_student(job: Job, task: Task, console: Console) -> models.Method:
     """Made before the teacher trains, so that a wrong name or input costs nothing."""
-    asked = next(iter(job.plan.values()))
-    assert job.config.student is not None and asked.seed is not None
-    backbone = load_preset(job.config.student, None, asked.seed, Settings.pooling_power, console)
+    shared, named = job.settings_for_any(), {own.augmentation for own in job.plan.values()}
+    assert job.config.student is not None
+    backbone = load_preset(
+        job.config.student, None, shared["seed"], Settings.pooling_power, console
+    )
     student = models.SourceOnly(
         backbone,
         len(task.class_names),
         class_names=task.class_names,
         finetune="last" if backbone.pretrained else "all",
-        seed=asked.seed,
-        white_level=asked.white_level,
+        # A mirror may change a class.
+        augmentation=named.pop() if named in ({"none"}, {"crop"}) else "auto",
+        **shared,
         batch_size=_BATCH_SIZE,
         min_steps=STEPS if backbone.pretrained else STEPS_FROM_SCRATCH,
     )
@@ -80,7 +83,9 @@ def distilled(
     lesson = Domain(task.target.rows.subset(rows), taught=labels[rows])
     monitor = Monitor("last", None, None)
     callbacks: list[keras.callbacks.Callback] = [monitor]
-    callbacks += [Checkpoint(folder / CHECKPOINTS / STUDENT)] if folder else []
+    if folder:  # A teacher that is made again may round otherwise, and so set another lesson.
+        place = folder / CHECKPOINTS / f"{STUDENT}-{short_hash(rows, labels[rows])}"
+        callbacks.append(Checkpoint(place))
     with Shown(bench.console, "Teaching the student") as shown:
         model.fit(_beside(lesson, task, model), lesson, verbose=0, callbacks=[*callbacks, shown])
     trained = Trained(

@@ -16,6 +16,7 @@ from keras_uda.records import (
     read_json,
     write_json,
 )
+from keras_uda.roles import STUDENT
 from keras_uda.settings.mci import with_former_warmup
 from keras_uda.training import checkpoints
 
@@ -46,8 +47,17 @@ def stored_identity(folder: Path) -> Record:
     return identity
 
 
+def was_fine_tuning(folder: Path, method: str) -> bool:
+    """Whether that method's checkpoint is of `finetune=all`."""
+    if not (content := checkpoints.newest(folder / CHECKPOINTS / method)):
+        return False
+    with checkpoints.opened(content) as (record, _):
+        return bool(record["identity"]["finetune"] == "all")
+
+
 def remove_checkpoints(folder: Path, methods: Iterable[str]) -> None:
-    for method in methods:
+    students = [place.name for place in (folder / CHECKPOINTS).glob(f"{STUDENT}-*")]
+    for method in (*methods, *students):
         checkpoints.remove(folder / CHECKPOINTS / method)
     remove_if_empty(folder / CHECKPOINTS)
 

@@ -1,6 +1,7 @@
 """Was fine-tuning worth it? No target label has a say."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -24,8 +25,11 @@ def better_of(job: Job, tuned: Trained, task: Task, bench: Bench) -> tuple[Train
     method = tuned.method
     settings: Settings = dataclasses.replace(asked, finetune="none", augmentation="auto")
     if job.config.method == AUTO or not (asked.hidden_units or task.model):
-        names = "seed", "pretrained", "pooling_power", "white_level"
-        shared = {name: getattr(asked, name) for name in names}
+        shared: dict[str, Any] = {
+            "pretrained": asked.pretrained,
+            "pooling_power": asked.pooling_power,
+        }
+        shared |= job.settings_for_any()
         method, settings = PROTOTYPES, PrototypeSettings.from_recipe(**shared)
     alone = dataclasses.replace(job, plan={method: settings})
     frozen = bench.train(alone.with_config(epochs=None, steps_per_epoch=None), method, task, None)

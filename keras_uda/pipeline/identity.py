@@ -22,8 +22,10 @@ from keras_uda.settings.run import AUTO, NOT_PART_OF_A_RUN
 
 # The first release noted only a sample of the images, and lacks this key.
 CLASSES = "the classes"
+_MAY_STAY_FROZEN = "whether a frozen model may be delivered"
 # At these defaults, a command keeps the folder that it had before they existed.
 _NEWER = [("student", None), *((f"{m}consistency_weight", 1.0) for m in ("", "jcl's ", "mci's "))]
+_NEWER += [(_MAY_STAY_FROZEN, False)]
 
 
 def identity_of(job: Job, task: Task) -> Record:
@@ -50,6 +52,11 @@ def identity_of(job: Job, task: Task) -> Record:
         ),
         **dict(_of_the_user_s_own(job)),
         "whether the method is left open": job.may_decline,
+        _MAY_STAY_FROZEN: job.may_stay_frozen
+        and any(
+            own.finetune not in ("auto", "none") or own.augmentation not in ("auto", "none")
+            for own in job.plan.values()
+        ),
     }
     return dict(json.loads(json.dumps(identity)))
 

@@ -36,6 +36,12 @@ class Job:
     for_small_model: "Job | None" = None
     may_stay_frozen: bool = False
 
+    def settings_for_any(self) -> dict[str, Any]:
+        """What the user has asked of every model, also of one that the run adds by itself."""
+        asked = self.plan.get(BASELINE) or next(iter(self.plan.values()))
+        exact = {"precision": "float32"} if asked.precision == "float32" else {}
+        return {"seed": asked.seed, "white_level": asked.white_level, **exact}
+
     def with_config(self, **changes: Any) -> "Job":
         return dataclasses.replace(self, config=dataclasses.replace(self.config, **changes))
 
@@ -96,6 +102,15 @@ def as_first_released(job: Job) -> Job:
     if control and job.config.method not in (BASELINE, AUTO) and job.config.backbone != SMALL_CNN:
         plan[BASELINE] = dataclasses.replace(control, finetune="none", augmentation="auto")
     return dataclasses.replace(job, plan=plan).with_config(unknown="no")
+
+
+def as_fine_tuned(job: Job) -> Job:
+    """The job of an accelerator's checkpoints from when `finetune=auto` was `all` there."""
+    plan = {
+        method: dataclasses.replace(own, finetune="all") if own.finetune == "auto" else own
+        for method, own in job.plan.items()
+    }
+    return dataclasses.replace(job, plan=plan)
 
 
 def settings_of(method: str) -> set[str]:

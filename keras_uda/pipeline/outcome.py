@@ -19,8 +19,12 @@ from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.task import Task
 from keras_uda.records import Record
 from keras_uda.roles import BASELINE, STUDENT
+from keras_uda.runtime.replicas import replicas_of
 from keras_uda.settings import PROTOTYPES
 from keras_uda.settings.run import AUTO
+from keras_uda.training import checkpoints
+
+_OF_THE_TEACHER = "That is said of the teacher. The accuracy and the advice are the student's."
 
 
 class Outcome(NamedTuple):
@@ -68,6 +72,7 @@ def outcome_of(job: Job, whole: Task, bench: Bench, folder: Path | None) -> Outc
         scored = after.model.predictor.all_scored(after.task.target.rows)
         record[STUDENT] = distilling.compared(student, teacher, task, record)
         record["reasons"].append(distilling.in_words(str(config.student), record[STUDENT]))
+        verdict = {**verdict, "evidence": [*verdict["evidence"], _OF_THE_TEACHER]}
         record |= findings.of_student(config, task, after)
     record |= advising.advice(after, assessment, scored, verdict) | {"asked": asked}
     record["verdict"]["asks"] = any(asked.values())
@@ -81,7 +86,11 @@ def _chosen(job: Job, task: Task, bench: Bench, folder: Path | None) -> _Chosen:
     reasons: list[str] = []
     names = None
     if job.config.backbone == AUTO:
-        (job, kept[PROTOTYPES], reasons, names, _), task = choose_backbone(job, task, bench)
+        (job, kept[PROTOTYPES], reasons, names, _), read = choose_backbone(job, task, bench)
+        if folder and read is not task and replicas_of(kept[PROTOTYPES].model).is_chief:
+            # Earlier releases trained the control on all of the source. It takes seconds.
+            checkpoints.remove(folder / records.CHECKPOINTS / BASELINE)
+        task = read
     chosen = job.config.method
     choice: dict[str, Any] | None = None
     scores: dict[str, Mapping[str, float]] = {}

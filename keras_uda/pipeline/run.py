@@ -18,9 +18,9 @@ from keras_uda.network.opening import HOLDS_CODE
 from keras_uda.pipeline import findings
 from keras_uda.pipeline.bench import Bench, Examined
 from keras_uda.pipeline.figures import figures
-from keras_uda.pipeline.folder import occupied, remove_checkpoints, stored_identity
+from keras_uda.pipeline.folder import occupied, remove_checkpoints, stored_identity, was_fine_tuning
 from keras_uda.pipeline.identity import CLASSES, default_folder, identity_of
-from keras_uda.pipeline.job import Job, as_first_released
+from keras_uda.pipeline.job import Job, as_fine_tuned, as_first_released
 from keras_uda.pipeline.outcome import Outcome, outcome_of
 from keras_uda.pipeline.result import (
     Result,
@@ -35,7 +35,8 @@ from keras_uda.pipeline.result import (
 )
 from keras_uda.pipeline.task import Task, read_task
 from keras_uda.records import Record, read_json, write_json
-from keras_uda.roles import BASELINE, STUDENT
+from keras_uda.roles import BASELINE
+from keras_uda.runtime.backends import backend
 from keras_uda.runtime.devices import open_strategy
 from keras_uda.runtime.hardware import describe_devices, warn_of_unused_gpu
 from keras_uda.runtime.replicas import replicas_of
@@ -125,13 +126,19 @@ class Run:
 
             yield self.replicas.chief_s(has_finished)
             if self.replicas.is_chief:
-                remove_checkpoints(folder, [*self.job.plan, STUDENT])
+                remove_checkpoints(folder, self.job.plan)
 
     def _train(self) -> Outcome:
         job = self.job
         if self.folder and self.replicas.chief_s(self._is_of_first_release):
             job = as_first_released(job)
+        if backend().has_accelerator() and self.replicas.chief_s(self._was_fine_tuning):
+            job = as_fine_tuned(job)
         return outcome_of(job, self.task, self.bench, self.folder)
+
+    def _was_fine_tuning(self) -> bool:
+        folder = self.folder
+        return folder is not None and any(was_fine_tuning(folder, each) for each in self.job.plan)
 
     def _is_of_first_release(self) -> bool:
         return self.folder is not None and CLASSES not in stored_identity(self.folder)

@@ -1,6 +1,6 @@
-"""A transformer's layers, rewritten for TensorFlow on a CPU. They give the same outputs.
+"""A frozen network, rewritten for TensorFlow on a CPU. It gives the same outputs.
 
-Keras multiplies a sequence image by image, and makes a pass over memory for each small operation.
+In a transformer, Keras multiplies image by image, and passes over memory for each small operation.
 Here every product is one large one, and XLA fuses what lies between. Its own products are slower.
 """
 
@@ -12,24 +12,44 @@ from typing import Any
 import keras
 from keras import layers, ops
 
+from keras_uda.layers.substitution import run_on_values
 from keras_uda.layers.traversal import sublayers
 from keras_uda.ops.tensors import Tensor, as_float
 from keras_uda.runtime.backends import backend
 from keras_uda.runtime.modes import Change
 
 
+def with_constant_weights(
+    function: Callable[[Tensor], Tensor], network: keras.Layer
+) -> Callable[[Tensor], Tensor]:
+    """For the present weights alone. TensorFlow can then fold batch norm into the convolutions,
+    and lay their kernels out once. That takes some seconds, and gains a transformer nothing.
+    """
+    if not _is_tensorflow_on_cpu() or _has_attention(network):
+        return function
+    weights, values = network.weights, network.get_weights()
+    return lambda inputs: run_on_values(lambda: function(inputs), weights, values)[0]
+
+
 def fusing_changes(network: keras.Layer) -> list[Change]:
-    """For inference alone. Only Linux has been measured."""
-    is_slow = keras.backend.backend() == "tensorflow" and not backend().has_accelerator()
-    found = sublayers(network) if is_slow and sys.platform == "linux" else []
-    if not any(type(layer) is layers.MultiHeadAttention for layer in found):
-        return []
+    """For inference alone."""
+    found = sublayers(network) if _is_tensorflow_on_cpu() and _has_attention(network) else []
     calls: dict[type, Callable[..., Tensor]] = {
         layers.Dense: _dense,
         layers.LayerNormalization: _layer_norm,
         layers.MultiHeadAttention: _attention,
     }
     return [(e, "call", functools.partial(calls[type(e)], e)) for e in found if type(e) in calls]
+
+
+def _is_tensorflow_on_cpu() -> bool:
+    """And on Linux, since nothing else has been measured."""
+    is_tensorflow = keras.backend.backend() == "tensorflow"
+    return is_tensorflow and not backend().has_accelerator() and sys.platform == "linux"
+
+
+def _has_attention(network: keras.Layer) -> bool:
+    return any(type(layer) is layers.MultiHeadAttention for layer in sublayers(network))
 
 
 def _dense(layer: layers.Dense, inputs: Tensor, training: Any = None) -> Tensor:

@@ -33,8 +33,9 @@ class Settings:
     )
     finetune: str = setting(
         "auto",
-        "Train all of the backbone, its last stage, or none of it (its features are then cached). "
-        "auto is all for an untrained backbone or on an accelerator, else none.",
+        "Train all of the backbone, its last stage, low-rank adapters of a transformer (lora), or "
+        "none of it (its features are then cached). auto is all for an untrained backbone, and "
+        "on an accelerator with the paper recipe or an augmentation; else none.",
         choices=("auto", "all", "last", "lora", "none"),
     )
     pretrained: bool | None = setting(
@@ -45,7 +46,7 @@ class Settings:
     )
     precision: str = setting(
         "auto",
-        "What the backbone computes in while it is trained; the delivered model is float32. "
+        "What the backbone computes in for training; the delivered model is float32. "
         "auto is bfloat16 for a pretrained preset on hardware that has it.",
         choices=("auto", "float32", "bfloat16", "float16"),
     )

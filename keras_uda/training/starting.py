@@ -83,11 +83,11 @@ def _stored(
     """A method of the user's may want to see pixels."""
     is_ours = type(model).__module__.startswith("keras_uda.")
     is_wanted = model.settings.finetune == "last" and model.settings.pretrained
-    cut = None
-    if is_wanted and is_ours:
-        fixed = {id(weight) for weight in model.backbone.non_trainable_weights}
-        cut = cut_of(model.pooled, fixed | model.held.weights.keys())
-    if cut is None:
+    if not (is_wanted and is_ours):
+        return domains
+    fixed = {id(weight) for weight in model.backbone.non_trainable_weights}
+    if (cut := cut_of(model.pooled, fixed | model.held.weights.keys())) is None:
+        console.say("The backbone's graph shows no place to cut, so each step runs all of it.")
         return domains
     draws = schedule.steps * schedule.batch_size * len(domains)
     all_rows = [domain.rows for domain in domains]
