@@ -83,7 +83,7 @@ def turned(seed, is_source):
 @pytest.mark.parametrize("method", ["jcl", "mci", "hsic", "dann", "cdan", "dan", "coral", "mcc"])
 def test_each_loss_beats_its_own_zero_weight_control(method):
     weights = {name for name in rules(METHODS[method][1]) if name.endswith("_weight")}
-    (weight,) = weights - {"entropy_weight", "alignment_weight"}
+    (weight,) = weights - {"entropy_weight", "alignment_weight", "consistency_weight"}
     source, target = turned(0, True), turned(1, False)
 
     def accuracy(**settings):

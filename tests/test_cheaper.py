@@ -106,7 +106,8 @@ def test_adapt_stays_frozen_unless_fine_tuning_does_better(gain, finetune, monke
     monkeypatch.setattr("keras_uda.pipeline.run.Run._illustrated", lambda run, result, *_: result)
     measure = frozen_rival._agreements
     monkeypatch.setattr(frozen_rival, "_agreements", lambda *a: [x := measure(*a)[0], x + gain])
-    options = {"method": "source_only", "finetune": "all", "head_steps": 0, "min_steps": 5}
+    options = {"finetune": "all", "head_steps": 0, "min_steps": 5}
+    monkeypatch.setattr("keras_uda.pipeline.job.AUTO_CANDIDATES", ["source_only"])
     result = adapt(
         SOURCE, TARGET[0], verbose=0, backbone=dense_backbone(), pretrained=True, **options
     )
@@ -145,9 +146,11 @@ def test_a_long_pass_with_folded_weights_follows_a_change_of_them(monkeypatch):
 
 
 def test_adapt_and_train_share_no_folder_where_they_may_deliver_other_models():
-    options = {"source": SOURCE, "target": TARGET[0], "backbone": dense_backbone(), "method": "mci"}
+    options = {"source": SOURCE, "target": TARGET[0], "backbone": dense_backbone()}
     for finetune, count in (("last", 2), ("none", 1)):
-        jobs = [make(**options, finetune=finetune) for make in (configure, configure_adapt)]
-        assert (
-            len({default_folder("mci", identity_of(j, task.read_task(j))) for j in jobs}) == count
-        )
+        jobs = [
+            configure(**options, finetune=finetune, method="auto"),
+            configure_adapt(**options, finetune=finetune),
+        ]
+        folders = {default_folder("auto", identity_of(job, task.read_task(job))) for job in jobs}
+        assert len(folders) == count

@@ -29,7 +29,9 @@ adapting_methods = pytest.mark.parametrize("method", some(ADAPTING, "jcl", "mci"
 
 
 def weights_of(method):
-    return [name for name in rules(METHODS[method][1]) if name.endswith("_weight")]
+    """Consistency needs images, and test_tails.py has it."""
+    names = [name for name in rules(METHODS[method][1]) if name != "consistency_weight"]
+    return [name for name in names if name.endswith("_weight")]
 
 
 @pytest.mark.parametrize("method", METHODS if ON_TENSORFLOW else some(METHODS, "jcl"))

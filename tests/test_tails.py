@@ -93,8 +93,8 @@ def test_stored_activations_train_as_pixels_do_and_say_their_size(monkeypatch, c
 
 
 def test_stored_views_differ_and_a_killed_run_finds_them_again(tmp_path):
-    def trained(*callbacks, augmentation="strong"):
-        model = tiny("mci", residual(), **LAST | {"head_steps": 2}, augmentation=augmentation)
+    def trained(*callbacks, **settings):
+        model = tiny("mci", residual(), **LAST | {"augmentation": "strong"} | settings)
         return fitted(model, IMAGES, PIXELS, steps_per_epoch=3, callbacks=callbacks)
 
     with pytest.raises(Crash.Error):
@@ -102,6 +102,7 @@ def test_stored_views_differ_and_a_killed_run_finds_them_again(tmp_path):
     whole = trained()
     assert same_weights(trained(Checkpoint(tmp_path, 0)), whole)
     assert whole.history.history["consistency"][0] > 0
+    assert not same_weights(trained(consistency_weight=0.0).backbone, whole.backbone)
     plain = trained(augmentation="none").history.history
     assert "consistency" not in plain
     assert plain["cross_entropy"] != whole.history.history["cross_entropy"]
@@ -175,3 +176,14 @@ def test_views_of_another_size_are_not_stored(capsys):
     model = tiny("source_only", backbone, augmentation=layers.RandomCrop(6, 6), **LAST)
     fitted(model, IMAGES, None, steps_per_epoch=1, verbose=2)
     assert "so none are kept" in capsys.readouterr().out
+
+
+def test_the_heads_first_train_on_the_features_of_the_stored_views(monkeypatch):
+    given = []
+    monkeypatch.setattr("keras_uda.training.starting.train_heads", lambda *a: given.extend(a[1:3]))
+    model = tiny("mci", residual(), **LAST | {"head_steps": 1}, augmentation="crop_flip")
+    wanted = [numpy(model.pooled(each)) for each in (PIXELS, PIXELS[:5] // 2)]
+    fitted(model, IMAGES, PIXELS[:5] // 2, steps_per_epoch=1)
+    for domain, features in zip(given, wanted, strict=True):
+        np.testing.assert_allclose(domain.rows.take(np.arange(len(domain))), features, atol=2e-3)
+    assert not np.allclose(*given[0].rows.stored.array, atol=1e-3)

@@ -15,8 +15,9 @@ from keras_uda.settings.run import AUTO, RunConfig
 def configure_adapt(**options: Any) -> Job:
     """Prototypes on frozen backbones, unless an option asks for what only training can do."""
     given = {name: value for name, value in options.items() if value is not None}
+    is_open = "method" not in given and given.get("recipe") != "paper"
     job = _from_a_model(given) if "model" in given else _from_a_backbone(given)
-    return dataclasses.replace(job, may_stay_frozen=given.get("recipe") != "paper")
+    return dataclasses.replace(job, may_stay_frozen=is_open)
 
 
 def _from_a_backbone(given: dict[str, Any]) -> Job:

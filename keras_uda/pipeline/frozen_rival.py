@@ -1,7 +1,6 @@
 """Was fine-tuning worth it? No target label has a say."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
@@ -12,34 +11,27 @@ from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.task import Task
 from keras_uda.pipeline.viewing import to_adapt_to
 from keras_uda.runtime.replicas import replicas_of
-from keras_uda.settings import PROTOTYPES, Settings
+from keras_uda.settings import PROTOTYPES
 from keras_uda.settings.prototypes import PrototypeSettings
-from keras_uda.settings.run import AUTO
 
 
 def better_of(job: Job, tuned: Trained, task: Task, bench: Bench) -> tuple[Trained, str]:
-    """The fine-tuned model or a frozen one, and why. That is of the named method, if that has a
-    head to train, and else of prototypes.
-    """
+    """The fine-tuned model, or prototypes on the same backbone, and why."""
     asked = job.plan[tuned.method]
-    method = tuned.method
-    settings: Settings = dataclasses.replace(asked, finetune="none", augmentation="auto")
-    if job.config.method == AUTO or not (asked.hidden_units or task.model):
-        shared: dict[str, Any] = {
-            "pretrained": asked.pretrained,
-            "pooling_power": asked.pooling_power,
-        }
-        shared |= job.settings_for_any()
-        method, settings = PROTOTYPES, PrototypeSettings.from_recipe(**shared)
-    alone = dataclasses.replace(job, plan={method: settings})
-    frozen = bench.train(alone.with_config(epochs=None, steps_per_epoch=None), method, task, None)
+    settings = PrototypeSettings.from_recipe(
+        pretrained=asked.pretrained, pooling_power=asked.pooling_power, **job.settings_for_any()
+    )
+    alone = dataclasses.replace(job, plan={PROTOTYPES: settings})
+    frozen = bench.train(
+        alone.with_config(epochs=None, steps_per_epoch=None), PROTOTYPES, task, None
+    )
     old, new = replicas_of(tuned.model).chief_s(lambda: _agreements(frozen, tuned))
     why = f"its agreement with the target's clusters is {new:.3f}, and the frozen one's {old:.3f}"
     if new - old >= MARGIN:
         return tuned, f"Kept the fine-tuned model: {why}."
     return frozen, (
-        f"Delivering {method} on the frozen backbone, since fine-tuning did no better: {why}. "
-        "`train` delivers what is asked for."
+        f"Delivering prototypes on the frozen backbone, since fine-tuning did no better: {why}. "
+        "A method that you name is delivered as it is."
     )
 
 

@@ -15,6 +15,8 @@ from keras_uda.runtime.replicas import Mode, replicas_of
 _VALUES_PER_PASS, _LARGE_ROW = 2**21, 2**16
 _ROWS_PER_PASS = (16, 256)
 
+Change = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
 
 class Inference:
     """A function of a batch that reads `model`'s variables, compiled once for each batch size."""
@@ -33,7 +35,7 @@ class Inference:
         rows: Rows,
         size: int | None = None,
         indices: np.ndarray | None = None,
-        change: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
+        change: Change | None = None,
     ) -> Iterator[np.ndarray]:
         """The outputs of all rows, or of those at `indices`, in order and a batch at a time.
 
@@ -46,18 +48,22 @@ class Inference:
         size = min(size or self._pass_size(rows), 1 << (len(wanted) - 1).bit_length())
         size = self.replicas.rounded_up(max(size, backend().least_batch() * self.replicas.count))
 
-        def read(batch: np.ndarray) -> tuple[np.ndarray, int]:
-            """This worker's share. A short batch is filled up, and so not compiled anew."""
-            places = np.minimum(np.arange(size), len(batch) - 1)[self.replicas.share(size)]
-            own = wanted[batch][places[0] : places[-1] + 1]
-            inputs = change(rows.take(own), own) if change else rows.take(own)
-            return inputs[places - places[0]], len(batch)
+        def read(places: np.ndarray) -> tuple[np.ndarray, int]:
+            return self._read(rows, wanted[places], change, size), len(places)
 
         for inputs, count in read_ahead(read, index_batches(len(wanted), size)):
             yield keras.ops.convert_to_numpy(self.run(inputs))[:count]
 
     def all(self, rows: Rows) -> np.ndarray:
         return np.concatenate(list(self.batches(rows)))
+
+    def _read(
+        self, rows: Rows, indices: np.ndarray, change: Change | None, size: int
+    ) -> np.ndarray:
+        """This worker's share of a batch. A short one is filled up, and so not compiled anew."""
+        places = np.minimum(np.arange(size), len(indices) - 1)[self.replicas.share(size)]
+        own = indices[places[0] : places[-1] + 1]
+        return (change(rows.take(own), own) if change else rows.take(own))[places - places[0]]
 
     def _pass_size(self, rows: Rows) -> int:
         size = np.clip(_VALUES_PER_PASS // math.prod(rows.shape), *_ROWS_PER_PASS)

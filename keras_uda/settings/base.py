@@ -36,7 +36,7 @@ class Settings:
         "Train all of the backbone, its last stage, low-rank adapters of a transformer (lora), or "
         "none of it (its features are then cached). auto is all for an untrained backbone, and "
         "on an accelerator with the paper recipe or an augmentation; else none.",
-        choices=("auto", "all", "last", "lora", "none"),
+        choices=("auto", "all", "last", "none", "lora"),
     )
     pretrained: bool | None = setting(
         None, "Whether the backbone is pretrained. Unset, only a pretrained preset is.", bool

@@ -14,13 +14,13 @@ BUILTIN_IMAGE_SIZE = 16
 PRETRAINED = {
     "resnet18": "hf://timm/resnet18.a1_in1k",
     "resnet50": "hf://timm/resnet50.a1_in1k",
-    LARGER_RESNET: "hf://timm/resnet50.a1_in1k",
     "resnet101": "hf://timm/resnet101.a1_in1k",
     "vit_b16": "hf://google/vit-base-patch16-224",
     "dinov2_small": "hf://facebook/dinov2-small",
     TEXTURE: "hf://facebook/dinov2-small",
     "dinov2_base": "hf://facebook/dinov2-base",
     "siglip_b16": "hf://google/siglip-base-patch16-224",
+    LARGER_RESNET: "hf://timm/resnet50.a1_in1k",
 }
 DOWNLOAD_MEGABYTES = {
     "resnet18": 47,
