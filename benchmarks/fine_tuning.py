@@ -43,7 +43,7 @@ def step_seconds(options, method, finetune):
     )
     ends = []
     clock = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_: ends.append(time.perf_counter())
+        on_train_batch_end=lambda batch, logs: ends.append(time.perf_counter())
     )
     model.fit(images, images, options.batch_size, 1, 0, [clock], steps_per_epoch=6)
     times = np.diff(ends)

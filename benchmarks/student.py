@@ -43,8 +43,11 @@ def main():
                 flush=True,
             )
         with tempfile.TemporaryDirectory() as folder:
-            checked = export_rounded(result.model, path := Path(folder, "small.tflite"), unseen)
-            print(f"{task}, 8 bits: {path.stat().st_size / 1e6:.1f} MB, {checked}", flush=True)
+            try:
+                checked = export_rounded(result.model, path := Path(folder, "small.tflite"), unseen)
+                print(f"{task}, 8 bits: {path.stat().st_size / 1e6:.1f} MB, {checked}")
+            except keras_uda.errors.InputError as refusal:
+                print(f"{task}: {refusal}")
 
 
 if __name__ == "__main__":
