@@ -22,7 +22,7 @@ from keras_uda.data import Domain, digits, load
 from keras_uda.data.benchmarks import load_part
 from keras_uda.data.inputs import read_unlabelled
 from keras_uda.data.skewing import skewed_rows
-from keras_uda.network.inheriting import inheritance_of
+from keras_uda.network.inheriting import split_model
 from keras_uda.pipeline.bench import Bench
 from keras_uda.pipeline.defaults import configure_adapt
 from keras_uda.pipeline.given import in_its_classes
@@ -81,7 +81,7 @@ def suite(options):
         for source, tasks in itertools.groupby(targets(options), lambda task: task[1]):
             tasks = list(tasks)
             labelled = domain(options.data_dir, tasks[0][0], source)
-            given = inheritance_of(home(labelled, seed=options.seed, **HOMES[kind]), False)
+            given = split_model(home(labelled, seed=options.seed, **HOMES[kind]), False)
             for (family, _, name, target), way in itertools.product(tasks, options.ways):
                 model = dataclasses.replace(given, summary=None) if way == "weights" else given
                 method = {"method": "shot", "seed": options.seed} if way == "shot" else {}
@@ -127,7 +127,7 @@ def foreign(options):
 
 
 def _with_and_without(title, classifier, source, target, seed):
-    given = inheritance_of(classifier).named(source.class_names)
+    given = split_model(classifier).named(source.class_names)
     for labelled, method in ((None, None), (source, None), (None, "shot"), (source, "jcl")):
         record = away(given, target, labelled, method=method, seed=seed).record
         how = f"{'with' if labelled else 'without'} its source, {method or 'adapt'}"

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import keras_uda
-from keras_uda.exporting.rounded import export_rounded
+from keras_uda.exporting.rounded import export_int8
 
 TASKS = (
     "office31/amazon:office31/webcam",
@@ -44,7 +44,7 @@ def main():
             )
         with tempfile.TemporaryDirectory() as folder:
             try:
-                checked = export_rounded(result.model, path := Path(folder, "small.tflite"), unseen)
+                checked = export_int8(result.model, path := Path(folder, "small.tflite"), unseen)
                 print(f"{task}, 8 bits: {path.stat().st_size / 1e6:.1f} MB, {checked}")
             except keras_uda.errors.InputError as refusal:
                 print(f"{task}: {refusal}")

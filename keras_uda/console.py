@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 
 Advance = Callable[[int], object]
-_ESTIMATE_SECONDS, _FIRST_LINE_SECONDS, _MOST_LINE_SECONDS = 3.0, 30.0, 600.0
+_ESTIMATE_SECONDS, _FIRST_LINE_SECONDS, _MAX_LINE_SECONDS = 3.0, 30.0, 600.0
 
 
 class Console:
@@ -41,7 +41,7 @@ class _Log(Console):
                 left = (seconds - first[0]) * (total - done) / (done - first[1])
                 if seconds + left >= _FIRST_LINE_SECONDS:
                     self.say(f"{title}: {done:,} of {total:,} {unit}s, {duration(left)} left")
-                    due = seconds + min(max(seconds, _FIRST_LINE_SECONDS), _MOST_LINE_SECONDS)
+                    due = seconds + min(max(seconds, _FIRST_LINE_SECONDS), _MAX_LINE_SECONDS)
 
         yield advance
         self.say(f"{title}: {counted(done, unit)} in {duration(time.monotonic() - started)}")

@@ -30,9 +30,9 @@ def folders(root, tiny_presets, monkeypatch):  # noqa: F811
 @pytest.mark.parametrize("is_settled", [True, False])
 def test_large_domains_are_read_only_as_far_as_needed(is_settled, folders, monkeypatch):
     monkeypatch.setattr(choosing, "SOURCE_SAMPLE", 3)
-    monkeypatch.setattr(choosing, "LEAST_OF_A_CLASS", 3)
-    monkeypatch.setattr(task, "MOST_TARGET_ROWS", 10)
-    monkeypatch.setattr(prototypes, "LEAST_MATCH", -1 if is_settled else 2)
+    monkeypatch.setattr(choosing, "MIN_OF_A_CLASS", 3)
+    monkeypatch.setattr(task, "MAX_TARGET_ROWS", 10)
+    monkeypatch.setattr(prototypes, "MIN_MATCH", -1 if is_settled else 2)
     read, whole = [], Extractor.parts
     monkeypatch.setattr(Extractor, "parts", lambda e, r, *m: read.append(len(r)) or whole(e, r, *m))
     result = adapt(*folders, verbose=0, names="no", unknown="no", baseline=False)
@@ -46,7 +46,7 @@ def test_large_domains_are_read_only_as_far_as_needed(is_settled, folders, monke
 
 def test_a_long_pass_takes_bfloat16_and_predicting_does_not(folders, monkeypatch):
     monkeypatch.setattr(backend(), "has_fast_bfloat16", lambda: True)
-    monkeypatch.setattr(predictor, "LEAST_ROUNDED_ROWS", 18)
+    monkeypatch.setattr(predictor, "MIN_BFLOAT16_ROWS", 18)
     model = models.Prototypes.from_preset("siglip_b16", 3)
     images = data.load(folders[1])
     images = type(images)(images.rows.read_as((8, 8, 3)))
@@ -136,7 +136,7 @@ def test_an_export_in_8_bits_is_smaller_and_kept_only_if_it_agrees(tmp_path, mon
 
 
 def test_a_long_pass_with_folded_weights_follows_a_change_of_them(monkeypatch):
-    monkeypatch.setattr("keras_uda.features.extracting.LEAST_FOLDED_ROWS", 2)
+    monkeypatch.setattr("keras_uda.features.extracting.MIN_FOLDED_ROWS", 2)
     model = models.Prototypes.from_preset("small_cnn", 2, image_size=8, seed=0)
     images = data.Domain(ArrayRows(np.arange(384, dtype="uint8").reshape(2, 8, 8, 3)))
     for _ in range(2):

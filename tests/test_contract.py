@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from keras_uda.callbacks import Checkpoint
-from keras_uda.settings import METHODS
+from keras_uda.settings import METHODS, TRAINED_METHODS
 from keras_uda.settings.fields import rules
 from tests.support import (
     ON_TENSORFLOW,
@@ -21,10 +21,10 @@ from tests.support import (
     tiny,
 )
 
-ADAPTING = [method for method in METHODS if method != "source_only"]
-every_method = pytest.mark.parametrize("method", METHODS)
+ADAPTING = [method for method in TRAINED_METHODS if method != "source_only"]
+every_method = pytest.mark.parametrize("method", TRAINED_METHODS)
 # What the shared step and loop do for all.
-methods = pytest.mark.parametrize("method", some(METHODS, "jcl", "mci"))
+methods = pytest.mark.parametrize("method", some(TRAINED_METHODS, "jcl", "mci"))
 adapting_methods = pytest.mark.parametrize("method", some(ADAPTING, "jcl", "mci"))
 
 
@@ -34,7 +34,9 @@ def weights_of(method):
     return [name for name in names if name.endswith("_weight")]
 
 
-@pytest.mark.parametrize("method", METHODS if ON_TENSORFLOW else some(METHODS, "jcl"))
+@pytest.mark.parametrize(
+    "method", TRAINED_METHODS if ON_TENSORFLOW else some(TRAINED_METHODS, "jcl")
+)
 def test_it_learns_logs_its_terms_and_survives_saving_and_export(method, tmp_path):
     model = tiny(method, eager=False, learning_rate=0.03, dropout=0.0)
     history = model.fit(SOURCE, TARGET[0], epochs=12, verbose=0).history
@@ -51,7 +53,9 @@ def test_it_learns_logs_its_terms_and_survives_saving_and_export(method, tmp_pat
     expected = model.predict(TARGET[0], verbose=0)
     np.testing.assert_allclose(numpy(loaded(TARGET[0])), expected, atol=1e-6)
 
-    if method not in some(METHODS, "jcl", "mcd"):  # An export holds nothing of a method's own.
+    if method not in some(
+        TRAINED_METHODS, "jcl", "mcd"
+    ):  # An export holds nothing of a method's own.
         return
     import tensorflow as tf
 
@@ -100,7 +104,7 @@ def test_it_resumes_inside_an_epoch_to_the_same_bits(method, tmp_path):
     assert resumed.history.history == undisturbed.history.history
 
 
-@pytest.mark.parametrize("method", some(METHODS, "mci"))
+@pytest.mark.parametrize("method", some(TRAINED_METHODS, "mci"))
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_mixed_precision_stays_near_float32_and_delivers_float32(method, precision):
     # Rounding can change one pseudo-label, and with it the rows that a batch draws.
@@ -127,7 +131,9 @@ def test_the_paper_recipe_trains(method):
     assert not np.array_equal(model.backbone.get_weights()[0], before)
 
 
-@pytest.mark.parametrize(("method", "weight"), [(m, w) for m in METHODS for w in weights_of(m)])
+@pytest.mark.parametrize(
+    ("method", "weight"), [(m, w) for m in TRAINED_METHODS for w in weights_of(m)]
+)
 def test_each_term_reaches_the_backbone(method, weight):
     on, off = (
         fitted(tiny(method, **{weight: value}), steps_per_epoch=2).backbone for value in (1.0, 0.0)
@@ -165,7 +171,7 @@ def test_awkward_domains_simply_work(method, source, target, settings):
 
 
 @pytest.mark.parametrize(
-    "method", some([m for m in METHODS if "rank" in rules(METHODS[m][1])], "mci")
+    "method", some([m for m in TRAINED_METHODS if "rank" in rules(METHODS[m][1])], "mci")
 )
 def test_a_compiled_step_at_full_rank_trains_as_the_exact_one(method):
     # The search for pivots ends when it has enough, and each backend compiles such a loop its way.

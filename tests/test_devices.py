@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from keras_uda.errors import InputError
-from keras_uda.settings import METHODS
+from keras_uda.settings import TRAINED_METHODS
 from tests.support import TARGET, WHOLE_MATRIX, cluster, finish, fitted, some, start, tiny
 from tests.three_steps import IMAGES, RUNS
 
@@ -188,4 +188,4 @@ def test_the_check_command_passes(backend):
     (table,) = finish(
         start("-m", "keras_uda", "check", f"--backend={backend}", f"--cpu_devices={devices}")
     )
-    assert table.count(" ok ") == len(METHODS) + 7 + (devices > 1)
+    assert table.count(" ok ") == len(TRAINED_METHODS) + 7 + (devices > 1)

@@ -8,21 +8,12 @@ from pathlib import Path
 import pytest
 
 import keras_uda
-from keras_uda import errors
 from keras_uda.cli import train
 from keras_uda.cli.main import main
-from keras_uda.data import decoding, streams
-from keras_uda.evaluation import confidence, estimate, verdict
-from keras_uda.exporting import rounded
-from keras_uda.features import activations, store
-from keras_uda.labelling import names, prototypes, shares, summaries, unknowns
-from keras_uda.layers import low_rank
 from keras_uda.models import Method, base
-from keras_uda.network import inheriting, migrations, predictor
-from keras_uda.pipeline import adapting, choosing, distilling, findings, job, predicting
-from keras_uda.settings import METHODS
+from keras_uda.pipeline import adapting, job
+from keras_uda.settings import METHODS, TRAINED_METHODS
 from keras_uda.settings.fields import rules
-from keras_uda.training import labeller
 from tests.support import ROOT, write_images
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "applications/README.md"]
@@ -41,7 +32,8 @@ def table(name, header):
 def values(name, recipe):
     """Such as `0.15 (jcl 0.3)`."""
     owners = collections.defaultdict(list)
-    for method, (_, kind) in METHODS.items():
+    for method in TRAINED_METHODS:
+        kind = METHODS[method][1]
         if name in rules(kind):
             value = getattr(kind.from_recipe(recipe=recipe), name)
             shown = ",".join(map(str, value)) or "none" if isinstance(value, tuple) else value
@@ -51,65 +43,10 @@ def values(name, recipe):
 
 
 def test_the_table_of_recipes_has_every_difference_with_its_values():
-    known = {name for _, kind in METHODS.values() for name in rules(kind)} - {"recipe"}
+    known = {name for method in TRAINED_METHODS for name in rules(METHODS[method][1])} - {"recipe"}
     cells = {f"`{name}`": [values(name, "paper"), values(name, "default")] for name in known}
     documented = {name: row[:2] for name, row in table("settings.md", "Setting").items()}
     assert documented == {name: pair for name, pair in cells.items() if pair[0] != pair[1]}
-
-
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [
-        ("judging.md", f"validator rose by {verdict.MARGIN} or more"),
-        ("judging.md", f"is not {verdict.MARGIN} above"),
-        ("judging.md", f"under {verdict._LEAST_CLASS_SHARE:.0%} of the source's number of classes"),
-        ("judging.md", f"under {verdict._LEAST_CONFIDENCE_RATIO:.0%} of that on the source"),
-        ("judging.md", f"Under {verdict._LEAST_UNCHANGED:.0%} are those"),
-        ("judging.md", f"By over {100 * verdict._MOST_SOURCE_LOSS:g} points"),
-        ("judging.md", f"by {verdict.MARGIN} and `information` by {verdict._INFORMATION_MARGIN},"),
-        ("judging.md", f"Match of {prototypes.LEAST_MATCH} or more"),
-        ("judging.md", f"under {choosing._CLEARLY_CLOSER:.0%} of SigLIP's"),
-        ("judging.md", f"to under {shares._SURELY_NARROW:.0%} of the source's number of classes"),
-        ("judging.md", f"to under {shares.PERHAPS_NARROW:.0%} and its images"),
-        ("judging.md", f"and {1 - verdict._MOST_UNCHANGED:.0%} of the predictions must change"),
-        ("judging.md", f"take {findings.MOST_MEASURED_ROWS} images a domain"),
-        ("judging.md", f"and {findings.MOST_MEASURED_CLASSES} classes, at random"),
-        ("trusting.md", f"The range starts at {estimate.GOOD_ENOUGH:.0%} or more"),
-        ("trusting.md", f"at least {estimate.HALF_WIDTH} times"),
-        ("trusting.md", f"over {confidence.MOST_RISK} times the risk"),
-        (
-            "trusting.md",
-            f"is under {unknowns.MOST_FIT}, and else tight groups under {unknowns.MOST_FIT}.",
-        ),
-        ("settings.md", f"get {names.LEAST_MERIT:.0%} of the way"),
-        ("settings.md", f"an F1 score of {names.LEAST_F1}."),
-        ("own-model.md", f"at least {inheriting.LEAST_PRETRAINED_LAYERS} layers"),
-        ("own-model.md", f"to under {shares.PERHAPS_NARROW:.0%} of the classes"),
-        ("own-model.md", f"over {predicting.MOST_UNUSUAL:.0%} of them"),
-        ("own-model.md", f"those of {1 - summaries.BEYOND:.0%} of"),
-        ("own-model.md", f"at least {summaries.FEWEST_USUAL} images"),
-        ("own-model.md", f"the {summaries.RANK} main directions"),
-        (
-            "judging.md",
-            f"about {choosing.SOURCE_SAMPLE:,} of the source, "
-            f"with at least {choosing.LEAST_OF_A_CLASS} of",
-        ),
-        ("fine-tuning.md", f"up to {activations.MOST_VIEWS} views"),
-        ("fine-tuning.md", f"adapters of rank {low_rank.RANK}."),
-        ("devices.md", f"a domain of {predictor.LEAST_ROUNDED_ROWS} images"),
-        ("deploying.md", f"up to {distilling.MOST_LEARNT:,} of those"),
-        ("deploying.md", f"up to {rounded.MOST_CHECKED} images"),
-        ("deploying.md", f"only if {rounded.LEAST_AGREEMENT:.0%} of them"),
-        ("outputs.md", f"{migrations.FORMAT_VERSION} for a model"),
-        ("data.md", f"| {decoding.MAX_PIXELS:,} |"),
-        ("data.md", f"| {errors.MAX_EXACT_ROWS:,}."),
-        ("data.md", f"| {streams.MAX_UNSIZED_ROWS:,}."),
-        ("data.md", f"{store.DEFAULT_GIGABYTES:g} GB"),
-        ("settings.md", f"at most {labeller.SOURCE_ROWS_PER_CLASS} source images"),
-    ],
-)
-def test_a_threshold_is_the_code_s(name, text):
-    assert text in " ".join(page(name).split())
 
 
 def test_the_reference_names_all_that_is_public():

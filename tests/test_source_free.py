@@ -105,7 +105,7 @@ def test_a_target_of_one_image_gets_its_answer_and_its_report():
 
 
 def test_where_the_summary_does_not_fit_the_head_leads(home, monkeypatch):
-    monkeypatch.setattr(prototypes, "LEAST_MATCH", 2)
+    monkeypatch.setattr(prototypes, "MIN_MATCH", 2)
     inputs, labels = rows_of(EVEN, SHIFT, 2)
     model = fitted(models.Prototypes.from_model(home), None, inputs)
     assert model.found.solution.is_from_head

@@ -19,8 +19,8 @@ from keras_uda import Result, models
 from keras_uda.callbacks import Checkpoint
 from keras_uda.cli.main import main
 from keras_uda.data import load
-from keras_uda.network.migrations import FORMAT_VERSION
-from keras_uda.settings import METHODS
+from keras_uda.migrations import MODEL_FORMAT
+from keras_uda.settings import TRAINED_METHODS
 from tests.support import ON_TENSORFLOW, TARGET, Crash, fitted, numpy, some, tiny, write_images
 
 STORED = Path(__file__).with_name("stored")
@@ -57,7 +57,7 @@ def resumed(folder, *callbacks, **settings):
     [
         path
         for path in sorted(STORED.glob("*/*.keras"))
-        if ON_TENSORFLOW or path.stem in some([*METHODS, "preset"], "jcl", "mci", "preset")
+        if ON_TENSORFLOW or path.stem in some([*TRAINED_METHODS, "preset"], "jcl", "mci", "preset")
     ],
     ids=lambda path: f"{path.parent.name} {path.stem}",
 )
@@ -104,7 +104,7 @@ def test_a_stored_run_opens_whole(run, tmp_path):
 
 def store(folder):
     folder.mkdir(parents=True)
-    trained = {method: fitted(tiny(method)) for method in METHODS}
+    trained = {method: fitted(tiny(method)) for method in TRAINED_METHODS}
     preset = models.SourceOnly.from_preset(
         "small_cnn", 2, image_size=8, finetune="none", hidden_units=(4,), seed=0
     )
@@ -144,4 +144,4 @@ def store(folder):
 
 
 if __name__ == "__main__":
-    store(STORED.resolve() / f"v{FORMAT_VERSION}")
+    store(STORED.resolve() / f"v{MODEL_FORMAT}")

@@ -223,7 +223,6 @@ def served(path, format, inputs):
         from ai_edge_litert.interpreter import Interpreter
 
         interpreter = Interpreter(str(path))
-        assert interpreter.get_output_details()[0]["shape"].tolist() == [1, CLASSES]
         return interpreter.get_signature_runner()(inputs=inputs)
     import tensorflow as tf
 

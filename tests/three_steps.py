@@ -13,7 +13,7 @@ import numpy as np
 from keras_uda.data.domain import ArrayRows
 from keras_uda.runtime.backends import backend
 from keras_uda.runtime.devices import open_strategy
-from keras_uda.settings import METHODS
+from keras_uda.settings import TRAINED_METHODS
 from tests.support import some, tiny
 
 LABELS = np.arange(21) % 3
@@ -28,7 +28,7 @@ EXTRAS = {
     # Near the mean of the others' decaying rate. A higher one magnifies float32's rounding.
     "scaled": ("mci", {}, lambda: keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.02))),
 }
-_ALL = {**{method: (method, {}, None) for method in METHODS}, **EXTRAS}
+_ALL = {**{method: (method, {}, None) for method in TRAINED_METHODS}, **EXTRAS}
 RUNS = {name: _ALL[name] for name in some(_ALL, "jcl", "mci")}
 
 

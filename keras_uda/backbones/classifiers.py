@@ -27,7 +27,7 @@ _AFTER_A_HEAD = (
 )
 
 
-class Parted(NamedTuple):
+class Split(NamedTuple):
     """`softmax(pooled backbone @ kernel + bias)` is what the classifier predicts.
 
     `read_size` and `fitting` say what its first layers make of an image of any size.
@@ -58,7 +58,7 @@ def warn_if_classifier(backbone: keras.Model, num_classes: int) -> None:
         )
 
 
-def parted(classifier: keras.Model) -> Parted:
+def parted(classifier: keras.Model) -> Split:
     """Of a copy. The result is checked against the classifier itself."""
     if not classifier.built or not getattr(classifier, "inputs", None):
         state = "is a subclass with its own call()" if classifier.built else "has never been called"
@@ -81,7 +81,7 @@ def parted(classifier: keras.Model) -> Parted:
     if kernel.shape[1] == 1:  # The logit of the second of two classes.
         kernel, bias = np.column_stack([0 * kernel, kernel]), np.append(0, bias)
     backbone = _without(whole, [head, *after])
-    found = Parted(backbone, kernel, bias.astype(np.float32), *_own_resizing(backbone))
+    found = Split(backbone, kernel, bias.astype(np.float32), *_own_resizing(backbone))
     _check_against(whole, found, activations)
     return found
 
@@ -180,7 +180,7 @@ def _own_resizing(backbone: keras.Model) -> tuple[tuple[int, int] | None, str]:
     return None, SQUEEZE
 
 
-def _check_against(whole: keras.Model, found: Parted, activations: list[str]) -> None:
+def _check_against(whole: keras.Model, found: Split, activations: list[str]) -> None:
     """Operations that are no layers, such as `logits / 2`, show only in what comes out."""
     rows = fixed_rows((3, *(size or 64 for size in declared_shape(whole) or ())))
     rows[1:] /= np.reshape([16, 255], (2, *[1] * (rows.ndim - 1)))

@@ -18,7 +18,7 @@ from keras_uda.training.resuming import Resumable
 from keras_uda.training.schedule import Progress
 from keras_uda.training.watching import Watcher
 
-MOST_TARGET_ROWS, MOST_SOURCE_ROWS = 3000, 1000
+MAX_TARGET_ROWS, MAX_SOURCE_ROWS = 3000, 1000
 
 
 class KeepBest(Watcher, Resumable):
@@ -50,13 +50,13 @@ class KeepBest(Watcher, Resumable):
     def watch(self, source: Domain | None, target: Domain, progress: Progress) -> None:
         if not progress.step:
             self.scores, self.best_epoch, self._best_values = [], None, []
-        self._target_rows = sample(len(target), MOST_TARGET_ROWS)
+        self._target_rows = sample(len(target), MAX_TARGET_ROWS)
         self._target = self.model.predictor.cached(target.subset(self._target_rows))
         if self.held_out is not None:
             expected = self.model.expected_in_training
             source = read_labelled(self.held_out, "held-out source", expected).domain
             self._source = self.model.predictor.cached(
-                source.subset(sample(len(source), MOST_SOURCE_ROWS))
+                source.subset(sample(len(source), MAX_SOURCE_ROWS))
             )
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
@@ -69,7 +69,7 @@ class KeepBest(Watcher, Resumable):
         if self.held_out is not None:
             _, features, probabilities = self.model.predictor.outputs(self._source, SOURCE)
             accuracy = float(np.mean(probabilities.argmax(axis=1) == self._source.labels))
-        scores = replicas_of(self.model).chief_s(
+        scores = replicas_of(self.model).broadcast_from_chief(
             lambda: self._validators(target, features, accuracy)
         )
         if self.validator == "last":

@@ -14,7 +14,7 @@ from keras_uda.pipeline.job import Job, configure, settings_of
 from keras_uda.reporting.tables import check_tables, write_tables
 from keras_uda.roles import ADAPT, BASELINE
 from keras_uda.runtime.framework import choose_backend
-from keras_uda.settings import ALL_METHODS, METHODS, PROTOTYPES
+from keras_uda.settings import METHODS, PROTOTYPES, TRAINED_METHODS
 from keras_uda.settings.benchmarks import BENCHMARKS, SUITE, SUITE_SKEWS
 from keras_uda.settings.fields import rules, setting
 from keras_uda.settings.run import AUTO
@@ -59,14 +59,14 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _runs(grid: Grid, given: dict[str, Any], folder: Path) -> list[Job]:
-    asked = METHODS if grid.methods == "all" else map(str.strip, grid.methods.split(","))
+    asked = TRAINED_METHODS if grid.methods == "all" else map(str.strip, grid.methods.split(","))
     methods = list(dict.fromkeys(asked))
     if methods != [ADAPT]:  # It trains its own control, on the backbones that it chooses.
         methods = list(dict.fromkeys([BASELINE, *methods]))
     for method in methods:
-        check_choice("method", method, (*ALL_METHODS, AUTO, ADAPT))
+        check_choice("method", method, (*METHODS, AUTO, ADAPT))
     takes = {method: settings_of(PROTOTYPES if method == ADAPT else method) for method in methods}
-    of_methods = {name for method in ALL_METHODS for name in settings_of(method)}
+    of_methods = {name for method in METHODS for name in settings_of(method)}
     for name in given.keys() & of_methods - set().union(*takes.values()):
         raise InputError(f"--{name} is not a setting of any of: {', '.join(methods)}.")
     if not grid.seeds:

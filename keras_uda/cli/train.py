@@ -14,7 +14,7 @@ from keras_uda.pipeline.defaults import configure_adapt
 from keras_uda.pipeline.job import Job, configure
 from keras_uda.reporting.summary import next_command, summary
 from keras_uda.runtime.framework import choose_backend
-from keras_uda.settings import ALL_METHODS, Settings
+from keras_uda.settings import METHODS, Settings
 from keras_uda.settings.fields import Rule, rules, setting
 from keras_uda.settings.run import RunConfig
 
@@ -83,7 +83,7 @@ def _as_flags(given: Mapping[str, Any]) -> Iterator[str]:
 
 def all_rules() -> dict[str, Rule]:
     known = rules(RunConfig)
-    for _, settings_class in ALL_METHODS.values():
+    for _, settings_class in METHODS.values():
         known |= rules(settings_class)
     return known
 
@@ -91,7 +91,7 @@ def all_rules() -> dict[str, Rule]:
 def settings_help(defaults: RunConfig) -> list[str]:
     """Each flag once, under the methods that have it with that meaning and default."""
     owners: dict[str, list[str]] = {}
-    for method, (_, settings_class) in ALL_METHODS.items():
+    for method, (_, settings_class) in METHODS.items():
         for name, rule in rules(settings_class).items():
             if name not in rules(Settings):
                 entry = flags.describe(name, rule, getattr(settings_class, name))

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from keras_uda import migrations
 from keras_uda.cli import flags
 from keras_uda.console import open_console
 from keras_uda.errors import InputError
 from keras_uda.files import check_replaceable, places
-from keras_uda.records import FIGURES, PREDICTION_COLUMNS, REPORT, RESULTS, read_json
+from keras_uda.records import FIGURES, REPORT, RESULTS, read_json
 from keras_uda.runtime.framework import choose_backend, only_for_inference
 from keras_uda.settings.fields import inherited, setting
 from keras_uda.settings.formats import EXPORT_FORMATS, INT8, is_our_export
@@ -21,9 +22,6 @@ if TYPE_CHECKING:
     from keras_uda.data import Domain
     from keras_uda.models import Method
     from keras_uda.pipeline.predicting import Drift
-
-# The first release wrote three columns.
-_PREDICTIONS_HEADER = f"{','.join(PREDICTION_COLUMNS[:3])}(,{','.join(PREDICTION_COLUMNS[3:])})?"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,7 +79,7 @@ def predict(arguments: Sequence[str]) -> None:
             map(output.samefile, filter(os.path.exists, places(options.input)))
         ):
             raise InputError(f"{output} is the input, and would be lost. Choose another --output.")
-        check_replaceable(output, _PREDICTIONS_HEADER, "predictions")
+        check_replaceable(output, migrations.PREDICTIONS_HEADER, "predictions")
         output.parent.mkdir(parents=True, exist_ok=True)
         model, images = _model_and_images(options)
 
@@ -148,7 +146,7 @@ def export(arguments: Sequence[str]) -> None:
                 "No other format takes that, and it takes no --serving_version."
             )
         if format == INT8:
-            _export_rounded(options, output)
+            _export_int8(options, output)
         else:
             _model(options).export(output, format, serving_version=version)
             print(f"Wrote {written}, and checked it against the model.")
@@ -156,13 +154,13 @@ def export(arguments: Sequence[str]) -> None:
         print(f"Size: {sum(file.stat().st_size for file in files) / 1e6:.1f} MB.")
 
 
-def _export_rounded(options: ExportFlags, output: Path) -> None:
+def _export_int8(options: ExportFlags, output: Path) -> None:
     model = _model(options)
 
     from keras_uda.data import load
-    from keras_uda.exporting.rounded import export_rounded
+    from keras_uda.exporting.rounded import export_int8
 
-    if checked := export_rounded(model, output, load(places(options.input or ""))):
+    if checked := export_int8(model, output, load(places(options.input or ""))):
         print(
             f"Wrote {output}. {checked.agreement:.1%} of {checked.images} images keep the model's "
             f"label, at {checked.milliseconds:.1f} ms an image here."

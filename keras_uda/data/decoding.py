@@ -84,7 +84,7 @@ def decode(
     """uint8 `(height, width, channels)`: upright, in sRGB, over white, and resized to `size`.
 
     `white` is the value that shows as white if the file has more than 8 bits. Without it, each
-    file is scaled by itself, as models of format 1 expect.
+    file is scaled by itself.
     """
     return decode_and_measure(file, size, channels, white, fitting)[0]
 

@@ -10,8 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-# In the place of a white level: each file by itself, which is how models of format 1 were trained.
-EACH_ITS_OWN = 0.0
 _USUAL_LEVELS = (2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)
 # Resampled floats overshoot a little.
 _OVERSHOOT = 1.05

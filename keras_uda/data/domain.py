@@ -28,7 +28,7 @@ class Rows(Protocol):
         """`(rows, 32)` bytes: a hash of each row, which changes whenever `take`'s result would."""
 
     def fingerprint(self, indices: np.ndarray) -> str:
-        """One hash of some rows, as format 1 of runs and checkpoints defines it."""
+        """One hash of some rows. Runs and checkpoints store it, so it must never change."""
 
     def subset(self, indices: np.ndarray) -> "Rows":
         """These rows alone."""
@@ -128,7 +128,6 @@ class Domain:
 
 def fingerprints(domain: Domain, role: str) -> dict[str, str]:
     """What tells one data set from another, by the names that a message gives each part."""
-    # Format 1 knew a domain by this sample alone, and what it stored is still compared.
     sample = np.linspace(0, len(domain) - 1, min(len(domain), 256)).astype(int)
     digest = hashlib.sha256(domain.rows.fingerprint(sample).encode())
     for labels in (domain.labels, domain.taught):

@@ -18,6 +18,7 @@ from keras_uda.console import SILENT, Advance, Console
 from keras_uda.data import decoding, depth
 from keras_uda.data.domain import FeatureRows, Rows, Shape, digests_of, index_batches
 from keras_uda.errors import InputError
+from keras_uda.migrations import WHITE_LEVEL_PER_FILE
 
 # A file's path, or its content as an array of bytes.
 File = str | np.ndarray
@@ -54,7 +55,7 @@ class ImageRows:
     def white(self) -> float | None:
         """The level of the deep files; `None` if there are none, or each has its own."""
         spans = self.survey().spans
-        if not spans or self.white_level == depth.EACH_ITS_OWN:
+        if not spans or self.white_level == WHITE_LEVEL_PER_FILE:
             return None
         return self.white_level or depth.white_level_of(spans)
 

@@ -31,7 +31,7 @@ from keras_uda.roles import SOURCE, TARGET, UNLABELLED
 # Keras's, which gives `steps` its meaning for an array.
 _DEFAULT_BATCH_SIZE = 32
 # A larger label is some other kind of number.
-_MOST_CLASSES = 100_000
+_MAX_CLASSES = 100_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -176,7 +176,7 @@ def read_named(
         return domain
     count = labels.shape[1] if labels.ndim == 2 else 0
     if count < 2 and labels.dtype.kind in "biuf":
-        count = min(int(np.nan_to_num(labels).max()) + 1, _MOST_CLASSES)
+        count = min(int(np.nan_to_num(labels).max()) + 1, _MAX_CLASSES)
     if class_names is None or role != SOURCE:  # A target may have classes beyond the source's.
         class_names = [*(class_names or ()), *map(str, range(len(class_names or ()), count))]
     labels = integer_labels(labels, len(domain), role, len(class_names), partly=role != SOURCE)

@@ -12,7 +12,7 @@ from keras_uda.data.locating import Locator
 from keras_uda.data.tables import Row, read_rows
 
 # A few rows may lie in another class's folder, where someone corrected a label in the list alone.
-_LEAST_AGREEMENT, _LEAST_OF_EACH = 0.9, 0.75
+_MIN_AGREEMENT, _MIN_OF_EACH = 0.9, 0.75
 _UNNAMED = Columns()
 
 
@@ -84,8 +84,8 @@ def _agree(votes: Mapping[str, collections.Counter[str]], names: dict[str, str],
     in_folder = sum(votes.values(), collections.Counter())
     return sum(
         votes[label][name] for label, name in names.items()
-    ) >= _LEAST_AGREEMENT * rows and all(
-        votes[label][name] >= _LEAST_OF_EACH * max(votes[label].total(), in_folder[name])
+    ) >= _MIN_AGREEMENT * rows and all(
+        votes[label][name] >= _MIN_OF_EACH * max(votes[label].total(), in_folder[name])
         for label, name in names.items()
     )
 

@@ -10,10 +10,10 @@ from keras_uda.roles import SOURCE, TARGET, UNLABELLED
 
 ROWS_PER_PAIRED_CLASS = 4
 # With fewer classes in a batch, batch norm makes a row's features depend on which they are.
-_FEWEST_PAIRED_CLASSES = 8
+_MIN_PAIRED_CLASSES = 8
 # With more, a class's share nears COND's ridge, and COND starts to penalise telling classes apart.
-MOST_PAIRED_CLASSES = 16
-_LEAST_BREADTH = 0.75
+MAX_PAIRED_CLASSES = 16
+_MIN_BREADTH = 0.75
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -66,7 +66,7 @@ class Sampler:
         self.uncertain_rows = np.flatnonzero(pseudo_labels == UNLABELLED)
         source, target = (np.bincount(each[each >= 0]) for each in self.labels.values())
         self.has_stand_ins = follows_shares and (
-            not target.any() or breadth(target, source) < _LEAST_BREADTH
+            not target.any() or breadth(target, source) < _MIN_BREADTH
         )
 
     def shuffled(self, domain: str, step: int) -> Draw:
@@ -90,8 +90,8 @@ class Sampler:
     def paired(self, step: int) -> tuple[Draw, Draw]:
         """Source and target rows of the same few classes, taken evenly from the source's."""
         random = generator(self.seed, "paired", step)
-        rows = max(1, min(ROWS_PER_PAIRED_CLASS, self.batch_size // _FEWEST_PAIRED_CLASSES))
-        rows = max(rows, -(-self.batch_size // MOST_PAIRED_CLASSES))
+        rows = max(1, min(ROWS_PER_PAIRED_CLASS, self.batch_size // _MIN_PAIRED_CLASSES))
+        rows = max(rows, -(-self.batch_size // MAX_PAIRED_CLASSES))
         count = -(-self.batch_size // rows)
         classes = _evenly(np.array(list(self.members[SOURCE])), count, random)
         wanted = np.repeat(classes, rows)[: self.batch_size]

@@ -26,7 +26,7 @@ from keras_uda.files import read_lines
 from keras_uda.spreadsheets import from_text
 
 _SEVERAL = "\0"  # Stands for a JSON value that is no single cell.
-_MOST_TITLE_LINES = 1000
+_MAX_TITLE_LINES = 1000
 _DELIMITERS = "\t,;|"
 _SUFFIX = "|".join(map(re.escape, SUFFIXES))
 _HAS_IMAGE = re.compile(rf"(?:{_SUFFIX})(?!\w)|^\S*[/\\]\S*\s+\d+\s*$", re.IGNORECASE)
@@ -100,7 +100,7 @@ def _header(lines: list[str], columns: Columns, is_whole_file: bool) -> int | No
     paths = {*PATH_HEADERS, header_key(columns.path or "path")}
     labels = {*LABEL_HEADERS[0], header_key(columns.label or "label")}
     found = []
-    for number, line in enumerate(lines[:_MOST_TITLE_LINES]):
+    for number, line in enumerate(lines[:_MAX_TITLE_LINES]):
         keys = set(map(header_key, re.split(f"[{_DELIMITERS}]", line)))
         if keys & paths or (keys.intersection(ID_HEADERS) and (is_whole_file or len(keys) > 1)):
             if keys & labels:

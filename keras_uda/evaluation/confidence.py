@@ -4,7 +4,7 @@ import numpy as np
 
 _BINS = 15
 # No single `sure` answer has over so many times the risk that is allowed on average.
-MOST_RISK = 4
+MAX_RISK = 4
 
 
 def confidences(logits: np.ndarray, temperature: float, smoothing: float) -> np.ndarray:
@@ -56,7 +56,7 @@ def least_sure(confidence: np.ndarray, accuracy: float) -> float:
     count = int(np.sum(running_means(confidence, confidence) >= accuracy))
     ordered = np.concatenate([[1.0], np.sort(confidence)[::-1], [0.0]])
     between = (ordered[count] + ordered[count + 1]) / 2
-    return float(np.clip(between, 1 - MOST_RISK * (1 - accuracy), accuracy))
+    return float(np.clip(between, 1 - MAX_RISK * (1 - accuracy), accuracy))
 
 
 def calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:

@@ -16,10 +16,10 @@ DECIDING_VALIDATOR = "ami"
 # A change of the deciding validator below this is within its noise.
 MARGIN = 0.01
 _INFORMATION_MARGIN = 0.05
-_LEAST_CLASS_SHARE = 0.5
-_LEAST_UNCHANGED, _MOST_UNCHANGED = 0.4, 0.98
-_LEAST_CONFIDENCE_RATIO = 0.5
-_MOST_SOURCE_LOSS = 0.1
+_MIN_CLASS_SHARE = 0.5
+_MIN_UNCHANGED, _MAX_UNCHANGED = 0.4, 0.98
+_MIN_CONFIDENCE_RATIO = 0.5
+_MAX_SOURCE_LOSS = 0.1
 # Without labels, and with them.
 _ADVICE = {
     READY: ("Probably ready to use.", "Ready to use."),
@@ -96,7 +96,7 @@ def _outcome(gains: Sequence[float], unchanged: float, is_narrow: bool) -> tuple
     if is_narrow:  # K-means cuts its large class up, and rewards doing the same.
         return "unclear", "The target lacks classes, so only labels can tell which model is better."
     # Clusters of trained features move by more than the margin with the seed alone.
-    if len(gains) == 1 or unchanged <= _MOST_UNCHANGED:
+    if len(gains) == 1 or unchanged <= _MAX_UNCHANGED:
         if min(gains) >= MARGIN:
             return "helped", "Adaptation probably helped."
         if max(gains) <= -MARGIN:
@@ -156,7 +156,7 @@ def _collapse(model: Evidence) -> list[str]:
         float(np.exp(entropies(class_shares(classes, count))))
         for classes in (model.target_probabilities.argmax(axis=1), labels)
     )
-    if model.is_narrow_target or predicted - 1 >= _LEAST_CLASS_SHARE * (min(source, rows) - 1):
+    if model.is_narrow_target or predicted - 1 >= _MIN_CLASS_SHARE * (min(source, rows) - 1):
         return []
     return [
         f"The predictions collapse onto few classes: in effect {predicted:.1f}, where the source "
@@ -172,7 +172,7 @@ def _unfamiliar(model: Evidence) -> list[str]:
         float(each.max(axis=1).mean())
         for each in (model.source_probabilities, model.target_probabilities)
     )
-    if target - chance >= _LEAST_CONFIDENCE_RATIO * (source - chance):
+    if target - chance >= _MIN_CONFIDENCE_RATIO * (source - chance):
         return []
     return [
         f"The target looks unlike the source: confidence is {target:.0%} there, against "
@@ -197,7 +197,7 @@ def _overweight(model: Evidence) -> list[str]:
 
 def _against(before: Evidence, after: Evidence) -> list[str]:
     warnings = []
-    if (unchanged := _unchanged(before, after)) < _LEAST_UNCHANGED:
+    if (unchanged := _unchanged(before, after)) < _MIN_UNCHANGED:
         warnings.append(
             f"Only {unchanged:.0%} of the predictions survive adaptation. Its clusters may have "
             "taken the wrong names, or the target may not show the source's classes."
@@ -208,7 +208,7 @@ def _against(before: Evidence, after: Evidence) -> list[str]:
         else 0.0
         for side in (before, after)
     )
-    if old - new > _MOST_SOURCE_LOSS:
+    if old - new > _MAX_SOURCE_LOSS:
         warnings.append(
             f"Accuracy on the source fell from {old:.0%} to {new:.0%}: an adaptation loss "
             "outweighs the labels. Lower its weight."

@@ -18,7 +18,7 @@ from keras_uda.network.network import Network
 from keras_uda.runtime.replicas import replicas_of
 from keras_uda.settings.formats import EXPORT_FORMATS, INT8
 
-MOST_CHECKED, LEAST_AGREEMENT = 200, 0.95
+MAX_CHECKED, MIN_AGREEMENT = 200, 0.95
 
 
 class Checked(NamedTuple):
@@ -29,13 +29,13 @@ class Checked(NamedTuple):
     milliseconds: float
 
 
-def export_rounded(model: Network, path: Path, images: Any) -> Checked | None:
+def export_int8(model: Network, path: Path, images: Any) -> Checked | None:
     """`None` on a cluster's other workers."""
     if images is None:
         raise InputError(f"{INT8} is checked on images of the target. Give some as `images`.")
     check_place(model, path, INT8)
     rows = read_unlabelled(images, "images", model.expected).rows
-    rows = rows.subset(sample(len(rows), MOST_CHECKED))
+    rows = rows.subset(sample(len(rows), MAX_CHECKED))
     wanted = model.predictor.probabilities(rows).argmax(axis=1)
     if not replicas_of(model).is_chief:
         return None
@@ -50,10 +50,10 @@ def export_rounded(model: Network, path: Path, images: Any) -> Checked | None:
             found.append(run(inputs=inputs)["probabilities"].argmax())
             times.append(time.perf_counter() - started)
         agreement = float(np.mean(wanted == found))
-        if agreement < LEAST_AGREEMENT:
+        if agreement < MIN_AGREEMENT:
             raise InputError(
                 f"In 8 bits, only {agreement:.0%} of {len(rows)} images keep their label, where "
-                f"{LEAST_AGREEMENT:.0%} must, so the export was not kept. Use the litert format."
+                f"{MIN_AGREEMENT:.0%} must, so the export was not kept. Use the litert format."
             )
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as partial:

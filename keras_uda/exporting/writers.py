@@ -171,27 +171,12 @@ def write_litert(
     # Weights in 8 bits. Each product rounds its inputs as they come, so nothing needs calibrating.
     converter.optimizations = [tf.lite.Optimize.DEFAULT] * is_int8
     with contextlib.redirect_stdout(io.StringIO()):
-        path.write_bytes(_in_order(converter.convert()))
+        path.write_bytes(converter.convert())
     # LiteRT's own way to carry a label file: a zip archive at the end of the model.
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr("labels.txt", "\n".join(serving.names) + "\n")
     runner = Interpreter(str(path)).get_signature_runner()
     return np.asarray(runner(inputs=inputs)["probabilities"])
-
-
-def _in_order(converted: bytes) -> bytes:
-    """The converter puts the outputs in no particular order."""
-    import flatbuffers
-    from ai_edge_litert.schema_py_generated import ModelT
-
-    model = ModelT.InitFromPackedBuf(converted)
-    (signature,) = model.signatureDefs
-    first = next(e.tensorIndex for e in signature.outputs if e.name.decode() == _FIRST_OUTPUT)
-    graph = model.subgraphs[signature.subgraphIndex]
-    graph.outputs = sorted(graph.outputs, key=lambda tensor: tensor != first)
-    builder = flatbuffers.Builder(len(converted))
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    return bytes(builder.Output())
 
 
 def _as_erf(graph: Any, node: Any, name: str, arguments: Any) -> None:

@@ -22,7 +22,7 @@ from keras_uda.runtime.inference import Inference
 from keras_uda.runtime.modes import Change, under
 
 # The image as it is, and augmented ones. Each costs a pass.
-MOST_VIEWS = 4
+MAX_VIEWS = 4
 _TYPE = np.dtype(np.float16)
 
 
@@ -79,7 +79,7 @@ def stored_activations(
     shape = next(inference.batches(all_rows[0], indices=np.arange(1))).shape[1:]
     needed = count * math.prod(shape) * _TYPE.itemsize
     fewest = 1 if augmentation.kind == "none" else 2
-    wanted = 1 if fewest == 1 else min(max(draws // count, fewest), MOST_VIEWS)
+    wanted = 1 if fewest == 1 else min(max(draws // count, fewest), MAX_VIEWS)
     folder, room = _room()
     fits = np.arange(1, wanted + 1) * needed <= room
     if (views := int(np.sum(~inference.replicas.on_any(~fits)))) < fewest:

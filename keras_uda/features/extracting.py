@@ -22,7 +22,7 @@ from keras_uda.runtime.fusing import fusing_changes, with_constant_weights
 from keras_uda.runtime.inference import Inference
 from keras_uda.runtime.modes import precision_changes, under
 
-_ROWS_AT_ONCE, LEAST_FOLDED_ROWS = 2048, 700
+_ROWS_AT_ONCE, MIN_FOLDED_ROWS = 2048, 700
 # Above what another kernel changes; on an accelerator, above what TF32 does.
 _TOLERANCE, _TF32_TOLERANCE = 1e-4, 1e-2
 
@@ -88,7 +88,7 @@ class Extractor(Features):
 
     def inference_for(self, count: int) -> Inference:
         """The quickest for so many rows. It must not outlast a change of the weights."""
-        if count < LEAST_FOLDED_ROWS or not isinstance(self.network, PresetBackbone):
+        if count < MIN_FOLDED_ROWS or not isinstance(self.network, PresetBackbone):
             return self.inference
         folded = with_constant_weights(self.trunk, self.network)
         return self.inference if folded is self.trunk else Inference(folded, self.model, self.mode)
@@ -108,7 +108,9 @@ class Extractor(Features):
         if stored:
             console.say(f"{title}: {counted(stored, 'image')} from the store")
         # Workers must run the same function, and their stores may differ.
-        inference = self.inference_for(self.inference.replicas.chief_s(lambda: len(rows) - stored))
+        inference = self.inference_for(
+            self.inference.replicas.broadcast_from_chief(lambda: len(rows) - stored)
+        )
         shown = console if stored < len(rows) else SILENT
         with shown.stage(title, len(rows) - stored, "image") as advance:
             for piece in pieces:

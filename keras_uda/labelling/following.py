@@ -31,7 +31,7 @@ _NARROW, _BROAD = (1.5, 6.0), (0.4, 20.0)
 _SHIFT = 0.5
 # The adjusted mutual information between the head's answers and the target's own clusters. Among
 # few classes, clean clusters under wrong names reach it too.
-LEAST_AGREEMENT, FEWEST_CLASSES = 0.6, 5
+MIN_AGREEMENT, MIN_CLASSES = 0.6, 5
 
 
 class Followed(NamedTuple):
@@ -97,7 +97,7 @@ def follow_head(
         scores.mean(axis=0) - mean @ nearest,
         np.zeros_like(mean),
         votes.mean(axis=0),
-        CLUSTERS if match >= LEAST_AGREEMENT and count >= FEWEST_CLASSES else MEANS,
+        CLUSTERS if match >= MIN_AGREEMENT and count >= MIN_CLASSES else MEANS,
         is_narrow,
         match,
         gap=0.0,

@@ -7,9 +7,9 @@ import numpy as np
 from keras_uda.labelling.pseudo_labels import unit
 
 # On the scale from chance, 0, to no mistake, 1.
-LEAST_MERIT = 0.7
+MIN_MERIT = 0.7
 # Of the F1 score, for a single name.
-LEAST_F1 = 0.5
+MIN_F1 = 0.5
 
 
 class Names(NamedTuple):
@@ -34,7 +34,7 @@ def tested(kernel: np.ndarray, source: np.ndarray, labels: np.ndarray) -> Names:
     accuracy = float(recalls.diagonal()[confusion.any(axis=1)].mean())
     f1 = 2 * recalls.diagonal() / (1 + recalls.sum(axis=0))
     merit = (accuracy - 1 / classes) / (1 - 1 / classes)
-    return Names(kernel, accuracy, (f1 >= LEAST_F1) & (merit >= LEAST_MERIT))
+    return Names(kernel, accuracy, (f1 >= MIN_F1) & (merit >= MIN_MERIT))
 
 
 def hints(names: Names, source: np.ndarray, labels: np.ndarray) -> np.ndarray | None:

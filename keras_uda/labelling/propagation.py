@@ -11,12 +11,12 @@ from keras_uda.labelling.votes import class_means, passed_on, scatter_within, so
 from keras_uda.labelling.whitening import main_directions, some_rows, whitening_of
 
 # In a sparser target, a few hops lead into another class.
-LEAST_ROWS_A_CLASS = 200
+MIN_ROWS_A_CLASS = 200
 _WIDTH, _ROUNDS, _TEMPERATURE, _NEIGHBOURS_SHARE = 64, 10, 0.1, 0.9
 
 
 def is_dense(target_rows: int, source_labels: np.ndarray) -> bool:
-    return target_rows >= LEAST_ROWS_A_CLASS * len(np.unique(source_labels))
+    return target_rows >= MIN_ROWS_A_CLASS * len(np.unique(source_labels))
 
 
 def propagated(

@@ -25,7 +25,7 @@ from keras_uda.labelling.whitening import shared_directions, whitening_of
 from keras_uda.roles import UNLABELLED
 
 CLUSTERS, MEANS, NOTHING = "clusters", "means", "nothing"
-LEAST_MATCH = 0.5
+MIN_MATCH = 0.5
 _WIDTH, _PLAIN_RIDGE = 256, 1.0
 # The weights of the two cosines.
 _SOURCE_ALONE, _BOTH = (1.0, 0.0), (1 / 3, 2 / 3)
@@ -104,14 +104,14 @@ def solve(
     if (
         is_narrow
         and hints is None
-        and geometry.match(rows, _votes(seen, fitted), classes) < LEAST_MATCH
+        and geometry.match(rows, _votes(seen, fitted), classes) < MIN_MATCH
     ):
         # A strong shift, as from photos to drawings, also puts most images into a few classes.
         is_narrow = not shows_every_class(rows, int(np.sum(classes.counts > 0)))
     if not is_narrow:
         fitted = _clustered(seen, classes, classes.middle, _BOTH, rounds)
     match, follows = geometry.match(rows, _votes(seen, fitted), classes), CLUSTERS
-    if hints is None and match < LEAST_MATCH:
+    if hints is None and match < MIN_MATCH:
         follows = NOTHING if is_narrow else MEANS
         fitted = _discriminant(classes, unshifted if is_narrow else classes.middle)
     kernel = basis @ fitted.kernel

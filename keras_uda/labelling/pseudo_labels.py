@@ -12,7 +12,7 @@ MIN_CERTAIN_ROWS = 3
 _VOTE_TEMPERATURE = 0.1
 # The search for neighbours is quadratic, so a larger target is searched in random parts,
 # and in fewer dimensions.
-_MOST_SEARCHED_ROWS, _SEARCHED_WIDTH = 8192, 256
+_MAX_SEARCHED_ROWS, _SEARCHED_WIDTH = 8192, 256
 
 
 class Clusters(NamedTuple):
@@ -70,7 +70,7 @@ def agreement(first: np.ndarray, second: np.ndarray) -> float:
 def nearest_neighbours(features: np.ndarray, count: int) -> np.ndarray:
     """For each row, itself and its `count` nearest rows by direction from the mean."""
     random = np.random.default_rng(0)
-    parts = -(-len(features) // _MOST_SEARCHED_ROWS)
+    parts = -(-len(features) // _MAX_SEARCHED_ROWS)
     if parts > 1 and features.shape[1] > _SEARCHED_WIDTH:
         features = features @ random.standard_normal(
             (features.shape[1], _SEARCHED_WIDTH), "float32"

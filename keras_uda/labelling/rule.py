@@ -20,7 +20,7 @@ from keras_uda.settings.base import ClusteringSettings
 
 # Where a class is several kinds of thing, the backbone's clusters follow the kinds and the head's
 # the classes. The head's are then right, and up to 0.88 the two may still agree.
-_LEAST_AGREEMENT = 0.9
+_MIN_AGREEMENT = 0.9
 
 
 class LabelRule:
@@ -67,7 +67,7 @@ class LabelRule:
             self.backbone_clusters = self.backbone_clusters or self._clusters(
                 *whitened(source[:, :-width], self.source_labels, target[:, :-width])
             )
-            if agreement(self.backbone_clusters.classes, clusters.classes) >= _LEAST_AGREEMENT:
+            if agreement(self.backbone_clusters.classes, clusters.classes) >= _MIN_AGREEMENT:
                 clusters = self.backbone_clusters
         may_hop = not settings.pretrained and is_dense(len(target), self.source_labels)
         if settings.hops and may_hop and self.neighbours is not None:

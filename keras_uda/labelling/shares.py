@@ -6,7 +6,7 @@ from keras_uda.data.sampling import breadth
 from keras_uda.labelling.whitening import some_rows
 
 _SURELY_NARROW, PERHAPS_NARROW = 0.5, 0.85
-_MOST_ROWS, _ROWS_A_GROUP = 2000, 10
+_MAX_ROWS, _ROWS_A_GROUP = 2000, 10
 _HARDLY, _CLEARLY = 0.95, 1.2
 
 
@@ -32,7 +32,7 @@ def _fewer_groups(rows: np.ndarray, classes: int) -> float:
     from sklearn.cluster import KMeans
     from sklearn.metrics import silhouette_score
 
-    rows = rows[some_rows(rows)[:_MOST_ROWS]]
+    rows = rows[some_rows(rows)[:_MAX_ROWS]]
     if classes < 3:
         return 0.0
     if len(np.unique(rows, axis=0)) <= classes:

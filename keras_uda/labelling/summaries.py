@@ -8,9 +8,9 @@ from keras_uda.labelling.votes import class_means
 from keras_uda.labelling.whitening import main_directions, some_rows
 
 RANK = 64
-_STAND_INS, _FEWEST_A_CLASS = 3000, 8
+_STAND_INS, _MIN_A_CLASS = 3000, 8
 # So large a share of the usual images lies beyond the edge. A quarter of them is held out for it.
-BEYOND, FEWEST_USUAL = 0.1, 40
+BEYOND, MIN_USUAL = 0.1, 40
 
 
 class Summary(NamedTuple):
@@ -36,7 +36,7 @@ def summary_of(rows: np.ndarray, labels: np.ndarray) -> Summary:
 def stand_ins(summary: Summary) -> tuple[np.ndarray, np.ndarray]:
     """Rows with those statistics, and their labels. Pairs lie opposite, so the means are exact."""
     means, counts, spread, rest = summary
-    sizes = np.maximum(_STAND_INS * counts / counts.sum(), _FEWEST_A_CLASS) * (counts > 0)
+    sizes = np.maximum(_STAND_INS * counts / counts.sum(), _MIN_A_CLASS) * (counts > 0)
     labels = np.repeat(np.arange(len(means)), (sizes // 2).astype(int))
     normal = np.random.default_rng(0).standard_normal
     offsets = normal((len(labels), len(spread)), np.float32) @ spread
@@ -63,7 +63,7 @@ class Usual(NamedTuple):
 
 def usual_of(rows: np.ndarray) -> Usual | None:
     """`None` for too few rows."""
-    if len(rows) < FEWEST_USUAL:
+    if len(rows) < MIN_USUAL:
         return None
     held_out, fitted = np.split(rows[some_rows(rows)], [min(len(rows) // 4, 1000)])
     mean, rank = fitted.mean(axis=0), min(RANK, len(fitted) // 4, max(rows.shape[1] // 2, 1))

@@ -23,7 +23,7 @@ CORRECTING_WEIGHT = 2.0
 _ROUNDS, _NEIGHBOURS, _FOLDS = 10, 10, 5
 # Classes are clusters if so many of a source row's neighbours share its class, and the target's
 # clusters leave so many of the classifier's answers, and of the taught ones, as they are.
-LEAST_PURITY, LEAST_AGREEMENT = 0.95, 0.75
+MIN_PURITY, MIN_AGREEMENT = 0.95, 0.75
 
 
 class Linear(NamedTuple):
@@ -91,12 +91,12 @@ class Lesson:
 
     def classifier(self, follows_clusters: bool = True) -> Linear:
         found = self._regression(np.ones(len(self.places), bool))
-        if follows_clusters and self._source_purity() >= LEAST_PURITY:
+        if follows_clusters and self._source_purity() >= MIN_PURITY:
             votes = softmax(found.logits(self.rows))
             clustered = self._clustered(votes)
             classes = clustered.logits(self.rows).argmax(axis=1)
             kept = classes == votes.argmax(axis=1), classes[self.places] == self.answers
-            found = clustered if min(each.mean() for each in kept) >= LEAST_AGREEMENT else found
+            found = clustered if min(each.mean() for each in kept) >= MIN_AGREEMENT else found
         kernel = self.basis @ found.kernel
         return Linear(kernel, found.bias - self.origin @ kernel)
 

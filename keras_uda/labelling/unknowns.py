@@ -15,13 +15,13 @@ from keras_uda.labelling.pseudo_labels import nearest_neighbours, unit
 from keras_uda.labelling.votes import class_means
 from keras_uda.labelling.whitening import shared_directions, whitening_of
 
-_WIDTH, _RIDGE, _NEIGHBOURS, _FEWEST_IMAGES = 256, 1.0, 10, 10
+_WIDTH, _RIDGE, _NEIGHBOURS, _MIN_IMAGES = 256, 1.0, 10, 10
 # The lower of two kinds of image is unknown if it fits this badly on average. So is a tight group.
-MOST_FIT = 0.2
+MAX_FIT = 0.2
 # How far the classes stand out, as a share of how they do on the source. Under the first, fits say
 # little. Under the second, names, which bear a shift better than features, show nothing known.
-LEAST_CONTRAST, _NOTHING_KNOWN = 0.5, 0.3
-_IMAGES_A_GROUP, _MOST_GROUPS, _SHORTEST_CENTRE = 10, 32, 0.6
+MIN_CONTRAST, _NOTHING_KNOWN = 0.5, 0.3
+_IMAGES_A_GROUP, _MAX_GROUPS, _SHORTEST_CENTRE = 10, 32, 0.6
 _FLOOR_FIT, _FLOOR_SHARE = 0.3, 0.002
 
 
@@ -57,12 +57,12 @@ def suspects(found: Fits, has_names: bool, are_expected: bool) -> np.ndarray:
         return np.ones_like(is_low)
     if are_expected or not is_low.any():
         return is_low
-    if found.contrast < LEAST_CONTRAST:
+    if found.contrast < MIN_CONTRAST:
         return np.zeros_like(is_low)
-    if found.values[is_low].mean() < MOST_FIT:
-        return np.asarray(is_low & (found.values < 2 * MOST_FIT))
+    if found.values[is_low].mean() < MAX_FIT:
+        return np.asarray(is_low & (found.values < 2 * MAX_FIT))
     # Poor pictures of known things fit badly too, but each in its own way.
-    return np.asarray((found.values < MOST_FIT) & found.is_tight)
+    return np.asarray((found.values < MAX_FIT) & found.is_tight)
 
 
 def fits(
@@ -70,7 +70,7 @@ def fits(
 ) -> Fits:
     """`hints`, `(width, classes)`, is the classifier that trusted names make."""
     present, labels = np.unique(labels, return_inverse=True)
-    if len(target) < _FEWEST_IMAGES or len(present) < 2:
+    if len(target) < _MIN_IMAGES or len(present) < 2:
         return Fits(np.ones(len(target)), np.zeros(len(target), bool), 0.0, 1.0)
     basis = shared_directions(source, target, _WIDTH)
     classes = geometry.classes_of(source @ basis, labels, len(present))
@@ -96,14 +96,14 @@ def fits(
 
 def fits_by_head(logits: np.ndarray, target: np.ndarray) -> Fits:
     """The same from a trained head's logits. Without a source, the contrast is not known."""
-    if len(target) < _FEWEST_IMAGES:
+    if len(target) < _MIN_IMAGES:
         return Fits(np.ones(len(target)), np.zeros(len(target), bool), 0.0, 1.0)
     rows = target @ shared_directions(target[:0], target, _WIDTH)
     return _fits_of(logits - logits.mean(axis=1, keepdims=True), rows, target)._replace(contrast=1)
 
 
 def _fits_of(scores: np.ndarray, rows: np.ndarray, target: np.ndarray) -> Fits:
-    neighbours = nearest_neighbours(rows, min(_NEIGHBOURS, len(rows) // _FEWEST_IMAGES))
+    neighbours = nearest_neighbours(rows, min(_NEIGHBOURS, len(rows) // _MIN_IMAGES))
     second, best = _best_two(scores)[neighbours].mean(axis=1).T
     split = _split(best)
     null, full = second[best >= split].mean(), best[best >= split].mean()
@@ -130,7 +130,7 @@ def detector(
         unfit = second.mean() + _FLOOR_FIT * (best.mean() - second.mean())
         floor = float(min(unfit, np.quantile(best, _FLOOR_SHARE) - 0.01))
     others = rows[~is_known]
-    count = min(-(-len(others) // _IMAGES_A_GROUP), _MOST_GROUPS)
+    count = min(-(-len(others) // _IMAGES_A_GROUP), _MAX_GROUPS)
     centres = unit(groups(others, count)[1]) if count else others
     if count and is_known.any():
         # A loose group's centre would draw in known images too. Shorter, it takes only its share.

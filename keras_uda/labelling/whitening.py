@@ -11,7 +11,7 @@ from keras_uda.labelling.pseudo_labels import certain_labels, find_clusters, uni
 from keras_uda.roles import UNLABELLED
 
 _WIDTH, _ROUNDS, _RIDGE, _CERTAIN_SHARE = 256, 4, 0.3, 0.7
-_MOST_FITTED_ROWS = 4096
+_MAX_FITTED_ROWS = 4096
 
 
 def whitened(
@@ -39,7 +39,7 @@ def _centred(rows: np.ndarray) -> np.ndarray:
 
 
 def some_rows(rows: np.ndarray) -> np.ndarray:
-    return np.random.default_rng(0).permutation(len(rows))[:_MOST_FITTED_ROWS]
+    return np.random.default_rng(0).permutation(len(rows))[:_MAX_FITTED_ROWS]
 
 
 def main_directions(rows: np.ndarray, width: int) -> np.ndarray:

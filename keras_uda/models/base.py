@@ -14,19 +14,19 @@ from keras_uda.data.images import check_readable, warn_of_scale
 from keras_uda.data.inputs import Given, read_parts, read_scored
 from keras_uda.errors import InputError
 from keras_uda.exporting.export import export
-from keras_uda.exporting.rounded import export_rounded
+from keras_uda.exporting.rounded import export_int8
 from keras_uda.network.answers import answers_of
-from keras_uda.network.inheriting import heir
-from keras_uda.network.opening import inheritance_from
-from keras_uda.network.step import Step, Term, Update, built
-from keras_uda.network.twins import copy_state, twin_of
+from keras_uda.network.inheriting import warm_start
+from keras_uda.network.opening import open_classifier
+from keras_uda.network.step import Step, Term, Update
+from keras_uda.network.twins import clone_of, copy_state
 from keras_uda.runtime.replicas import replicas_of
 from keras_uda.settings.base import check_fits_a_model
 from keras_uda.settings.formats import INT8
 from keras_uda.training import fitting
 from keras_uda.training.validation import Validation, score
 
-__all__ = ["Method", "Term", "Update", "built"]
+__all__ = ["Method", "Term", "Update"]
 
 
 class Method(Step):
@@ -47,10 +47,10 @@ class Method(Step):
             **settings: as for the constructor, but for those that shape the network.
         """
         check_fits_a_model(settings)
-        inheritance = inheritance_from(model)
+        inheritance = open_classifier(model)
         if class_names is not None:
             inheritance = inheritance.named(class_names)
-        return heir(cls, inheritance, **settings)
+        return warm_start(cls, inheritance, **settings)
 
     def fit(
         self,
@@ -197,12 +197,12 @@ class Method(Step):
             if not self.built:
                 raise
             with replicas_of(self).scope():
-                twin = twin_of(self, self.backbone, "none" if self.predictor.tail else "all")
+                clone = clone_of(self, self.backbone, "none" if self.predictor.tail else "all")
             try:
-                keras.Model.load_weights(twin, filepath, **kwargs)
+                keras.Model.load_weights(clone, filepath, **kwargs)
             except ValueError:
                 raise mismatch from None
-            copy_state(twin, self)
+            copy_state(clone, self)
         self.calibrate(None)
         self.remembered.source = None
 
@@ -237,7 +237,7 @@ class Method(Step):
                 raise InputError("`serving_version` is a whole number, for a SavedModel alone.")
             path /= str(serving_version)
         if format == INT8:
-            export_rounded(self, path, images)
+            export_int8(self, path, images)
         elif images is None:
             export(self, path, format)
         else:

@@ -4,7 +4,7 @@ import keras
 from keras import ops
 
 from keras_uda.data.batches import Batch
-from keras_uda.data.sampling import MOST_PAIRED_CLASSES, Draw, Sampler
+from keras_uda.data.sampling import MAX_PAIRED_CLASSES, Draw, Sampler
 from keras_uda.models.base import Term
 from keras_uda.models.clustering import ClusteringMethod
 from keras_uda.ops.class_discrepancy import contrastive_discrepancy
@@ -37,7 +37,7 @@ class CAN(ClusteringMethod):
         # Numbered by their first rows, the batch's few classes cost the same however many exist.
         firsts = ops.argmax(as_int(ops.equal(labels[:, None], labels)), axis=1)
         numbers = ops.cumsum(as_int(ops.equal(firsts, ops.arange(labels.shape[0])))) - 1
-        classes = ops.one_hot(ops.take(numbers, firsts), min(MOST_PAIRED_CLASSES, self.num_classes))
+        classes = ops.one_hot(ops.take(numbers, firsts), min(MAX_PAIRED_CLASSES, self.num_classes))
         clusters = classes * as_float(ops.equal(batch.labels[TARGET], labels))[:, None]
         predictions = [ops.softmax(self.logits(each, training=False)) for each in (paired, target)]
         discrepancy = sum(

@@ -11,7 +11,7 @@ from keras_uda.settings.base import ClusteringSettings
 from keras_uda.settings.baselines import HSICSettings, MCCSettings
 
 # NOCCO is cubic in its rows.
-_MOST_ALIGNED_ROWS = 128
+_MAX_ALIGNED_ROWS = 128
 
 
 class ClusteringMethod(Method):
@@ -38,7 +38,7 @@ class ClusteringMethod(Method):
         settings = self.settings
         if settings.pretrained or not (self.predictor.tail and settings.alignment_weight):
             return {}
-        first, second = source[:_MOST_ALIGNED_ROWS], target[:_MOST_ALIGNED_ROWS]
+        first, second = source[:_MAX_ALIGNED_ROWS], target[:_MAX_ALIGNED_ROWS]
         domains = ops.concatenate([ops.zeros_like(first[:, 0]), ops.ones_like(second[:, 0])])
         dependence = nocco(
             ops.concatenate([first, second]), ops.cast(domains, "int32"), HSICSettings.epsilon

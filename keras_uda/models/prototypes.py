@@ -27,7 +27,7 @@ from keras_uda.roles import SOURCE
 from keras_uda.settings.prototypes import PrototypeSettings
 
 # Means and a covariance settle long before this, and memory stays bounded.
-_MOST_IMAGES = 50_000
+_MAX_IMAGES = 50_000
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")
@@ -63,7 +63,7 @@ class Prototypes(Method):
             raise InputError(
                 "`names` and `prompts` need the `source`, or a model that has a summary of it."
             )
-        some, taught = sample(len(target), _MOST_IMAGES), target.taught
+        some, taught = sample(len(target), _MAX_IMAGES), target.taught
         if taught is not None:
             some = np.union1d(some, np.flatnonzero(taught >= 0))
             taught = taught[some]
@@ -100,7 +100,7 @@ class Prototypes(Method):
         self, source: Domain, target: np.ndarray, taught: np.ndarray | None
     ) -> prototypes.Solution:
         assert source.labels is not None
-        rows = sample_with_each_class(source.labels, _MOST_IMAGES)
+        rows = sample_with_each_class(source.labels, _MAX_IMAGES)
         labelled = unit(source.rows.take(rows)), source.labels[rows]
         self.found.names = found = self._names(*labelled)
         hints = found and names.hints(found, *labelled)

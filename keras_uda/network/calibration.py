@@ -17,7 +17,7 @@ UNKNOWN_ABOVE = 0.5
 NEVER = 2.0
 # The difference of cosines that takes the unknown score from 0.5 to 0.73.
 _COSINES = 0.05
-_FADING, _MOST_FADED = 0.2, 0.9
+_FADING, _MAX_FADED = 0.2, 0.9
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Calibration:
     def probabilities(self, logits: Tensor, features: Tensor) -> Tensor:
         """Those of an unknown thing fade to nearly even. `features` are the backbone's."""
         above = (unknown_scores(self, features)[:, None] - UNKNOWN_ABOVE) / _FADING
-        kept = (1 - self.smoothing) * (1 - _MOST_FADED * ops.clip(above, 0, 1))
+        kept = (1 - self.smoothing) * (1 - _MAX_FADED * ops.clip(above, 0, 1))
         return kept * ops.softmax(logits / self.temperature) + (1 - kept) / logits.shape[-1]
 
     def get_config(self) -> dict[str, Any]:

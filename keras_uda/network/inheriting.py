@@ -24,12 +24,12 @@ from keras_uda.network.step import Step
 Model = TypeVar("Model", bound=Step)
 
 # With fewer layers of weights than VGG-16's, a network has most likely learnt its source alone.
-LEAST_PRETRAINED_LAYERS = 13
+MIN_PRETRAINED_LAYERS = 13
 _ADAPTER_UNITS = 256
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Inheritance:
+class TrainedClassifier:
     """A trained classifier, in parts that share nothing with the user's object.
 
     Attributes:
@@ -51,7 +51,7 @@ class Inheritance:
     summary: Summary | None = None
     is_solved: bool = False
 
-    def named(self, class_names: Sequence[str]) -> "Inheritance":
+    def named(self, class_names: Sequence[str]) -> "TrainedClassifier":
         check_class_names(class_names)
         if len(class_names) != len(self.bias):
             raise InputError(
@@ -63,7 +63,7 @@ class Inheritance:
             learnt = dataclasses.replace(learnt, class_ids=None)
         return dataclasses.replace(self, class_names=tuple(class_names), learnt=learnt)
 
-    def with_more_classes(self, class_names: Sequence[str]) -> "Inheritance":
+    def with_more_classes(self, class_names: Sequence[str]) -> "TrainedClassifier":
         """A further class gets the mean of the others' logits, which is never the best."""
         more = len(class_names) - len(self.bias)
         return dataclasses.replace(
@@ -75,13 +75,13 @@ class Inheritance:
         )
 
 
-def inheritance_of(model: keras.Model, is_shared: bool = True) -> Inheritance:
+def split_model(model: keras.Model, is_shared: bool = True) -> TrainedClassifier:
     """Without `is_shared`, nobody else holds `model`, and its backbone need not be copied."""
     if not isinstance(model, Network):
         found = parted(model)
         depth = sum(len(weight.shape) > 1 for weight in found.backbone.weights)
         width = len(found.kernel)
-        return Inheritance(
+        return TrainedClassifier(
             found.backbone,
             declared_shape(found.backbone) or (),
             width,
@@ -89,13 +89,13 @@ def inheritance_of(model: keras.Model, is_shared: bool = True) -> Inheritance:
             found.kernel,
             found.bias,
             Learnt(is_inherited=True, read_size=found.read_size, fitting=found.fitting),
-            {"pretrained": depth >= LEAST_PRETRAINED_LAYERS},
+            {"pretrained": depth >= MIN_PRETRAINED_LAYERS},
         )
     if not model.built or model.overrides_call:
         cause = "has a call() of its own" if model.built else "has no weights yet"
         raise InputError(f"This {type(model).__name__} {cause}, so no method can start from it.")
     shape, width = tuple(model.row_shape or ()), int(model.neck.input_shape[-1])
-    return Inheritance(
+    return TrainedClassifier(
         copy_of(model.backbone, shape) if is_shared else model.backbone,
         shape,
         width,
@@ -111,8 +111,8 @@ def inheritance_of(model: keras.Model, is_shared: bool = True) -> Inheritance:
     )
 
 
-def heir(
-    kind: type[Model], inheritance: Inheritance, is_only_heir: bool = True, **settings: Any
+def warm_start(
+    kind: type[Model], inheritance: TrainedClassifier, is_only_user: bool = True, **settings: Any
 ) -> Model:
     """A model of that kind. Frozen heirs share the backbone, and one that trains it has its own."""
     settings |= {n: v for n, v in inheritance.settings.items() if settings.get(n) is None}
@@ -127,9 +127,9 @@ def heir(
         trains = (is_implied or not settings["pretrained"]) and not isinstance(backbone, SideBySide)
         settings["finetune"] = "all" if trains else "none"
     is_frozen = settings["finetune"] == "none"
-    if is_frozen and is_only_heir:
+    if is_frozen and is_only_user:
         backbone.trainable = False
-    elif not (is_frozen or is_only_heir):
+    elif not (is_frozen or is_only_user):
         backbone = copy_of(backbone, inheritance.row_shape)
     # The heads are all that can move a frozen backbone's features.
     needs_adapter = is_frozen and kind.needs_target and not kind.is_solved
@@ -150,7 +150,7 @@ def heir(
 
 
 def _neck(
-    inheritance: Inheritance, is_solved: bool, needs_adapter: bool
+    inheritance: TrainedClassifier, is_solved: bool, needs_adapter: bool
 ) -> tuple[keras.Model, np.ndarray, np.ndarray]:
     """With the classifier's first kernel and bias."""
     width, kernel, bias = inheritance.width, inheritance.kernel, inheritance.bias

@@ -30,7 +30,7 @@ def cross_entropy(y_true: Tensor, y_pred: Tensor) -> Tensor:
 
 @keras.saving.register_keras_serializable(package="keras_uda")
 def accuracy(y_true: Tensor, y_pred: Tensor) -> Tensor:
-    """What models of format 1 were compiled with."""
+    """Stored compile configs name this function. `compile` replaces it by `Accuracy`."""
     return ops.cast(ops.equal(_classes(y_true, y_pred), ops.argmax(y_pred, axis=-1)), "float32")
 
 

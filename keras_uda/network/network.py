@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import keras
 from keras import ops
 
+from keras_uda import migrations
 from keras_uda.backbones.classifiers import IS_A_CLASSIFIER, warn_if_classifier
 from keras_uda.backbones.loading import load_preset
 from keras_uda.backbones.pooling import Pooled, declared_shape
@@ -15,7 +16,6 @@ from keras_uda.backbones.side_by_side import presets_in
 from keras_uda.console import Console
 from keras_uda.data.augmentation import Augmentation
 from keras_uda.data.decoding import SQUEEZE
-from keras_uda.data.depth import EACH_ITS_OWN
 from keras_uda.data.domain import Shape
 from keras_uda.data.inputs import Expected
 from keras_uda.data.sampling import generator
@@ -23,7 +23,6 @@ from keras_uda.errors import InputError
 from keras_uda.labelling.summaries import Summary
 from keras_uda.network import array_text, freezing
 from keras_uda.network.calibration import Calibration
-from keras_uda.network.migrations import FORMAT_VERSION, migrated
 from keras_uda.network.predictor import Predictor
 from keras_uda.network.resolving import pass_precision, resolved, seeded, without_layer
 from keras_uda.ops.tensors import Tensor, as_float
@@ -234,7 +233,7 @@ class Network(keras.Model):
     @property
     def expected_in_training(self) -> Expected:
         """The same, but each domain finds its own white level, unless one is set."""
-        if self.learnt.white_level == EACH_ITS_OWN:
+        if self.learnt.white_level == migrations.WHITE_LEVEL_PER_FILE:
             return self.expected
         return dataclasses.replace(self.expected, white_level=self.settings.white_level)
 
@@ -260,7 +259,7 @@ class Network(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         return {
-            "format_version": FORMAT_VERSION,
+            "format_version": migrations.MODEL_FORMAT,
             "name": self.name,
             "backbone": keras.saving.serialize_keras_object(self.backbone),
             "frozen_weights": None if self.held.awaits_thaw else list(self.held.frozen_by_flags),
@@ -276,7 +275,7 @@ class Network(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        config = migrated(config)
+        config = migrations.model_config(config)
         backbone = keras.saving.deserialize_keras_object(config.pop("backbone"), custom_objects)
         frozen, learnt = config.pop("frozen_weights"), Learnt(**config.pop("learnt"))
         calibration, summary = config.pop("calibration"), config.pop("summary")

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 
 from keras_uda.errors import InputError
-from keras_uda.network.inheriting import Inheritance, inheritance_of
+from keras_uda.network.inheriting import TrainedClassifier, split_model
 from keras_uda.records import MODEL
 
 HOLDS_CODE = (
@@ -51,17 +51,17 @@ def open_keras_file(
     return model
 
 
-def inheritance_from(model: Any) -> Inheritance:
+def open_classifier(model: Any) -> TrainedClassifier:
     """Of a Keras model, a `Result`, a file, or a run's folder."""
     if isinstance(model, str) or hasattr(model, "__fspath__"):
-        return inheritance_of(open_keras_file(model), is_shared=False)
+        return split_model(open_keras_file(model), is_shared=False)
     model = model.model if hasattr(model, "verdict") else model
     if not isinstance(model, keras.Model):
         raise InputError(
             "`model` must be a Keras 3 classifier, a run's folder or a .keras file. "
             f"Received: {type(model).__name__}."
         )
-    return inheritance_of(model)
+    return split_model(model)
 
 
 def _loss_named_in(path: Path) -> str | None:

@@ -23,7 +23,7 @@ from keras_uda.runtime.inference import Inference
 from keras_uda.runtime.modes import under
 
 # A shorter pass gains too little from bfloat16 to give up float32's features.
-LEAST_ROUNDED_ROWS = 200
+MIN_BFLOAT16_ROWS = 200
 
 
 class Predictor:
@@ -89,7 +89,7 @@ class Predictor:
         """The domain behind the whole backbone as it is now, through the store."""
         if isinstance(domain.rows, FeatureRows):
             return domain
-        is_long = len(domain) >= LEAST_ROUNDED_ROWS and not is_exact
+        is_long = len(domain) >= MIN_BFLOAT16_ROWS and not is_exact
         extractor = self._extractor(self.network.pass_precision if is_long else "float32")
         return dataclasses.replace(domain, rows=extractor.all(domain.rows, console, role))
 

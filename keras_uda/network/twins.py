@@ -18,17 +18,17 @@ from keras_uda.network.step import Step
 Model = TypeVar("Model", bound=Step)
 
 
-def twin_of(model: Model, backbone: keras.Model, finetune: str, **changes: Any) -> Model:
+def clone_of(model: Model, backbone: keras.Model, finetune: str, **changes: Any) -> Model:
     """A built, untrained model of the same kind and settings."""
     if finetune == "none":
         changes |= {"augmentation": "none", "precision": "float32"}
     settings = {**dataclasses.asdict(model.settings), "finetune": finetune, **changes}
     if model.has_given_neck:
         settings["neck"] = copy_of(model.neck, model.neck.input_shape[1:])
-    twin = type(model)(backbone, model.num_classes, name=model.name, **settings)
-    if not twin.built:
-        twin.build((None, *(model.row_shape or ())))
-    return twin
+    clone = type(model)(backbone, model.num_classes, name=model.name, **settings)
+    if not clone.built:
+        clone.build((None, *(model.row_shape or ())))
+    return clone
 
 
 def follow_backbone(model: Step) -> None:
@@ -50,9 +50,9 @@ def follow_backbone(model: Step) -> None:
         finetune = "none"
     elif finetune == "none":
         finetune = "all"
-    twin = twin_of(model, backbone, finetune)
-    copy_state(model, twin)
-    _become(model, twin)
+    clone = clone_of(model, backbone, finetune)
+    copy_state(model, clone)
+    _become(model, clone)
 
 
 def copy_state(giver: Step, taker: Step) -> None:
@@ -68,14 +68,14 @@ def copy_state(giver: Step, taker: Step) -> None:
     _assign([giver.steps_trained], [taker.steps_trained])
 
 
-def _become(model: Step, twin: Step) -> None:
-    """The user holds `model`, so it takes over the twin's parts, and keeps what is its own."""
+def _become(model: Step, clone: Step) -> None:
+    """The user holds `model`, so it takes over the clone's parts, and keeps what is its own."""
     own = {"build", "quantize", "learnt", "class_names", "seed_is_drawn", "compile_arguments"}
     own |= {"remembered"}
-    own |= {"augmentation"} if twin.predictor.tail else set()
+    own |= {"augmentation"} if clone.predictor.tail else set()
     was_compiled = model.compiled
-    model.__dict__.update({name: value for name, value in vars(twin).items() if name not in own})
-    model.predictor = Predictor(model, is_frozen=not twin.predictor.tail)
+    model.__dict__.update({name: value for name, value in vars(clone).items() if name not in own})
+    model.predictor = Predictor(model, is_frozen=not clone.predictor.tail)
     if was_compiled:
         model.compile_again()
 

@@ -7,7 +7,7 @@ from keras_uda.ops.kernels import GaussianKernel, identity_like
 from keras_uda.ops.tensors import Tensor, as_float
 
 _PREDICTIONS_DEVIATION = 0.92
-_LEAST_BANDWIDTH = 1e-5
+_MIN_BANDWIDTH = 1e-5
 
 
 def joint_mmd(
@@ -62,7 +62,7 @@ def contrastive_discrepancy(
         + 2 * _between(ours, blocks[2], theirs)
     )
     pairs = ops.maximum(sizes * (sizes - 1), 1.0)
-    scales = 1 / ops.stop_gradient(ops.maximum(sums / pairs, _LEAST_BANDWIDTH))
+    scales = 1 / ops.stop_gradient(ops.maximum(sums / pairs, _MIN_BANDWIDTH))
     across = multi_kernel(blocks[2] * _between(ops.transpose(ours), scales, ops.transpose(theirs)))
     discrepancies = (
         _within(blocks[0], ours, scales)

@@ -5,7 +5,7 @@ from keras import ops
 from keras_uda.ops.kernels import GaussianKernel
 from keras_uda.ops.tensors import Tensor, as_float
 
-_MOST_ITERATIONS, _TOLERANCE = 1000, 1e-4
+_MAX_ITERATIONS, _TOLERANCE = 1000, 1e-4
 
 
 def etic(source: Tensor, target: Tensor, smoothing: float) -> Tensor:
@@ -46,7 +46,7 @@ def _transport(costs: Tensor, smoothing: float) -> Tensor:
         lambda _columns, change: change > _TOLERANCE,
         improve,
         (ops.zeros_like(scores[0]), ops.ones(())),
-        maximum_iterations=_MOST_ITERATIONS,
+        maximum_iterations=_MAX_ITERATIONS,
     )
     columns = ops.stop_gradient(columns)
     rows = potential(columns, 1)

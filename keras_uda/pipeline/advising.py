@@ -19,7 +19,7 @@ from keras_uda.records import Record
 from keras_uda.roles import CHECK, OF_NO_CLASS, STATUSES, SURE, TEACH, UNKNOWN, UNLABELLED, UNSURE
 
 # Images to teach with are hard ones, and people slip.
-MOST_UNLEARNT, _SLIPS = 1 / 3, 3
+MAX_UNLEARNT, _SLIPS = 1 / 3, 3
 _FEW_ARE_SURE = (
     "Few answers are marked sure. More labels in to_label.csv would mend the confidence."
 )
@@ -104,7 +104,7 @@ def _unlearnt(task: Task, predicted: np.ndarray, is_marked: np.ndarray) -> list[
     rows = np.flatnonzero(
         is_taught & np.where(taught == OF_NO_CLASS, ~is_marked, predicted != taught)
     )
-    if len(rows) <= max(_SLIPS, MOST_UNLEARNT * is_taught.sum()):
+    if len(rows) <= max(_SLIPS, MAX_UNLEARNT * is_taught.sum()):
         return []
     return [
         f"The model contradicts {len(rows)} of the {is_taught.sum()} labels that taught it, such "

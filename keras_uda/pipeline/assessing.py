@@ -90,7 +90,9 @@ def _calibrated(
     scaling = confidence.fitted_scaling(logits, wanted)
     least = confidence.least_sure(confidence.confidences(logits, *scaling), config.sure_accuracy)
     calibration = Calibration(*scaling, least, detector, usual_of(own.target))
-    model.calibrate(Calibration.from_config(replicas_of(model).chief_s(calibration.get_config)))
+    model.calibrate(
+        Calibration.from_config(replicas_of(model).broadcast_from_chief(calibration.get_config))
+    )
     model.remembered.source = _summary(trained, own)
     doubts = np.where(is_known, 1 - chances.mean(axis=0), 1 - guess.accuracy)
     return Assessment(guess, beliefs, is_recognised, doubts, own.target, opinions)

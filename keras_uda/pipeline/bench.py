@@ -14,7 +14,7 @@ from keras_uda.backbones.copying import copy_of
 from keras_uda.backbones.loading import load_preset
 from keras_uda.backbones.pooling import declared_shape
 from keras_uda.callbacks import Checkpoint
-from keras_uda.callbacks.keep_best import MOST_TARGET_ROWS
+from keras_uda.callbacks.keep_best import MAX_TARGET_ROWS
 from keras_uda.console import SILENT, Console
 from keras_uda.data.domain import ArrayRows, Domain, split_off
 from keras_uda.data.images import ImageRows
@@ -24,9 +24,9 @@ from keras_uda.evaluation.probes import sample
 from keras_uda.evaluation.validators import Outputs
 from keras_uda.evaluation.verdict import Evidence
 from keras_uda.labelling.following import without_shares
-from keras_uda.labelling.prototypes import LEAST_MATCH, Solution
+from keras_uda.labelling.prototypes import MIN_MATCH, Solution
 from keras_uda.labelling.summaries import stand_ins
-from keras_uda.network.inheriting import heir
+from keras_uda.network.inheriting import warm_start
 from keras_uda.network.resolving import resolved
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.monitor import Monitor
@@ -35,11 +35,11 @@ from keras_uda.pipeline.viewing import View, taught_or_not, to_adapt_to, view_of
 from keras_uda.records import CHECKPOINTS
 from keras_uda.roles import BASELINE, OF_NO_CLASS, SOURCE, TARGET, UNLABELLED
 from keras_uda.runtime.replicas import replicas_of
-from keras_uda.settings import ALL_METHODS
+from keras_uda.settings import METHODS
 from keras_uda.settings.run import AUTO
 from keras_uda.settings.validators import VALIDATORS
 from keras_uda.training.schedule import Progress
-from keras_uda.training.watching import Shown
+from keras_uda.training.watching import ProgressBar
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Trained(Examined):
             source,
             self.source_labels,
             self.model.history.history,
-            bool(self.solution and self.solution.is_narrow and self.solution.match >= LEAST_MATCH),
+            bool(self.solution and self.solution.is_narrow and self.solution.match >= MIN_MATCH),
         )
 
 
@@ -135,7 +135,7 @@ class Bench:
             callbacks.append(Checkpoint(folder / CHECKPOINTS / method, config.checkpoint_seconds))
         if folder and config.tensorboard and is_chief:
             callbacks.append(_tensorboard(folder / "tensorboard" / method))
-        with Shown(self.console, f"Training {method}") as shown:
+        with ProgressBar(self.console, f"Training {method}") as shown:
             model.fit(
                 source if task.has_source else None,
                 unlabelled,
@@ -168,7 +168,7 @@ class Bench:
             task = dataclasses.replace(task, source=source, target=target)
             view = view_of(task, unknown, bool(model.settings.pretrained), names, logits)
             # Workers round differently, and must train on the same images.
-            is_unknown = np.array(replicas_of(model).chief_s(view.is_unknown.tolist))
+            is_unknown = np.array(replicas_of(model).broadcast_from_chief(view.is_unknown.tolist))
             self.views[name] = dataclasses.replace(view, is_unknown=is_unknown)
         return self.views[name]
 
@@ -180,14 +180,14 @@ class Bench:
         if options["augmentation"] == "custom" and "augmentation" in job.own:
             options["augmentation"] = job.own["augmentation"]
         kind: type[models.Method] = (
-            getattr(models, ALL_METHODS[method][0]) if method in ALL_METHODS else job.own["method"]
+            getattr(models, METHODS[method][0]) if method in METHODS else job.own["method"]
         )
         if task.model is None:
             backbone = self._backbone(job, method, task)
             return kind(backbone, len(task.class_names), class_names=task.class_names, **options)
         if method == BASELINE:  # The control is the given model itself.
             options |= {"finetune": "none", "augmentation": "none"}
-        model = heir(kind, task.model.with_more_classes(task.class_names), False, **options)
+        model = warm_start(kind, task.model.with_more_classes(task.class_names), False, **options)
         if method != BASELINE:
             self.console.say(f"Backbone: {job.config.backbone}'s, {_HOW[model.settings.finetune]}")
         return model
@@ -256,7 +256,7 @@ def _new_backbone(job: Job, method: str, task: Task, console: Console) -> keras.
 def _examined(model: models.Method, task: Task) -> Examined:
     assert task.source.labels is not None
     predictor = model.predictor
-    source_rows, target_rows = sample(len(task.source), MOST_TARGET_ROWS), task.looked_at
+    source_rows, target_rows = sample(len(task.source), MAX_TARGET_ROWS), task.looked_at
     source = target = predictor.outputs(task.target.subset(target_rows), TARGET)
     if task.has_source:
         source = predictor.outputs(task.source.subset(source_rows), SOURCE)

@@ -17,12 +17,12 @@ from keras_uda.runtime.backends import backend
 from keras_uda.runtime.devices import open_strategy
 from keras_uda.runtime.hardware import describe_devices, warn_of_unused_gpu
 from keras_uda.runtime.replicas import replicas_of
-from keras_uda.settings import METHODS
+from keras_uda.settings import METHODS, TRAINED_METHODS
 
 _CLASSES, _ROWS = 4, 64
-_LEAST_ACCURACY = 0.9
+_MIN_ACCURACY = 0.9
 # float32 itself costs under a tenth of this, and TF32 many times as much.
-_MOST_GRADIENT_ERROR = 0.02
+_MAX_GRADIENT_ERROR = 0.02
 
 
 class Outcome(NamedTuple):
@@ -42,7 +42,7 @@ def run_checks(cpu_devices: int) -> Iterator[Outcome]:
     yield Outcome("device", "ok", describe_devices(1))
     checks: dict[str, Callable[[], tuple[bool, str]]] = {
         "kernel algebra": _algebra,
-        **{method: functools.partial(_learns, method) for method in METHODS},
+        **{method: functools.partial(_learns, method) for method in TRAINED_METHODS},
         "jcl, frozen": functools.partial(_learns, "jcl", finetune="none"),
         "mci, low rank": functools.partial(_learns, "mci", rank=16),
         "mci, bfloat16": functools.partial(_learns, "mci", precision="bfloat16"),
@@ -86,7 +86,7 @@ def _trained(method: str, on_replicas: bool = False, **settings: Any) -> models.
 
 def _learns(method: str, **settings: Any) -> tuple[bool, str]:
     _, accuracy = _trained(method, **settings).evaluate(*_images(3, 20), verbose=0)
-    return accuracy >= _LEAST_ACCURACY, f"accuracy {accuracy:.0%}"
+    return accuracy >= _MIN_ACCURACY, f"accuracy {accuracy:.0%}"
 
 
 def _algebra() -> tuple[bool, str]:
@@ -109,7 +109,7 @@ def _algebra() -> tuple[bool, str]:
     )
     exact = np.subtract(after, before) / 2e-4
     error = float(np.linalg.norm(gradient.ravel() - exact) / np.linalg.norm(exact))
-    return error <= _MOST_GRADIENT_ERROR, f"COND's gradient is {error:.1%} from float64's"
+    return error <= _MAX_GRADIENT_ERROR, f"COND's gradient is {error:.1%} from float64's"
 
 
 def _exact_cond(

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any, NamedTuple
 
 from keras_uda.evaluation.probes import sample_by_class
-from keras_uda.labelling.prototypes import CLUSTERS, LEAST_MATCH, MEANS, Solution
+from keras_uda.labelling.prototypes import CLUSTERS, MEANS, MIN_MATCH, Solution
 from keras_uda.pipeline import findings
 from keras_uda.pipeline.bench import Bench, Trained
 from keras_uda.pipeline.job import Job
@@ -16,9 +16,9 @@ from keras_uda.settings.run import AUTO_BACKBONES
 # The second backbone must leave at most this share of the first one's gap.
 _CLEARLY_CLOSER = 0.8
 # Where clusters are followed, the source only names them, and more images name them no better.
-SOURCE_SAMPLE, LEAST_OF_A_CLASS = 1000, 30
+SOURCE_SAMPLE, MIN_OF_A_CLASS = 1000, 30
 # A sample that is larger than this share saves too little.
-_MOST_SAMPLED = 0.6
+_MAX_SAMPLED = 0.6
 
 
 class Choice(NamedTuple):
@@ -36,11 +36,11 @@ class Choice(NamedTuple):
 def choose_backbone(job: Job, task: Task, bench: Bench) -> tuple[Choice, Task]:
     """On samples of large domains. Also gives the task with as much of the source as it takes."""
     assert task.source.labels is not None
-    sources = sample_by_class(task.source.labels, SOURCE_SAMPLE, LEAST_OF_A_CLASS)
+    sources = sample_by_class(task.source.labels, SOURCE_SAMPLE, MIN_OF_A_CLASS)
     trial = sampled = task
-    if len(sources) <= _MOST_SAMPLED * len(task.source):
+    if len(sources) <= _MAX_SAMPLED * len(task.source):
         trial = sampled = dataclasses.replace(task, source=task.source.subset(sources))
-    if len(task.looked_at) <= _MOST_SAMPLED * len(task.target):
+    if len(task.looked_at) <= _MAX_SAMPLED * len(task.target):
         trial = Task(sampled.source, task.target.subset(task.looked_at), is_sample=True)
     choice = _compared(job, trial, bench)
     if len(witnesses := bench.views) > 1 and trial is not task:
@@ -119,7 +119,7 @@ def explained(solution: Solution, names: dict[str, Any] | None) -> list[str]:
         if solution.is_narrow:
             reasons.append("The target seems to be made of far fewer classes than the source.")
         return [*reasons, f"Followed the target's clusters and class shares. They {match}."]
-    doubt = f"its clusters {match}, where {LEAST_MATCH} would be trusted"
+    doubt = f"its clusters {match}, where {MIN_MATCH} would be trusted"
     if solution.follows == MEANS:
         return [*reasons, f"Removed only the target's mean shift: {doubt}."]
     return [*reasons, f"Did not adapt: the target seems to lack classes, and {doubt}."]

@@ -25,12 +25,12 @@ from keras_uda.pipeline.viewing import taught_or_not, to_adapt_to
 from keras_uda.records import CHECKPOINTS, Record
 from keras_uda.roles import SOURCE, STUDENT, TARGET, UNLABELLED
 from keras_uda.settings import Settings
-from keras_uda.training.watching import Shown
+from keras_uda.training.watching import ProgressBar
 
 # Of the images that are looked at. They calibrate the student, so it must not train on them.
 UNSEEN_SHARE = 0.1
-MOST_LEARNT = 20_000
-_LEAST_OF_A_CLASS, _BATCH_SIZE = 10, 32
+MAX_LEARNT = 20_000
+_MIN_OF_A_CLASS, _BATCH_SIZE = 10, 32
 STEPS, STEPS_FROM_SCRATCH = 200, 600
 _TIMED_IMAGES, _TIMINGS = 4, 3
 
@@ -79,14 +79,14 @@ def distilled(
     free = looked_at[given[looked_at] == UNLABELLED]
     unseen = free[sample(len(free), int(np.ceil(UNSEEN_SHARE * len(free))))]
     rows = np.setdiff1d(to_adapt_to(is_unknown), unseen)
-    rows = rows[sample(len(rows), MOST_LEARNT)] if len(rows) else unseen
+    rows = rows[sample(len(rows), MAX_LEARNT)] if len(rows) else unseen
     lesson = Domain(task.target.rows.subset(rows), taught=labels[rows])
     monitor = Monitor("last", None, None)
     callbacks: list[keras.callbacks.Callback] = [monitor]
     if folder:  # A teacher that is made again may round otherwise, and so set another lesson.
         place = folder / CHECKPOINTS / f"{STUDENT}-{short_hash(rows, labels[rows])}"
         callbacks.append(Checkpoint(place))
-    with Shown(bench.console, "Teaching the student") as shown:
+    with ProgressBar(bench.console, "Teaching the student") as shown:
         model.fit(_beside(lesson, task, model), lesson, verbose=0, callbacks=[*callbacks, shown])
     trained = Trained(
         **vars(bench.examine(model, task)),
@@ -101,7 +101,7 @@ def _beside(lesson: Domain, task: Task, model: models.Method) -> Domain:
     """About as many source images, for the classes that are rare in the target."""
     if task.has_source:
         assert task.source.labels is not None
-        rows = sample_by_class(task.source.labels, len(lesson), _LEAST_OF_A_CLASS)
+        rows = sample_by_class(task.source.labels, len(lesson), _MIN_OF_A_CLASS)
         source, expected = task.source.subset(rows), model.expected_in_training
         shapes = {read_unlabelled(each, SOURCE, expected).rows.shape for each in (source, lesson)}
         if len(shapes) == 1:

@@ -22,11 +22,11 @@ from keras_uda.pipeline.task import Task
 from keras_uda.records import Record
 from keras_uda.roles import UNLABELLED
 
-_MAPPED_ROWS, _LEAST_CONFIDENT, _CURVE_POINTS = 300, 18, 50
-_THUMBNAIL_SIDE, _ASKED_SIDE, _MOST_EXAMPLES = 112, 512, 100
-_MOST_GROUPS, _SHOWN_A_GROUP = 12, 6
+_MAPPED_ROWS, _MIN_CONFIDENT, _CURVE_POINTS = 300, 18, 50
+_THUMBNAIL_SIDE, _ASKED_SIDE, _MAX_EXAMPLES = 112, 512, 100
+_MAX_GROUPS, _SHOWN_A_GROUP = 12, 6
 # A measured curve of fewer images is noise.
-_LEAST_LABELLED = 20
+_MIN_LABELLED = 20
 
 
 def figures(
@@ -46,7 +46,7 @@ def figures(
         }
 
     confusion, known = confusion_of(task, after), np.flatnonzero(~is_marked)
-    least = known[np.argsort(confidences[known], kind="stable")[:_LEAST_CONFIDENT]]
+    least = known[np.argsort(confidences[known], kind="stable")[:_MIN_CONFIDENT]]
     return {
         "map": _map(task, after, before),
         "confusion": None if confusion is None else confusion.tolist(),
@@ -100,7 +100,7 @@ def _coverage(
         return [(counts / among.sum()).tolist(), means[counts - 1].tolist()]
 
     curves = {"expected": curve(confidences.astype(float), np.ones_like(is_marked))}
-    if np.sum(truth != UNLABELLED) >= _LEAST_LABELLED:
+    if np.sum(truth != UNLABELLED) >= _MIN_LABELLED:
         curves["measured"] = curve(predicted == truth, truth != UNLABELLED)
     return curves
 
@@ -115,7 +115,7 @@ def _unknown_groups(after: Examined, is_marked: np.ndarray) -> list[tuple[float,
     features = unit(after.target.backbone_features)
     rows = unit(features - features.mean(axis=0))[places]
     members, best = np.zeros(len(rows), int), 0.1
-    for count in range(2, min(_MOST_GROUPS, len(rows) // _SHOWN_A_GROUP) + 1):
+    for count in range(2, min(_MAX_GROUPS, len(rows) // _SHOWN_A_GROUP) + 1):
         parted = groups(rows, count)[0]
         if len(set(parted)) > 1 and (score := silhouette_score(rows, parted)) > best:
             members, best = parted, score
@@ -131,7 +131,7 @@ def _unknown_groups(after: Examined, is_marked: np.ndarray) -> list[tuple[float,
 def _examples(task: Task, after: Examined) -> list[str | None]:
     """A typical source image of each class, for the person who labels."""
     pictures: list[str | None] = [None] * len(task.class_names)
-    for label in np.unique(after.source_labels) if len(pictures) <= _MOST_EXAMPLES else ():
+    for label in np.unique(after.source_labels) if len(pictures) <= _MAX_EXAMPLES else ():
         own = np.flatnonzero(after.source_labels == label)
         rows = unit(after.source.backbone_features[own])
         row = after.source_rows[own[np.argmax(rows @ rows.mean(axis=0))]]

@@ -21,7 +21,7 @@ from keras_uda.settings.run import RunConfig
 
 _ROWS_AT_ONCE = 4096
 # The distances between the domains are measured on random samples of these sizes.
-MOST_MEASURED_ROWS, MOST_MEASURED_CLASSES = 512, 32
+MAX_MEASURED_ROWS, MAX_MEASURED_CLASSES = 512, 32
 
 
 def results(
@@ -90,16 +90,15 @@ def names(config: RunConfig, trained: Trained) -> dict[str, Any] | None:
     }
 
 
-def still_hold(record: dict[str, Any], task: Task, examined: Examined) -> bool:
-    """Whether a stored record says what its model gives on this task."""
+def recomputed(record: dict[str, Any], task: Task, examined: Examined) -> dict[str, Any]:
+    """Those entries of a record that tell whether its model was run on this task."""
     confusion = confusion_of(task, examined)
-    accuracy = None if confusion is None else accuracies(confusion)[record["metric"]]
     shares = class_shares(examined.probabilities.argmax(axis=1), len(task.class_names))
-    return (
-        record["class_names"] == list(task.class_names)
-        and record["target_accuracy"] == accuracy
-        and record["predicted_shares"] == shares.tolist()
-    )
+    return {
+        "class_names": list(task.class_names),
+        "target_accuracy": None if confusion is None else accuracies(confusion)[record["metric"]],
+        "predicted_shares": shares.tolist(),
+    }
 
 
 def diagnostics(task: Task, after: Examined, before: Examined | None) -> dict[str, Any]:
@@ -109,7 +108,7 @@ def diagnostics(task: Task, after: Examined, before: Examined | None) -> dict[st
     if not task.has_source:
         return {"uses_true_labels": are_true, "before": None, "after": None}
     present = np.intersect1d(source_labels, target_labels)
-    measured = present[sample(len(present), MOST_MEASURED_CLASSES)]
+    measured = present[sample(len(present), MAX_MEASURED_CLASSES)]
     measured_labels = np.where(np.isin(target_labels, measured), target_labels, UNLABELLED)
 
     def of(trained: Examined) -> dict[str, Any]:
@@ -124,7 +123,7 @@ def diagnostics(task: Task, after: Examined, before: Examined | None) -> dict[st
         for name, measure in measures.items():
             values = evaluation.per_class(measure, *labelled)
             found[name] = measure(
-                *(each[sample(len(each), MOST_MEASURED_ROWS)] for each in (source, target))
+                *(each[sample(len(each), MAX_MEASURED_ROWS)] for each in (source, target))
             )
             found[f"class_{name}"] = [values.get(label) for label in range(len(task.class_names))]
         return found

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from keras_uda import migrations
 from keras_uda.errors import InputError, check_same_settings
 from keras_uda.files import claimed, remove_if_empty
 from keras_uda.records import (
@@ -17,7 +18,6 @@ from keras_uda.records import (
     write_json,
 )
 from keras_uda.roles import STUDENT
-from keras_uda.settings.mci import with_former_warmup
 from keras_uda.training import checkpoints
 
 
@@ -47,12 +47,14 @@ def stored_identity(folder: Path) -> Record:
     return identity
 
 
-def was_fine_tuning(folder: Path, method: str) -> bool:
-    """Whether that method's checkpoint is of `finetune=all`."""
-    if not (content := checkpoints.newest(folder / CHECKPOINTS / method)):
-        return False
-    with checkpoints.opened(content) as (record, _):
-        return bool(record["identity"]["finetune"] == "all")
+def checkpoint_identities(folder: Path, methods: Iterable[str]) -> list[Record]:
+    """The identity in the newest checkpoint of each method that has one."""
+    found = []
+    for method in methods:
+        if content := checkpoints.newest(folder / CHECKPOINTS / method):
+            with checkpoints.opened(content) as (record, _):
+                found.append(record["identity"])
+    return found
 
 
 def remove_checkpoints(folder: Path, methods: Iterable[str]) -> None:
@@ -64,8 +66,8 @@ def remove_checkpoints(folder: Path, methods: Iterable[str]) -> None:
 
 def _check_owner(folder: Path, identity: Record) -> None:
     if (folder / IDENTITY).exists():
-        stored = {"student": None} | stored_identity(folder)  # Earlier releases had none.
-        check_same_settings(folder, stored, with_former_warmup(identity, stored))
+        stored = migrations.run_identity(stored_identity(folder))
+        check_same_settings(folder, stored, migrations.comparable_identity(identity, stored))
     elif taken := [name for name in OUTPUTS if (folder / name).exists()]:
         raise InputError(
             f"{folder} already holds {', '.join(taken)}. Choose another folder, or remove that one."

@@ -25,7 +25,7 @@ def better_of(job: Job, tuned: Trained, task: Task, bench: Bench) -> tuple[Train
     frozen = bench.train(
         alone.with_config(epochs=None, steps_per_epoch=None), PROTOTYPES, task, None
     )
-    old, new = replicas_of(tuned.model).chief_s(lambda: _agreements(frozen, tuned))
+    old, new = replicas_of(tuned.model).broadcast_from_chief(lambda: _agreements(frozen, tuned))
     why = f"its agreement with the target's clusters is {new:.3f}, and the frozen one's {old:.3f}"
     if new - old >= MARGIN:
         return tuned, f"Kept the fine-tuned model: {why}."

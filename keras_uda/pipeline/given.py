@@ -13,24 +13,24 @@ from keras_uda.data.classes import listed, numbered_as, unknown_classes
 from keras_uda.data.domain import ArrayRows, Domain
 from keras_uda.errors import InputError
 from keras_uda.files import read_lines
-from keras_uda.network.inheriting import Inheritance
-from keras_uda.network.opening import inheritance_from
+from keras_uda.network.inheriting import TrainedClassifier
+from keras_uda.network.opening import open_classifier
 from keras_uda.pipeline.job import Job
 
 
-def open_given(job: Job) -> Inheritance:
+def open_given(job: Job) -> TrainedClassifier:
     config = job.config
     names = job.own.get("class_names") if config.class_names is None else _names(config.class_names)
-    given = inheritance_from(job.own.get("model", config.model))
+    given = open_classifier(job.own.get("model", config.model))
     return given if names is None else given.named(names)
 
 
-def numbers_of(given: Inheritance) -> tuple[str, ...]:
+def numbers_of(given: TrainedClassifier) -> tuple[str, ...]:
     """What a model's classes are called if they have no names."""
     return tuple(map(str, range(len(given.bias))))
 
 
-def in_its_classes(given: Inheritance, source: Domain | None) -> Domain:
+def in_its_classes(given: TrainedClassifier, source: Domain | None) -> Domain:
     """The source by the model's class order. Without one, a domain of those classes and no rows."""
     names, ids = given.class_names, given.learnt.class_ids
     if source is None:

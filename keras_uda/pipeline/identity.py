@@ -12,7 +12,7 @@ from typing import Any
 from keras_uda.backbones.identity import describe_code, digest_of, foreign_code
 from keras_uda.data.domain import fingerprints, short_hash
 from keras_uda.files import places
-from keras_uda.network.inheriting import Inheritance
+from keras_uda.network.inheriting import TrainedClassifier
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.task import Task
 from keras_uda.records import Record
@@ -20,12 +20,7 @@ from keras_uda.roles import SOURCE, TARGET
 from keras_uda.settings.presets import PRESETS
 from keras_uda.settings.run import AUTO, NOT_PART_OF_A_RUN
 
-# The first release noted only a sample of the images, and lacks this key.
-CLASSES = "the classes"
 _MAY_STAY_FROZEN = "whether a frozen model may be delivered"
-# At these defaults, a command keeps the folder that it had before they existed.
-_NEWER = [("student", None), *((f"{m}consistency_weight", 1.0) for m in ("", "jcl's ", "mci's "))]
-_NEWER += [(_MAY_STAY_FROZEN, False)]
 
 
 def identity_of(job: Job, task: Task) -> Record:
@@ -43,7 +38,7 @@ def identity_of(job: Job, task: Task) -> Record:
         **({"the model": _of_the_model(task.model)} if task.model else {}),
         **fingerprints(dataclasses.replace(task.target, labels=None, taught=None), TARGET),
         **(fingerprints(task.test, "test split") if task.test else {}),
-        CLASSES: task.class_names,
+        "the classes": task.class_names,
         "the target's labelling": None if labels is None else short_hash(labels.astype("<i8")),
         "the given labels": None
         if task.checked is None
@@ -63,8 +58,7 @@ def identity_of(job: Job, task: Task) -> Record:
 
 def default_folder(method: str, identity: Record) -> Path:
     """The same for the same command and data, so that running it again continues."""
-    named = {name: value for name, value in identity.items() if (name, value) not in _NEWER}
-    return Path("runs", f"{method}-{_hash(named)[:8]}")
+    return Path("runs", f"{method}-{_hash(identity)[:8]}")
 
 
 def _of_the_user_s_own(job: Job) -> Iterator[tuple[str, str]]:
@@ -100,7 +94,7 @@ def _of_the_user_s_own(job: Job) -> Iterator[tuple[str, str]]:
         yield "the backbone", _hash(list(map(_file_hash, files)))
 
 
-def _of_the_model(model: Inheritance) -> str:
+def _of_the_model(model: TrainedClassifier) -> str:
     arrays = model.kernel, model.bias, *(model.summary or ())[:3]
     networks = [digest_of(part).hex() for part in (model.backbone, model.neck)]
     return _hash([*networks, short_hash(*arrays), model.learnt.white_level])

@@ -8,7 +8,7 @@ from typing import Any
 
 from keras_uda.errors import InputError, check_choice
 from keras_uda.roles import BASELINE, SOURCE, TARGET
-from keras_uda.settings import ALL_METHODS, PROTOTYPES, Settings
+from keras_uda.settings import METHODS, PROTOTYPES, Settings
 from keras_uda.settings.base import check_fits_a_model
 from keras_uda.settings.fields import rules
 from keras_uda.settings.presets import SMALL_CNN
@@ -76,12 +76,12 @@ def configure(**options: Any) -> Job:
         raise InputError("`class_names` names the outputs of a `model`, or in Python bare labels.")
     if config.method == AUTO:
         candidates = AUTO_WITHOUT_SOURCE if is_source_free else AUTO_CANDIDATES
-        classes = {method: ALL_METHODS[method][1] for method in candidates}
+        classes = {method: METHODS[method][1] for method in candidates}
     else:
         classes = {
             config.method: own["method"].settings_class
             if "method" in own
-            else ALL_METHODS[config.method][1]
+            else METHODS[config.method][1]
         }
     _check_names(given, config.method, {name for each in classes.values() for name in rules(each)})
     plan = {method: _settings(each, given) for method, each in classes.items()}
@@ -94,29 +94,10 @@ def configure(**options: Any) -> Job:
     return Job(config, plan, own)
 
 
-def as_first_released(job: Job) -> Job:
-    """The job that the first release's checkpoints belong to: it adapted to every image, and kept
-    a pretrained control frozen.
-    """
-    plan, control = dict(job.plan), job.plan.get(BASELINE)
-    if control and job.config.method not in (BASELINE, AUTO) and job.config.backbone != SMALL_CNN:
-        plan[BASELINE] = dataclasses.replace(control, finetune="none", augmentation="auto")
-    return dataclasses.replace(job, plan=plan).with_config(unknown="no")
-
-
-def as_fine_tuned(job: Job) -> Job:
-    """The job of an accelerator's checkpoints from when `finetune=auto` was `all` there."""
-    plan = {
-        method: dataclasses.replace(own, finetune="all") if own.finetune == "auto" else own
-        for method, own in job.plan.items()
-    }
-    return dataclasses.replace(job, plan=plan)
-
-
 def settings_of(method: str) -> set[str]:
     """The names of a method's settings."""
     methods = AUTO_CANDIDATES if method == AUTO else (method,)
-    return {name for each in methods for name in rules(ALL_METHODS[each][1])}
+    return {name for each in methods for name in rules(METHODS[each][1])}
 
 
 def _take_objects(given: dict[str, Any]) -> dict[str, Any]:
@@ -141,7 +122,7 @@ def _take_objects(given: dict[str, Any]) -> dict[str, Any]:
                 "`method` must be a name, or a subclass of keras_uda.models.Method (the class, "
                 f"and not a model). Received: {method!r}."
             )
-        for name, (class_name, _) in ALL_METHODS.items():
+        for name, (class_name, _) in METHODS.items():
             if method.__module__.startswith("keras_uda.") and method.__name__ == class_name:
                 given["method"] = name
                 del own["method"]
@@ -158,13 +139,13 @@ def _name_of(thing: Any) -> str:
     """What the records call an object. It must be the same in the next process."""
     if isinstance(thing, type):
         name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", thing.__name__).lower()
-        return f"own_{name}" if name in (*ALL_METHODS, AUTO) else name
+        return f"own_{name}" if name in (*METHODS, AUTO) else name
     return "your own backbone" if hasattr(thing, "layers") else "data given in Python"
 
 
 def _check_names(given: Mapping[str, Any], method: str, known: set[str]) -> None:
     for name in given.keys() - known:
-        owners = [each for each in ALL_METHODS if name in settings_of(each)]
+        owners = [each for each in METHODS if name in settings_of(each)]
         if not owners:
             check_choice("option", name, sorted({*rules(RunConfig), *known}))
         raise InputError(

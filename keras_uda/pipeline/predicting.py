@@ -22,9 +22,9 @@ from keras_uda.pipeline.predictions import write_answers
 from keras_uda.roles import STATUSES
 
 # A sample settles the share, and bounds the cost where features are not stored.
-_MOST_WATCHED = 256
+_MAX_WATCHED = 256
 # Images have drifted if, at 95% confidence, more than this share of them is unusual.
-MOST_UNUSUAL = 0.3
+MAX_UNUSUAL = 0.3
 
 
 class Drift(NamedTuple):
@@ -72,14 +72,14 @@ def drift_of(model: Method, images: Domain) -> Drift | None:
     usual = model.calibration.usual if model.calibration else None
     if usual is None:
         return None
-    some = images.subset(sample(len(images), _MOST_WATCHED))
+    some = images.subset(sample(len(images), _MAX_WATCHED))
     features = model.predictor.backbone_features(some, SILENT, "input", is_exact=True).rows
     count = len(some)
     unusual = int(np.sum(usual.distances(unit(features.take(np.arange(count)))) > usual.edge))
     # Clopper and Pearson's bounds on the share.
-    if unusual and betaincinv(unusual, count - unusual + 1, 0.05) > MOST_UNUSUAL:
+    if unusual and betaincinv(unusual, count - unusual + 1, 0.05) > MAX_UNUSUAL:
         return Drift(count, unusual, True)
-    is_open = unusual == count or betaincinv(unusual + 1, count - unusual, 0.95) > 2 * MOST_UNUSUAL
+    is_open = unusual == count or betaincinv(unusual + 1, count - unusual, 0.95) > 2 * MAX_UNUSUAL
     return Drift(count, unusual, None if is_open else False)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_uda import records
+from keras_uda import migrations, records
 from keras_uda.errors import IncompleteRunWarning, InputError, check_format
 from keras_uda.files import replacing
 from keras_uda.models import Method
@@ -52,7 +52,7 @@ class Result:
     @property
     def verdict(self) -> Verdict:
         """What was found, and what to do next."""
-        return Verdict(self.record["verdict"])
+        return Verdict(migrations.results(self.record)["verdict"])
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the folder that `output_dir` would have been. Another run's folder is refused."""

@@ -9,18 +9,22 @@ from typing import Any
 
 import keras
 
-from keras_uda import records
+from keras_uda import migrations, records
 from keras_uda.backbones.copying import classes_in
 from keras_uda.console import SILENT, Console, counted
-from keras_uda.errors import InputError
 from keras_uda.layers.traversal import sublayers
 from keras_uda.network.opening import HOLDS_CODE
 from keras_uda.pipeline import findings
 from keras_uda.pipeline.bench import Bench, Examined
 from keras_uda.pipeline.figures import figures
-from keras_uda.pipeline.folder import occupied, remove_checkpoints, stored_identity, was_fine_tuning
-from keras_uda.pipeline.identity import CLASSES, default_folder, identity_of
-from keras_uda.pipeline.job import Job, as_fine_tuned, as_first_released
+from keras_uda.pipeline.folder import (
+    checkpoint_identities,
+    occupied,
+    remove_checkpoints,
+    stored_identity,
+)
+from keras_uda.pipeline.identity import default_folder, identity_of
+from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.outcome import Outcome, outcome_of
 from keras_uda.pipeline.result import (
     Result,
@@ -36,7 +40,6 @@ from keras_uda.pipeline.result import (
 from keras_uda.pipeline.task import Task, read_task
 from keras_uda.records import Record, read_json, write_json
 from keras_uda.roles import BASELINE
-from keras_uda.runtime.backends import backend
 from keras_uda.runtime.devices import open_strategy
 from keras_uda.runtime.hardware import describe_devices, warn_of_unused_gpu
 from keras_uda.runtime.replicas import replicas_of
@@ -95,10 +98,12 @@ class Run:
         with self._holding_the_folder(records.MODEL) as has_finished:
             if has_finished:
                 self.console.say("This run has already finished.")
-                self.replicas.chief_s(lambda: results.append(self.replicas.alone(self._reopened)))
+                self.replicas.broadcast_from_chief(
+                    lambda: results.append(self.replicas.alone(self._reopened))
+                )
             else:
                 trained = self._train()
-                self.replicas.chief_s(lambda: results.append(self._delivered(trained)))
+                self.replicas.broadcast_from_chief(lambda: results.append(self._delivered(trained)))
         return results[0] if results else None
 
     def measure(self) -> Record | None:
@@ -108,7 +113,7 @@ class Run:
         with self._holding_the_folder() as has_finished:
             if not has_finished:
                 record = self._train().record
-                self.replicas.chief_s(lambda: write_json(path, record))
+                self.replicas.broadcast_from_chief(lambda: write_json(path, record))
         return read_json(path) if self.replicas.is_chief else None
 
     @contextlib.contextmanager
@@ -124,24 +129,19 @@ class Run:
                 stack.enter_context(occupied(folder, self.identity))
                 return all((folder / name).exists() for name in (records.RESULTS, *also_needed))
 
-            yield self.replicas.chief_s(has_finished)
+            yield self.replicas.broadcast_from_chief(has_finished)
             if self.replicas.is_chief:
                 remove_checkpoints(folder, self.job.plan)
 
     def _train(self) -> Outcome:
         job = self.job
-        if self.folder and self.replicas.chief_s(self._is_of_first_release):
-            job = as_first_released(job)
-        if backend().has_accelerator() and self.replicas.chief_s(self._was_fine_tuning):
-            job = as_fine_tuned(job)
+        if folder := self.folder:
+            stored = self.replicas.broadcast_from_chief(
+                lambda: [stored_identity(folder), checkpoint_identities(folder, job.plan)]
+            )
+            config, plan = migrations.resumed_job(job.config, job.plan, *stored)
+            job = dataclasses.replace(job, config=config, plan=plan)
         return outcome_of(job, self.task, self.bench, self.folder)
-
-    def _was_fine_tuning(self) -> bool:
-        folder = self.folder
-        return folder is not None and any(was_fine_tuning(folder, each) for each in self.job.plan)
-
-    def _is_of_first_release(self) -> bool:
-        return self.folder is not None and CLASSES not in stored_identity(self.folder)
 
     def _delivered(self, outcome: Outcome) -> Result:
         task, after, before, teacher, scored, record = outcome
@@ -175,8 +175,11 @@ class Run:
         folder, task = self.folder, self.task
         assert folder is not None
         result = Result.load(folder, self._own_classes())
-        if self._is_of_first_release():
-            self._check_by_predicting(result)
+        if migrations.is_from_0_1(result._identity):
+            scores = findings.recomputed(
+                result.record, task, self.bench.examine(result.model, task)
+            )
+            migrations.check_run_from_0_1(folder, result.record, scores)
         if result.probabilities is None or not has_report(result):
             after = self.bench.examine(result.model, task)
             scored = result.model.predictor.all_scored(after.task.target.rows)
@@ -202,20 +205,6 @@ class Run:
             write_to_label(result, folder)
         write_extras(result, folder, replace=False)
         return result
-
-    def _check_by_predicting(self, result: Result) -> None:
-        """The first release noted too little of the data to recognise it."""
-        record, examined = result.record, self.bench.examine(result.model, self.task)
-        if not findings.still_hold(record, self.task, examined):
-            raise InputError(
-                f"{self.folder} holds a run on other data: its results are not those of its "
-                "model on these images. Choose another folder, or remove that one."
-            )
-        warnings.warn(
-            f"An earlier release wrote {self.folder}, and noted only a sample of the source's "
-            "images. If you have changed them since, choose another folder.",
-            stacklevel=1,
-        )
 
     def _illustrated(
         self, result: Result, task: Task, after: Examined, before: Examined | None

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_uda.backbones.pooling import declared_shape
-from keras_uda.callbacks.keep_best import MOST_TARGET_ROWS
+from keras_uda.callbacks.keep_best import MAX_TARGET_ROWS
 from keras_uda.console import SILENT, Console
 from keras_uda.data import Domain, digits, load
 from keras_uda.data.benchmarks import load_part
@@ -27,7 +27,7 @@ from keras_uda.data.skewing import skewed_rows
 from keras_uda.errors import InputError
 from keras_uda.evaluation.probes import sample
 from keras_uda.files import places
-from keras_uda.network.inheriting import Inheritance
+from keras_uda.network.inheriting import TrainedClassifier
 from keras_uda.pipeline.given import in_its_classes, numbers_of, open_given
 from keras_uda.pipeline.job import Job
 from keras_uda.roles import SOURCE, TARGET, UNLABELLED
@@ -56,7 +56,7 @@ class Task:
     unknown_classes: tuple[str, ...] = ()
     of_unknown_class: np.ndarray | None = None
     checked: np.ndarray | None = None
-    model: Inheritance | None = None
+    model: TrainedClassifier | None = None
     is_sample: bool = False
 
     @property
@@ -77,7 +77,7 @@ class Task:
     def looked_at(self) -> np.ndarray:
         """A fixed sample of the target's rows, with all the taught ones."""
         count, taught = len(self.target), self.target.taught
-        rows = sample(count, count if self.is_sample else MOST_TARGET_ROWS)
+        rows = sample(count, count if self.is_sample else MAX_TARGET_ROWS)
         return rows if taught is None else np.union1d(rows, np.flatnonzero(taught != UNLABELLED))
 
     def mapped(self, change: Callable[[Domain], Domain]) -> "Task":
@@ -128,7 +128,7 @@ def read_task(job: Job, console: Console = SILENT) -> Task:
     return _in_one_set_of_classes(task, config.labels)
 
 
-def _read_source(job: Job, named: str, model: Inheritance | None) -> Domain:
+def _read_source(job: Job, named: str, model: TrainedClassifier | None) -> Domain:
     if job.config.dataset:
         return pooled([_part(job, name)[0] for name in named.split(",")])
     check_is_no_pair(job.own.get(SOURCE), job.own.get(TARGET))
@@ -190,7 +190,7 @@ def _read(
     named: str,
     root: str | None,
     class_names: Sequence[str] | None,
-    model: Inheritance | None,
+    model: TrainedClassifier | None,
 ) -> Domain:
     """A domain from where an option names it, or from the object that it holds."""
     config = job.config

@@ -18,7 +18,7 @@ from keras_uda.labelling.votes import softmax
 from keras_uda.pipeline.task import Task
 from keras_uda.roles import OF_NO_CLASS, UNLABELLED
 
-_MOST_SOURCE_ROWS, _SCREENED_AT_ONCE = 10_000, 8192
+_MAX_SOURCE_ROWS, _SCREENED_AT_ONCE = 10_000, 8192
 
 NameTest = Callable[[np.ndarray, np.ndarray], names.Names | None]
 
@@ -116,7 +116,7 @@ def view_of(
     if logits is None:
         source = with_new_classes(task.source, task.target)
         assert source.labels is not None
-        some = sample_with_each_class(source.labels, _MOST_SOURCE_ROWS)
+        some = sample_with_each_class(source.labels, _MAX_SOURCE_ROWS)
         labelled = unit(source.rows.take(some)), source.labels[some]
         found = test_names(*labelled) if test_names else None
         hints = None if found is None else names.hints(found, *labelled)

@@ -18,7 +18,7 @@ CAPTION = (
 )
 
 
-def is_adapt_s(path: Path) -> bool:
+def is_adapt_run(path: Path) -> bool:
     return path.parent.name.startswith(f"{ADAPT}-")
 
 
@@ -56,8 +56,8 @@ def task_means(scores: Mapping[str, Mapping[int, float]], tasks: list[str]) -> l
 
 
 def _accuracies(path: Path, run: Record) -> Iterator[tuple[str, float]]:
-    yield ADAPT if is_adapt_s(path) else run["settings"]["method"], run["target_accuracy"]
-    if is_adapt_s(path):
+    yield ADAPT if is_adapt_run(path) else run["settings"]["method"], run["target_accuracy"]
+    if is_adapt_run(path):
         yield _CONTROL, (run["baseline"] or run)["target_accuracy"]
         if run.get("names"):
             yield _NAMES, run["names"]["target_accuracy"]

@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from keras_uda import migrations
 from keras_uda.files import replacing
 from keras_uda.records import (
     LABEL_PAGE,
@@ -24,7 +25,7 @@ from keras_uda.roles import NONE_OF_THESE
 from keras_uda.settings import PROTOTYPES
 from keras_uda.spreadsheets import as_text, as_unicode
 
-_MOST_TABULATED_CLASSES = 15
+_MAX_TABULATED_CLASSES = 15
 _LISTED = 10
 
 
@@ -72,14 +73,15 @@ def _render_label_page(results: Record, figures: Record) -> str:
 
 
 def render_report(results: Record, figures: Record, folder: Path | None = None) -> str:
+    results = migrations.results(results)
     colours = charts.class_colours(len(results["class_names"]))
-    estimate = results.get("estimate")
+    estimate = results["estimate"]
     has_trained = results["method"] != PROTOTYPES and results["history"]
     return _template("report.html").render(
-        **{"reasons": [], "names": None, "estimate": None, **results},  # As first released.
+        **results,
         range_in_words=estimate and range_in_words(estimate),
         next_step=Verdict(results["verdict"]).next_step,
-        next_command=folder and results.get("command") and next_command(results, folder),
+        next_command=folder and results["command"] and next_command(results, folder),
         can_label=bool(folder and figures.get("asked")),
         coverage=estimate
         and charts.coverage(figures["coverage"], results["settings"]["sure_accuracy"]),
@@ -202,7 +204,7 @@ def _confusion(counts: list[list[int]] | None) -> Record | None:
     matrix = np.array(counts)
     mistakes = matrix - np.diag(matrix.diagonal())
     commonest = np.argsort(-mistakes, axis=None, kind="stable")[:_LISTED]
-    is_small = len(matrix) <= _MOST_TABULATED_CLASSES
+    is_small = len(matrix) <= _MAX_TABULATED_CLASSES
     return {
         "counts": counts if is_small else None,
         "picture": None if is_small else charts.heat_map(matrix),

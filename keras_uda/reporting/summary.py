@@ -1,10 +1,11 @@
-"""A run's findings in a few lines. A record of the first release has no advice and no estimate."""
+"""A run's findings in a few lines."""
 
 import re
 import shlex
 from pathlib import Path
 from typing import Any
 
+from keras_uda import migrations
 from keras_uda.records import BASELINE_MODEL, TO_LABEL, Record
 
 _LABEL = "Label the images in label.html, or in to_label.csv, and run again with that file"
@@ -44,35 +45,36 @@ class Verdict(dict[str, Any]):
 
 def _deciding(verdict: Record) -> str:
     """A better model that is not good enough either is no cure."""
-    advice = verdict.get("advice")
+    advice = verdict["advice"]
     if advice is None or (verdict["outcome"] == "harmed" and advice == "ready"):
         return str(verdict["outcome"])
     return str(advice)
 
 
 def summary(record: Record) -> list[str]:
-    verdict, lines = Verdict(record["verdict"]), list(record.get("reasons", ()))
+    record = migrations.results(record)
+    verdict, lines = Verdict(record["verdict"]), list(record["reasons"])
     if choice := record["choice"]:
         lines.append(f"Delivering {choice['method']}. {choice['reason']}")
     if record["target_accuracy"] is not None:
         name = "accuracy" if record["metric"] == "accuracy" else "accuracy (mean over classes)"
         baseline = record["baseline"]
         against = f" Without adaptation: {baseline['target_accuracy']:.1%}." if baseline else ""
-        if names := record.get("names"):
+        if names := record["names"]:
             against += f" By the class names alone: {names['target_accuracy']:.1%}."
         lines.append(
             f"Target {name}: {record['target_accuracy']:.1%} of {record['scored_rows']} "
             f"images.{against}"
         )
-    elif "estimate" not in record:
+    elif record["estimate"] is None:
         lines.append("The target has no labels, so there is no accuracy to report.")
-    if (estimate := record.get("estimate")) and (
+    if (estimate := record["estimate"]) and (
         record["target_accuracy"] is None
         or estimate["images"] != record["scored_rows"]
         or record["given"]["check"]
     ):
         lines.append(f"Accuracy: about {estimate['accuracy']:.0%}. {range_in_words(estimate)}")
-    if statuses := record.get("statuses"):
+    if statuses := record["statuses"]:
         shares = ", ".join(f"{share:.0%} {status}" for status, share in statuses.items())
         open_set = (record["measured"] or {}).get("open_set")
         lines.append(
@@ -89,12 +91,13 @@ def range_in_words(estimate: Record) -> str:
 
 
 def next_command(record: Record, folder: Path) -> str:
+    record = migrations.results(record)
     deciding = _deciding(record["verdict"])
     has_better = deciding == "harmed" and (folder / BASELINE_MODEL).exists()
     model = f"--model={folder / BASELINE_MODEL if has_better else folder}"
     if deciding in ("ready", "helped", "harmed"):
         return shlex.join(["keras-uda", "predict", model, "--input=NEW_IMAGES"])
-    if not (record.get("command") and record["verdict"]["asks"]):
+    if not (record["command"] and record["verdict"]["asks"]):
         return shlex.join(["keras-uda", "evaluate", model, "--input=LABELLED_IMAGES"])
     name, number = re.fullmatch(r"(.*?)(?:-round(\d+))?", folder.absolute().name).groups()  # type: ignore[union-attr]
     following = (folder if folder.name else folder.absolute()).with_name(

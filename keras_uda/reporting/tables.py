@@ -53,7 +53,7 @@ def write_tables(folder: Path) -> str:
     runs = list(by_path.values())
     rule = runs[0]["settings"]["validator"]
     families = set(map(against_controls.family, runs))
-    if len(families) > 1 or any(map(against_controls.is_adapt_s, by_path)):
+    if len(families) > 1 or any(map(against_controls.is_adapt_run, by_path)):
         columns, cells = against_controls.lines_of(by_path)
         corner, caption = "Source → target", against_controls.CAPTION
         entries = [(method, task, values) for task, method, values in _entries(columns, cells)]

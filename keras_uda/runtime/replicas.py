@@ -88,7 +88,7 @@ class Replicas:
             raise InputError(message[1:].decode())
         return message[1:]
 
-    def chief_s(self, produce: Callable[[], Any]) -> Any:
+    def broadcast_from_chief(self, produce: Callable[[], Any]) -> Any:
         """`from_chief`, for what JSON can hold."""
         return json.loads(self.from_chief(lambda: json.dumps(produce()).encode()))
 

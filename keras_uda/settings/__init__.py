@@ -12,8 +12,10 @@ from keras_uda.settings.prototypes import PrototypeSettings
 
 __all__ = ["AdaptationSettings", "Settings", "setting"]
 
+PROTOTYPES = "prototypes"
 # A method's name, to its class in `keras_uda.models` and its settings.
 METHODS: dict[str, tuple[str, type[Settings]]] = {
+    PROTOTYPES: ("Prototypes", PrototypeSettings),
     "jcl": ("JCL", JCLSettings),
     "mci": ("MCI", MCISettings),
     "source_only": ("SourceOnly", Settings),
@@ -33,11 +35,6 @@ METHODS: dict[str, tuple[str, type[Settings]]] = {
     "etic": ("ETIC", baselines.ETICSettings),
     "shot": ("SHOT", baselines.SHOTSettings),
 }
-# With those that take no training steps.
-PROTOTYPES = "prototypes"
-ALL_METHODS: dict[str, tuple[str, type[Settings]]] = {
-    **METHODS,
-    PROTOTYPES: ("Prototypes", PrototypeSettings),
-}
+TRAINED_METHODS = tuple(method for method in METHODS if method != PROTOTYPES)
 # Those that can start from a model without its source. source_only then is that model.
 SOURCE_FREE = (PROTOTYPES, "shot", "source_only")

@@ -193,15 +193,6 @@ class ClusteringSettings(AdaptationSettings):
         return super().from_recipe(**({"zoom": 0.0} if is_named else {}) | chosen)
 
 
-# What a model or a checkpoint did that was stored before these settings existed.
-BEFORE_FORMAT_2: dict[str, Any] = {
-    "alignment_weight": 0.0,
-    "zoom": 0.0,
-    "hops": 0,
-    "estimate_shares": False,
-}
-
-
 def check_fits_a_model(names: Collection[str]) -> None:
     """Refuse the options that would shape a network, where a trained one is given."""
     shaping = "backbone", "image_size", "pooling_power", "hidden_units", "head_batch_norm"

@@ -1,7 +1,6 @@
 """The settings of MCI."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from keras_uda.errors import check_exact_rows
@@ -43,14 +42,3 @@ class MCISettings(KernelSettings, ClusteringSettings):
         "The target's classes in COND: the predicted probabilities (soft), or the clusters.",
         choices=("soft", "clusters"),
     )
-
-
-def with_former_warmup(wanted: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's settings, with the first release's default warm-up if that release began the run."""
-    settings = dict(wanted)
-    for own in ("", "mci's "):
-        is_former = f"{own}cond_weight" in stored and f"{own}zoom" not in stored
-        defaults = ClusteringSettings.warmup, MCISettings.warmup
-        if is_former and (stored.get(f"{own}warmup"), wanted.get(f"{own}warmup")) == defaults:
-            settings[f"{own}warmup"] = ClusteringSettings.warmup
-    return settings

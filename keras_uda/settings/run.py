@@ -4,7 +4,7 @@ import dataclasses
 
 from keras_uda.errors import InputError
 from keras_uda.files import places
-from keras_uda.settings import ALL_METHODS, SOURCE_FREE
+from keras_uda.settings import METHODS, SOURCE_FREE
 from keras_uda.settings.benchmarks import BENCHMARKS
 from keras_uda.settings.fields import setting
 from keras_uda.settings.presets import BUILTIN_IMAGE_SIZE, PRESETS, SMALL_CNN, TEXTURE, check_preset
@@ -27,7 +27,7 @@ class RunConfig:
         "jcl",
         f"auto trains {', '.join(AUTO_CANDIDATES)}, and chooses without target labels. "
         "Without a source it tries shot.",
-        choices=(*ALL_METHODS, AUTO),
+        choices=(*METHODS, AUTO),
     )
     source: str | None = setting(
         None,
@@ -181,7 +181,7 @@ def completed(config: RunConfig, has_own_backbone: bool = False) -> RunConfig:
 def _check_source_free(config: RunConfig) -> None:
     if config.target is None:
         raise InputError("`model` needs a `target`: the images to adapt it to.")
-    if config.method in ALL_METHODS and config.method not in SOURCE_FREE:
+    if config.method in METHODS and config.method not in SOURCE_FREE:
         raise InputError(
             f"{config.method} needs the source's images. Give `source`, or choose a `method` that "
             f"does not: {', '.join(SOURCE_FREE[:2])}."

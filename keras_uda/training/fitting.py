@@ -20,12 +20,12 @@ from keras_uda.network.twins import follow_backbone
 from keras_uda.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.runtime.hardware import warn_of_unused_gpu
 from keras_uda.runtime.replicas import Replicas, replicas_of
-from keras_uda.training.resuming import Checkpoint, Keeper
+from keras_uda.training.resuming import Checkpoint, CheckpointManager
 from keras_uda.training.schedule import Progress, Schedule
 from keras_uda.training.starting import start
 from keras_uda.training.validation import Validation
 from keras_uda.training.warming_up import WarmUpGuard
-from keras_uda.training.watching import Shown, Watcher
+from keras_uda.training.watching import ProgressBar, Watcher
 
 Callbacks: TypeAlias = Sequence[keras.callbacks.Callback] | keras.callbacks.CallbackList | None
 
@@ -60,12 +60,18 @@ def fit(
         _prepare(model, source, target, class_weight)
         validation.read(model)
         callback_list, history = _callback_list(model, callbacks, schedule, verbose)
-        consoles = (each.console for each in callback_list.callbacks if isinstance(each, Shown))
+        consoles = (
+            each.console for each in callback_list.callbacks if isinstance(each, ProgressBar)
+        )
         console = next(consoles, open_console(verbose))
-        progress = Progress(replicas.chief_s(lambda: model.seed), np.full(len(target), UNLABELLED))
-        keeper = _keeper(model, source, target, schedule, progress, callback_list.callbacks)
-        if keeper:
-            stack.enter_context(keeper.resumed())
+        progress = Progress(
+            replicas.broadcast_from_chief(lambda: model.seed), np.full(len(target), UNLABELLED)
+        )
+        manager = _checkpoint_manager(
+            model, source, target, schedule, progress, callback_list.callbacks
+        )
+        if manager:
+            stack.enter_context(manager.resumed())
         history.history = progress.history
         if not progress.finished:
             if progress.step:
@@ -82,10 +88,10 @@ def fit(
                 guard.set_model(model)
                 guard.set_params(callback_list.params)
                 callback_list.callbacks.append(guard)
-            if keeper:
-                with keeper.catching_signals():
-                    loop.run(callback_list, validate, keeper.pause)
-                    keeper.save()
+            if manager:
+                with manager.catching_signals():
+                    loop.run(callback_list, validate, manager.pause)
+                    manager.save()
             else:
                 loop.run(callback_list, validate)
         else:
@@ -194,14 +200,14 @@ def _callback_list(
     return callback_list, history
 
 
-def _keeper(
+def _checkpoint_manager(
     model: Step,
     source: Domain | None,
     target: Domain,
     schedule: Schedule,
     progress: Progress,
     callbacks: Sequence[keras.callbacks.Callback],
-) -> Keeper | None:
+) -> CheckpointManager | None:
     checkpoint = next((c for c in callbacks if isinstance(c, Checkpoint)), None)
     if checkpoint is None or model.is_solved:  # Solving again is quicker than a checkpoint.
         return None
@@ -224,4 +230,4 @@ def _keeper(
     identity["the frozen backbone"] = digest_of_weights(fixed).hex()[:16]
     if model.seed_is_drawn:
         identity["seed"] = None
-    return Keeper(checkpoint, model, identity, progress, callbacks)
+    return CheckpointManager(checkpoint, model, identity, progress, callbacks)

@@ -6,25 +6,25 @@ import numpy as np
 from keras_uda.console import Console
 from keras_uda.data.domain import Domain
 from keras_uda.network.step import Step
-from keras_uda.network.twins import copy_heads, twin_of
+from keras_uda.network.twins import clone_of, copy_heads
 from keras_uda.roles import UNLABELLED
 from keras_uda.runtime.replicas import replicas_of
 from keras_uda.training.loop import Loop
 from keras_uda.training.schedule import Progress, Schedule
-from keras_uda.training.watching import Shown
+from keras_uda.training.watching import ProgressBar
 
 
 def train_heads(model: Step, source: Domain, target: Domain, seed: int, console: Console) -> None:
     """The domains hold the features of `model`'s backbone."""
     identity = keras.Sequential([keras.Input(source.rows.shape), keras.layers.Identity()])
-    heads = twin_of(model, identity, "none", min_steps=model.settings.head_steps)
+    heads = clone_of(model, identity, "none", min_steps=model.settings.head_steps)
     copy_heads(model, heads)
     heads.compile()
     batch_size = replicas_of(heads).rounded_up(heads.settings.batch_size)
     schedule = Schedule.plan(max(len(source), len(target)), batch_size, heads.settings.min_steps)
     progress = Progress(seed, np.full(len(target), UNLABELLED))
     loop = Loop(heads, source, target, schedule, getattr(heads.settings, "warmup", 0.0), progress)
-    with Shown(console, "Training the heads first") as shown:
+    with ProgressBar(console, "Training the heads first") as shown:
         shown.watch(source, target, progress)
         length = {"epochs": schedule.epochs, "steps": schedule.steps_per_epoch}
         loop.run(keras.callbacks.CallbackList([shown], model=heads, **length))

@@ -12,14 +12,14 @@ from keras_uda.network.answers import class_names_of
 from keras_uda.network.step import Step
 from keras_uda.roles import SOURCE
 
-_MOST_IMAGES = 500
+_MAX_IMAGES = 500
 
 
 def warn_if_source_is_strange(model: Step, source: Domain) -> None:
     """A file notes neither the order of its classes nor what was done to its pixels beforehand."""
     from scipy.optimize import linear_sum_assignment
 
-    some = source.subset(sample(len(source), _MOST_IMAGES))
+    some = source.subset(sample(len(source), _MAX_IMAGES))
     assert some.labels is not None
     predicted = model.predictor.outputs(some, SOURCE).probabilities.argmax(axis=1)
     confusion = confusion_matrix(some.labels, predicted, model.num_classes).T / len(some)

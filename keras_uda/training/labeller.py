@@ -58,7 +58,7 @@ class Labeller:
             self.passes[TARGET].all(self.target.rows),
         )
         # Workers round differently, and must not come to different labels.
-        labels = replicas_of(self.model).chief_s(
+        labels = replicas_of(self.model).broadcast_from_chief(
             lambda: self.rule(source, target, progress).tolist()
         )
         return np.array(labels)
@@ -82,7 +82,9 @@ class SelfLabeller:
 
     def __call__(self, progress: float) -> np.ndarray:
         outputs = self.outputs.all(self.target.rows)
-        return np.array(replicas_of(self.model).chief_s(lambda: self._labels(outputs).tolist()))
+        return np.array(
+            replicas_of(self.model).broadcast_from_chief(lambda: self._labels(outputs).tolist())
+        )
 
     def _labels(self, outputs: np.ndarray) -> np.ndarray:
         count, taught = self.model.num_classes, self.target.taught

@@ -28,7 +28,7 @@ from keras_uda.runtime.replicas import replicas_of
 from keras_uda.training.labeller import Labeller, SelfLabeller
 from keras_uda.training.schedule import Progress, Schedule
 
-_FEWEST_STEPS_A_LABELLING = 50
+_MIN_STEPS_A_LABELLING = 50
 
 
 class Pause(Protocol):
@@ -178,9 +178,7 @@ class Loop:
         """An epoch is cut at the warm-up's end, and wherever a short run needs more labellings."""
         length = self.schedule.steps_per_epoch
         wanted = self.labeller.labellings if self.labeller else 0
-        parts = max(
-            1, min(round(wanted / self.schedule.epochs), length // _FEWEST_STEPS_A_LABELLING)
-        )
+        parts = max(1, min(round(wanted / self.schedule.epochs), length // _MIN_STEPS_A_LABELLING))
         edges = {epoch * length + length * part // parts for part in range(parts + 1)}
         return sorted(edges | {min(max(self.warmup_steps, min(edges)), max(edges))})
 

@@ -15,12 +15,11 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_uda import migrations
 from keras_uda.errors import InputError, check_same_settings
 from keras_uda.files import claimed
 from keras_uda.network.step import Step
 from keras_uda.runtime.replicas import replicas_of
-from keras_uda.settings.base import BEFORE_FORMAT_2
-from keras_uda.settings.mci import with_former_warmup
 from keras_uda.training import checkpoints
 from keras_uda.training.schedule import Progress
 
@@ -56,7 +55,7 @@ class Resumable(keras.callbacks.Callback):
         raise NotImplementedError
 
 
-class Keeper:
+class CheckpointManager:
     """Keeps the checkpoints of one call of `fit`. `identity` is what makes it the same run."""
 
     def __init__(
@@ -126,8 +125,8 @@ class Keeper:
     def _restore(self, content: bytes) -> None:
         variables = self._variables()
         with checkpoints.opened(content) as (record, arrays):
-            self.identity = with_former_warmup(self.identity, record["identity"])
-            check_same_settings(self.folder, record["identity"], self.identity)
+            wanted = migrations.comparable_identity(self.identity, record["identity"])
+            check_same_settings(self.folder, record["identity"], wanted)
             stored = {n: arrays[n] for n in arrays if n.startswith(("model_", "optimizer_"))}
             shapes = {name: tuple(variable.shape) for name, variable in variables.items()}
             if {name: array.shape for name, array in stored.items()} != shapes:
@@ -143,14 +142,11 @@ class Keeper:
                 callback.set_state(
                     {n.removeprefix(prefix): arrays[n] for n in arrays if n.startswith(prefix)}
                 )
-        newer = (self.identity.keys() - record["identity"].keys()) & BEFORE_FORMAT_2.keys()
-        self.identity = {name: value for name, value in self.identity.items() if name not in newer}
+        older = migrations.checkpoint_settings(wanted, record["identity"])
         self.model.settings = dataclasses.replace(
-            self.model.settings,
-            seed=self.progress.seed,
-            **{name: BEFORE_FORMAT_2[name] for name in newer},
-            **{name: self.identity[name] for name in self.identity.keys() & {"warmup"}},
+            self.model.settings, seed=self.progress.seed, **older
         )
+        self.identity = record["identity"]
 
     def _variables(self) -> dict[str, keras.Variable]:
         groups = {

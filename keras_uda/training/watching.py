@@ -17,7 +17,7 @@ class Watcher(keras.callbacks.Callback):
         raise NotImplementedError
 
 
-class Shown(Watcher, contextlib.AbstractContextManager["Shown"]):
+class ProgressBar(Watcher, contextlib.AbstractContextManager["ProgressBar"]):
     """All epochs as one stage on a console, which also gets the rest of what `fit` has to say."""
 
     def __init__(self, console: Console, title: str) -> None:

@@ -1,0 +1,153 @@
+"""Every rule about a file that an earlier release stored. The rest of the package knows only the
+present formats.
+
+A missing setting would take the newest default, so each rule writes in whatever keeps the older
+behaviour. A new variable would make older models unloadable, so it needs a setting that is off
+there.
+"""
+
+import dataclasses
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from keras_uda.errors import InputError, check_format
+from keras_uda.records import PREDICTION_COLUMNS, Record
+from keras_uda.roles import BASELINE
+from keras_uda.settings import MCISettings, Settings
+from keras_uda.settings.base import ClusteringSettings
+from keras_uda.settings.presets import SMALL_CNN
+from keras_uda.settings.run import AUTO, RunConfig
+
+# Models
+
+# In the place of a white level: models of format 1 scale each high-bit-depth file by itself.
+WHITE_LEVEL_PER_FILE = 0.0
+# What a clustering method did before these settings existed.
+BEFORE_FORMAT_2: Record = {
+    "alignment_weight": 0.0,
+    "zoom": 0.0,
+    "hops": 0,
+    "estimate_shares": False,
+}
+
+
+def _from_1(config: Record) -> Record:
+    added = BEFORE_FORMAT_2 if "certain_share" in config else {}
+    learnt = {"white_level": WHITE_LEVEL_PER_FILE}
+    return {**added, **config, "frozen_weights": None, "calibration": None, "learnt": learnt}
+
+
+def _from_2(config: Record) -> Record:
+    calibration = config["calibration"] and {**config["calibration"], "usual": None}
+    return {**config, "calibration": calibration, "neck": None, "summary": None}
+
+
+def _from_3(config: Record) -> Record:
+    """`consistency_weight` acts only with an augmentation that format 3 did not have."""
+    return config
+
+
+_MODEL_STEPS: dict[int, Callable[[Record], Record]] = {1: _from_1, 2: _from_2, 3: _from_3}
+MODEL_FORMAT = len(_MODEL_STEPS) + 1
+
+
+def model_config(stored: Record) -> Record:
+    """A model's config in the newest format, without its version."""
+    config = dict(stored)
+    version = config.pop("format_version")
+    check_format("model", version, MODEL_FORMAT)
+    for older in range(version, MODEL_FORMAT):
+        config = _MODEL_STEPS[older](config)
+    return config
+
+
+# Checkpoints
+
+
+def comparable_identity(wanted: Record, stored: Record) -> Record:
+    """A run's identity, with version 0.1's default warm-up for MCI if that version began it."""
+    identity = dict(wanted)
+    for prefix in ("", "mci's "):
+        warmup = f"{prefix}warmup"
+        is_old = f"{prefix}cond_weight" in stored and f"{prefix}zoom" not in stored
+        defaults = ClusteringSettings.warmup, MCISettings.warmup
+        if is_old and (stored.get(warmup), wanted.get(warmup)) == defaults:
+            identity[warmup] = ClusteringSettings.warmup
+    return identity
+
+
+def checkpoint_settings(wanted: Record, stored: Record) -> Record:
+    """The settings that a checkpoint was trained with, where they may differ from `wanted`."""
+    newer = (wanted.keys() - stored.keys()) & BEFORE_FORMAT_2.keys()
+    warmup = {"warmup": stored["warmup"]} if "warmup" in stored else {}
+    return {name: BEFORE_FORMAT_2[name] for name in newer} | warmup
+
+
+# Runs
+
+
+def run_identity(stored: Record) -> Record:
+    """Runs before version 0.3 had no student."""
+    return {"student": None, **stored}
+
+
+def is_from_0_1(identity: Record) -> bool:
+    return "the classes" not in identity
+
+
+def resumed_job(
+    config: RunConfig,
+    plan: Mapping[str, Settings],
+    identity: Record,
+    checkpoints: Sequence[Record],
+) -> tuple[RunConfig, Mapping[str, Settings]]:
+    """The options under which an unfinished run's checkpoints were trained.
+
+    Args:
+        identity: that of the run's folder.
+        checkpoints: the identity of each method's newest checkpoint.
+    """
+    plan = dict(plan)
+    if is_from_0_1(identity):
+        # It adapted to every image, and kept a pretrained control frozen.
+        if (
+            BASELINE in plan
+            and config.method not in (BASELINE, AUTO)
+            and config.backbone != SMALL_CNN
+        ):
+            plan[BASELINE] = dataclasses.replace(
+                plan[BASELINE], finetune="none", augmentation="auto"
+            )
+        config = dataclasses.replace(config, unknown="no")
+    if any(each["finetune"] == "all" for each in checkpoints):
+        # Up to version 0.2, `finetune=auto` was `all` on an accelerator.
+        for method, settings in plan.items():
+            if settings.finetune == "auto":
+                plan[method] = dataclasses.replace(settings, finetune="all")
+    return config, plan
+
+
+def check_run_from_0_1(folder: Path, stored: Record, recomputed: Record) -> None:
+    """Version 0.1 noted only a sample of the images, so its scores must vouch for the data."""
+    if any(stored[name] != value for name, value in recomputed.items()):
+        raise InputError(
+            f"{folder} holds a run on other data: its results are not those of its "
+            "model on these images. Choose another folder, or remove that one."
+        )
+    warnings.warn(
+        f"An earlier release wrote {folder}, and noted only a sample of the source's "
+        "images. If you have changed them since, choose another folder.",
+        stacklevel=1,
+    )
+
+
+def results(stored: Record) -> Record:
+    """A `results.json` with every key of today's. Version 0.1 gave no estimate and no advice."""
+    lacking = dict.fromkeys(("names", "estimate", "statuses", "command", "student"))
+    verdict = {"advice": None, "asks": False, **stored["verdict"]}
+    return {"reasons": [], "asked": {}, **lacking, **stored, "verdict": verdict}
+
+
+# Version 0.1 wrote only the first three columns.
+PREDICTIONS_HEADER = f"{','.join(PREDICTION_COLUMNS[:3])}(,{','.join(PREDICTION_COLUMNS[3:])})?"
