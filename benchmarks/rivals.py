@@ -15,14 +15,14 @@ from pathlib import Path
 
 import numpy as np
 import skada
+from keras_uda.pipeline.choosing import choose_backbone
 from sklearn.linear_model import LogisticRegression
 
-from keras_uda.evaluation.scoring import accuracies, confusion_matrix
-from keras_uda.labelling.pseudo_labels import unit
-from keras_uda.pipeline.bench import Bench
-from keras_uda.pipeline.choosing import choose_backbone
 from keras_uda.pipeline.defaults import configure_adapt
 from keras_uda.pipeline.task import read_task
+from keras_uda.pipeline.trainer import Trainer
+from keras_uda.pseudo_labels.clustering import unit
+from keras_uda.reliability.scoring import accuracies, confusion_matrix
 from keras_uda.settings.benchmarks import BENCHMARKS, SUITE_SKEWS
 
 
@@ -50,7 +50,7 @@ def rivals(source, labels, target):
         yield f"SKADA {name}", pipeline.predict(target, sample_domain=domains[len(source) :])
 
 
-def measure(job, bench, seeds):
+def measure(job, trainer, seeds):
     task, metric = read_task(job), "accuracy"
     if BENCHMARKS[job.config.dataset].per_class:
         metric = "mean_class_accuracy"
@@ -61,9 +61,9 @@ def measure(job, bench, seeds):
 
     def renamed(names):
         named = task.mapped(lambda domain: dataclasses.replace(domain, class_names=tuple(names)))
-        return score(choose_backbone(job, named, bench).trained.probabilities.argmax(axis=1))
+        return score(choose_backbone(job, named, trainer).trained.probabilities.argmax(axis=1))
 
-    choice = choose_backbone(job, task, bench)
+    choice = choose_backbone(job, task, trainer)
     read = choice.trained.task
     found = {
         "adapt": [score(choice.trained.probabilities.argmax(axis=1))],
@@ -78,8 +78,8 @@ def measure(job, bench, seeds):
         shuffled = renamed(random.permutation(task.class_names).tolist())
         seen, unseen = np.array_split(random.permutation(len(truth)), 2)
         half = dataclasses.replace(task, target=task.target.subset(seen))
-        model = choose_backbone(job, half, bench).trained.model
-        predicted = bench.examine(model, task).probabilities.argmax(axis=1)
+        model = choose_backbone(job, half, trainer).trained.model
+        predicted = trainer.examine(model, task).probabilities.argmax(axis=1)
         found.setdefault("shuffled", []).append(shuffled)
         found.setdefault("adapted half", []).append(score(predicted, seen))
         found.setdefault("unseen half", []).append(score(predicted, unseen))
@@ -91,14 +91,14 @@ def main():
     parser.add_argument("--data_dir", type=Path, required=True)
     parser.add_argument("--datasets", nargs="+", default=list(SUITE_SKEWS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    options, bench = parser.parse_args(), Bench()
+    options, trainer = parser.parse_args(), Trainer()
     warnings.simplefilter("ignore")
     for name in options.datasets:
         lines = {}
         for source, target in BENCHMARKS[name].tasks:
             place = {"dataset": name, "data_dir": options.data_dir / name}
             job = configure_adapt(**place, source=source, target=target)
-            lines[f"{source} → {target}"] = found = measure(job, bench, options.seeds)
+            lines[f"{source} → {target}"] = found = measure(job, trainer, options.seeds)
         lines["Mean"] = {key: np.mean([line[key] for line in lines.values()]) for key in found}
         print(name, *found, sep=" | ")
         for title, line in lines.items():

@@ -96,8 +96,8 @@ def whole_run(data_dir, folder, count):
 
 
 def clustering(data_dir, folder):
-    from keras_uda.labelling.rule import LabelRule
     from keras_uda.models import JCL
+    from keras_uda.pseudo_labels.rule import LabelRule
 
     random = np.random.default_rng(0)
     labels = random.integers(12, size=55_000)

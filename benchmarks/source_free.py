@@ -22,16 +22,16 @@ from keras_uda.data import Domain, digits, load
 from keras_uda.data.benchmarks import load_part
 from keras_uda.data.inputs import read_unlabelled
 from keras_uda.data.skewing import skewed_rows
-from keras_uda.network.inheriting import split_model
-from keras_uda.pipeline.bench import Bench
+from keras_uda.network.warm_start import split_model
 from keras_uda.pipeline.defaults import configure_adapt
-from keras_uda.pipeline.given import in_its_classes
+from keras_uda.pipeline.given_model import in_its_classes
 from keras_uda.pipeline.predicting import drift_of
 from keras_uda.pipeline.run import Run
 from keras_uda.pipeline.task import Task
+from keras_uda.pipeline.trainer import Trainer
 from keras_uda.settings.benchmarks import BENCHMARKS, SUITE_SKEWS
 
-BENCH = Bench()
+BENCH = Trainer()
 HOMES = {"resnet50": {"method": "source_only", "backbone": "resnet50"}, "adapt": {}}
 
 

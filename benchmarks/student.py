@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import keras_uda
-from keras_uda.exporting.rounded import export_int8
+from keras_uda.exporting.quantized import export_int8
 
 TASKS = (
     "office31/amazon:office31/webcam",

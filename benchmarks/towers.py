@@ -24,7 +24,7 @@ TEXTS = ["a photo of a back pack.", "Rolled-in scale, on STEEL!", "ein Fahrrad Ã
 
 
 def theirs(preset):
-    name = PRETRAINED[preset].removeprefix("hf://")
+    name = PRETRAINED[preset].handle.removeprefix("hf://")
     return name, transformers.AutoModel.from_pretrained(name, use_kernels=False).eval()
 
 
@@ -53,7 +53,7 @@ def main():
     report("SigLIP, images", backbone(pixels), model.vision_model(tensor).pooler_output)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     tokens = tokenizer(TEXTS, padding="max_length", return_tensors="pt").input_ids
-    ours = siglip.embed_texts(PRETRAINED["siglip_b16"], TEXTS)
+    ours = siglip.embed_texts(PRETRAINED["siglip_b16"].handle, TEXTS)
     report("SigLIP, texts", ours, model.text_model(tokens).pooler_output)
 
     backbone, (_, model) = load_preset("dinov2_base"), theirs("dinov2_base")

@@ -14,26 +14,26 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from keras_uda.labelling import witnesses
+from keras_uda.pipeline.assessing import calibrated
 
 from keras_uda.data import Domain, load
 from keras_uda.data.classes import numbered_as
 from keras_uda.data.loading import pooled
 from keras_uda.evaluation import estimate
-from keras_uda.evaluation.confidence import calibration_error
-from keras_uda.evaluation.scoring import accuracies, confusion_matrix, open_set_scores
-from keras_uda.labelling import witnesses
 from keras_uda.network.answers import answers_of
-from keras_uda.pipeline.assessing import calibrated
-from keras_uda.pipeline.bench import Bench
 from keras_uda.pipeline.defaults import configure_adapt
 from keras_uda.pipeline.job import configure
 from keras_uda.pipeline.run import Run
 from keras_uda.pipeline.task import Task, read_task
+from keras_uda.pipeline.trainer import Trainer
+from keras_uda.reliability.confidence import calibration_error
+from keras_uda.reliability.scoring import accuracies, confusion_matrix, open_set_scores
 from keras_uda.settings.benchmarks import BENCHMARKS, SUITE_SKEWS
 
 SHARED = "back_pack bike calculator headphones keyboard laptop_computer monitor mouse mug projector"
 SHARPNESSES, HALF_WIDTHS = (1, 2, 4), np.arange(0.05, 1, 0.05)
-BENCH = Bench()
+BENCH = Trainer()
 
 
 class Shift(NamedTuple):
@@ -51,9 +51,9 @@ def shifts(options, families=None):
             yield Shift(name, f"{source} → {target}", read_task(job))
 
 
-def run(task, make=configure_adapt, taught=None, checked=None, **options):
+def run(task, make=configure_adapt, given_labels=None, checked=None, **options):
     """The pipeline's outcome, with the target's labels hidden."""
-    hidden = Domain(task.target.rows, paths=task.target.paths, taught=taught)
+    hidden = Domain(task.target.rows, paths=task.target.paths, given_labels=taught)
     job = make(source="source", target="target", **options)
     outcome = Run(job, Task(task.source, hidden, checked=checked), BENCH, on_disk=False)._train()
     config = dataclasses.replace(job.config, backbone=outcome.record["settings"]["backbone"])
@@ -266,7 +266,7 @@ def unknown(options):
             title,
             h_score(yes),
             h_score(auto),
-            h_score(run(task, taught=taught, baseline=False)[0], rows),
+            h_score(run(task, given_labels=taught, baseline=False)[0], rows),
         )
 
 

@@ -13,10 +13,10 @@ from PIL import Image
 from sklearn.datasets import load_digits, load_sample_images
 
 from keras_uda.data import Domain
-from keras_uda.pipeline.bench import Bench
 from keras_uda.pipeline.job import configure
 from keras_uda.pipeline.run import Run
 from keras_uda.pipeline.task import Task, read_task
+from keras_uda.pipeline.trainer import Trainer
 
 UNRELATED_ROWS = 300
 
@@ -39,10 +39,10 @@ def written(folder, images):
     return folder
 
 
-def judge(title, job, task, bench):
+def judge(title, job, task, trainer):
     """With the target's labels hidden from the run."""
     hidden = Task(task.source, Domain(task.target.rows))
-    after, before, _, record = Run(job, hidden, bench, on_disk=False)._train()
+    after, before, _, record = Run(job, hidden, trainer, on_disk=False)._train()
     verdict, found = record["verdict"], record["estimate"]
     told = f"{verdict['outcome']}, {verdict['advice']}, {found['low']:.0%} to {found['high']:.0%}"
     if (truth := task.target.labels) is not None:
@@ -53,13 +53,13 @@ def judge(title, job, task, bench):
     )
 
 
-def trained_backbones(bench):
+def trained_backbones(trainer):
     task = read_task(configure())
     halves = (task.source.subset(np.arange(len(task.source))[start::2]) for start in (0, 1))
     for (title, own), method in itertools.product(
         [("built-in", task), ("no shift", Task(*halves))], ["jcl", "mci"]
     ):
-        judge(f"{title}, {method}", configure(method=method), own, bench)
+        judge(f"{title}, {method}", configure(method=method), own, trainer)
 
 
 def main():
@@ -69,8 +69,8 @@ def main():
     options = parser.parse_args()
     domains = [options.data_dir / name for name in ("amazon", "dslr", "webcam")]
     amazon, _, webcam = domains
-    bench = Bench()
-    trained_backbones(bench)
+    trainer = Trainer()
+    trained_backbones(trainer)
     with tempfile.TemporaryDirectory() as scratch:
         unrelated = [written(Path(scratch, make.__name__), make()) for make in (digits, scenery)]
         # With batch norm in the head, even this weight ends above source-only.
@@ -84,7 +84,7 @@ def main():
         for source, target, method, flags in cases:
             job = configure(method=method, finetune="none", source=source, target=target, **flags)
             title = f"{source.name} to {target.name}, {method} {flags or ''}"
-            judge(title, job, read_task(job), bench)
+            judge(title, job, read_task(job), trainer)
 
 
 if __name__ == "__main__":

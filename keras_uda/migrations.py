@@ -11,10 +11,12 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from keras_uda.errors import InputError, check_format
 from keras_uda.records import PREDICTION_COLUMNS, Record
 from keras_uda.roles import BASELINE
-from keras_uda.settings import MCISettings, Settings
+from keras_uda.settings import GAUSSIAN_PROCESS, PROTOTYPES, SOLVED_METHODS, MCISettings, Settings
 from keras_uda.settings.base import ClusteringSettings
 from keras_uda.settings.presets import SMALL_CNN
 from keras_uda.settings.run import AUTO, RunConfig
@@ -48,7 +50,17 @@ def _from_3(config: Record) -> Record:
     return config
 
 
-_MODEL_STEPS: dict[int, Callable[[Record], Record]] = {1: _from_1, 2: _from_2, 3: _from_3}
+def _from_4(config: Record) -> Record:
+    """It noted no skill of the class names, so they stay out unless a source tests them again."""
+    return {**config, "learnt": {**config["learnt"], "names_skill": 0.0}}
+
+
+_MODEL_STEPS: dict[int, Callable[[Record], Record]] = {
+    1: _from_1,
+    2: _from_2,
+    3: _from_3,
+    4: _from_4,
+}
 MODEL_FORMAT = len(_MODEL_STEPS) + 1
 
 
@@ -62,12 +74,23 @@ def model_config(stored: Record) -> Record:
     return config
 
 
+def without_class_shares(logits: np.ndarray, shares: Sequence[float] | None) -> np.ndarray:
+    """Up to format 4, `prototypes` added the logarithms of its target's class shares to its bias.
+    They say nothing of the next target.
+    """
+    return logits if shares is None else logits - np.log(np.maximum(shares, 1e-4), dtype="float32")
+
+
 # Checkpoints
 
 
 def comparable_identity(wanted: Record, stored: Record) -> Record:
-    """A run's identity, with version 0.1's default warm-up for MCI if that version began it."""
+    """A run's or a checkpoint's identity, with the defaults of the release that began it."""
     identity = dict(wanted)
+    # Up to version 0.3, `adapt` chose `prototypes`.
+    if stored.get("whether the method is left open") and wanted["method"] == GAUSSIAN_PROCESS:
+        identity["method"] = PROTOTYPES
+    # Version 0.1 gave MCI a shorter warm-up.
     for prefix in ("", "mci's "):
         warmup = f"{prefix}warmup"
         is_old = f"{prefix}cond_weight" in stored and f"{prefix}zoom" not in stored
@@ -125,6 +148,18 @@ def resumed_job(
         for method, settings in plan.items():
             if settings.finetune == "auto":
                 plan[method] = dataclasses.replace(settings, finetune="all")
+    is_up_to_0_3 = "whether the method is left open" in identity
+    if (
+        is_up_to_0_3
+        and checkpoints
+        and config.backbone == AUTO
+        and config.method not in SOLVED_METHODS
+    ):
+        # `auto` chose between SigLIP, of 93 million weights, and DINOv2-S, of 22.
+        is_siglip = checkpoints[0]["backbone_parameters"] > 50e6
+        config = dataclasses.replace(
+            config, backbone="siglip_b16" if is_siglip else "dinov2_texture"
+        )
     return config, plan
 
 

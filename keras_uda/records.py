@@ -16,13 +16,18 @@ MODEL, BASELINE_MODEL, SAVED_MODEL = "model.keras", "baseline.keras", "saved_mod
 TEACHER_MODEL = "teacher.keras"
 PREDICTIONS, PROBABILITIES = "predictions.csv", "probabilities.npz"
 FIGURES, REPORT = "figures.json", "report.html"
-TO_LABEL, LABEL_PAGE = "to_label.csv", "label.html"
+TO_LABEL, LABEL_PAGE, GIVEN_LABELS = "to_label.csv", "label.html", "given_labels.json"
 OUTPUTS = (
     *(MODEL, BASELINE_MODEL, TEACHER_MODEL, SAVED_MODEL, PREDICTIONS, PROBABILITIES),
-    *(RESULTS, FIGURES, REPORT, TO_LABEL, LABEL_PAGE),
+    *(RESULTS, FIGURES, REPORT, TO_LABEL, LABEL_PAGE, GIVEN_LABELS),
 )
 PREDICTION_COLUMNS = ("path", "label", "confidence", "runner_up", "status", "unknown_score")
 TO_LABEL_COLUMNS, NEW_CLASS_COLUMN = ("path", "label", "purpose"), "new_class"
+
+
+def has_model(results: Record) -> bool:
+    """A run that knows fewer than two classes has none, and only asks for labels."""
+    return "finetune" in results
 
 
 def as_stored(record: Mapping[str, Any]) -> Record:

@@ -15,7 +15,7 @@ from keras_uda import Result, adapt
 from keras_uda.cli.main import main
 from keras_uda.errors import IncompleteRunWarning, InputError
 from keras_uda.models import MCI, Method, Term
-from keras_uda.pipeline import findings
+from keras_uda.pipeline import record
 from keras_uda.pipeline.job import configure
 from keras_uda.pipeline.task import read_task
 from keras_uda.settings import AdaptationSettings, setting
@@ -115,7 +115,7 @@ def test_a_failed_export_and_report_cost_nothing_else_and_are_tried_again(
     ]
     with monkeypatch.context() as patch:
         patch.setattr(Method, "export", fail)
-        patch.setattr(findings, "diagnostics", fail)
+        patch.setattr(record, "diagnostics", fail)
         with (
             pytest.warns(IncompleteRunWarning, match="no room"),
             pytest.raises(SystemExit, match=r"saved_model and report\.html could not"),

@@ -1,4 +1,5 @@
 import os
+import re
 from unittest import mock
 
 import huggingface_hub
@@ -6,7 +7,6 @@ import keras
 import keras_hub
 import numpy as np
 import pytest
-from huggingface_hub.errors import HfHubHTTPError
 from sklearn.datasets import load_sample_image
 
 from keras_uda.backbones.loading import load_preset
@@ -130,28 +130,12 @@ def test_a_fine_tuned_dinov2_predicts_the_same_after_saving(tmp_path):
     np.testing.assert_allclose(numpy(loaded(IMAGES)), numpy(model(IMAGES)), atol=1e-6)
 
 
-def refusal(status):
-    return HfHubHTTPError("refused", response=mock.Mock(status_code=status, headers={}))
-
-
-@pytest.mark.parametrize(
-    ("answer", "message"),
-    [
-        (ConnectionError("no route"), "cannot be reached .no route"),
-        (refusal(429), "limiting requests"),
-        (refusal(503), "has a fault"),
-        (refusal(404), "no such model"),
-        (None, "has no config.json"),
-    ],
-)
-def test_weights_that_cannot_be_downloaded_are_an_error_with_the_cause(
-    answer, message, monkeypatch
-):
-    missing = mock.Mock(side_effect=ValueError("Preset has no config.json"))
-    monkeypatch.setattr(keras_hub.models.Backbone, "from_preset", missing)
-    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", mock.Mock(side_effect=answer))
-    with pytest.raises(InputError, match=f"pretrained weights of 'resnet50'.*{message}"):
+def test_a_preset_is_fetched_at_its_revision_and_a_failure_names_its_cause(monkeypatch):
+    download = mock.Mock(side_effect=ConnectionError("no route"))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    with pytest.raises(InputError, match=r"pretrained weights of 'resnet50'.*no route"):
         JCL.from_preset("resnet50", 3)
+    assert re.fullmatch("[0-9a-f]{40}", download.call_args.kwargs["revision"])
 
 
 def as_preset(network, folder):

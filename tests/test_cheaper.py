@@ -1,4 +1,4 @@
-"""Fewer passes, bfloat16, a student, the frozen rival and the export in 8 bits, on tiny towers."""
+"""Fewer passes, bfloat16, a student, the frozen candidate and 8 bits, on tiny towers."""
 
 import numpy as np
 import pytest
@@ -7,17 +7,16 @@ from keras_uda import Result, adapt, data, models
 from keras_uda.cli.main import main
 from keras_uda.data.domain import ArrayRows
 from keras_uda.errors import InputError
-from keras_uda.exporting import rounded
+from keras_uda.exporting import quantized
 from keras_uda.features.extracting import Extractor
-from keras_uda.labelling import prototypes
 from keras_uda.network import predictor
-from keras_uda.pipeline import choosing, frozen_rival, outcome, task
+from keras_uda.pipeline import fitting, outcome, task
 from keras_uda.pipeline.defaults import configure_adapt
 from keras_uda.pipeline.identity import default_folder, identity_of
 from keras_uda.pipeline.job import configure
 from keras_uda.runtime.backends import backend
 from tests.support import SOURCE, TARGET, dense_backbone, write_images
-from tests.test_choosing import COLOURS, root, tiny_presets  # noqa: F401
+from tests.test_defaults import COLOURS, root, tiny_presets  # noqa: F401
 
 
 @pytest.fixture
@@ -27,21 +26,18 @@ def folders(root, tiny_presets, monkeypatch):  # noqa: F811
     return root / "source", root / "target"
 
 
-@pytest.mark.parametrize("is_settled", [True, False])
-def test_large_domains_are_read_only_as_far_as_needed(is_settled, folders, monkeypatch):
-    monkeypatch.setattr(choosing, "SOURCE_SAMPLE", 3)
-    monkeypatch.setattr(choosing, "MIN_OF_A_CLASS", 3)
-    monkeypatch.setattr(task, "MAX_TARGET_ROWS", 10)
-    monkeypatch.setattr(prototypes, "MIN_MATCH", -1 if is_settled else 2)
+@pytest.mark.parametrize(("backbone", "count"), [("auto", 9), ("siglip_b16", 18)])
+def test_a_large_source_is_sampled_unless_the_backbone_is_named(
+    backbone, count, folders, monkeypatch
+):
+    monkeypatch.setattr(fitting, "AUTO_SOURCE_ROWS", 9)
+    monkeypatch.setattr("keras_uda.data.sampling.MIN_SOURCE_ROWS_A_CLASS", 1)
     read, whole = [], Extractor.parts
     monkeypatch.setattr(Extractor, "parts", lambda e, r, *m: read.append(len(r)) or whole(e, r, *m))
-    result = adapt(*folders, verbose=0, names="no", unknown="no", baseline=False)
-    assert read == ([9, 10, 9, 18] if is_settled else [9, 10, 9, 10, 18, 18])
-    record = result.record
-    assert (record["source_rows"], record["source_rows_read"]) == (18, 9 if is_settled else 18)
-    assert ("Read 9 of the source's 18" in str(result)) == is_settled
-    assert ("other backbone read only 9 source images and 10" in str(result)) != is_settled
-    assert len(result.probabilities) == 18
+    result = adapt(*folders, verbose=0, names="no", backbone=backbone)
+    assert read == [count, 18, count]  # The source, the target, and the augmented source.
+    assert (result.record["source_rows"], result.record["source_rows_read"]) == (18, count)
+    assert ("Learnt from 9 of the source's 18" in str(result)) == (count == 9)
 
 
 def test_a_long_pass_takes_bfloat16_and_predicting_does_not(folders, monkeypatch):
@@ -69,27 +65,30 @@ def test_a_student_is_delivered_and_calibrated_on_images_it_has_not_seen(
     monkeypatch.setattr(
         models.SourceOnly, "fit", lambda m, s, t, **k: lessons.append(t) or fit(m, s, t, **k)
     )
-    among, calibrate = [], outcome.calibrated_student
-    monkeypatch.setattr(
-        outcome, "calibrated_student", lambda *a: among.append(a[3]) or calibrate(*a)
-    )
-    monkeypatch.setattr("keras_uda.pipeline.distilling.STEPS_FROM_SCRATCH", 20)
+    among, calibrate = [], outcome.calibrate
+
+    def spy(job, candidate, posterior, references, *held_out):
+        among.extend(each[np.argsort(candidate.task.sample)] for each in held_out)
+        return calibrate(job, candidate, posterior, references, *held_out)
+
+    monkeypatch.setattr(outcome, "calibrate", spy)
+    monkeypatch.setattr("keras_uda.pipeline.student.STEPS_FROM_SCRATCH", 20)
     options = {"backbone": "siglip_b16", "names": "no", "baseline": False, "output_dir": tmp_path}
     result = adapt(*folders, verbose=0, student="small_cnn", **options)
     (lesson,), (is_unseen,), found = lessons, among, result.record["student"]
     target = data.load(folders[1])
     assert set(lesson.rows.files) == set(np.array(target.paths)[~is_unseen])
     taught = result.teacher.predict(target, verbose=0).argmax(axis=1)
-    assert lesson.labels is None and lesson.taught.tolist() == taught[~is_unseen].tolist()
+    assert lesson.labels is None and lesson.given_labels.tolist() == taught[~is_unseen].tolist()
     assert (found["unseen_rows"], found["agreement"], result.record["method"]) == (
         2,
         1,
-        "prototypes",
+        "gaussian_process",
     )
     assert found["megabytes"] > found["teacher"]["megabytes"] > 0 < found["milliseconds"]
     stored = Result.load(tmp_path)
     assert stored.model.backbone.network.name == "small_cnn" and stored.model.calibration
-    assert type(stored.teacher) is models.Prototypes
+    assert type(stored.teacher) is models.GaussianProcess
     np.testing.assert_allclose(stored.model.predict(target), stored.probabilities, atol=1e-4)
     with pytest.raises(InputError, match="student is small_cnn there"):
         adapt(*folders, verbose=0, **options)
@@ -104,15 +103,16 @@ def test_a_wrong_student_is_refused_at_once(name):
 @pytest.mark.parametrize(("gain", "finetune"), [(0.02, "all"), (0.005, "none")])
 def test_adapt_stays_frozen_unless_fine_tuning_does_better(gain, finetune, monkeypatch):
     monkeypatch.setattr("keras_uda.pipeline.run.Run._illustrated", lambda run, result, *_: result)
-    measure = frozen_rival._agreements
-    monkeypatch.setattr(frozen_rival, "_agreements", lambda *a: [x := measure(*a)[0], x + gain])
+    monkeypatch.setattr(
+        fitting, "frozen_agreement", lambda each, _: {"ami": gain * (not each.model.is_solved)}
+    )
     options = {"finetune": "all", "head_steps": 0, "min_steps": 5}
     monkeypatch.setattr("keras_uda.pipeline.job.AUTO_CANDIDATES", ["source_only"])
     result = adapt(
         SOURCE, TARGET[0], verbose=0, backbone=dense_backbone(), pretrained=True, **options
     )
     assert result.model.settings.finetune == result.record["finetune"] == finetune
-    assert ("did no better" in str(result)) == (finetune == "none")
+    assert ("No method clearly beats gaussian_process" in str(result)) == (finetune == "none")
 
 
 def test_an_export_in_8_bits_is_smaller_and_kept_only_if_it_agrees(tmp_path, monkeypatch, capsys):
@@ -127,7 +127,7 @@ def test_an_export_in_8_bits_is_smaller_and_kept_only_if_it_agrees(tmp_path, mon
     assert "100.0% of 9 images keep" in capsys.readouterr().out
     written = (path := tmp_path / "model_int8.tflite").read_bytes()
     assert len(written) < 0.6 * 4 * model.count_params()
-    monkeypatch.setattr(rounded, "export", lambda _, place, format: place.write_bytes(written))
+    monkeypatch.setattr(quantized, "export", lambda _, place, format: place.write_bytes(written))
     model.classifier.set_weights([np.roll(w, 1, axis=-1) for w in model.classifier.get_weights()])
     path.write_bytes(b"an earlier one")
     with pytest.raises(InputError, match="only 0% of 9 images"):

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
-from keras_uda.labelling.pseudo_labels import agreement, find_clusters, nearest_neighbours
-from keras_uda.labelling.rule import LabelRule
-from keras_uda.labelling.whitening import whitened
+from keras_uda.adapters.neighbours import nearest_neighbours
 from keras_uda.ops import spherical_kmeans
+from keras_uda.pseudo_labels.clustering import find_clusters
+from keras_uda.pseudo_labels.rule import LabelRule
+from keras_uda.pseudo_labels.whitening import whitened
 from keras_uda.settings.jcl import JCLSettings
 from tests.support import numpy
 
@@ -62,20 +63,6 @@ def test_neighbours_are_of_the_row_s_own_kind_and_include_it(rows):
     found = nearest_neighbours(features, 4)
     assert (kinds[found] == kinds[:, None]).all()
     assert ((found == np.arange(rows)[:, None]).sum(axis=1) == 1).all()
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "kappa"),
-    [
-        ([0, 1, 2], [0, 1, 2], 1),
-        ([0, 0, 1, 1], [0, 1, 0, 1], 0),
-        ([0, 0, 1, 1], [0, 0, 0, 1], 0.5),
-        ([0] * 9 + [1], [0] * 10, 0),
-        ([1, 1], [1, 1], 1),
-    ],
-)
-def test_agreement_discounts_chance(first, second, kappa):
-    assert agreement(np.array(first), np.array(second)) == pytest.approx(kappa)
 
 
 CLASSES = np.arange(120) % 3

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, strategies
 from scipy.stats import binom
 
-from keras_uda.evaluation import confidence, estimate
-from keras_uda.evaluation.scoring import open_set_scores
-from keras_uda.evaluation.verdict import advised, by_labels
 from keras_uda.network.calibration import Calibration
+from keras_uda.reliability import confidence, estimate
+from keras_uda.reliability.scoring import open_set_scores
+from keras_uda.reliability.verdict import advised, by_labels
 from tests.support import numpy
 
 LOGITS = 20 * np.random.default_rng(0).normal(size=(500, 5)).astype("float32")
@@ -59,11 +59,11 @@ def test_the_interval_of_thirty_labels_holds_every_truth_95_times_in_100():
 @pytest.mark.parametrize(
     ("found", "has_doubts", "advice"),
     [
-        (estimate.from_witnesses([0.97, 0.95], 500), False, "ready"),
-        (estimate.from_witnesses([0.97, 0.95], 500), True, "check"),
-        (estimate.from_witnesses([0.99, 0.7], 500), False, "check"),
-        (estimate.from_witnesses([0.99, 0.5], 500), False, "needs_labels"),
-        (estimate.from_witnesses([1.0], 2), False, "check"),
+        (estimate.from_references([0.97, 0.95], 500), False, "ready"),
+        (estimate.from_references([0.97, 0.95], 500), True, "check"),
+        (estimate.from_references([0.99, 0.7], 500), False, "check"),
+        (estimate.from_references([0.99, 0.5], 500), False, "needs_labels"),
+        (estimate.from_references([1.0], 2), False, "check"),
         (estimate.from_labels(np.ones(30)), True, "ready"),
         (estimate.from_labels(np.ones(5)), False, "check"),
     ],

@@ -7,8 +7,8 @@ import pytest
 from keras_uda import evaluation
 from keras_uda.callbacks import Checkpoint, KeepBest
 from keras_uda.errors import InputError
-from keras_uda.evaluation.scoring import accuracies, confusion_matrix
-from keras_uda.evaluation.verdict import Evidence, choose, judge
+from keras_uda.reliability.scoring import accuracies, confusion_matrix
+from keras_uda.reliability.verdict import Signals, choose, judge
 from tests.support import SOURCE, TARGET, Crash, blobs, fitted, numpy, same_weights, tiny
 
 (ROWS, LABELS), (ALIKE, _), (SHIFTED, _) = blobs(300), blobs(300, seed=1), blobs(300, 2.0, 2)
@@ -67,7 +67,7 @@ def test_accuracy_leaves_out_unlabelled_rows_and_absent_classes():
 
 def evidence(ami=0.6, information=1.0, target=RIGHT, source=RIGHT, weight=1.0):
     history = {"loss": [1 + 2 * weight], "cross_entropy": [1], "entropy": [2], "certain": [1]}
-    return Evidence({"ami": ami, "information": information}, target, source, LABELS, history)
+    return Signals({"ami": ami, "information": information}, target, source, LABELS, history)
 
 
 @pytest.mark.parametrize(
@@ -92,13 +92,13 @@ def test_the_verdict(before, after, outcome, warning):
 
 
 @pytest.mark.parametrize(
-    ("unflattered", "changed", "outcome"),
+    ("on_frozen_features", "changed", "outcome"),
     [(0.7, 9, "helped"), (0.5, 9, "unclear"), (0.7, 0, "unclear")],
 )
-def test_a_trained_backbone_is_not_its_own_judge(unflattered, changed, outcome):
+def test_a_trained_backbone_is_not_its_own_judge(on_frozen_features, changed, outcome):
     target = np.concatenate([RIGHT[:changed, [1, 2, 0]], RIGHT[changed:]])
-    after = evidence(0.9, target=target)._replace(unflattered=unflattered)
-    assert judge(evidence()._replace(unflattered=0.6), after)["outcome"] == outcome
+    after = evidence(0.9, target=target)._replace(on_frozen_features=on_frozen_features)
+    assert judge(evidence()._replace(on_frozen_features=0.6), after)["outcome"] == outcome
 
 
 def test_auto_leaves_source_only_only_for_a_clear_gain():

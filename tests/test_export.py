@@ -11,7 +11,7 @@ from PIL import Image
 from keras_uda.data import load
 from keras_uda.errors import InputError
 from keras_uda.exporting.preprocessing import decode
-from keras_uda.exporting.writers import WRITERS
+from keras_uda.exporting.writers import EXPORTERS, Exporter
 from keras_uda.models import SourceOnly
 from tests.support import TARGET, fitted, numpy, tiny
 
@@ -131,11 +131,8 @@ def test_a_transformer_exports(tmp_path, format):
 
 
 def test_an_export_that_differs_is_not_kept_and_the_earlier_one_stays(tmp_path, monkeypatch):
-    def wrong(model, path, inputs):
-        path.write_text("new")
-        return np.full((2, 3), 1 / 3)
-
-    monkeypatch.setitem(WRITERS, "onnx", wrong)
+    wrong = Exporter(lambda _, path: path.write_text("new"), lambda _: lambda _: np.full(3, 1 / 3))
+    monkeypatch.setitem(EXPORTERS, "onnx", wrong)
     (tmp_path / "model").write_text("earlier")
     with pytest.raises(InputError, match="differs from the model"):
         tiny("mci").export(tmp_path / "model", "onnx")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from keras_uda.data.given_labels import read_given_labels
+from keras_uda.data.given_labels import read_answers, resolve
 from keras_uda.errors import InputError
 from keras_uda.roles import OF_NO_CLASS
 
@@ -26,7 +26,7 @@ def read(tmp_path, monkeypatch):
         files = [tmp_path / f"{number}.csv" for number in range(len(texts))]
         for file, text in zip(files, texts, strict=True):
             file.write_bytes(text.encode(encoding))
-        return read_given_labels(list(map(str, files)), paths, classes)
+        return resolve(read_answers(list(map(str, files)), paths, classes), paths, classes)
 
     return read
 
@@ -57,8 +57,8 @@ def with_delimiter(delimiter):
 )
 def test_a_file_as_it_is_really_saved_reads_like_a_clean_one(read, text, encoding):
     given = read(text, encoding=encoding)
-    assert given.taught.tolist() == [1, -1, OF_NO_CLASS, 2, -1]
-    assert given.checked.tolist() == [-1, 0, -1, -1, -1]
+    assert given.train_labels.tolist() == [1, -1, OF_NO_CLASS, 2, -1]
+    assert given.check_labels.tolist() == [-1, 0, -1, -1, -1]
     assert given.new_classes == ()
 
 
@@ -94,10 +94,10 @@ def test_the_source_s_image_of_the_same_name_is_not_taken_for_the_target_s(read,
 def test_a_new_class_is_announced_unless_it_is_declared(read):
     with pytest.warns(UserWarning, match="line 2: 'bicycle' is none of the source's classes"):
         given = read(CLEAN.replace("mug", "bicycle"))
-    assert (given.new_classes, given.taught[0]) == (("bicycle",), 3)
+    assert (given.new_classes, given.train_labels[0]) == (("bicycle",), 3)
     declared = "path,label,purpose,new_class\na/1.jpg,jug,teach,yes\n4.jpg,cat,check,yes\n"
     given = read(declared)
-    assert (given.new_classes, given.checked[4]) == (("jug",), OF_NO_CLASS)
+    assert (given.new_classes, given.check_labels[4]) == (("jug",), OF_NO_CLASS)
 
 
 def test_rounds_add_up_and_skipped_checks_are_pointed_out(read):
@@ -107,16 +107,18 @@ def test_rounds_add_up_and_skipped_checks_are_pointed_out(read):
             "path,label,purpose\n1,mug,check\n2,,check\n",
             paths=list(map(str, range(3))),
         )
-    np.testing.assert_array_equal([given.taught, given.checked], [[1, -1, -1], [-1, 1, -1]])
+    np.testing.assert_array_equal(
+        [given.train_labels, given.check_labels], [[1, -1, -1], [-1, 1, -1]]
+    )
 
 
 def test_classes_that_look_like_numbers_or_gaps_stay_classes(read):
     text = "path;label\na/1.jpg;1\nb/1.jpg;0,5\nb/2.jpg;-1\n4.jpg;NA\n"
     given = read(text, classes=("-1", "0.50", "1.0", "NA"))
-    assert (given.taught.tolist(), given.new_classes) == ([2, 1, 0, -1, 3], ())
+    assert (given.train_labels.tolist(), given.new_classes) == ([2, 1, 0, -1, 3], ())
 
 
 def test_predictions_teach_with_a_warning_but_not_the_unknown_ones(read):
     with pytest.warns(UserWarning, match="a model's own answers"):
         given = read("path,label,confidence,status\na/1.jpg,mug,0.9,sure\n4.jpg,mug,0.3,unknown\n")
-    assert given.taught.tolist() == [1, -1, -1, -1, -1]
+    assert given.train_labels.tolist() == [1, -1, -1, -1, -1]

@@ -106,17 +106,19 @@ def test_every_product_in_the_algebra_and_its_gradient_asks_for_float32(rank):
 def test_an_export_is_compared_without_tf32(monkeypatch, tmp_path):
     import tensorflow as tf
 
-    from keras_uda.exporting.writers import WRITERS
+    from keras_uda.exporting.writers import EXPORTERS, Exporter
 
     is_on, seen = tf.config.experimental.tensor_float_32_execution_enabled, []
 
-    def writer(model, path, inputs):
+    def predict(inputs):
         seen.append(is_on())
-        path.touch()
         return numpy(model(inputs))
 
-    monkeypatch.setitem(WRITERS, "onnx", writer)
-    tiny("source_only").export(tmp_path / "model", "onnx")
+    model = tiny("source_only")
+    monkeypatch.setitem(
+        EXPORTERS, "onnx", Exporter(lambda _, path: path.touch(), lambda _: predict)
+    )
+    model.export(tmp_path / "model", "onnx")
     assert (seen, is_on()) == ([False], True)
 
 

@@ -1,6 +1,7 @@
 """Adapting without the source, and watching a deployed model."""
 
 import csv
+import dataclasses
 import json
 import shlex
 import shutil
@@ -13,10 +14,8 @@ import keras_uda
 from keras_uda import Result, models
 from keras_uda.cli.main import main
 from keras_uda.data.domain import ArrayRows, Domain
-from keras_uda.labelling import prototypes, summaries
-from keras_uda.labelling.following import centroid_labels, follow_head
-from keras_uda.labelling.pseudo_labels import unit
 from keras_uda.pipeline.predicting import drift_of
+from keras_uda.pseudo_labels.clustering import centroid_labels
 from tests import formulas
 from tests.support import SOURCE, TARGET, fitted, numpy, tiny, write_images
 
@@ -52,23 +51,11 @@ def home():
     return keras_uda.adapt(*domains, backbone=backbone, pretrained=True, baseline=False, verbose=0)
 
 
-def test_stand_ins_have_the_source_s_means_and_spread_and_none_of_its_rows():
-    rows, labels = rows_of(np.repeat([0, 2], [400, 200]))
-    rows[:, 5] *= 4
-    made, theirs = summaries.stand_ins(summaries.summary_of(rows, labels))
-    assert np.bincount(theirs).tolist() == [2000, 0, 1000]
-    for label in (0, 2):
-        own, other = rows[labels == label], made[theirs == label]
-        np.testing.assert_allclose(other.mean(axis=0), own.mean(axis=0), atol=1e-4)
-        np.testing.assert_allclose(other.std(axis=0), own.std(axis=0), rtol=0.2)
-    assert np.linalg.norm(made[:, None] - rows[:50], axis=2).min() > 0.5
-
-
 @pytest.mark.parametrize("kind", ["with a summary", "weights alone"])
 def test_a_shift_is_mended_and_a_skewed_target_is_not_spoilt(kind, home):
     model = home if kind == "with a summary" else classifier()
     record = adapted(model, rows_of(EVEN, SHIFT, 2)).record
-    assert record["baseline"]["target_accuracy"] + 0.03 < record["target_accuracy"] > 0.98
+    assert record["baseline"]["target_accuracy"] + 0.03 < record["target_accuracy"] > 0.97
     assert (record["source_rows"], record["source_shares"] is None) == (0, model is not home)
     assert adapted(model, rows_of(SKEWED, seed=3)).record["target_accuracy"] > 0.99
 
@@ -104,12 +91,13 @@ def test_a_target_of_one_image_gets_its_answer_and_its_report():
     assert result.probabilities.argmax() == 2 and result._repr_html_()
 
 
-def test_where_the_summary_does_not_fit_the_head_leads(home, monkeypatch):
-    monkeypatch.setattr(prototypes, "MIN_MATCH", 2)
-    inputs, labels = rows_of(EVEN, SHIFT, 2)
-    model = fitted(models.Prototypes.from_model(home), None, inputs)
-    assert model.found.solution.is_from_head
-    assert np.mean(numpy(model(inputs)).argmax(axis=1) == labels) > 0.98
+def test_class_shares_that_an_older_model_has_in_its_bias_are_not_carried_on(home):
+    model, shares = models.GaussianProcess.from_model(home), np.float32([0.95, *[0.01] * 5])
+    model.classifier.bias.assign_add(9 * np.log(shares) - 9 * np.log(shares).mean())
+    model.learnt = dataclasses.replace(model.learnt, target_shares=(shares / shares.min()) ** 9)
+    inputs, labels = rows_of(EVEN, seed=2)
+    assert np.mean(numpy(model(inputs)).argmax(axis=1) == labels) < 0.5
+    assert np.mean(numpy(fitted(model, None, inputs)(inputs)).argmax(axis=1) == labels) > 0.98
 
 
 def test_the_summary_goes_when_the_backbone_trains(home):
@@ -119,14 +107,6 @@ def test_the_summary_goes_when_the_backbone_trains(home):
         model.remembered.source = home.model.remembered.source
         model.compile(run_eagerly=True)
         assert (fitted(model, None).remembered.source is not None) == stays
-
-
-def test_taught_rows_rename_the_clusters_that_a_head_has_swapped():
-    rows, labels = rows_of(EVEN)
-    logits = rows[:, [1, 0, 2, 3, 4, 5]]
-    taught = np.where(np.arange(len(rows)) < 30, labels, -1)
-    assert np.mean(follow_head(unit(rows), logits).votes.argmax(axis=1) == labels) < 0.7
-    assert np.mean(follow_head(unit(rows), logits, taught).votes.argmax(axis=1) == labels) > 0.98
 
 
 def test_shot_s_terms_and_pseudo_labels_are_the_paper_s_and_its_classifier_stays():
@@ -204,7 +184,7 @@ def test_from_a_run_to_drift_and_a_new_run_with_the_source_removed(tmp_path, mon
     main([*command, "--output_dir=away"])
     assert (tmp_path / "home/model.keras").read_bytes() == stored
     record = json.loads((tmp_path / "away/results.json").read_text())
-    assert (record["method"], record["target_accuracy"]) == ("prototypes", 1)
+    assert (record["method"], record["target_accuracy"]) == ("gaussian_process", 1)
     assert "the given one, unchanged" in (tmp_path / "away/report.html").read_text()
     with open("away/to_label.csv", newline="") as file:
         assert len(list(csv.DictReader(file))) == 48

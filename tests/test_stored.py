@@ -10,6 +10,7 @@ import json
 import shutil
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np
@@ -20,7 +21,8 @@ from keras_uda.callbacks import Checkpoint
 from keras_uda.cli.main import main
 from keras_uda.data import load
 from keras_uda.migrations import MODEL_FORMAT
-from keras_uda.settings import TRAINED_METHODS
+from keras_uda.settings import TRAINED_METHODS, presets
+from tests import towers
 from tests.support import ON_TENSORFLOW, TARGET, Crash, fitted, numpy, some, tiny, write_images
 
 STORED = Path(__file__).with_name("stored")
@@ -93,6 +95,7 @@ def test_a_stored_run_opens_whole(run, tmp_path):
     result = Result.load(run)
     assert type(result.baseline).__name__ == "SourceOnly"
     assert result.probabilities.shape == (result.record["target_rows"], result.model.num_classes)
+    assert len(result.given_labels) == sum(result.record["given"].values())
     images = write_images(tmp_path / "images", {"red": (200, 0, 1), "blue": (0, 0, 202)}, 6)
     found = result.model.answers(load(images), verbose=0)
     with (run / "predictions.csv").open(newline="") as file:
@@ -113,6 +116,13 @@ def store(folder):
     trained["prototypes"] = fitted(solved, (PIXELS, np.arange(2)), PIXELS)
     inherited = models.Prototypes.from_model(trained["source_only"])
     trained["inherited"] = fitted(inherited, None)
+    with tempfile.TemporaryDirectory() as scratch:
+        spec = presets.PRETRAINED[presets.DEFAULT_BACKBONE]
+        spec = dataclasses.replace(spec, handle=str(towers.write_siglip(Path(scratch, "tower"))))
+        with mock.patch.dict(presets.PRETRAINED, {presets.DEFAULT_BACKBONE: spec}):
+            default = models.GaussianProcess.from_preset(presets.DEFAULT_BACKBONE, 2, seed=0)
+    default.backbone.text_tower = None  # It names this machine's folder.
+    trained["gaussian_process"] = fitted(default, (PIXELS, np.arange(2)), 255 - PIXELS)
     tokens = keras.layers.Reshape((2, 2))(rows := keras.Input((4,)))
     attending = keras.Model(rows, keras.layers.MultiHeadAttention(1, 2)(tokens, tokens))
     trained["lora"] = fitted(tiny("jcl", attending, finetune="lora"))
@@ -125,6 +135,7 @@ def store(folder):
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         trained["resumed"] = resumed(Path("checkpoints"), dropout=0.0)
         write_images("images", {"red": (200, 0, 1), "blue": (0, 0, 202)}, 6)
+        Path("labels.csv").write_text("path,label,purpose\nimages/red/201_0.png,red,check\n")
         flags = "--method=mci --source=images --target=images --backbone=small_cnn --image_size=8"
         main(
             [
@@ -134,6 +145,7 @@ def store(folder):
                 "--hidden_units=8",
                 "--finetune=none",
                 "--unknown=yes",
+                "--labels=labels.csv",
                 "--output_dir=run",
             ]
         )

@@ -8,10 +8,15 @@ import numpy as np
 import pytest
 
 from keras_uda import adapt
+from keras_uda.adapters import Features
+from keras_uda.adapters.gaussian_process import GaussianProcessAdapter
+from keras_uda.adapters.neighbours import unit
+from keras_uda.adapters.zero_shot import ZeroShot
 from keras_uda.errors import InputError
-from keras_uda.labelling import unknowns
-from keras_uda.labelling.rule import LabelRule
 from keras_uda.models import Method
+from keras_uda.pseudo_labels.rule import LabelRule
+from keras_uda.reliability.open_set import OpenSet
+from keras_uda.settings import SOLVED_METHODS
 from keras_uda.settings.jcl import JCLSettings
 from tests.support import ON_TENSORFLOW, fitted, numpy, some
 
@@ -103,20 +108,22 @@ def test_unknown_things_are_kept_out_and_scored(monkeypatch, unknown, trained_on
         return fit(model, source, target, **options)
 
     monkeypatch.setattr(Method, "fit", spy)
-    record = adapted((rows(LABELS + 4), LABELS + 4), unknown=unknown).record
+    for method in ({}, {"method": "source_only", "min_steps": 100, "learning_rate": 0.01}):
+        record = adapted((rows(LABELS + 4), LABELS + 4), unknown=unknown, **method).record
+        assert record["measured"]["open_set"]["h_score"] == pytest.approx(h_score, abs=0.02)
     assert sizes == [trained_on]
-    assert record["measured"]["open_set"]["h_score"] == pytest.approx(h_score, abs=0.02)
 
 
 def test_only_names_can_tell_that_everything_is_unknown():
-    source, target = rows(LABELS, 0), rows(LABELS + 12)
-    for hints, share in [(None, 0), (np.eye(WIDTH, CLASSES), 1)]:
-        fits = unknowns.fits(source, LABELS, target, hints)
-        assert unknowns.suspects(fits, hints is not None, False).mean() == share
+    source, target = unit(rows(LABELS, 0)), unit(rows(LABELS + 12))
+    for names, share in [(None, 0), (ZeroShot(np.eye(WIDTH, CLASSES), 1.0), 1)]:
+        features = Features(target, CLASSES, None, source, LABELS, zero_shot=names)
+        posterior = GaussianProcessAdapter().fit(features, np.random.default_rng(0))
+        assert OpenSet().screen(posterior, "auto").mean() == share
 
 
 @pytest.mark.parametrize(
-    "method", some(["prototypes", "jcl", "mci", "source_only"], "prototypes", "jcl")
+    "method", some([*SOLVED_METHODS, "jcl", "mci", "source_only"], "gaussian_process", "jcl")
 )
 def test_a_few_labels_mend_swapped_clusters_though_one_is_wrong(tmp_path, method):
     first, target = confused(), rows(LABELS, centres=CONFUSING)
@@ -125,7 +132,7 @@ def test_a_few_labels_mend_swapped_clusters_though_one_is_wrong(tmp_path, method
     assert len({*asked["teach"], *asked["check"]}) == 60
     names[asked["teach"][0]] = NAMES[LABELS[asked["teach"][0]] - 3]
     options = {"method": method, "labels": answered(tmp_path / "labels.csv", asked, names)}
-    if method != "prototypes":
+    if method not in SOLVED_METHODS:
         options |= {"min_steps": 150, "hidden_units": (16,), "learning_rate": 0.01}
     second = adapted(target, **options)
     assert np.mean(second.probabilities.argmax(axis=1) == LABELS) > 0.97
@@ -170,15 +177,19 @@ def test_labels_rename_clusters_that_looked_right(tmp_path, meanings):
     assert np.mean(predicted == meanings[LABELS]) > 0.97
 
 
-@pytest.mark.parametrize(
-    ("shift", "purpose", "warning"),
-    [(0, "teach", "contradicts"), (12, "check", "none of the source's")],
-)
-def test_labels_that_deny_every_class_leave_no_model_ready(tmp_path, shift, purpose, warning):
+def test_labels_that_the_model_cannot_learn_draw_a_warning(tmp_path):
+    names = np.random.default_rng(0).choice(NAMES, len(LABELS))
+    file = answered(tmp_path / "labels.csv", {"teach": range(80)}, names)
+    verdict = adapted(rows(LABELS), labels=file).verdict
+    assert verdict.advice != "ready" and "contradicts" in " ".join(verdict.warnings)
+
+
+@pytest.mark.parametrize(("shift", "purpose"), [(0, "teach"), (12, "check")])
+def test_labels_that_deny_every_class_leave_no_model_ready(tmp_path, shift, purpose):
     asked = {purpose: range(30), **({"teach": range(30, 60)} if shift else {})}
     file = answered(tmp_path / "labels.csv", asked, ["none of these"] * 60)
     verdict = adapted(rows(LABELS + shift), labels=file, ask=0).verdict
-    assert verdict.advice != "ready" and warning in " ".join(verdict.warnings)
+    assert verdict.advice == "needs_labels"
     assert "label.html" not in verdict.next_step
 
 

@@ -8,7 +8,8 @@ import keras
 import numpy as np
 
 from keras_uda.backbones import siglip
-from keras_uda.backbones.hub import fetch, hub_errors, is_at_hand
+from keras_uda.backbones.hub import fetch, hub_errors, is_downloaded, pinned
+from keras_uda.backbones.multilayer import MultilayerBackbone
 from keras_uda.backbones.preset import PresetBackbone
 from keras_uda.backbones.side_by_side import SideBySide
 from keras_uda.console import SILENT, Console
@@ -36,10 +37,8 @@ def load_preset(
     presets.check_preset(preset)
     names = places(preset)
     for name in names:
-        if name in presets.PRETRAINED and not is_at_hand(presets.PRETRAINED[name]):
-            console.say(
-                f"Downloading {name} from Hugging Face, once: {presets.DOWNLOAD_MEGABYTES[name]} MB"
-            )
+        if (spec := presets.PRETRAINED.get(name)) and not is_downloaded(spec.handle):
+            console.say(f"Downloading {name} from Hugging Face, once: {spec.megabytes} MB")
     parts = [_load(name, image_size, seed, pooling_power) for name in names]
     return parts[0] if len(parts) == 1 else SideBySide(parts)
 
@@ -52,52 +51,51 @@ def _load(preset: str, image_size: int | None, seed: int, pooling_power: float) 
         scale, offset = _scale_and_offset(presets.SYMMETRIC)
         return PresetBackbone(_small_cnn(size, seed), size, size, scale, offset, pretrained=False)
 
-    handle = presets.PRETRAINED.get(preset, preset)
-    is_larger = preset == presets.LARGER_RESNET
-    if preset in presets.PRETRAINED:
-        image_size = image_size or (presets.LARGER_SIZE if is_larger else PRETRAINED_SIZE)
-    if siglip.is_checkpoint(handle):
-        return _siglip(preset, handle, image_size)
-    with hub_errors(preset, handle):
-        network = _download(handle, image_size)
-        if preset in presets.PRETRAINED:
-            rule = presets.SYMMETRIC if preset == "vit_b16" else presets.IMAGENET
-            scale, offset = _scale_and_offset(rule)
+    spec = presets.PRETRAINED.get(preset) or presets.BackboneSpec(
+        preset, normalization=None, image_size=None, has_text_tower=siglip.is_checkpoint(preset)
+    )
+    image_size = image_size or spec.image_size
+    if spec.has_text_tower:
+        return _siglip(preset, spec, image_size)
+    with hub_errors(preset, spec.handle):
+        network = _download(spec.handle, image_size)
+        if spec.normalization:
+            scale, offset = _scale_and_offset(spec.normalization)
         else:
-            scale, offset = _published_normalization(handle)
+            scale, offset = _published_normalization(spec.handle)
     if len(network.inputs) != 1 or len(network.outputs) != 1:
         raise InputError(
             f"{preset} has {len(network.inputs)} inputs and {len(network.outputs)} outputs, and a "
             "backbone needs one of each. In Python, pass a model of its image part alone."
         )
     size = image_size or network.inputs[0].shape[1] or PRETRAINED_SIZE
-    if preset == presets.TEXTURE:  # Uncropped, since a defect may lie at the edge.
-        return PresetBackbone(network, size, size, scale, offset, True, as_texture=True)
+    # The papers crop 224 pixels out of 256.
+    read_size = size * 8 // 7 if spec.crops else size
+    if spec.pooling == "texture":
+        return PresetBackbone(network, size, read_size, scale, offset, True, as_texture=True)
     # The generalised mean needs maps without negative values, as a ResNet's are.
     power = pooling_power if type(network).__name__ == "ResNetBackbone" else 1.0
-    # The papers crop 224 pixels out of 256.
-    read_size = size if is_larger else size * 8 // 7
     has_class_token = any(_CLASS_TOKEN.search(weight.path) for weight in network.weights)
     return PresetBackbone(network, size, read_size, scale, offset, True, power, has_class_token)
 
 
-def _siglip(preset: str, handle: str, image_size: int | None) -> PresetBackbone:
+def _siglip(preset: str, spec: presets.BackboneSpec, image_size: int | None) -> PresetBackbone:
     """It was trained on whole pictures, squeezed to a square."""
-    with hub_errors(preset, handle):
-        network = siglip.image_tower(handle)
+    with hub_errors(preset, spec.handle):
+        network = siglip.image_tower(spec.handle)
     side = network.inputs[0].shape[1]
     if image_size not in (None, side):
         raise InputError(f"{preset} takes {side} pixels a side and no other `image_size`.")
-    return PresetBackbone(
-        network, side, side, *_scale_and_offset(presets.SYMMETRIC), True, text_tower=handle
-    )
+    kind = MultilayerBackbone if spec.pooling == "multilayer" else PresetBackbone
+    scale, offset = _scale_and_offset(presets.SYMMETRIC)
+    return kind(network, side, side, scale, offset, True, text_tower=spec.handle)
 
 
 def _download(handle: str, image_size: int | None) -> keras.Model:
     import keras_hub
 
     shape = {"image_shape": (image_size, image_size, 3)} if image_size else {}
-    network = keras_hub.models.Backbone.from_preset(handle, **shape)
+    network = keras_hub.models.Backbone.from_preset(pinned(handle), **shape)
     # DINOv2 takes any size, and its checkpoints name 518, which is five times the work.
     is_dinov2 = type(network).__name__ == "DINOV2Backbone"
     if not image_size and is_dinov2 and network.inputs[0].shape[1] > PRETRAINED_SIZE:

@@ -26,8 +26,6 @@ _DEFAULTS = {
     "vocab_size": 32_000,
     "max_position_embeddings": 64,
 }
-# What its training multiplied a cosine by, to make a logit of it.
-COSINE_SCALE = 117.0
 Read = Callable[[str], np.ndarray]
 
 

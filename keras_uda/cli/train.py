@@ -25,9 +25,9 @@ class Display:
 
 
 def adapt(arguments: Sequence[str]) -> None:
-    """Make the best classifier for an unlabelled target from a labelled source, and judge it.
+    """Make the best classifier for a target from what is known of its classes, and judge it.
 
-    It chooses the backbones and the method.
+    Without --source, start from --model, from --class_names, or from --labels alone.
     Without --source and --target, run the built-in digits task.
     """
     _run("adapt", adapt, arguments, configure_adapt)
@@ -65,7 +65,8 @@ def _run(
     folder = Path(job.config.output_dir or result.record["settings"]["output_dir"]).expanduser()
     print(f"The run is in {folder}", *summary(result.record), sep="\n")
     print(result.verdict.next_step, f"Next: {next_command(result.record, folder)}", sep="\n")
-    if missing := [n for n in (records.SAVED_MODEL, records.REPORT) if not (folder / n).exists()]:
+    wanted = (records.SAVED_MODEL, records.REPORT) if result.model else ()
+    if missing := [n for n in wanted if not (folder / n).exists()]:
         raise InputError(
             f"{' and '.join(missing)} could not be written; see the warning. The model and the "
             "results are kept. Run the same command again to retry that part alone."
@@ -77,7 +78,7 @@ def _as_flags(given: Mapping[str, Any]) -> Iterator[str]:
     for name, value in given.items():
         if isinstance(value, bool):
             yield f"--{name}" if value else f"--no{name}"
-        elif name != "output_dir":
+        elif name not in ("output_dir", "labels"):  # The run's folder remembers its labels.
             yield f"--{name}={','.join(map(str, value)) if isinstance(value, list) else value}"
 
 

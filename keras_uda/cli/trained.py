@@ -21,7 +21,7 @@ from keras_uda.settings.run import BACKENDS, RunConfig
 if TYPE_CHECKING:
     from keras_uda.data import Domain
     from keras_uda.models import Method
-    from keras_uda.pipeline.predicting import Drift
+    from keras_uda.reliability.drift import Drift
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +97,7 @@ def predict(arguments: Sequence[str]) -> None:
 def _in_words(drift: "Drift | None", options: PredictFlags) -> str:
     if drift is None:
         return "Drift cannot be judged: the model holds no summary of the images it was adapted to."
-    share = f"{drift.unusual / drift.images:.0%} are unusual, where a tenth would be"
+    share = f"{drift.outliers / drift.images:.0%} are outliers, and 10% are expected"
     if drift.is_found is None:
         return f"Too few images to tell whether they have drifted: {share}."
     if not drift.is_found:
@@ -158,7 +158,7 @@ def _export_int8(options: ExportFlags, output: Path) -> None:
     model = _model(options)
 
     from keras_uda.data import load
-    from keras_uda.exporting.rounded import export_int8
+    from keras_uda.exporting.quantized import export_int8
 
     if checked := export_int8(model, output, load(places(options.input or ""))):
         print(

@@ -23,8 +23,8 @@ def load_part(benchmark: Benchmark, data_dir: Path, name: str) -> tuple[Domain, 
     domains = [_read(benchmark, part, data_dir, split) for split in splits]
     found = sum(map(len, domains)), len({n for d in domains for n in d.class_names or ()})
     classes = benchmark.classes
-    published = part.images, classes if isinstance(classes, int) else len(classes)
-    if found != published:
+    published = part.images, len(classes) if isinstance(classes, tuple) else classes
+    if part.images is not None and found != published:
         warnings.warn(
             f"{benchmark.title}'s {part.names[0]} has {found[0]} images in {found[1]} classes "
             f"here, but {published[0]} in {published[1]} as published. "

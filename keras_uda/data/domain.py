@@ -93,7 +93,7 @@ class Domain:
         class_names: the classes' names, or `None`.
         paths: the file of each row, or `None`.
         class_ids: the id that a list gave each class, or `None`.
-        taught: of a target, the class that the user has given a row to teach with, and else a
+        given_labels: of a target, the class that the user has given a row to train on, and else a
             negative number; or `None`. Unlike `labels`, these train.
     """
 
@@ -102,7 +102,7 @@ class Domain:
     class_names: tuple[str, ...] | None = None
     paths: tuple[str, ...] | None = None
     class_ids: tuple[str, ...] | None = None
-    taught: np.ndarray | None = None
+    given_labels: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -114,9 +114,9 @@ class Domain:
         """The rows at `indices`, with the same classes."""
         labels = None if self.labels is None else self.labels[indices]
         paths = self.paths and tuple(self.paths[index] for index in indices)
-        taught = None if self.taught is None else self.taught[indices]
+        given = None if self.given_labels is None else self.given_labels[indices]
         rows = self.rows.subset(indices)
-        return Domain(rows, labels, self.class_names, paths, self.class_ids, taught)
+        return Domain(rows, labels, self.class_names, paths, self.class_ids, given)
 
     @property
     def num_classes(self) -> int:
@@ -130,7 +130,7 @@ def fingerprints(domain: Domain, role: str) -> dict[str, str]:
     """What tells one data set from another, by the names that a message gives each part."""
     sample = np.linspace(0, len(domain) - 1, min(len(domain), 256)).astype(int)
     digest = hashlib.sha256(domain.rows.fingerprint(sample).encode())
-    for labels in (domain.labels, domain.taught):
+    for labels in (domain.labels, domain.given_labels):
         if labels is not None:
             digest.update(labels.astype("<i8").tobytes())
     return {

@@ -28,19 +28,9 @@ _MISSPELT_FROM = 0.65
 Parts = tuple[str, ...]
 
 
-class GivenLabels(NamedTuple):
-    """For each target image a class, `OF_NO_CLASS` or `UNLABELLED`; no image has both kinds.
+class Answer(NamedTuple):
+    """What a person said of the target's row `image`, and `where`, for a message."""
 
-    Attributes:
-        new_classes: those that only taught images show. They follow the source's.
-    """
-
-    taught: np.ndarray
-    checked: np.ndarray
-    new_classes: tuple[str, ...]
-
-
-class _Answer(NamedTuple):
     where: str
     image: int
     name: str
@@ -48,16 +38,49 @@ class _Answer(NamedTuple):
     is_declared_new: bool
 
 
-def read_given_labels(
+class GivenLabels(NamedTuple):
+    """For each target image a class, `OF_NO_CLASS` or `UNLABELLED`; no image has both kinds.
+
+    Attributes:
+        new_classes: those that only the images to train on show. They follow the known ones.
+        answers: one for each labelled image, as they have been understood.
+    """
+
+    train_labels: np.ndarray
+    check_labels: np.ndarray
+    new_classes: tuple[str, ...]
+    answers: tuple[Answer, ...]
+
+
+def read_answers(
     files: Sequence[str], paths: Sequence[str], class_names: Sequence[str]
-) -> GivenLabels:
+) -> list[Answer]:
     """`paths` name the target's images as a run does."""
-    finder = _Finder(paths)
-    answers = [answer for file in files for answer in _answers(Path(file), finder, class_names)]
-    new_classes = _new_classes(answers, class_names)
-    numbers = {class_key(name): n for n, name in enumerate([*class_names, *new_classes])}
-    taught, checked = np.full((2, len(paths)), UNLABELLED)
-    first: dict[int, _Answer] = {}
+    finder = ImageFinder(paths)
+    return [answer for file in files for answer in _answers(Path(file), finder, class_names)]
+
+
+def has_labels(file: Path) -> bool:
+    """Whether a run's `to_label.csv` exists, and has been filled in at all."""
+    return file.is_file() and any(row.label for row in _rows(file, ()))
+
+
+def _rows(file: Path, class_names: Sequence[str]) -> list[Row]:
+    return read_rows(file, Columns(others=(_PURPOSE, NEW_CLASS_COLUMN), classes=class_names))
+
+
+def resolve(
+    answers: Sequence[Answer],
+    paths: Sequence[str],
+    class_names: Sequence[str],
+    accepted: Sequence[str] = (),
+) -> GivenLabels:
+    """Number the answers' classes. The `accepted` names are known to be meant as new ones."""
+    new_classes = _new_classes(answers, class_names, accepted)
+    names = [*class_names, *new_classes]
+    numbers = {class_key(name): number for number, name in enumerate(names)}
+    train, check = np.full((2, len(paths)), UNLABELLED)
+    first: dict[int, Answer] = {}
     for answer in answers:
         earlier = first.setdefault(answer.image, answer)
         label, before = (numbers.get(class_key(a.name), OF_NO_CLASS) for a in (answer, earlier))
@@ -66,15 +89,27 @@ def read_given_labels(
                 f"{answer.where}: {paths[answer.image]} is {answer.name!r} here, and "
                 f"{earlier.name!r} in {earlier.where}. Keep one of the two."
             )
-        (taught if answer.teaches else checked)[answer.image] = label
-    checked[taught != UNLABELLED] = UNLABELLED
-    return GivenLabels(taught, checked, new_classes)
+        (train if answer.teaches else check)[answer.image] = label
+    check[train != UNLABELLED] = UNLABELLED
+    understood = tuple(
+        answer._replace(
+            name=_spelling(answer.name, names, numbers), teaches=bool(train[row] != UNLABELLED)
+        )
+        for row, answer in first.items()
+    )
+    return GivenLabels(train, check, new_classes, understood)
 
 
-def _answers(file: Path, finder: "_Finder", class_names: Sequence[str]) -> Iterator[_Answer]:
+def _spelling(name: str, names: Sequence[str], numbers: dict[str, int]) -> str:
+    if class_key(name) in numbers:
+        return names[numbers[class_key(name)]]
+    return NONE_OF_THESE if class_key(name) in _NO_CLASS else name
+
+
+def _answers(file: Path, finder: "ImageFinder", class_names: Sequence[str]) -> Iterator[Answer]:
     if not file.is_file():
         raise InputError(f"{file} does not exist. `labels` is a run's to_label.csv, filled in.")
-    rows = read_rows(file, Columns(others=(_PURPOSE, NEW_CLASS_COLUMN), classes=class_names))
+    rows = _rows(file, class_names)
     if not any(row.label for row in rows):
         raise InputError(
             f"{file} has no label yet. Fill in its column of labels, or use the file that "
@@ -96,7 +131,7 @@ def _answers(file: Path, finder: "_Finder", class_names: Sequence[str]) -> Itera
             flag = cells.get(header_key(NEW_CLASS_COLUMN), "").casefold()
             name = row.label if row.label in class_names else by_value.get(_value(row.label))
             image, is_new = finder.find(row.path, where), flag not in ("", "no", "false", "0")
-            yield _Answer(where, image, name or row.label, purpose == TEACH, is_new)
+            yield Answer(where, image, name or row.label, purpose == TEACH, is_new)
     if any(checks) and not all(checks):
         warnings.warn(
             f"{file}: {checks.count(False)} of the {len(checks)} images to check with have no "
@@ -122,27 +157,30 @@ def _value(name: str) -> float | str:
     return float(name.replace(",", ".")) if re.fullmatch(r"-?\d*[.,]?\d+", name) else name
 
 
-def _new_classes(answers: Sequence[_Answer], class_names: Sequence[str]) -> tuple[str, ...]:
+def _new_classes(
+    answers: Sequence[Answer], class_names: Sequence[str], accepted: Sequence[str]
+) -> tuple[str, ...]:
     """A name that only checks is of no class that the model could know."""
-    known = {class_key(name): name for name in class_names}
-    source_s = set(known)
+    known = {class_key(name): name for name in (*accepted, *class_names)}
     for answer in sorted(answers, key=lambda answer: not answer.is_declared_new):
         key = class_key(answer.name)
         if key in known or (key in _NO_CLASS and not answer.is_declared_new):
             continue
-        if not answer.is_declared_new:
+        # Without any class to start from, every name is a new one.
+        if class_names and not answer.is_declared_new:
             _check_is_not_misspelt(answer, {class_key(NONE_OF_THESE): NONE_OF_THESE} | known)
             warnings.warn(
-                f"{answer.where}: {answer.name!r} is none of the source's classes "
+                f"{answer.where}: {answer.name!r} is none of the known classes "
                 f"({listed(class_names, 5)}), and is taken for a new one.",
                 stacklevel=1,
             )
         known[key] = answer.name
-    taught = {class_key(answer.name) for answer in answers if answer.teaches}
-    return tuple(sorted(known[key] for key in (taught & known.keys()) - source_s))
+    trained = {class_key(answer.name) for answer in answers if answer.teaches}
+    new = (trained & known.keys()) - set(map(class_key, class_names))
+    return tuple(sorted(known[key] for key in new))
 
 
-def _check_is_not_misspelt(answer: _Answer, known: dict[str, str]) -> None:
+def _check_is_not_misspelt(answer: Answer, known: dict[str, str]) -> None:
     by_case = {key.casefold(): name for key, name in known.items()}
     if close := difflib.get_close_matches(
         class_key(answer.name).casefold(), by_case, 1, _MISSPELT_FROM
@@ -154,7 +192,7 @@ def _check_is_not_misspelt(answer: _Answer, known: dict[str, str]) -> None:
         )
 
 
-class _Finder:
+class ImageFinder:
     """Finds a listed image, though the target may have moved or be named from another folder."""
 
     def __init__(self, paths: Sequence[str]) -> None:

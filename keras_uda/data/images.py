@@ -124,15 +124,15 @@ class ImageRows:
     def digests(self) -> np.ndarray:
         reading = f"{decoding.VERSION} {self.size} {self.channels} {self.white}"
         reading += f" {self.fitting}" * (self.fitting != decoding.SQUEEZE)
-        return digests_of(reading, map(self._content, range(len(self))))
+        return digests_of(reading, map(self.content, range(len(self))))
 
     def fingerprint(self, indices: np.ndarray) -> str:
         digest = hashlib.sha256(f"{self.size} {self.channels}".encode())
         for index in indices:
-            digest.update(hashlib.sha256(self._content(index)).digest())
+            digest.update(hashlib.sha256(self.content(index)).digest())
         return digest.hexdigest()
 
-    def _content(self, index: int) -> bytes:
+    def content(self, index: int) -> bytes:
         file = self.files[index]
         return Path(file).read_bytes() if isinstance(file, str) else file.tobytes()
 
@@ -191,6 +191,13 @@ def images_behind(rows: Rows) -> ImageRows | None:
     """The files that these rows are, or are the features of."""
     rows = rows.origin if isinstance(rows, FeatureRows) else rows
     return rows if isinstance(rows, ImageRows) else None
+
+
+def content_digests(rows: Rows) -> np.ndarray:
+    """`(rows, 32)` bytes: a hash of each image's file, however it is read, or of each array row."""
+    if images := images_behind(rows):
+        return digests_of("", map(images.content, range(len(images))))
+    return rows.digests()
 
 
 def warn_of_scale(rows: Rows, role: str) -> None:

@@ -148,7 +148,7 @@ def read_scored(
 def read_unlabelled(data: Any, role: str, expected: Expected) -> Domain:
     """A domain that holds no labels, whatever `data` had."""
     domain = _whole(data, role, expected).domain
-    return Domain(domain.rows, paths=domain.paths, taught=domain.taught)
+    return Domain(domain.rows, paths=domain.paths, given_labels=domain.given_labels)
 
 
 def read_named(

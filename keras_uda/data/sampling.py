@@ -1,4 +1,4 @@
-"""Which rows a step trains on. Every draw is a pure function of the seed and the step."""
+"""Which rows are learnt from. Every draw is a pure function of the seed, and of any step."""
 
 import dataclasses
 import functools
@@ -6,6 +6,8 @@ import zlib
 
 import numpy as np
 
+from keras_uda.data.domain import Domain, Rows
+from keras_uda.data.images import content_digests
 from keras_uda.roles import SOURCE, TARGET, UNLABELLED
 
 ROWS_PER_PAIRED_CLASS = 4
@@ -13,7 +15,11 @@ ROWS_PER_PAIRED_CLASS = 4
 _MIN_PAIRED_CLASSES = 8
 # With more, a class's share nears COND's ridge, and COND starts to penalise telling classes apart.
 MAX_PAIRED_CLASSES = 16
-_MIN_BREADTH = 0.75
+# Below this `effective_class_ratio`, a target counts as lacking classes.
+MIN_CLASS_RATIO = 0.75
+# An adapter's time is cubic in the target images that it is given.
+MAX_UNLABELLED_ROWS, MAX_LABELLED_ROWS = 3000, 5000
+MAX_SOURCE_ROWS, MIN_SOURCE_ROWS_A_CLASS = 20_000, 32
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,10 +35,10 @@ class Draw:
     stand_ins: np.ndarray | None = None
 
 
-def breadth(shares: np.ndarray, source_shares: np.ndarray) -> float:
+def effective_class_ratio(shares: np.ndarray, source_shares: np.ndarray) -> float:
     """How many classes the target has in effect, as a share of the source's.
 
-    >>> breadth(np.array([3, 3, 0, 0]), np.ones(4))
+    >>> effective_class_ratio(np.array([3, 3, 0, 0]), np.ones(4))
     0.5
     """
     target, source = (np.sum((each / each.sum()) ** 2) for each in (shares, source_shares))
@@ -42,6 +48,44 @@ def breadth(shares: np.ndarray, source_shares: np.ndarray) -> float:
 def generator(seed: int, purpose: str, number: int) -> np.random.Generator:
     """Random numbers that depend on nothing but the arguments."""
     return np.random.default_rng([seed, zlib.crc32(purpose.encode()), number])
+
+
+def content_order(rows: Rows, seed: int) -> np.ndarray:
+    """A random order that depends on what the rows hold, and not on their names or places."""
+    words = content_digests(rows).view("<u8")
+    factors = generator(seed, "order", 0).integers(2**63, size=words.shape[1], dtype=np.uint64)
+    return np.argsort(words @ (factors | np.uint64(1)), kind="stable")
+
+
+def first_of_each_class(order: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    """Those of the rows `order` that are among the first `count` of their class.
+
+    >>> first_of_each_class(np.array([4, 3, 2, 1, 0]), np.array([0, 1, 0, 0, 0]), 2).tolist()
+    [4, 3, 1]
+    """
+    is_kept = np.zeros(len(order), bool)
+    for label in np.unique(labels[order]):
+        is_kept[np.flatnonzero(labels[order] == label)[:count]] = True
+    return order[is_kept]
+
+
+def source_sample(source: Domain, seed: int, total: int = MAX_SOURCE_ROWS) -> np.ndarray:
+    """About `total` rows in random order, shared evenly between the classes."""
+    assert source.labels is not None
+    each = max(total // len(np.unique(source.labels)), MIN_SOURCE_ROWS_A_CLASS)
+    return first_of_each_class(content_order(source.rows, seed), source.labels, each)
+
+
+def target_sample(order: np.ndarray, given_labels: np.ndarray | None) -> np.ndarray:
+    """The rows that an adapter is given: the first of `order`, and those with a given label."""
+    is_kept = np.arange(len(order)) < MAX_UNLABELLED_ROWS
+    if given_labels is not None:
+        labelled = order[given_labels[order] != UNLABELLED]
+        if len(labelled) > MAX_LABELLED_ROWS:
+            each = MAX_LABELLED_ROWS // len(np.unique(given_labels[labelled]))
+            labelled = first_of_each_class(labelled, given_labels, max(each, 1))
+        is_kept |= np.isin(order, labelled)
+    return order[is_kept]
 
 
 class Sampler:
@@ -66,7 +110,7 @@ class Sampler:
         self.uncertain_rows = np.flatnonzero(pseudo_labels == UNLABELLED)
         source, target = (np.bincount(each[each >= 0]) for each in self.labels.values())
         self.has_stand_ins = follows_shares and (
-            not target.any() or breadth(target, source) < _MIN_BREADTH
+            not target.any() or effective_class_ratio(target, source) < MIN_CLASS_RATIO
         )
 
     def shuffled(self, domain: str, step: int) -> Draw:

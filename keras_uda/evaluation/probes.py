@@ -10,23 +10,6 @@ def sample(count: int, most: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).permutation(count)[:most])
 
 
-def sample_with_each_class(labels: np.ndarray, most: int) -> np.ndarray:
-    """`sample`, and a row of every class."""
-    return np.union1d(sample(len(labels), most), np.unique(labels, return_index=True)[1])
-
-
-def sample_by_class(labels: np.ndarray, total: int, least: int) -> np.ndarray:
-    """About `total` row numbers in the classes' own shares, with `least` of each that has them.
-
-    >>> labels = np.repeat([0, 1, 2], [90, 8, 2])
-    >>> np.bincount(labels[sample_by_class(labels, 10, 3)]).tolist()
-    [9, 3, 2]
-    """
-    by_class = (np.flatnonzero(labels == label) for label in np.unique(labels))
-    kept = [own[sample(len(own), max(least, len(own) * total // len(labels)))] for own in by_class]
-    return np.sort(np.concatenate(kept))
-
-
 def probe_errors(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Whether a linear classifier gets each row wrong, when it was fitted on the other half."""
     from sklearn.linear_model import RidgeClassifier

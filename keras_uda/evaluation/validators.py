@@ -68,7 +68,9 @@ def information_maximisation(probabilities: np.ndarray) -> float:
     >>> round(information_maximisation(np.eye(2)), 3)
     0.693
     """
-    return float(entropies(probabilities.mean(axis=0)) - entropies(probabilities).mean())
+    from scipy.stats import entropy
+
+    return float(entropy(probabilities.mean(axis=0)) - entropy(probabilities, axis=1).mean())
 
 
 def source_and_domain_score(
@@ -84,10 +86,6 @@ def source_and_domain_score(
         source, target: the domains' features, `(n, width)` and `(m, width)`.
     """
     return source_accuracy - 2 + 2 * domain_error(source, target)
-
-
-def entropies(probabilities: np.ndarray) -> np.ndarray:
-    return np.asarray(-np.sum(probabilities * np.log(np.maximum(probabilities, 1e-12)), axis=-1))
 
 
 class Validators:

@@ -73,16 +73,17 @@ def export_saved(scratch: str, path: str, format: str) -> None:
 def _export_here(
     model: Network, path: Path, format: str, inputs: np.ndarray, expected: np.ndarray
 ) -> None:
-    from keras_uda.exporting.writers import WRITERS
+    from keras_uda.exporting.writers import EXPORTERS
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as partial, true_float32():
-        outputs = WRITERS[format](model, partial, inputs)
+        EXPORTERS[format].write(model, partial)
+        difference = EXPORTERS[format].verify(partial, inputs, expected)
         tolerance = 1e-3 if _is_float32(model) else 5e-2
-        if format != INT8 and not np.allclose(outputs, expected, rtol=0, atol=tolerance):
+        if format != INT8 and not difference <= tolerance:
             raise InputError(
                 f"The {format} export differs from the model by up to "
-                f"{np.abs(outputs - expected).max():.2g} in probability, so it was not kept. "
+                f"{difference:.2g} in probability, so it was not kept. "
                 "A layer of the backbone may not suit this format; try another."
             )
 

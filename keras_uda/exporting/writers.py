@@ -1,6 +1,7 @@
 """A writer for each format. Each loads what it wrote, and returns its outputs for some inputs."""
 
 import contextlib
+import dataclasses
 import functools
 import io
 import json
@@ -21,6 +22,8 @@ from keras_uda.ops.resizing import resize
 from keras_uda.ops.tensors import Tensor
 from keras_uda.roles import STATUSES
 from keras_uda.settings.formats import INT8
+
+Predict = Callable[[np.ndarray], Any]
 
 _ONNX_OPSET = 17
 # Programs may take it by its position.
@@ -117,7 +120,24 @@ class _Serving:
         return self.resized(tf.image.rgb_to_grayscale(rgb) if self.channels == 1 else rgb)
 
 
-def write_saved_model(model: Network, path: Path, inputs: np.ndarray) -> np.ndarray:
+@dataclasses.dataclass(frozen=True)
+class Exporter:
+    """A format. To add one, add it to `EXPORTERS`, and its file name to `EXPORT_FORMATS`.
+
+    Attributes:
+        write: puts a model's inference path at a place.
+        load: opens what was written, as a function from inputs to probabilities.
+    """
+
+    write: Callable[[Network, Path], None]
+    load: Callable[[Path], Predict]
+
+    def verify(self, path: Path, inputs: np.ndarray, expected: np.ndarray) -> float:
+        """The largest difference from the `expected` probabilities."""
+        return float(np.abs(np.asarray(self.load(path)(inputs)) - expected).max())
+
+
+def write_saved_model(model: Network, path: Path) -> None:
     serving = _Serving(model)
     endpoints = {
         "serve": _endpoint(serving.serve, serving.spec),
@@ -132,13 +152,16 @@ def write_saved_model(model: Network, path: Path, inputs: np.ndarray) -> np.ndar
     signatures = {"serving_default": endpoints["serve"], **endpoints}
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(serving.module, str(path), signatures, options)
+
+
+def load_saved_model(path: Path) -> Predict:
     loaded = tf.saved_model.load(str(path))
-    return np.asarray(loaded.serve(inputs))
+    # The function alone would not keep the variables alive.
+    return lambda inputs: loaded.serve(inputs)
 
 
-def write_onnx(model: Network, path: Path, inputs: np.ndarray) -> np.ndarray:
+def write_onnx(model: Network, path: Path) -> None:
     import onnx
-    import onnxruntime
     import tf2onnx
 
     serving = _Serving(model)
@@ -156,15 +179,16 @@ def write_onnx(model: Network, path: Path, inputs: np.ndarray) -> np.ndarray:
     graph.graph.output.sort(key=lambda output: output.name != _FIRST_OUTPUT)
     onnx.helper.set_model_props(graph, {"class_names": json.dumps(serving.names)})
     onnx.save(graph, path)
+
+
+def load_onnx(path: Path) -> Predict:
+    import onnxruntime
+
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    return np.asarray(session.run(None, {"inputs": inputs})[0])
+    return lambda inputs: session.run(None, {"inputs": inputs})[0]
 
 
-def write_litert(
-    model: Network, path: Path, inputs: np.ndarray, is_int8: bool = False
-) -> np.ndarray:
-    from ai_edge_litert.interpreter import Interpreter
-
+def write_litert(model: Network, path: Path, is_int8: bool = False) -> None:
     serving = _Serving(model)
     function = _endpoint(serving.serve_portably, serving.spec).get_concrete_function()
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function], serving.module)
@@ -175,8 +199,13 @@ def write_litert(
     # LiteRT's own way to carry a label file: a zip archive at the end of the model.
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr("labels.txt", "\n".join(serving.names) + "\n")
+
+
+def load_litert(path: Path) -> Predict:
+    from ai_edge_litert.interpreter import Interpreter
+
     runner = Interpreter(str(path)).get_signature_runner()
-    return np.asarray(runner(inputs=inputs)["probabilities"])
+    return lambda inputs: runner(inputs=inputs)["probabilities"]
 
 
 def _as_erf(graph: Any, node: Any, name: str, arguments: Any) -> None:
@@ -191,9 +220,9 @@ def _endpoint(function: Callable[..., Any], *specs: Any) -> Any:
     return tf.function(function, input_signature=specs, autograph=False)
 
 
-WRITERS: dict[str, Callable[[Network, Path, np.ndarray], np.ndarray]] = {
-    "tf_saved_model": write_saved_model,
-    "onnx": write_onnx,
-    "litert": write_litert,
-    INT8: functools.partial(write_litert, is_int8=True),
+EXPORTERS = {
+    "tf_saved_model": Exporter(write_saved_model, load_saved_model),
+    "onnx": Exporter(write_onnx, load_onnx),
+    "litert": Exporter(write_litert, load_litert),
+    INT8: Exporter(functools.partial(write_litert, is_int8=True), load_litert),
 }

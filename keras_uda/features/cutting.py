@@ -31,7 +31,7 @@ def cut_of(pooled: Pooled, fixed: Collection[int]) -> Cut | None:
     `fixed` holds the ids of the weights that do not train. A random layer belongs to the tail.
     """
     backbone = pooled.backbone
-    is_preset = isinstance(backbone, PresetBackbone)
+    is_preset = type(backbone) is PresetBackbone  # A subclass reads more than the last layer.
     network = backbone.network if is_preset else backbone
     before, after = (backbone.pixels, backbone.vectors) if is_preset else (ops.array, averaged)
 

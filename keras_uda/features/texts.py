@@ -17,17 +17,20 @@ def reads_text(backbone: keras.Model) -> bool:
 
 
 def text_kernel(backbone: keras.Model, texts: Sequence[Sequence[str]]) -> np.ndarray:
-    """`(width, classes)`: from features of length 1 to logits, by each class's texts."""
-    parts, blocks = presets_in(backbone), []
-    for part in parts:
+    """`(width, classes)`: the mean direction of each class's texts among the features.
+
+    Features that no text tower knows get zeros.
+    """
+    blocks = []
+    for part in presets_in(backbone):
         block = np.zeros((part.compute_output_shape((None,))[1], len(texts)), np.float32)
         if part.text_tower:
             vectors = iter(_embedded(part.text_tower, [text for own in texts for text in own]))
             for column, own in zip(block.T, texts, strict=True):
-                column[:] = _unit(np.sum([_unit(next(vectors)) for _ in own], axis=0))
+                direction = _unit(np.sum([_unit(next(vectors)) for _ in own], axis=0))
+                column[: len(direction)] = direction
         blocks.append(block)
-    # Each part has an equal share of that length.
-    return np.concatenate(blocks) * np.float32(siglip.COSINE_SCALE * np.sqrt(len(parts)))
+    return np.concatenate(blocks)
 
 
 def _embedded(handle: str, texts: Sequence[str]) -> Sequence[np.ndarray]:

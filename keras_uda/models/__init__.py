@@ -17,8 +17,8 @@ from keras_uda.models.mcc import MCC
 from keras_uda.models.mcd import MCD
 from keras_uda.models.mci import MCI
 from keras_uda.models.mdd import MDD
-from keras_uda.models.prototypes import Prototypes
 from keras_uda.models.shot import SHOT
+from keras_uda.models.solved import GaussianProcess, Prototypes
 from keras_uda.models.source_only import SourceOnly
 
 __all__ = [
@@ -39,6 +39,7 @@ __all__ = [
     "MCI",
     "MDD",
     "SHOT",
+    "GaussianProcess",
     "Method",
     "Prototypes",
     "SourceOnly",

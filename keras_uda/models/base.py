@@ -14,12 +14,12 @@ from keras_uda.data.images import check_readable, warn_of_scale
 from keras_uda.data.inputs import Given, read_parts, read_scored
 from keras_uda.errors import InputError
 from keras_uda.exporting.export import export
-from keras_uda.exporting.rounded import export_int8
+from keras_uda.exporting.quantized import export_int8
 from keras_uda.network.answers import answers_of
-from keras_uda.network.inheriting import warm_start
+from keras_uda.network.clones import clone_of, copy_state
 from keras_uda.network.opening import open_classifier
 from keras_uda.network.step import Step, Term, Update
-from keras_uda.network.twins import clone_of, copy_state
+from keras_uda.network.warm_start import warm_start
 from keras_uda.runtime.replicas import replicas_of
 from keras_uda.settings.base import check_fits_a_model
 from keras_uda.settings.formats import INT8
@@ -77,8 +77,8 @@ class Method(Step):
         Args:
             source: `(inputs, labels)`, a `tf.data.Dataset`, a `keras.utils.PyDataset`, a torch
                 `Dataset` or `DataLoader`, or what `keras_uda.data.load` returns.
-                Labels are integers or one-hot. `SHOT` and `Prototypes` need none once they have
-                learnt, or come `from_model`.
+                Labels are integers or one-hot. `GaussianProcess`, `Prototypes` and `SHOT` need
+                none once they have learnt, or come `from_model`.
             target: the same kinds, or an array of inputs. Its labels are dropped unread.
             batch_size: rows of each domain in a step. By default that of the source's own
                 batches, or else the `batch_size` setting.

@@ -40,7 +40,7 @@ class SHOT(Method):
 
     def updates(self, batch: Batch) -> list[Update]:
         # A fixed classifier could not learn a class that the user's labels add.
-        has_labels = SOURCE in batch.inputs or self.is_taught
+        has_labels = SOURCE in batch.inputs or self.has_given_labels
         return [Update(self.loss_terms, None if has_labels else self.encoder)]
 
     def loss_terms(self, batch: Batch) -> dict[str, Term]:
@@ -55,7 +55,7 @@ class SHOT(Method):
             smoothed = (1 - _SMOOTHING) * plain - _SMOOTHING * ops.mean(even)
             return terms | {"cross_entropy": Term(smoothed)}
         predictions, on = ops.softmax(logits), as_float(batch.progress >= settings.settling)
-        waits = not (settings.pretrained or self.is_taught)
+        waits = not (settings.pretrained or self.has_given_labels)
         trusts = on * as_float(batch.progress >= settings.labels_from * waits)
         losses = ops.sparse_categorical_crossentropy(labels, logits, from_logits=True)
         return terms | {

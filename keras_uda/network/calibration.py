@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_uda.labelling.summaries import Usual
-from keras_uda.labelling.unknowns import Detector
 from keras_uda.network.array_text import as_array, as_config, as_text, from_config
 from keras_uda.ops.tensors import Tensor, unit_rows
+from keras_uda.reliability.drift import ReferenceDistribution
+from keras_uda.reliability.open_set import Detector
 from keras_uda.roles import STATUSES, SURE, UNKNOWN, UNSURE
 
 UNKNOWN_ABOVE = 0.5
@@ -36,7 +36,7 @@ class Calibration:
     smoothing: float
     sure_from: float
     detector: Detector | None = None
-    usual: Usual | None = None
+    usual: ReferenceDistribution | None = None
 
     def probabilities(self, logits: Tensor, features: Tensor) -> Tensor:
         """Those of an unknown thing fade to nearly even. `features` are the backbone's."""
@@ -58,7 +58,13 @@ class Calibration:
             origin, known, unknown = (as_array(stored[name]) for name in Detector._fields[:3])
             matrices = (each.reshape(len(origin), -1) for each in (known, unknown))
             detector = Detector(origin, next(matrices), next(matrices), stored["floor"])
-        return cls(**{**config, "detector": detector, "usual": from_config(Usual, config["usual"])})
+        return cls(
+            **{
+                **config,
+                "detector": detector,
+                "usual": from_config(ReferenceDistribution, config["usual"]),
+            }
+        )
 
 
 def unknown_scores(calibration: Calibration | None, features: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import keras
 from keras import ops
 
 from keras_uda import migrations
+from keras_uda.adapters.statistics import ClassStatistics
 from keras_uda.backbones.classifiers import IS_A_CLASSIFIER, warn_if_classifier
 from keras_uda.backbones.loading import load_preset
 from keras_uda.backbones.pooling import Pooled, declared_shape
@@ -20,7 +21,6 @@ from keras_uda.data.domain import Shape
 from keras_uda.data.inputs import Expected
 from keras_uda.data.sampling import generator
 from keras_uda.errors import InputError
-from keras_uda.labelling.summaries import Summary
 from keras_uda.network import array_text, freezing
 from keras_uda.network.calibration import Calibration
 from keras_uda.network.predictor import Predictor
@@ -49,6 +49,7 @@ class Learnt:
         white_level: that of the target's deep images, or else of the source's.
         target_shares: each class's share of the target, if the classifier was given them.
         is_inherited: whether it began as a trained classifier, by `from_model`.
+        names_skill: that of the class names on the source; see `ZeroShot`.
         read_size, fitting: what the backbone's own resizing makes of images of any size.
     """
 
@@ -58,13 +59,16 @@ class Learnt:
     is_inherited: bool = False
     read_size: Sequence[int] | None = None
     fitting: str = SQUEEZE
+    names_skill: float = 0.0
 
 
 @dataclasses.dataclass
 class Remembered:
-    """`source` summarises the source's features, so it holds while the backbone stays as it is."""
+    """`source` describes the features of the domain that the head fits, and which so is the source
+    of any next adaptation. It holds while the backbone stays as it is.
+    """
 
-    source: Summary | None = None
+    source: ClassStatistics | None = None
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")
@@ -130,8 +134,9 @@ class Network(keras.Model):
 
         Args:
             preset: `resnet18`, `resnet50`, `resnet50_288`, `resnet101`, `vit_b16`, `dinov2_small`,
-                `dinov2_base`, `siglip_b16`, `small_cnn` (untrained), or a KerasHub handle.
-                Several, with commas between, stand side by side and stay frozen.
+                `dinov2_base`, `dinov2_texture`, `siglip_b16`, `siglip_b16_multilayer`, `small_cnn`
+                (untrained), or a KerasHub handle. Several, with commas between, stand side by
+                side and stay frozen.
             num_classes: at least 2.
             image_size: the side that the network sees; 224, or 32 for `small_cnn`.
             **settings: as for the constructor.
@@ -166,6 +171,10 @@ class Network(keras.Model):
     @property
     def given_neck(self) -> keras.Model | None:
         return self.neck if self.has_given_neck else None
+
+    @property
+    def has_learnt(self) -> bool:
+        return self.learnt.is_inherited
 
     @property
     def overrides_call(self) -> bool:
@@ -290,7 +299,7 @@ class Network(keras.Model):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", IS_A_CLASSIFIER)
             model = cls(backbone, **config)
-        model.remembered.source = array_text.from_config(Summary, summary)
+        model.remembered.source = array_text.from_config(ClassStatistics, summary)
         model.learnt = learnt
         model.calibration = calibration and Calibration.from_config(calibration)
         return model

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 
 from keras_uda.errors import InputError
-from keras_uda.network.inheriting import TrainedClassifier, split_model
+from keras_uda.network.warm_start import TrainedClassifier, split_model
 from keras_uda.records import MODEL
 
 HOLDS_CODE = (

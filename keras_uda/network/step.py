@@ -11,6 +11,7 @@ from keras import ops
 
 from keras_uda.backbones.preset import PresetBackbone
 from keras_uda.backbones.side_by_side import presets_in
+from keras_uda.console import Console
 from keras_uda.data.batches import Batch
 from keras_uda.data.domain import Domain
 from keras_uda.data.sampling import Draw, Sampler
@@ -53,8 +54,12 @@ class Step(Compiled):
     is_solved: ClassVar[bool] = False
     # `fit`'s `class_weight`, as a vector.
     class_weights: np.ndarray | None = None
-    # Whether the user has labelled some of the present target, to teach with.
-    is_taught = False
+    # Whether the user has labelled some of the present target, to train on.
+    has_given_labels = False
+
+    @property
+    def has_learnt(self) -> bool:
+        return bool(super().has_learnt or (self.built and self.steps_trained.numpy()))
 
     def draw(self, sampler: Sampler, step: int) -> dict[str, Draw]:
         """The rows of a step, under the names that `loss_terms` finds them by."""
@@ -67,8 +72,8 @@ class Step(Compiled):
         """Those of a step, in order. Each sees the weights that the one before has left."""
         return [Update(self.loss_terms)]
 
-    def solve(self, source: Domain | None, target: Domain) -> dict[str, float]:
-        """Set the weights at once, from both domains' trunk features. Returns the logs."""
+    def solve(self, source: Domain | None, target: Domain, console: Console) -> dict[str, float]:
+        """Set the weights at once. Returns the logs."""
         raise NotImplementedError
 
     def update_state(self) -> None:

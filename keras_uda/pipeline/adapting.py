@@ -17,13 +17,14 @@ def adapt(source: Any = None, target: Any = None, *, verbose: int = 1, **options
 
     Args:
         source, target: whatever `keras_uda.data.load` or `Method.fit` takes. The target's
-            labels, if any, only score. Without both, the built-in digits task.
+            labels, if any, only score. Without a source, the run starts from `model`, from
+            `class_names`, or from the labels that come. Without both, the built-in digits task.
         verbose: 0 prints nothing.
         **options: the flags of `keras-uda adapt`, by the same names; see docs/settings.md.
             `method` may also be a subclass of `Method`, `backbone` a Keras model, which is copied
             and not changed, and `augmentation` a Keras layer. `model` may be what
-            `Method.from_model` takes, and the source may then be left out. `class_names` names an
-            array's labels, or that model's outputs. Without `output_dir`, no run is left on disk.
+            `Method.from_model` takes. `class_names` also names an array's labels, or that model's
+            outputs. Without `output_dir`, no run is left on disk.
 
     >>> result = adapt("studio", "field", output_dir="runs/field")  # doctest: +SKIP
     >>> result.verdict.outcome  # doctest: +SKIP

@@ -7,22 +7,22 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from keras_uda.data.domain import Domain
+from keras_uda import migrations
+from keras_uda.adapters.neighbours import unit
+from keras_uda.data.domain import Domain, FeatureRows
 from keras_uda.data.images import ImageRows
 from keras_uda.evaluation import embed
-from keras_uda.evaluation.confidence import running_means
 from keras_uda.evaluation.probes import sample
-from keras_uda.labelling.asking import groups
-from keras_uda.labelling.pseudo_labels import unit
 from keras_uda.network.calibration import UNKNOWN_ABOVE
-from keras_uda.pipeline.advising import truth_of
-from keras_uda.pipeline.bench import Examined
-from keras_uda.pipeline.findings import confusion_of, features_of, target_classes_of
+from keras_uda.pipeline.record import confusion_of, features_of, target_classes_of
 from keras_uda.pipeline.task import Task
+from keras_uda.pipeline.trainer import Candidate
 from keras_uda.records import Record
+from keras_uda.reliability.confidence import running_means
+from keras_uda.reliability.open_set import k_means
 from keras_uda.roles import UNLABELLED
 
-_MAPPED_ROWS, _MIN_CONFIDENT, _CURVE_POINTS = 300, 18, 50
+_MAPPED_ROWS, _LEAST_CONFIDENT, _CURVE_POINTS = 300, 18, 50
 _THUMBNAIL_SIDE, _ASKED_SIDE, _MAX_EXAMPLES = 112, 512, 100
 _MAX_GROUPS, _SHOWN_A_GROUP = 12, 6
 # A measured curve of fewer images is noise.
@@ -30,7 +30,7 @@ _MIN_LABELLED = 20
 
 
 def figures(
-    task: Task, after: Examined, before: Examined | None, scored: np.ndarray, record: Record
+    task: Task, after: Candidate, before: Candidate | None, scored: np.ndarray, record: Record
 ) -> Record:
     """`scored` holds the delivered model's probabilities and unknown scores."""
     confidences, predicted = scored[:, :-1].max(axis=1), scored[:, :-1].argmax(axis=1)
@@ -46,35 +46,40 @@ def figures(
         }
 
     confusion, known = confusion_of(task, after), np.flatnonzero(~is_marked)
-    least = known[np.argsort(confidences[known], kind="stable")[:_MIN_CONFIDENT]]
+    least = known[np.argsort(confidences[known], kind="stable")[:_LEAST_CONFIDENT]]
     return {
         "map": _map(task, after, before),
         "confusion": None if confusion is None else confusion.tolist(),
         "least_confident": list(map(shown, least.tolist())),
-        "coverage": _coverage(confidences, predicted, is_marked, truth_of(task)),
+        "coverage": _coverage(confidences, predicted, is_marked, task.truth),
         "unknown_groups": [
             {"share": share, "images": list(map(shown, rows))}
             for share, rows in _unknown_groups(after, is_marked)
         ],
-        "asked": [
-            {
-                "path": task.image_names[row],
-                "purpose": purpose,
-                "jpeg": _picture(task.target, row, white_level, _ASKED_SIDE),
-            }
-            for purpose, rows in record.get("asked", {}).items()
-            for row in rows
-        ],
+        "asked": asked_images(task, record, white_level),
         "examples": _examples(task, after),
     }
 
 
-def _map(task: Task, after: Examined, before: Examined | None) -> Record:
+def asked_images(task: Task, record: Record, white_level: float | None) -> list[Record]:
+    """What `label.html` shows."""
+    return [
+        {
+            "path": task.image_names[row],
+            "purpose": purpose,
+            "jpeg": _picture(task.target, row, white_level, _ASKED_SIDE),
+        }
+        for purpose, rows in migrations.results(record)["asked"].items()
+        for row in rows
+    ]
+
+
+def _map(task: Task, after: Candidate, before: Candidate | None) -> Record:
     source_rows, target_rows = (
-        sample(len(r), _MAPPED_ROWS) for r in (after.source_rows, after.target_rows)
+        sample(len(r), _MAPPED_ROWS) for r in (after.source_rows, after.task.sample)
     )
 
-    def mapped(trained: Examined) -> list[list[float]]:
+    def mapped(trained: Candidate) -> list[list[float]]:
         source, target = features_of(trained)
         rows = [source[source_rows], target[target_rows]]
         return list(embed(np.concatenate(rows)).astype(float).round(2).tolist())
@@ -105,18 +110,18 @@ def _coverage(
     return curves
 
 
-def _unknown_groups(after: Examined, is_marked: np.ndarray) -> list[tuple[float, list[int]]]:
+def _unknown_groups(after: Candidate, is_marked: np.ndarray) -> list[tuple[float, list[int]]]:
     """Each group's share of the target and its most typical rows, the largest group first."""
     from sklearn.metrics import silhouette_score
 
-    places = np.flatnonzero(is_marked[after.target_rows])
+    places = np.flatnonzero(is_marked[after.task.sample])
     if not len(places):
         return []
     features = unit(after.target.backbone_features)
     rows = unit(features - features.mean(axis=0))[places]
     members, best = np.zeros(len(rows), int), 0.1
     for count in range(2, min(_MAX_GROUPS, len(rows) // _SHOWN_A_GROUP) + 1):
-        parted = groups(rows, count)[0]
+        parted = k_means(rows, count, np.random.default_rng(0))[0]
         if len(set(parted)) > 1 and (score := silhouette_score(rows, parted)) > best:
             members, best = parted, score
     found = []
@@ -124,11 +129,11 @@ def _unknown_groups(after: Examined, is_marked: np.ndarray) -> list[tuple[float,
         typical = own[np.argsort(-rows[own] @ rows[own].mean(axis=0), kind="stable")]
         shown = typical[: max(len(own) // 2, _SHOWN_A_GROUP)]
         shown = shown[np.unique(np.linspace(0, len(shown) - 1, _SHOWN_A_GROUP).astype(int))]
-        found.append((len(own) / len(features), after.target_rows[places[shown]].tolist()))
+        found.append((len(own) / len(features), after.task.sample[places[shown]].tolist()))
     return sorted(found, reverse=True)
 
 
-def _examples(task: Task, after: Examined) -> list[str | None]:
+def _examples(task: Task, after: Candidate) -> list[str | None]:
     """A typical source image of each class, for the person who labels."""
     pictures: list[str | None] = [None] * len(task.class_names)
     for label in np.unique(after.source_labels) if len(pictures) <= _MAX_EXAMPLES else ():
@@ -136,8 +141,15 @@ def _examples(task: Task, after: Examined) -> list[str | None]:
         rows = unit(after.source.backbone_features[own])
         row = after.source_rows[own[np.argmax(rows @ rows.mean(axis=0))]]
         white_level = after.model.settings.white_level
-        pictures[label] = _picture(task.source, row, white_level, _THUMBNAIL_SIDE, is_square=True)
+        pictures[label] = _picture(
+            _images_of(after.task.source), row, white_level, _THUMBNAIL_SIDE, is_square=True
+        )
     return pictures
+
+
+def _images_of(domain: Domain) -> Domain:
+    rows = domain.rows
+    return Domain(rows.origin) if isinstance(rows, FeatureRows) else domain
 
 
 def _picture(

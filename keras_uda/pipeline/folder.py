@@ -1,23 +1,32 @@
 """A run's folder: whose it is, and what may be deleted in it."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from keras_uda import migrations
+from keras_uda.data.remembered_labels import read_remembered
 from keras_uda.errors import InputError, check_same_settings
 from keras_uda.files import claimed, remove_if_empty
+from keras_uda.pipeline.identity import OF_A_ROUND
 from keras_uda.records import (
     CHECKPOINTS,
+    FIGURES,
+    GIVEN_LABELS,
     IDENTITY,
+    LABEL_PAGE,
     MODEL,
     OUTPUTS,
+    REPORT,
     RESULTS,
+    SAVED_MODEL,
     Record,
     read_json,
     write_json,
 )
 from keras_uda.roles import STUDENT
+from keras_uda.settings import METHODS
 from keras_uda.training import checkpoints
 
 
@@ -37,6 +46,34 @@ def occupied(folder: Path, identity: Record) -> Iterator[None]:
             if not (has_checkpoints or any((folder / name).exists() for name in (MODEL, RESULTS))):
                 (folder / IDENTITY).unlink()
             raise
+
+
+def make_way(folder: Path, identity: Record, labels: Sequence[Record]) -> None:
+    """Turn the folder of an earlier round of this run into that of this one, unfinished.
+
+    A round counts as earlier if this one has an answer for every image that it had one for.
+    """
+    if not (folder / IDENTITY).exists():
+        return
+    with claimed(folder):
+        stored = migrations.run_identity(stored_identity(folder))
+        if all(stored.get(name) == identity[name] for name in OF_A_ROUND):
+            return
+        of_the_run = {name: value for name, value in stored.items() if name not in OF_A_ROUND}
+        check_same_settings(folder, of_the_run, migrations.comparable_identity(identity, stored))
+        known = {label["hash"] for label in labels}
+        if lost := [each["path"] for each in read_remembered(folder) if each["hash"] not in known]:
+            raise InputError(
+                f"{folder} holds {len(lost)} label(s) that this round lacks, such as that of "
+                f"{lost[0]}. Choose another folder."
+            )
+        write_json(folder / GIVEN_LABELS, {"labels": labels})
+        for name in (RESULTS, FIGURES, REPORT, LABEL_PAGE):
+            (folder / name).unlink(missing_ok=True)
+        if (folder / SAVED_MODEL).is_dir():  # A failed export must not leave the older model.
+            shutil.rmtree(folder / SAVED_MODEL)
+        remove_checkpoints(folder, METHODS)
+        write_json(folder / IDENTITY, {"identity": identity})
 
 
 def stored_identity(folder: Path) -> Record:

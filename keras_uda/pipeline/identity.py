@@ -12,7 +12,7 @@ from typing import Any
 from keras_uda.backbones.identity import describe_code, digest_of, foreign_code
 from keras_uda.data.domain import fingerprints, short_hash
 from keras_uda.files import places
-from keras_uda.network.inheriting import TrainedClassifier
+from keras_uda.network.warm_start import TrainedClassifier
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.task import Task
 from keras_uda.records import Record
@@ -20,7 +20,8 @@ from keras_uda.roles import SOURCE, TARGET
 from keras_uda.settings.presets import PRESETS
 from keras_uda.settings.run import AUTO, NOT_PART_OF_A_RUN
 
-_MAY_STAY_FROZEN = "whether a frozen model may be delivered"
+# What a further round of labelling changes.
+OF_A_ROUND = "the classes", "the target's labelling", "the given labels"
 
 
 def identity_of(job: Job, task: Task) -> Record:
@@ -35,23 +36,22 @@ def identity_of(job: Job, task: Task) -> Record:
     identity = {
         **{name: value for name, value in asked.items() if name not in NOT_PART_OF_A_RUN},
         **(fingerprints(task.source, SOURCE) if task.has_source else {SOURCE: None}),
-        **({"the model": _of_the_model(task.model)} if task.model else {}),
-        **fingerprints(dataclasses.replace(task.target, labels=None, taught=None), TARGET),
+        "the model": task.model and _of_the_model(task.model),
+        **fingerprints(dataclasses.replace(task.target, labels=None, given_labels=None), TARGET),
         **(fingerprints(task.test, "test split") if task.test else {}),
         "the classes": task.class_names,
         "the target's labelling": None if labels is None else short_hash(labels.astype("<i8")),
         "the given labels": None
-        if task.checked is None
+        if task.check_labels is None
         else short_hash(
-            *(a.astype("<i8") for a in (task.checked, task.target.taught) if a is not None)
+            *(
+                a.astype("<i8")
+                for a in (task.check_labels, task.target.given_labels)
+                if a is not None
+            )
         ),
         **dict(_of_the_user_s_own(job)),
-        "whether the method is left open": job.may_decline,
-        _MAY_STAY_FROZEN: job.may_stay_frozen
-        and any(
-            own.finetune not in ("auto", "none") or own.augmentation not in ("auto", "none")
-            for own in job.plan.values()
-        ),
+        **({"the methods": list(job.plan)} if config.method == AUTO else {}),
     }
     return dict(json.loads(json.dumps(identity)))
 

@@ -8,11 +8,13 @@ from typing import Any
 
 from keras_uda.errors import InputError, check_choice
 from keras_uda.roles import BASELINE, SOURCE, TARGET
-from keras_uda.settings import METHODS, PROTOTYPES, Settings
+from keras_uda.settings import METHODS, SOLVED_METHODS, Settings
 from keras_uda.settings.base import check_fits_a_model
 from keras_uda.settings.fields import rules
 from keras_uda.settings.presets import SMALL_CNN
 from keras_uda.settings.run import AUTO, AUTO_CANDIDATES, AUTO_WITHOUT_SOURCE, RunConfig, completed
+
+_LINEAR_PROBE = {"finetune": "none", "hidden_units": (), "unit_features": True}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,19 +24,21 @@ class Job:
     Attributes:
         plan: the settings of each method that the run trains.
         own: the options that are Python objects, which `config` and `plan` only name.
-        may_decline: deliver the source-only model if the method finds that it cannot adapt.
         command: the words that started the run, if a command did.
         for_small_model: the job to run instead if `model` turns out not to be pretrained.
-        may_stay_frozen: deliver a frozen model unless the fine-tuned one does better.
+        replaces_earlier_round: whether its folder may hold the same run with fewer labels.
     """
 
     config: RunConfig
     plan: Mapping[str, Settings]
     own: Mapping[str, Any]
-    may_decline: bool = False
     command: tuple[str, ...] | None = None
     for_small_model: "Job | None" = None
-    may_stay_frozen: bool = False
+    replaces_earlier_round: bool = False
+
+    @property
+    def seed(self) -> int:
+        return next(iter(self.plan.values())).seed or 0
 
     def settings_for_any(self) -> dict[str, Any]:
         """What the user has asked of every model, also of one that the run adds by itself."""
@@ -69,11 +73,14 @@ def configure(**options: Any) -> Job:
             raise InputError("`backbone=auto` stays frozen. To fine-tune, name a backbone.")
         given["finetune"] = "none"
     classes: dict[str, type[Settings]]
-    is_source_free = bool(config.model) and config.source is None
+    is_source_free = config.source is None and config.target is not None
     if is_source_free and "method" in own and own["method"].needs_source:
         raise InputError(f"{config.method} needs the source's images. Give `source`.")
-    if config.class_names and not config.model:
-        raise InputError("`class_names` names the outputs of a `model`, or in Python bare labels.")
+    if config.class_names and config.source and not config.model:
+        raise InputError(
+            "A `source` names its own classes. `class_names` is for a run without one, for the "
+            "outputs of a `model`, or in Python for bare labels."
+        )
     if config.method == AUTO:
         candidates = AUTO_WITHOUT_SOURCE if is_source_free else AUTO_CANDIDATES
         classes = {method: METHODS[method][1] for method in candidates}
@@ -88,9 +95,11 @@ def configure(**options: Any) -> Job:
     is_pretrained = given.get("pretrained", "backbone" not in own and config.backbone != SMALL_CNN)
     # An untrained backbone can tell unknown things only once it has learnt the source.
     needs_control = config.baseline or (config.unknown == "yes" and not is_pretrained)
-    if needs_control and BASELINE not in plan:
-        frozen = {"finetune": "none"} if config.method == PROTOTYPES else {}
-        plan[BASELINE] = _settings(Settings, given | frozen)
+    if config.method in SOLVED_METHODS:
+        if config.baseline and (config.model or not is_source_free):
+            plan[BASELINE] = _settings(Settings, given | _LINEAR_PROBE)
+    elif needs_control and BASELINE not in plan:
+        plan[BASELINE] = _settings(Settings, given)
     return Job(config, plan, own)
 
 

@@ -2,11 +2,14 @@
 
 from typing import Any
 
+import keras
 import numpy as np
 
 from keras_uda.callbacks import KeepBest
 from keras_uda.data.domain import Domain
 from keras_uda.evaluation.validators import Outputs
+from keras_uda.roles import UNLABELLED
+from keras_uda.settings.validators import VALIDATORS
 from keras_uda.training.schedule import Progress
 
 
@@ -20,6 +23,22 @@ class Monitor(KeepBest):
     def watch(self, source: Domain | None, target: Domain, progress: Progress) -> None:
         super().watch(source, target, progress)
         self._progress = progress
+
+    @property
+    def validators(self) -> dict[str, float]:
+        """The delivered epoch's label-free scores."""
+        scores = next(each for each in self.scores if each["epoch"] == self.best_epoch)
+        return {name: value for name, value in scores.items() if name in VALIDATORS}
+
+    def score_once(self, model: keras.Model, target: Domain) -> None:
+        """Give a model that takes no step the scores and the history that `fit` would leave."""
+        model.history = keras.callbacks.History()
+        model.history.set_params({"epochs": 0, "steps": 0})
+        self.set_model(model)
+        self.set_params({"epochs": 1})
+        self.watch(None, target, Progress(model.seed, np.full(len(target), UNLABELLED)))
+        model.stop_training = True
+        self.on_epoch_end(0)
 
     def _remarks(self, target: Outputs) -> dict[str, Any]:
         if self._labels is None:

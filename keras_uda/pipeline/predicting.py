@@ -3,36 +3,27 @@
 import collections
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from keras_uda.adapters.neighbours import unit
 from keras_uda.console import SILENT, Console
 from keras_uda.data import Domain
 from keras_uda.data.images import check_readable, warn_of_scale
 from keras_uda.data.inputs import read_scored, read_unlabelled
 from keras_uda.errors import InputError
 from keras_uda.evaluation.probes import sample
-from keras_uda.evaluation.scoring import accuracies, confusion_matrix
-from keras_uda.labelling.pseudo_labels import unit
 from keras_uda.models import Method
 from keras_uda.network.answers import answers_of
 from keras_uda.network.opening import open_keras_file
 from keras_uda.pipeline.predictions import write_answers
+from keras_uda.reliability.drift import Drift, drift_from
+from keras_uda.reliability.scoring import accuracies, confusion_matrix
 from keras_uda.roles import STATUSES
 
 # A sample settles the share, and bounds the cost where features are not stored.
 _MAX_WATCHED = 256
-# Images have drifted if, at 95% confidence, more than this share of them is unusual.
-MAX_UNUSUAL = 0.3
-
-
-class Drift(NamedTuple):
-    """`unusual` of `images` lie beyond the edge. `is_found` is `None` if they are too few."""
-
-    images: int
-    unusual: int
-    is_found: bool | None
 
 
 def open_model(place: str | Path, custom_objects: Mapping[str, Any] | None = None) -> Method:
@@ -67,20 +58,12 @@ def predict_to_csv(
 
 def drift_of(model: Method, images: Domain) -> Drift | None:
     """`None` if the model has no note of the images that it was adapted to."""
-    from scipy.special import betaincinv
-
     usual = model.calibration.usual if model.calibration else None
     if usual is None:
         return None
     some = images.subset(sample(len(images), _MAX_WATCHED))
     features = model.predictor.backbone_features(some, SILENT, "input", is_exact=True).rows
-    count = len(some)
-    unusual = int(np.sum(usual.distances(unit(features.take(np.arange(count)))) > usual.edge))
-    # Clopper and Pearson's bounds on the share.
-    if unusual and betaincinv(unusual, count - unusual + 1, 0.05) > MAX_UNUSUAL:
-        return Drift(count, unusual, True)
-    is_open = unusual == count or betaincinv(unusual + 1, count - unusual, 0.95) > 2 * MAX_UNUSUAL
-    return Drift(count, unusual, None if is_open else False)
+    return drift_from(usual, unit(features.take(np.arange(len(some)))))
 
 
 def evaluate(model: Method, domain: Domain, console: Console) -> dict[str, Any]:

@@ -6,13 +6,14 @@ import json
 import os
 import warnings
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from keras_uda import migrations, records
+from keras_uda.data.remembered_labels import read_remembered
 from keras_uda.errors import IncompleteRunWarning, InputError, check_format
 from keras_uda.files import replacing
 from keras_uda.models import Method
@@ -20,7 +21,8 @@ from keras_uda.network.answers import answers_of
 from keras_uda.pipeline.folder import occupied, stored_identity
 from keras_uda.pipeline.predicting import open_model
 from keras_uda.pipeline.predictions import write_answers, write_table
-from keras_uda.records import Record, read_json, write_json
+from keras_uda.pipeline.session import LabellingSession
+from keras_uda.records import Record, has_model, read_json, write_json
 from keras_uda.reporting.summary import Verdict, summary
 from keras_uda.roles import BASELINE
 
@@ -30,15 +32,16 @@ class Result:
     """What `adapt` returns. `print` gives a summary, and a notebook shows the report.
 
     Attributes:
-        model: the delivered model.
-        baseline: the source-only model, or `None` if the run had or stored none.
+        model: the delivered model; `None` if the run knew fewer than two classes, and only asks.
+        baseline: the model without adaptation, or `None` if the run had or stored none.
         probabilities: `(target images, classes)`, by `record["class_names"]`; `None` if the
             folder holds none.
         record: what `results.json` holds; see docs/outputs.md.
         teacher: the adapted model, if `model` is its `student`.
+        given_labels: every label that the run was given, as `given_labels.json` holds them.
     """
 
-    model: Method
+    model: Method | None
     baseline: Method | None
     probabilities: np.ndarray | None
     record: Record
@@ -48,16 +51,27 @@ class Result:
     _unknown_scores: np.ndarray | None = None
     _figures: Record | None = None
     teacher: Method | None = None
+    given_labels: Sequence[Record] = ()
+    _labelling: Callable[["Result"], "LabellingSession[Result]"] | None = None
 
     @property
     def verdict(self) -> Verdict:
         """What was found, and what to do next."""
         return Verdict(migrations.results(self.record)["verdict"])
 
+    def labelling(self) -> "LabellingSession[Result]":
+        """Start the loop of asking and answering from this result; see docs/trusting.md."""
+        if self._labelling is None:
+            raise InputError(
+                "A loaded result does not hold its images. Call adapt() with the same arguments, "
+                "which opens the finished run, and call labelling() on that."
+            )
+        return self._labelling(self)
+
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the folder that `output_dir` would have been. Another run's folder is refused."""
         path = Path(folder).expanduser()
-        if self.model.steps_trained.numpy() != self._steps_trained:
+        if steps_of(self.model) != self._steps_trained:
             raise InputError(
                 "The model has been trained further, so the results are no longer its own. "
                 "Save it alone, with result.model.save()."
@@ -80,7 +94,7 @@ class Result:
         if not (path / records.RESULTS).exists():
             raise InputError(f"{path} has no {records.RESULTS}. Give the folder of a finished run.")
         record = read_json(path / records.RESULTS)
-        model = open_model(path, custom_objects)
+        model = open_model(path, custom_objects) if has_model(record) else None
         baseline = model if record["method"] == BASELINE else None
         if (path / records.BASELINE_MODEL).exists():
             baseline = open_model(path / records.BASELINE_MODEL, custom_objects)
@@ -94,11 +108,12 @@ class Result:
             probabilities,
             record,
             identity,
-            int(model.steps_trained.numpy()),
+            steps_of(model),
             paths,
             scores,
             figures,
             open_model(teacher, custom_objects) if teacher.exists() else None,
+            read_remembered(path),
         )
 
     def __repr__(self) -> str:
@@ -114,6 +129,10 @@ class Result:
         return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:45rem;border:0"></iframe>'
 
 
+def steps_of(model: Method | None) -> int:
+    return 0 if model is None else int(model.steps_trained.numpy())
+
+
 def has_report(result: Result) -> bool:
     return bool(result._figures and result.record["diagnostics"])
 
@@ -126,6 +145,8 @@ def scored_of(result: Result) -> np.ndarray:
 
 def write_essentials(result: Result, folder: Path) -> None:
     """What only training again could bring back. `results.json` comes last, and marks the end."""
+    if result.given_labels:
+        write_json(folder / records.GIVEN_LABELS, {"labels": result.given_labels})
     models = {records.MODEL: result.model, records.BASELINE_MODEL: result.baseline}
     models[records.TEACHER_MODEL] = result.teacher
     for name, model in models.items():
@@ -156,7 +177,7 @@ def write_probabilities(result: Result, folder: Path) -> None:
 
 
 def write_predictions(result: Result, folder: Path) -> None:
-    if result.probabilities is None:
+    if result.model is None or result.probabilities is None:
         return
     names = result._paths or range(len(result.probabilities))
     write_answers(
@@ -167,10 +188,11 @@ def write_predictions(result: Result, folder: Path) -> None:
 def write_to_label(result: Result, folder: Path) -> None:
     rows = [
         (result._paths[row] if result._paths else row, "", purpose)
-        for purpose, own in result.record.get("asked", {}).items()
+        for purpose, own in migrations.results(result.record)["asked"].items()
         for row in own
     ]
-    if rows and result.probabilities is not None:
+    # A loaded folder that lacks its probabilities has lost the images' paths with them.
+    if rows and (result.probabilities is not None or result._labelling):
         write_table(folder / records.TO_LABEL, records.TO_LABEL_COLUMNS, rows)
 
 
@@ -183,12 +205,14 @@ def write_extras(result: Result, folder: Path, replace: bool) -> None:
         write_json(folder / records.FIGURES, result._figures, indent=None)
         write_report(folder, result.record, result._figures)
 
-    pages = [records.FIGURES, records.REPORT]
+    model = result.model
+    pages = [records.FIGURES, *[records.REPORT] * (model is not None)]
     pages += [records.LABEL_PAGE] if (result._figures or {}).get("asked") else []
-    if has_report(result) and (replace or not all((folder / name).exists() for name in pages)):
+    can_draw = has_report(result) or (model is None and result._figures)
+    if can_draw and (replace or not all((folder / name).exists() for name in pages)):
         attempt("The report", report)
-    if replace or not (folder / records.SAVED_MODEL).exists():
-        attempt("The export", lambda: result.model.export(folder / records.SAVED_MODEL))
+    if model is not None and (replace or not (folder / records.SAVED_MODEL).exists()):
+        attempt("The export", lambda: model.export(folder / records.SAVED_MODEL))
 
 
 def attempt(what: str, action: Callable[[], None]) -> None:

@@ -10,15 +10,19 @@ from typing import Any
 import keras
 
 from keras_uda import migrations, records
+from keras_uda.adapters.gaussian_process import GaussianProcessAdapter
 from keras_uda.backbones.copying import classes_in
 from keras_uda.console import SILENT, Console, counted
+from keras_uda.data.remembered_labels import as_records
 from keras_uda.layers.traversal import sublayers
+from keras_uda.models import Method
+from keras_uda.network.adapter_inputs import extract
 from keras_uda.network.opening import HOLDS_CODE
-from keras_uda.pipeline import findings
-from keras_uda.pipeline.bench import Bench, Examined
-from keras_uda.pipeline.figures import figures
+from keras_uda.pipeline import fitting, record
+from keras_uda.pipeline.figures import asked_images, figures
 from keras_uda.pipeline.folder import (
     checkpoint_identities,
+    make_way,
     occupied,
     remove_checkpoints,
     stored_identity,
@@ -31,18 +35,22 @@ from keras_uda.pipeline.result import (
     attempt,
     has_report,
     scored_of,
+    steps_of,
     write_essentials,
     write_extras,
     write_predictions,
     write_probabilities,
     write_to_label,
 )
+from keras_uda.pipeline.session import LabellingSession
 from keras_uda.pipeline.task import Task, read_task
+from keras_uda.pipeline.trainer import Candidate, Trainer, examine
 from keras_uda.records import Record, read_json, write_json
-from keras_uda.roles import BASELINE
+from keras_uda.roles import BASELINE, CHECK
 from keras_uda.runtime.devices import open_strategy
 from keras_uda.runtime.hardware import describe_devices, warn_of_unused_gpu
 from keras_uda.runtime.replicas import replicas_of
+from keras_uda.settings import SOLVED_METHODS
 
 
 def run(job: Job, console: Console, on_disk: bool) -> Result | None:
@@ -54,12 +62,12 @@ def run(job: Job, console: Console, on_disk: bool) -> Result | None:
         console.say(f"Device: {describe_devices(replicas.count)}")
         warn_of_unused_gpu()
         task = read_task(job, console)
-        source = counted(len(task.source), "image") if task.has_source else "the model alone,"
+        source = f"{counted(len(task.source), 'image')} in" if task.has_source else "none,"
         console.say(
-            f"Source: {source} in {len(task.class_names)} classes. "
+            f"Source: {source} {len(task.class_names)} classes. "
             f"Target: {counted(len(task.target), 'image')}."
         )
-        return Run(job.with_config(strategy=strategy), task, Bench(console), on_disk).deliver()
+        return Run(job.with_config(strategy=strategy), task, Trainer(console), on_disk).deliver()
 
 
 def _suited_to(task: Task, job: Job) -> Job:
@@ -77,10 +85,11 @@ class Run:
     wait for it, since a cluster takes a worker's exit for a crash.
     """
 
-    def __init__(self, job: Job, task: Task, bench: Bench, on_disk: bool = True) -> None:
+    def __init__(self, job: Job, task: Task, trainer: Trainer, on_disk: bool = True) -> None:
         job = _suited_to(task, job).with_config(backend=keras.backend.backend())
-        self.task, self.bench, self.console = task, bench, bench.console
+        self.task, self.trainer, self.console = task, trainer, trainer.console
         self.identity = identity_of(job, task)
+        self.given_labels = as_records(task.answers, task.target)
         self.folder: Path | None = None
         if on_disk:
             place = job.config.output_dir or default_folder(job.config.method, self.identity)
@@ -112,8 +121,8 @@ class Run:
         path = self.folder / records.RESULTS
         with self._holding_the_folder() as has_finished:
             if not has_finished:
-                record = self._train().record
-                self.replicas.broadcast_from_chief(lambda: write_json(path, record))
+                results = self._train().record
+                self.replicas.broadcast_from_chief(lambda: write_json(path, results))
         return read_json(path) if self.replicas.is_chief else None
 
     @contextlib.contextmanager
@@ -126,6 +135,8 @@ class Run:
         with contextlib.ExitStack() as stack:
 
             def has_finished() -> bool:
+                if self.job.replaces_earlier_round:
+                    make_way(folder, self.identity, self.given_labels)
                 stack.enter_context(occupied(folder, self.identity))
                 return all((folder / name).exists() for name in (records.RESULTS, *also_needed))
 
@@ -141,21 +152,24 @@ class Run:
             )
             config, plan = migrations.resumed_job(job.config, job.plan, *stored)
             job = dataclasses.replace(job, config=config, plan=plan)
-        return outcome_of(job, self.task, self.bench, self.folder)
+        return outcome_of(job, self.task, self.trainer, self.folder)
 
     def _delivered(self, outcome: Outcome) -> Result:
-        task, after, before, teacher, scored, record = outcome
-        control = (teacher or after) if after.method == BASELINE else before
+        after, before, teacher, scored, results = outcome
+        model = after.model if after else None
+        control = (teacher or after) if after and after.method == BASELINE else before
         result = Result(
-            after.model,
+            model,
             control.model if control else None,
-            scored[:, :-1],
-            record,
+            None if scored is None else scored[:, :-1],
+            results,
             self.identity,
-            int(after.model.steps_trained.numpy()),
+            steps_of(model),
             self.task.target.paths,
-            scored[:, -1],
+            None if scored is None else scored[:, -1],
             teacher=teacher.model if teacher else None,
+            given_labels=self.given_labels,
+            _labelling=self._labelling,
         )
         with self.console.stage(
             "Saving and reporting" if self.folder else "Reporting", 3 if self.folder else 1, "part"
@@ -163,7 +177,7 @@ class Run:
             if self.folder:
                 write_essentials(result, self.folder)
                 advance(1)
-            result = self._illustrated(result, task, after, before)
+            result = self._illustrated(result, after, before)
             advance(1)
             if self.folder:
                 write_extras(result, self.folder, replace=True)
@@ -175,13 +189,12 @@ class Run:
         folder, task = self.folder, self.task
         assert folder is not None
         result = Result.load(folder, self._own_classes())
+        assert result.model is not None
         if migrations.is_from_0_1(result._identity):
-            scores = findings.recomputed(
-                result.record, task, self.bench.examine(result.model, task)
-            )
+            scores = record.recomputed(result.record, task, self._examined(result.model))
             migrations.check_run_from_0_1(folder, result.record, scores)
         if result.probabilities is None or not has_report(result):
-            after = self.bench.examine(result.model, task)
+            after = self._examined(result.model)
             scored = result.model.predictor.all_scored(after.task.target.rows)
             result = dataclasses.replace(
                 result,
@@ -191,12 +204,10 @@ class Run:
             )
             if not has_report(result):
                 baseline = result.baseline if result.record["baseline"] else None
-                result = self._illustrated(
-                    result, task, after, baseline and self.bench.examine(baseline, task)
-                )
+                result = self._illustrated(result, after, baseline and self._examined(baseline))
         # The data counts by its content, so its files may have other names by now.
         has_moved = result._paths != task.target.paths
-        result = dataclasses.replace(result, _paths=task.target.paths)
+        result = dataclasses.replace(result, _paths=task.target.paths, _labelling=self._labelling)
         if has_moved or not (folder / records.PROBABILITIES).exists():
             write_probabilities(result, folder)
         if has_moved or not (folder / records.PREDICTIONS).exists():
@@ -206,24 +217,52 @@ class Run:
         write_extras(result, folder, replace=False)
         return result
 
+    def _examined(self, model: Method) -> Candidate:
+        task = self.task.sampled(self.job.seed)
+        return examine(self.job.config.method, model, self.trainer.read(task, model))
+
     def _illustrated(
-        self, result: Result, task: Task, after: Examined, before: Examined | None
+        self, result: Result, after: Candidate | None, before: Candidate | None
     ) -> Result:
-        """The result with all that the report shows, unless finding that fails."""
-        parts: dict[str, Any] = {}
+        """The result with all that the pages show, unless finding that fails."""
+        task, parts = self.task, dict[str, Any]()
 
         def find() -> None:
+            if after is None:
+                white_level = self.job.settings_for_any()["white_level"]
+                asked = asked_images(task, result.record, white_level)
+                drawn = {"asked": asked, "examples": [None] * len(task.class_names)}
+                parts.update(_figures=records.as_stored(drawn))
+                return
             drawn = figures(task, after, before, scored_of(result), result.record)
-            record = {
-                **result.record,
-                "diagnostics": findings.diagnostics(task, after, before),
-            }
-            parts.update(record=records.as_stored(record), _figures=records.as_stored(drawn))
+            results = {**result.record, "diagnostics": record.diagnostics(task, after, before)}
+            parts.update(record=records.as_stored(results), _figures=records.as_stored(drawn))
             if self.folder:
-                write_json(self.folder / records.RESULTS, record)
+                write_json(self.folder / records.RESULTS, results)
 
         attempt("The report", find)
         return dataclasses.replace(result, **parts)
+
+    def _labelling(self, result: Result) -> LabellingSession[Result]:
+        """A method that takes steps is asked for by the default one, on its features and head."""
+        job, trainer = self.job, self.trainer
+        task, method = self.task.sampled(job.seed), job.config.method
+        if method in SOLVED_METHODS:
+            model, _, features = fitting.read_features(job, method, task, trainer)
+            adapter = model.adapter
+        else:
+            trained = result.teacher or result.model
+            assert trained is not None
+            target = trainer.read(task, trained).target.subset(task.sample)
+            adapter, features = GaussianProcessAdapter(), extract(trained, None, target)
+
+        def run_round(job: Job, task: Task) -> Result:
+            delivered = Run(job, task, trainer, bool(job.config.output_dir)).deliver()
+            assert delivered is not None
+            return delivered
+
+        to_check = migrations.results(result.record)["asked"].get(CHECK, [])
+        return LabellingSession(job, task, adapter, features, to_check, run_round)
 
     def _own_classes(self) -> dict[str, type]:
         own = self.job.own

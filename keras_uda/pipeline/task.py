@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from keras_uda.backbones.pooling import declared_shape
-from keras_uda.callbacks.keep_best import MAX_TARGET_ROWS
 from keras_uda.console import SILENT, Console
-from keras_uda.data import Domain, digits, load
+from keras_uda.data import Domain, digits, load, remembered_labels
 from keras_uda.data.benchmarks import load_part
 from keras_uda.data.classes import (
     check_classes_are_not_splits,
@@ -18,20 +17,27 @@ from keras_uda.data.classes import (
     unknown_classes,
     warn_of_unknown_classes,
 )
-from keras_uda.data.given_labels import read_given_labels
+from keras_uda.data.given_labels import Answer, has_labels, read_answers, resolve
 from keras_uda.data.images import check_readable
 from keras_uda.data.inputs import check_is_no_pair, read_named
 from keras_uda.data.loading import pooled, without_unreadable
 from keras_uda.data.prompts import texts_for
+from keras_uda.data.sampling import content_order, target_sample
 from keras_uda.data.skewing import skewed_rows
 from keras_uda.errors import InputError
-from keras_uda.evaluation.probes import sample
 from keras_uda.files import places
-from keras_uda.network.inheriting import TrainedClassifier
-from keras_uda.pipeline.given import in_its_classes, numbers_of, open_given
+from keras_uda.network.warm_start import TrainedClassifier
+from keras_uda.pipeline.given_model import (
+    class_names_of,
+    in_its_classes,
+    numbers_of,
+    open_given,
+    without_images,
+)
 from keras_uda.pipeline.job import Job
-from keras_uda.roles import SOURCE, TARGET, UNLABELLED
-from keras_uda.settings.benchmarks import BENCHMARKS
+from keras_uda.records import GIVEN_LABELS, IDENTITY, TO_LABEL, Record
+from keras_uda.roles import NONE_OF_THESE, OF_NO_CLASS, SOURCE, TARGET, UNLABELLED
+from keras_uda.settings.benchmarks import benchmark_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,15 +45,17 @@ class Task:
     """Domains in the source's classes.
 
     Attributes:
-        source: it has no rows if `model` stands in for it.
+        source: it has no rows, but still the classes, where there is none.
         target: adapted to. Its labels, if any, only score.
         test: what is scored in the place of the target, where a benchmark's protocol says so.
         unknown_classes: those of the target that the source lacks.
         of_unknown_class: which of the target's images have such a class as their label.
-        checked: the labels that the user has given to check with, as `target.taught` has those
-            to teach with.
+        check_labels: those that the user has given to check with, as `target.given_labels` has
+            those to train on.
         model: the trained classifier that the run starts from.
-        is_sample: the target is what another task's `looked_at` picked.
+        answers: what both kinds of given labels were made from.
+        base: the same task before any answer, and before its classes were matched.
+        sample: the target's rows that adapters and assessments look at; see `sampled`.
     """
 
     source: Domain
@@ -55,9 +63,11 @@ class Task:
     test: Domain | None = None
     unknown_classes: tuple[str, ...] = ()
     of_unknown_class: np.ndarray | None = None
-    checked: np.ndarray | None = None
+    check_labels: np.ndarray | None = None
     model: TrainedClassifier | None = None
-    is_sample: bool = False
+    answers: tuple[Answer, ...] = ()
+    base: "Task | None" = None
+    sample: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))
 
     @property
     def has_source(self) -> bool:
@@ -74,11 +84,46 @@ class Task:
         return self.target.paths or tuple(map(str, range(len(self.target))))
 
     @property
-    def looked_at(self) -> np.ndarray:
-        """A fixed sample of the target's rows, with all the taught ones."""
-        count, taught = len(self.target), self.target.taught
-        rows = sample(count, count if self.is_sample else MAX_TARGET_ROWS)
-        return rows if taught is None else np.union1d(rows, np.flatnonzero(taught != UNLABELLED))
+    def base_classes(self) -> tuple[str, ...]:
+        """The classes that no given label has added."""
+        return (self.base or self).class_names
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return (self.source if self.has_source else self.target).rows.shape
+
+    @property
+    def given_labels(self) -> np.ndarray:
+        """For each target image the label to train on, `OF_NO_CLASS` or `UNLABELLED`."""
+        labels = self.target.given_labels
+        return np.full(len(self.target), UNLABELLED) if labels is None else labels
+
+    @property
+    def is_unlabelled(self) -> np.ndarray:
+        """The target images that the user has not answered for."""
+        is_free = self.given_labels == UNLABELLED
+        return is_free if self.check_labels is None else is_free & (self.check_labels == UNLABELLED)
+
+    @property
+    def truth(self) -> np.ndarray:
+        """For each target image the label that may score, `OF_NO_CLASS` or `UNLABELLED`."""
+        truth = np.full(len(self.target), UNLABELLED)
+        if self.target.labels is not None:
+            truth = self.target.labels
+        if self.of_unknown_class is not None:
+            truth = np.where(self.of_unknown_class, OF_NO_CLASS, truth)
+        if self.check_labels is not None:
+            truth = np.where(self.check_labels == UNLABELLED, truth, self.check_labels)
+        return truth
+
+    def sampled(self, seed: int) -> "Task":
+        """With a `sample` that does not depend on the order of the files."""
+        order = content_order(self.target.rows, seed)
+        return dataclasses.replace(self, sample=target_sample(order, self.target.given_labels))
+
+    def with_answers(self, answers: Sequence[Answer]) -> "Task":
+        """The task with these answers, which have been checked, in the place of its own."""
+        return _in_one_set_of_classes(self.base or self, answers, [each.name for each in answers])
 
     def mapped(self, change: Callable[[Domain], Domain]) -> "Task":
         source = change(self.source) if self.has_source else self.source
@@ -89,17 +134,21 @@ class Task:
 def read_task(job: Job, console: Console = SILENT) -> Task:
     config = job.config
     if config.target is None:
-        return _in_one_set_of_classes(Task(*digits.builtin_task()), config.labels)
+        return _with_given_labels(job, Task(*digits.builtin_task()))
     model, test = open_given(job) if config.model else None, None
     source = None if config.source is None else _read_source(job, config.source, model)
-    source = in_its_classes(model, source) if model else source
-    assert source is not None
+    if model:
+        source = in_its_classes(model, source)
+    elif source is None:
+        source = without_images(class_names_of(job) or ())
     if config.dataset:
         target, test = _part(job, config.target)
         if config.skew is not None and target.labels is not None:
             target, test = target.subset(skewed_rows(target.labels, config.skew)), None
     else:
-        target = _read(job, TARGET, config.target, config.target_root, source.class_names, model)
+        target = _read(
+            job, TARGET, config.target, config.target_root, source.class_names or None, model
+        )
     if (
         model
         and source.class_names == numbers_of(model)
@@ -111,9 +160,10 @@ def read_task(job: Job, console: Console = SILENT) -> Task:
             stacklevel=1,
         )
     task = Task(source, target, test, model=model)
-    if config.skip_unreadable and source.num_classes > 1:
+    has_too_few_classes = task.has_source and source.num_classes < 2
+    if config.skip_unreadable and not has_too_few_classes:
         task = task.mapped(without_unreadable)
-    if task.source.num_classes < 2:
+    if task.has_source and task.source.num_classes < 2:
         raise InputError(
             f"The source {config.source} has {'one class' if source.num_classes else 'no labels'}. "
             "It needs at least two classes: a subfolder for each, or a manifest with labels."
@@ -125,7 +175,7 @@ def read_task(job: Job, console: Console = SILENT) -> Task:
     check_readable(
         task.source.rows, task.target.rows, task.test and task.test.rows, console=console
     )
-    return _in_one_set_of_classes(task, config.labels)
+    return _with_given_labels(job, task)
 
 
 def _read_source(job: Job, named: str, model: TrainedClassifier | None) -> Domain:
@@ -141,36 +191,68 @@ def _read_source(job: Job, named: str, model: TrainedClassifier | None) -> Domai
 
 def _part(job: Job, name: str) -> tuple[Domain, Domain | None]:
     folder = Path(job.config.data_dir or "").expanduser()
-    return load_part(BENCHMARKS[job.config.dataset or ""], folder, name)
+    return load_part(benchmark_of(job.config.dataset or "", folder), folder, name)
 
 
-def _in_one_set_of_classes(task: Task, label_files: str | None) -> Task:
-    """The source's, and those that the user teaches. A taught image no longer scores."""
-    given, source = None, task.source
-    if label_files:
-        given = read_given_labels(places(label_files), task.image_names, task.class_names)
-        ids = source.class_ids and (*source.class_ids, *given.new_classes)
-        names = (*task.class_names, *given.new_classes)
-        source = dataclasses.replace(source, class_names=names, class_ids=ids)
-        task = dataclasses.replace(task, source=source, checked=given.checked)
-    classes, had = (task.class_names, source.class_ids), task.target.labels
+def _with_given_labels(job: Job, task: Task) -> Task:
+    """The files of `labels`, over what their runs and the run of `model` were told before."""
+    named = list(map(Path, places(job.config.labels))) if job.config.labels else []
+    runs = [place if place.is_dir() else place.parent for place in named]
+    runs = [folder for folder in runs if (folder / IDENTITY).exists()]
+    earlier = [label for folder in runs for label in remembered_labels.read_remembered(folder)]
+    answers = [
+        *remembered_labels.as_answers(_labels_of_the_model(job), task.target, must_find=False),
+        *remembered_labels.as_answers(earlier, task.target, must_find=True),
+    ]
+    accepted = [answer.name for answer in answers]
+    files = [place / TO_LABEL if place.is_dir() else place for place in named]
+    # A run's folder may have all of its labels in its memory.
+    files = [
+        file
+        for file, place in zip(files, named, strict=True)
+        if not (place.is_dir() and (place / GIVEN_LABELS).exists()) or has_labels(file)
+    ]
+    new = read_answers(list(map(str, files)), task.image_names, (*task.class_names, *accepted))
+    kept = {answer.image: answer for answer in answers}
+    for answer in new:
+        kept.pop(answer.image, None)
+    return _in_one_set_of_classes(task, [*kept.values(), *new], accepted)
+
+
+def _labels_of_the_model(job: Job) -> list[Record]:
+    """An image that the given model has trained on must not score it."""
+    model = job.own.get("model", job.config.model)
+    if isinstance(model, str):
+        place = Path(model).expanduser()
+        return remembered_labels.read_remembered(place if place.is_dir() else place.parent)
+    return list(getattr(model, "given_labels", ())) if hasattr(model, "verdict") else []
+
+
+def _in_one_set_of_classes(base: Task, answers: Sequence[Answer], accepted: Sequence[str]) -> Task:
+    """The source's, and those that the answers add. An image that trains no longer scores."""
+    accepted = [name for name in accepted if name != NONE_OF_THESE]
+    given = resolve(answers, base.image_names, base.class_names, accepted)
+    ids = base.source.class_ids and (*base.source.class_ids, *given.new_classes)
+    classes = (*base.class_names, *given.new_classes), ids
+    source = dataclasses.replace(base.source, class_names=classes[0], class_ids=ids)
+    task = dataclasses.replace(base, source=source, base=base, answers=given.answers)
     warn_of_unknown_classes(task.target, *classes, TARGET)
-    unknown = tuple(unknown_classes(task.target, *classes))
+    unknown, had = tuple(unknown_classes(task.target, *classes)), task.target.labels
     task = task.mapped(lambda domain: numbered_as(domain, *classes))
-    labels, taught = task.target.labels, None
-    if given and np.any(given.taught != UNLABELLED):
-        taught = given.taught
+    labels, train = task.target.labels, given.train_labels
     if labels is not None and had is not None:
-        if given:
-            _warn_of_conflicts(
-                task, np.where(given.taught == UNLABELLED, given.checked, given.taught)
-            )
-        scores = np.True_ if taught is None else taught == UNLABELLED
+        _warn_of_conflicts(task, np.where(train == UNLABELLED, given.check_labels, train))
+        scores = train == UNLABELLED
         of_unknown_class = (had >= 0) & (labels < 0) & scores
         labels = np.where(scores, labels, UNLABELLED) if np.any(scores & (labels >= 0)) else None
         task = dataclasses.replace(task, unknown_classes=unknown, of_unknown_class=of_unknown_class)
-    target = dataclasses.replace(task.target, labels=labels, taught=taught)
-    return dataclasses.replace(task, target=target)
+    has_trained = np.any(train != UNLABELLED)
+    target = dataclasses.replace(
+        task.target, labels=labels, given_labels=train if has_trained else None
+    )
+    return dataclasses.replace(
+        task, target=target, check_labels=given.check_labels if answers else None
+    )
 
 
 def _warn_of_conflicts(task: Task, given: np.ndarray) -> None:

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from keras_uda.records import Record
 from keras_uda.roles import ADAPT, BASELINE
+from keras_uda.settings.benchmarks import FOLDERS
 
 # Accuracies in per cent: by column, task and seed.
 Scores = dict[str, dict[str, dict[int, float]]]
 _CONTROL, _NAMES = "adapt's control", "names alone"
 CAPTION = (
-    "Accuracy of the delivered model in per cent, chosen without target labels; for steel and "
-    "solar cells the mean over classes, unless skewed. Mean ± standard deviation over the seeds. "
+    "Accuracy of the delivered model in per cent, chosen without target labels; outside "
+    "Office-31 the mean over classes, unless skewed. Mean ± standard deviation over the seeds. "
     "The worst gap is the least of a method's accuracy minus its control's, over tasks and seeds."
 )
 
@@ -25,6 +26,7 @@ def is_adapt_run(path: Path) -> bool:
 def family(run: Record) -> str:
     settings = run["settings"]
     name = settings["dataset"] or "own"
+    name = Path(settings["data_dir"]).name if name == FOLDERS else name
     return name if settings.get("skew") is None else f"skewed {name}"
 
 
@@ -35,6 +37,9 @@ def lines_of(runs: Mapping[Path, Record]) -> tuple[list[str], dict[str, list[lis
     for path, run in runs.items():
         settings = run["settings"]
         task = f"{settings['source']} → {settings['target']}"
+        task = (
+            f"{Path(settings['data_dir']).name}: {task}" if settings["dataset"] == FOLDERS else task
+        )
         task += "" if settings.get("skew") is None else f", skew {settings['skew']}"
         families[family(run)].add(task)
         for column, accuracy in _accuracies(path, run):

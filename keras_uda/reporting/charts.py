@@ -39,6 +39,19 @@ def curves(lines: Lines, shares: bool = False) -> str:
     return _address(figure)
 
 
+def learning_curves(counts: Sequence[int], lines: Mapping[str, Sequence[float]]) -> Figure:
+    """Accuracy in per cent against the number of labels."""
+    figure, axes = _canvas(5.5, 3.6)
+    for name, values in lines.items():
+        axes.plot(counts, values, marker="o", markersize=4, label=name)
+    axes.set(xticks=counts, xlabel="labelled target images", ylabel="accuracy, mean over classes")
+    axes.yaxis.set_major_formatter(PercentFormatter(decimals=0))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
+    return figure
+
+
 def coverage(lines: Mapping[str, Sequence[Sequence[float]]], wanted: float) -> str:
     """Accuracy against the share of the images that is answered."""
     figure, axes = _canvas(5, 3)

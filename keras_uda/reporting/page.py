@@ -18,11 +18,12 @@ from keras_uda.records import (
     TO_LABEL,
     TO_LABEL_COLUMNS,
     Record,
+    has_model,
 )
 from keras_uda.reporting import charts
 from keras_uda.reporting.summary import Verdict, next_command, range_in_words
 from keras_uda.roles import NONE_OF_THESE
-from keras_uda.settings import PROTOTYPES
+from keras_uda.settings import SOLVED_METHODS
 from keras_uda.spreadsheets import as_text, as_unicode
 
 _MAX_TABULATED_CLASSES = 15
@@ -31,7 +32,7 @@ _LISTED = 10
 
 def write_report(folder: Path, results: Record, figures: Record) -> None:
     """And the page to label on, if the run asks for labels."""
-    pages = {REPORT: render_report(results, figures, folder)}
+    pages = {REPORT: render_report(results, figures, folder)} if has_model(results) else {}
     if figures.get("asked"):
         pages[LABEL_PAGE] = _render_label_page(results, figures)
     for name, page in pages.items():
@@ -76,7 +77,7 @@ def render_report(results: Record, figures: Record, folder: Path | None = None) 
     results = migrations.results(results)
     colours = charts.class_colours(len(results["class_names"]))
     estimate = results["estimate"]
-    has_trained = results["method"] != PROTOTYPES and results["history"]
+    has_trained = results["method"] not in SOLVED_METHODS and results["history"]
     return _template("report.html").render(
         **results,
         range_in_words=estimate and range_in_words(estimate),

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from keras_uda import migrations
-from keras_uda.records import BASELINE_MODEL, TO_LABEL, Record
+from keras_uda.records import BASELINE_MODEL, TO_LABEL, Record, has_model
 
 _LABEL = "Label the images in label.html, or in to_label.csv, and run again with that file"
 _NEXT = {
     "ready": "Use the model, and have a person look at the answers that are not marked sure.",
     "check": f"{_LABEL}: that measures the accuracy, and may raise it.",
-    "needs_labels": f"{_LABEL}: a few labels often mend such a model.",
+    "needs_labels": f"{_LABEL}: a few labels often gain a lot.",
     "helped": "Use the model. A hundred labelled target images would tell how accurate it is.",
     "harmed": "Use the baseline, which is the model without adaptation.",
 }
@@ -66,7 +66,7 @@ def summary(record: Record) -> list[str]:
             f"Target {name}: {record['target_accuracy']:.1%} of {record['scored_rows']} "
             f"images.{against}"
         )
-    elif record["estimate"] is None:
+    elif record["estimate"] is None and has_model(record):
         lines.append("The target has no labels, so there is no accuracy to report.")
     if (estimate := record["estimate"]) and (
         record["target_accuracy"] is None

@@ -18,6 +18,10 @@ Scores = dict[str, dict[int, float]]
 Cells = dict[str, list[list[float]]]
 _ORACLE = "Oracle (uses target labels)"
 _CSV_HEADER = ("method", "task", "mean", "deviation", "seeds", "selection")
+BUDGET_COLUMNS = (
+    *("family", "source", "target", "seed", "kind", "case"),
+    *("method", "labels", "by_class", "by_image"),
+)
 _SHARED = ("backbone", "finetune", "recipe", "validator", "holdout", "metric")
 
 
@@ -41,9 +45,13 @@ def oracle(results: Results) -> float:
 
 def check_tables(folder: Path) -> None:
     """Refuse a folder in which `write_tables` would replace someone else's file."""
-    header = r"\| Method .* Oracle \(uses target labels\) \||\| Source → target \|.*"
+    header = r"\| Method .* Oracle \(uses target labels\) \||\| (Source → target|Labels) \|.*"
     check_replaceable(folder / "table.md", header, "table of ours")
-    check_replaceable(folder / "table.csv", ",".join(_CSV_HEADER), "table of ours")
+    check_replaceable(
+        folder / "table.csv",
+        "|".join(map(",".join, (_CSV_HEADER, BUDGET_COLUMNS))),
+        "table of ours",
+    )
 
 
 def write_tables(folder: Path) -> str:
@@ -60,9 +68,8 @@ def write_tables(folder: Path) -> str:
     else:
         columns, cells = _lines_by_method(runs, folder)
         corner, caption, entries = "Method", _caption(runs), _entries(columns, cells)
-    lines = [[corner, *columns], ["---", *["---:"] * len(columns)]]
-    lines += [[name, *map(_shown, row)] for name, row in cells.items()]
-    table = "\n".join("| " + " | ".join(map(_escaped, line)) + " |" for line in lines)
+    lines = [[name, *map(with_spread, row)] for name, row in cells.items()]
+    table = markdown([corner, *columns], lines)
     text = f"{table}\n\n{caption}\n"
     with replacing(folder / "table.md") as partial:
         partial.write_text(text, encoding="utf-8")
@@ -126,7 +133,12 @@ def _summary(values: Sequence[float]) -> tuple[float, float | None]:
     return round(statistics.mean(values), 2), deviation
 
 
-def _shown(values: Sequence[float]) -> str:
+def markdown(header: Sequence[object], rows: Sequence[Sequence[object]]) -> str:
+    lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
+    return "\n".join(f"| {' | '.join(_escaped(str(cell)) for cell in line)} |" for line in lines)
+
+
+def with_spread(values: Sequence[float]) -> str:
     if not values:
         return ""
     mean = f"{statistics.mean(values):.1f}"

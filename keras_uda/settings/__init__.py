@@ -8,13 +8,15 @@ from keras_uda.settings.base import AdaptationSettings, Settings
 from keras_uda.settings.fields import setting
 from keras_uda.settings.jcl import JCLSettings
 from keras_uda.settings.mci import MCISettings
-from keras_uda.settings.prototypes import PrototypeSettings
+from keras_uda.settings.solved import PrototypeSettings, SolvedSettings
 
 __all__ = ["AdaptationSettings", "Settings", "setting"]
 
-PROTOTYPES = "prototypes"
+# The methods that take no training steps. The first is the default of `adapt`.
+SOLVED_METHODS = GAUSSIAN_PROCESS, PROTOTYPES = "gaussian_process", "prototypes"
 # A method's name, to its class in `keras_uda.models` and its settings.
 METHODS: dict[str, tuple[str, type[Settings]]] = {
+    GAUSSIAN_PROCESS: ("GaussianProcess", SolvedSettings),
     PROTOTYPES: ("Prototypes", PrototypeSettings),
     "jcl": ("JCL", JCLSettings),
     "mci": ("MCI", MCISettings),
@@ -35,6 +37,6 @@ METHODS: dict[str, tuple[str, type[Settings]]] = {
     "etic": ("ETIC", baselines.ETICSettings),
     "shot": ("SHOT", baselines.SHOTSettings),
 }
-TRAINED_METHODS = tuple(method for method in METHODS if method != PROTOTYPES)
+TRAINED_METHODS = tuple(method for method in METHODS if method not in SOLVED_METHODS)
 # Those that can start from a model without its source. source_only then is that model.
-SOURCE_FREE = (PROTOTYPES, "shot", "source_only")
+SOURCE_FREE = (*SOLVED_METHODS, "shot", "source_only")

@@ -2,6 +2,9 @@
 
 import dataclasses
 import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 from keras_uda.errors import InputError
 
@@ -13,10 +16,13 @@ def name_key(name: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Part:
-    """A domain. `names` are its usual name first, then its short names and other spellings."""
+    """A domain. `names` are its usual name first, then its short names and other spellings.
+
+    `images` is their published number, if there is one.
+    """
 
     names: tuple[str, ...]
-    images: int
+    images: int | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +31,7 @@ class Benchmark:
 
     title: str
     parts: tuple[Part, ...]
-    classes: int | tuple[str, ...]
+    classes: int | tuple[str, ...] | None
     layout: str
     address: str
     per_class: bool = False
@@ -36,7 +42,7 @@ class Benchmark:
         for part in self.parts:
             if name_key(name) in map(name_key, part.names):
                 return part
-        valid = ", ".join(f"{part.names[0]} ({part.names[1]})" for part in self.parts)
+        valid = ", ".join(" or ".join(part.names[:2]) for part in self.parts)
         raise InputError(f"Unknown domain {name!r} of {self.title}. Valid values: {valid}.")
 
     @property
@@ -137,15 +143,56 @@ BENCHMARKS = {
     ),
 }
 
-SUITE = "suite"
-# Each task of these, and so many skewed targets of the tasks that are named.
-SUITE_SKEWS: dict[str, dict[tuple[str, str], int]] = {
-    "office31": {
-        ("amazon", "dslr"): 4,
-        ("amazon", "webcam"): 4,
-        ("dslr", "amazon"): 4,
-        ("webcam", "amazon"): 4,
-    },
-    "steel": {("neu", "xsdd"): 2, ("xsdd", "neu"): 2},
-    "solar": {},
-}
+# In the place of a benchmark's name: whatever `<domain>/<class>/` folders lie in `data_dir`.
+FOLDERS, SUITE = "folders", "suite"
+
+
+def benchmark_of(name: str, data_dir: Path) -> Benchmark:
+    if name != FOLDERS:
+        return BENCHMARKS[name]
+    domains = [each.name for each in _subfolders(data_dir) if _holds_classes(each)]
+    if len(domains) < 2:
+        raise InputError(f"{data_dir} does not hold two domains, as <domain>/<class>/ folders.")
+    parts = tuple(Part((domain,), None) for domain in domains)
+    return Benchmark(data_dir.name, parts, None, "<domain>/<class>/", "its makers", per_class=True)
+
+
+def suite_tasks(folder: Path) -> list[dict[str, Any]]:
+    """The options of each shift of each family below a folder, and of skewed versions of it."""
+    if not (families := _families_in(folder)):
+        raise InputError(f"{folder} holds no <family>/<domain>/<class>/ folders.")
+    tasks = []
+    for place, dataset in families.items():
+        for number, (source, target) in enumerate(benchmark_of(dataset, place).tasks):
+            task = {"dataset": dataset, "data_dir": place, "source": source, "target": target}
+            tasks += [task, *({**task, "skew": 2 * number + each} for each in range(2))]
+    return tasks
+
+
+def _families_in(folder: Path) -> dict[Path, str]:
+    """Each `<family>/<domain>/<class>/` below a folder, at any depth, with its `dataset` option."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} does not exist. `data_dir` holds <family>/<domain>/<class>/.")
+    found: dict[Path, str] = {}
+    for place in _subfolders(folder):
+        if place.name in BENCHMARKS:
+            found[place] = place.name
+        elif sum(map(_holds_classes, _subfolders(place))) > 1:
+            found[place] = FOLDERS
+        elif not place.is_symlink() or not folder.resolve().is_relative_to(place.resolve()):
+            found |= _families_in(place)
+    return found
+
+
+def _holds_classes(domain: Path) -> bool:
+    """Whether at least two subfolders hold files themselves."""
+    return sum(any(map(Path.is_file, _entries(each))) for each in _subfolders(domain)) > 1
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return sorted(filter(Path.is_dir, _entries(folder)))
+
+
+def _entries(folder: Path) -> Iterator[Path]:
+    entries = folder.iterdir() if folder.is_dir() else ()
+    return (each for each in entries if not each.name.startswith((".", "__")))

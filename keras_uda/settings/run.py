@@ -1,13 +1,20 @@
 """What a run is asked to do. Imports no framework, so that a mistake is reported at once."""
 
 import dataclasses
+from pathlib import Path
 
 from keras_uda.errors import InputError
 from keras_uda.files import places
-from keras_uda.settings import METHODS, SOURCE_FREE
-from keras_uda.settings.benchmarks import BENCHMARKS
+from keras_uda.settings import METHODS, SOLVED_METHODS, SOURCE_FREE
+from keras_uda.settings.benchmarks import BENCHMARKS, FOLDERS, benchmark_of
 from keras_uda.settings.fields import setting
-from keras_uda.settings.presets import BUILTIN_IMAGE_SIZE, PRESETS, SMALL_CNN, TEXTURE, check_preset
+from keras_uda.settings.presets import (
+    BUILTIN_IMAGE_SIZE,
+    DEFAULT_BACKBONE,
+    PRESETS,
+    SMALL_CNN,
+    check_preset,
+)
 from keras_uda.settings.validators import NEED_HELD_OUT, VALIDATORS
 
 BACKENDS = ("tensorflow", "jax", "torch")
@@ -15,8 +22,6 @@ AUTO, AUTO_CANDIDATES = "auto", ("source_only", "jcl", "mci", "mcc")
 AUTO_WITHOUT_SOURCE = "source_only", "shot"
 # What the records call the backbone of `model`.
 GIVEN_MODEL = "the given model"
-# One knows what things are called, and the other sees surfaces.
-AUTO_BACKBONES = ("siglip_b16", TEXTURE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +44,12 @@ class RunConfig:
     target: str | None = setting(
         None, "Images in the same forms. Labels, if any, only score.", str, repeatable=True
     )
-    dataset: str | None = setting(None, "A published benchmark.", str, choices=tuple(BENCHMARKS))
+    dataset: str | None = setting(
+        None,
+        f"A published benchmark, or {FOLDERS} for any <domain>/<class>/ in `data_dir`.",
+        str,
+        choices=(*BENCHMARKS, FOLDERS),
+    )
     data_dir: str | None = setting(None, "Where it lies; or the root of both domains.", str)
     skew: int | None = setting(
         None,
@@ -58,8 +68,8 @@ class RunConfig:
     backbone: str | None = setting(
         None,
         f"{', '.join(PRESETS)}, or a KerasHub handle. Several, with commas between, stand side by "
-        f"side. auto chooses among {' and '.join(AUTO_BACKBONES)}. For the built-in task it is "
-        "small_cnn, and else by default auto in adapt and resnet50 in train.",
+        f"side. auto is {DEFAULT_BACKBONE}, on a sample of a large source. For the built-in "
+        "task it is small_cnn, and else by default auto in adapt and resnet50 in train.",
         str,
     )
     image_size: int | None = setting(
@@ -95,8 +105,8 @@ class RunConfig:
     )
     labels: str | None = setting(
         None,
-        "That file, filled in. Rows without a purpose teach. Several rounds' files have commas "
-        "between them.",
+        "A CSV of target images and their classes, such as a run's to_label.csv, or that run's "
+        "folder. The labels that the run was given come with it. Rows without a purpose train.",
         str,
         repeatable=True,
     )
@@ -126,8 +136,8 @@ class RunConfig:
     )
     class_names: str | None = setting(
         None,
-        "That classifier's classes, in the order of its outputs: with commas between, or a text "
-        "file with one a line.",
+        "The classes, where there is no `source`; for a `model`, in the order of its outputs. With "
+        "commas between, or a text file with one a line.",
         str,
     )
     student: str | None = setting(
@@ -147,20 +157,17 @@ NOT_PART_OF_A_RUN = (
 
 def completed(config: RunConfig, has_own_backbone: bool = False) -> RunConfig:
     """The config, checked, and with what follows from its other options filled in."""
-    if config.model and config.source is None:
+    if config.source is None and (config.model or config.target):
         _check_source_free(config)
-    elif (config.source is None) != (config.target is None):
-        raise InputError(
-            "Give both `source` and `target`, or neither for the built-in task. "
-            "A `model` can stand in for the source."
-        )
+    elif config.source and config.target is None:
+        raise InputError("Give both `source` and `target`, or neither for the built-in task.")
     if config.dataset:
         config = _with_domain_names(config)
     elif config.skew is not None:
         raise InputError("`skew` needs a `dataset`.")
     elif config.target is None and (config.data_dir or config.source_root or config.target_root):
         raise InputError("A data folder is given, but no `source` and `target`.")
-    backbone = config.backbone or ("resnet50" if config.source else SMALL_CNN)
+    backbone = config.backbone or ("resnet50" if config.target else SMALL_CNN)
     if config.model:
         backbone = GIVEN_MODEL
     elif not has_own_backbone and backbone != AUTO:
@@ -169,7 +176,7 @@ def completed(config: RunConfig, has_own_backbone: bool = False) -> RunConfig:
         check_preset(config.student)
         if len(places(config.student)) > 1:
             raise InputError(f"`student` is one preset. Received: {config.student}.")
-    is_builtin = config.source is None and backbone == SMALL_CNN
+    is_builtin = config.target is None and backbone == SMALL_CNN
     return dataclasses.replace(
         config,
         backbone=backbone,
@@ -181,22 +188,27 @@ def completed(config: RunConfig, has_own_backbone: bool = False) -> RunConfig:
 def _check_source_free(config: RunConfig) -> None:
     if config.target is None:
         raise InputError("`model` needs a `target`: the images to adapt it to.")
+    if not config.model and config.method not in SOLVED_METHODS:
+        raise InputError(
+            f"{config.method} needs both `source` and `target`. Without a source, give a `model`, "
+            f"or choose a `method` that learns from `class_names` and `labels`: "
+            f"{SOLVED_METHODS[0]}."
+        )
     if config.method in METHODS and config.method not in SOURCE_FREE:
         raise InputError(
             f"{config.method} needs the source's images. Give `source`, or choose a `method` that "
-            f"does not: {', '.join(SOURCE_FREE[:2])}."
+            f"does not: {', '.join(SOURCE_FREE[:-1])}."
         )
     if config.holdout or config.validator in NEED_HELD_OUT:
         raise InputError("`holdout` and the source's validators need a `source`.")
 
 
 def _with_domain_names(config: RunConfig) -> RunConfig:
-    benchmark = BENCHMARKS[config.dataset or ""]
     if config.data_dir is None:
-        raise InputError(
-            f"`dataset` needs `data_dir`. Get {benchmark.title} from {benchmark.address} and lay "
-            f"it out as {benchmark.layout}"
-        )
+        known = BENCHMARKS.get(config.dataset or "")
+        cure = known and f" Get {known.title} from {known.address} and lay it out as {known.layout}"
+        raise InputError(f"`dataset` needs `data_dir`.{cure or ''}")
+    benchmark = benchmark_of(config.dataset or "", Path(config.data_dir).expanduser())
     source, target = config.source, config.target
     if source is None and target is not None:
         return dataclasses.replace(config, target=benchmark.part(target).names[0])

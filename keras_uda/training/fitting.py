@@ -15,8 +15,8 @@ from keras_uda.data.domain import Domain, fingerprints, short_hash
 from keras_uda.data.images import check_readable, white_level_to_keep
 from keras_uda.data.inputs import read_pair, read_unlabelled
 from keras_uda.errors import InputError
+from keras_uda.network.clones import follow_backbone
 from keras_uda.network.step import Step
-from keras_uda.network.twins import follow_backbone
 from keras_uda.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.runtime.hardware import warn_of_unused_gpu
 from keras_uda.runtime.replicas import Replicas, replicas_of
@@ -57,7 +57,7 @@ def fit(
     schedule = _plan(model.settings.min_steps, larger, batch_size, replicas, **length)
     model.settings.check_batch_size(schedule.batch_size)
     with replicas.scope(), contextlib.ExitStack() as stack:
-        _prepare(model, source, target, class_weight)
+        prepare(model, source, target, class_weight)
         validation.read(model)
         callback_list, history = _callback_list(model, callbacks, schedule, verbose)
         consoles = (
@@ -114,8 +114,10 @@ def _read_domains(
         )
     if source is None:
         if model.needs_source:
-            raise InputError(f"{name} needs the source's images. Without, use SHOT or Prototypes.")
-        if not (model.learnt.is_inherited or (model.built and model.steps_trained.numpy())):
+            raise InputError(
+                f"{name} needs the source's images. Without, use SHOT or GaussianProcess."
+            )
+        if not model.has_learnt:
             raise InputError(
                 f"This {name} has learnt nothing yet. Give it a source, or make it by from_model()."
             )
@@ -141,18 +143,19 @@ def _plan(
     return Schedule.plan(rows, divisible, min_steps, **length)
 
 
-def _prepare(
+def prepare(
     model: Step,
     source: Domain | None,
     target: Domain,
-    class_weight: Mapping[int | str, float] | None,
+    class_weight: Mapping[int | str, float] | None = None,
 ) -> None:
     """Build and compile the model, and note in it what the data says."""
     if not model.built:
         model.build((None, *(source or target).rows.shape))
     model.calibrate(None)
     follow_backbone(model)
-    if model.predictor.tail or source is not None:
+    keeps_head = source is None or (model.is_solved and model.learnt.is_inherited)
+    if model.predictor.tail or not keeps_head:
         model.remembered.source = None
     if source and source.class_names and source.num_classes == model.num_classes:
         model.class_names = source.class_names
@@ -162,7 +165,7 @@ def _prepare(
     if white_level := white_level_to_keep({role: domain.rows for role, domain in domains.items()}):
         model.learnt = dataclasses.replace(model.learnt, white_level=white_level)
     model.class_weights = None if class_weight is None else _as_vector(class_weight, model)
-    model.is_taught = target.taught is not None
+    model.has_given_labels = target.given_labels is not None
     if not model.compiled:
         model.compile()
     model.prepare_optimizer()

@@ -5,8 +5,8 @@ import numpy as np
 
 from keras_uda.console import Console
 from keras_uda.data.domain import Domain
+from keras_uda.network.clones import clone_of, copy_heads
 from keras_uda.network.step import Step
-from keras_uda.network.twins import clone_of, copy_heads
 from keras_uda.roles import UNLABELLED
 from keras_uda.runtime.replicas import replicas_of
 from keras_uda.training.loop import Loop

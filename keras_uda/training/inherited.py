@@ -7,9 +7,9 @@ import numpy as np
 from keras_uda.data.classes import listed
 from keras_uda.data.domain import Domain
 from keras_uda.evaluation.probes import sample
-from keras_uda.evaluation.scoring import confusion_matrix
 from keras_uda.network.answers import class_names_of
 from keras_uda.network.step import Step
+from keras_uda.reliability.scoring import confusion_matrix
 from keras_uda.roles import SOURCE
 
 _MAX_IMAGES = 500

@@ -4,16 +4,16 @@ import functools
 
 import numpy as np
 from keras import ops
+from scipy.special import softmax
 
+from keras_uda.adapters.gaussian_process import GaussianProcessAdapter
 from keras_uda.data.domain import Domain
 from keras_uda.features.activations import changes_for
-from keras_uda.labelling.following import centroid_labels, follow_head
-from keras_uda.labelling.propagation import is_dense
-from keras_uda.labelling.pseudo_labels import unit
-from keras_uda.labelling.rule import LabelRule
-from keras_uda.labelling.votes import softmax
 from keras_uda.network.step import Step
 from keras_uda.ops.tensors import Tensor
+from keras_uda.pseudo_labels.clustering import centroid_labels
+from keras_uda.pseudo_labels.propagation import is_dense
+from keras_uda.pseudo_labels.rule import LabelRule, solved_probabilities
 from keras_uda.roles import SOURCE, TARGET
 from keras_uda.runtime.inference import Inference
 from keras_uda.runtime.replicas import replicas_of
@@ -27,7 +27,7 @@ class Labeller:
     def __init__(self, model: Step, source: Domain, target: Domain) -> None:
         assert isinstance(model.settings, ClusteringSettings) and source.labels is not None
         self.model, self.settings, self.target = model, model.settings, target
-        random, labels = np.random.default_rng(0), source.labels
+        random, labels = np.random.default_rng(model.seed), source.labels
         by_class = (random.permutation(np.flatnonzero(labels == c)) for c in np.unique(labels))
         rows = np.sort(np.concatenate([each[:SOURCE_ROWS_PER_CLASS] for each in by_class]))
         self.source = source.rows.subset(rows)
@@ -36,7 +36,7 @@ class Labeller:
             labels[rows],
             model.feature_width,
             not model.predictor.tail,
-            target.taught,
+            target.given_labels,
         )
         self.labellings, self.follows_shares = self.settings.labellings, self.rule.estimates_shares
         self.follows_shares &= source.rows.shape == target.rows.shape
@@ -87,14 +87,18 @@ class SelfLabeller:
         )
 
     def _labels(self, outputs: np.ndarray) -> np.ndarray:
-        count, taught = self.model.num_classes, self.target.taught
+        count, given = self.model.num_classes, self.target.given_labels
         pooled, features, logits = np.split(outputs, [-count - self.model.feature_width, -count], 1)
         if self.uses_backbone:
-            followed = follow_head(unit(pooled), logits, taught, may_be_narrow=self.follows_shares)
-            labels = followed.votes.argmax(axis=1)
+            adapter = GaussianProcessAdapter()
+            if not self.follows_shares:
+                # A small network's shift piles images onto a few classes, which is no skew.
+                adapter = GaussianProcessAdapter(skew_odds=0.0)
+            seed = self.model.seed
+            labels = solved_probabilities(adapter, pooled, given, seed, None, logits).argmax(axis=1)
         else:
-            labels = centroid_labels(features, softmax(logits))
-        return labels if taught is None else np.where(taught >= 0, taught, labels)
+            labels = centroid_labels(features, softmax(logits, axis=1))
+        return labels if given is None else np.where(given >= 0, given, labels)
 
     def _joined(self, inputs: Tensor) -> Tensor:
         pooled, features = self.model.stage_outputs(inputs, TARGET)

@@ -17,8 +17,8 @@ import numpy as np
 
 from keras_uda.data.batches import Batch, read_ahead, read_batch
 from keras_uda.data.domain import ArrayRows, Domain
+from keras_uda.data.labelled_target import with_given_labels
 from keras_uda.data.sampling import Sampler
-from keras_uda.data.taught import with_taught
 from keras_uda.errors import NonFiniteLossError
 from keras_uda.features.activations import ActivationRows, changes_for
 from keras_uda.network.step import Step
@@ -65,7 +65,7 @@ class Loop:
             source, target = source and _as_places(source), _as_places(target)
         self.rows, self.source_labels = {TARGET: target.rows}, np.arange(model.num_classes)
         if source is not None:
-            source = with_taught(source, target)
+            source = with_given_labels(source, target)
             assert source.labels is not None
             self.rows[SOURCE], self.source_labels = source.rows, source.labels
         self.warmup_steps = round(warmup * schedule.steps)

@@ -25,6 +25,7 @@ from keras_uda.training.schedule import Progress
 
 # An epoch on cached features can be shorter than the writing of a checkpoint.
 _MAX_SHARE_OF_TIME = 0.05
+_TARGET = "target", "the target's content"
 
 
 class Checkpoint(keras.callbacks.Callback):
@@ -43,6 +44,14 @@ class Checkpoint(keras.callbacks.Callback):
         super().__init__()
         self.directory = Path(directory).expanduser()
         self.every_seconds = every_seconds
+
+
+class RunCheckpoint(Checkpoint):
+    """Inside a run's folder, which has already recognised the data.
+
+    Which target images are kept out as unknown may differ by machine and by release. The run then
+    goes on with the present ones, and labels them afresh.
+    """
 
 
 class Resumable(keras.callbacks.Callback):
@@ -68,6 +77,7 @@ class CheckpointManager:
     ) -> None:
         self.folder, self.every_seconds = checkpoint.directory, checkpoint.every_seconds
         self.model, self.progress = model, progress
+        self.may_change_target = isinstance(checkpoint, RunCheckpoint)
         self.identity = json.loads(json.dumps(identity, default=int))
         self.resumables = [callback for callback in callbacks if isinstance(callback, Resumable)]
         self.replicas = replicas_of(model)
@@ -126,6 +136,12 @@ class CheckpointManager:
         variables = self._variables()
         with checkpoints.opened(content) as (record, arrays):
             wanted = migrations.comparable_identity(self.identity, record["identity"])
+            target = {name: wanted[name] for name in _TARGET if name in record["identity"]}
+            has_changed = (
+                self.may_change_target and not target.items() <= record["identity"].items()
+            )
+            if has_changed:
+                record["identity"] |= target
             check_same_settings(self.folder, record["identity"], wanted)
             stored = {n: arrays[n] for n in arrays if n.startswith(("model_", "optimizer_"))}
             shapes = {name: tuple(variable.shape) for name, variable in variables.items()}
@@ -136,7 +152,9 @@ class CheckpointManager:
                 )
             for name, variable in variables.items():
                 variable.assign(stored[name])
-            vars(self.progress).update(record["progress"], pseudo_labels=arrays["pseudo_labels"])
+            vars(self.progress).update(record["progress"])
+            if not has_changed:
+                self.progress.pseudo_labels = arrays["pseudo_labels"]
             for number, callback in enumerate(self.resumables):
                 prefix = f"callback_{number}_"
                 callback.set_state(

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import keras
 
+from keras_uda.console import Console
 from keras_uda.data.domain import Domain
 from keras_uda.network.step import Step
 from keras_uda.training.loop import Pause
@@ -17,6 +18,7 @@ class Solving:
     source: Domain | None
     target: Domain
     progress: Progress
+    console: Console
     warmup_steps: int = 0
 
     def run(
@@ -30,7 +32,7 @@ class Solving:
         callbacks.on_train_begin()
         callbacks.on_epoch_begin(0)
         callbacks.on_train_batch_begin(0)
-        logs = model.solve(self.source, self.target)
+        logs = model.solve(self.source, self.target, self.console)
         model.steps_trained.assign(model.steps_trained + 1)
         progress.epoch = progress.step = 1
         callbacks.on_train_batch_end(0, logs)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from keras_uda.console import Console
 from keras_uda.data.domain import Domain
-from keras_uda.data.taught import with_new_classes
+from keras_uda.data.labelled_target import with_new_classes
 from keras_uda.features.activations import ActivationRows, stored_activations, through_tail
 from keras_uda.features.cutting import cut_of
 from keras_uda.network.step import Step
@@ -35,14 +35,14 @@ def start(
     def behind_trunk(*domains: Domain) -> Sequence[Domain]:
         return _stored(model, domains, schedule, progress.seed, console)
 
+    if source is not None and is_new and model.learnt.is_inherited:
+        warn_if_source_is_strange(model, source)
+    if model.is_solved:
+        return Solving(model, source, target, progress, console), target
     if source is None:
         (target,) = behind_trunk(predictor.cached(target, console, TARGET))
-        if model.is_solved:
-            return Solving(model, None, target, progress), target
         return Loop(model, None, target, schedule, 0.0, progress), target
-    if is_new and model.learnt.is_inherited:
-        warn_if_source_is_strange(model, source)
-    reads_target = model.needs_target or target.taught is not None
+    reads_target = model.needs_target or target.given_labels is not None
 
     def both(change: Callable[[Domain, Console, str], Domain]) -> tuple[Domain, Domain]:
         changed = change(source, console, SOURCE)
@@ -51,8 +51,6 @@ def start(
         other = change(target, console, TARGET)
         return with_new_classes(changed, other), other
 
-    if model.is_solved:
-        return Solving(model, *both(predictor.cached), progress), target
     first, second = both(predictor.cached)
     read = behind_trunk(first, second) if reads_target else [*behind_trunk(first)] * 2
     if is_new and starts_with_heads:

@@ -1,0 +1,174 @@
+"""What an adapter takes and what it gives.
+
+In the shapes, `n` counts the target's images, `m` the source's, `d` the features and `k` the
+classes.
+"""
+
+import dataclasses
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
+
+import numpy as np
+
+from keras_uda.adapters.statistics import ClassStatistics
+from keras_uda.adapters.zero_shot import ZeroShot
+from keras_uda.roles import OF_NO_CLASS, UNLABELLED
+
+Value = TypeVar("Value")
+
+# The logit of a class that nothing is known about.
+NEVER_PREDICTED = -1e4
+
+
+class LinearHead(NamedTuple):
+    """`features @ kernel + bias`, plus `head_logits @ logit_kernel` if a trained head takes part.
+
+    Attributes:
+        kernel, bias, logit_kernel: `(d, k)`, `(k,)` and `(the trained head's classes, k)`.
+    """
+
+    kernel: np.ndarray
+    bias: np.ndarray
+    logit_kernel: np.ndarray | None = None
+
+    def __call__(self, features: np.ndarray, head_logits: np.ndarray | None = None) -> np.ndarray:
+        scores = features @ self.kernel + self.bias
+        if self.logit_kernel is not None:
+            scores = scores + head_logits @ self.logit_kernel
+        return np.asarray(scores, np.float32)
+
+    def times(self, factor: np.ndarray | float) -> "LinearHead":
+        """The head whose outputs are this one's times a matrix or a number."""
+        kernel, bias, logit_kernel = (
+            None if part is None else np.asarray(np.dot(part, np.float32(factor)), np.float32)
+            for part in self
+        )
+        return LinearHead(cast(np.ndarray, kernel), cast(np.ndarray, bias), logit_kernel)
+
+    def for_all_classes(self, classes: np.ndarray, num_classes: int) -> "LinearHead":
+        """From a head for some `classes`, the one for all, which predicts no other class."""
+        wide = self.times(np.eye(num_classes)[classes])
+        is_known = np.isin(np.arange(num_classes), classes)
+        return wide._replace(bias=np.where(is_known, wide.bias, np.float32(NEVER_PREDICTED)))
+
+    def plus(self, other: "LinearHead") -> "LinearHead":
+        """The head whose outputs are the sum of both. At most one of them reads a trained head."""
+        logit_kernel = other.logit_kernel if self.logit_kernel is None else self.logit_kernel
+        return LinearHead(self.kernel + other.kernel, self.bias + other.bias, logit_kernel)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Features:
+    """All that an adapter may learn from. The target's true labels have no place here.
+
+    Attributes:
+        target: `(n, d)`, each row of length 1.
+        given_labels: `(n,)`: the class that the user gave an image to train on, `OF_NO_CLASS` or
+            `UNLABELLED`. `None` stands for no label at all.
+        source, source_labels: `(m, d)` and `(m,)`.
+        augmentation_changes: `(any, d)`: how random augmentation moved some source images.
+        zero_shot: the classifier that the class names make.
+        head_logits: `(n, k)`: those of a trained model.
+        head_statistics: of the images that this model was last adapted to.
+        is_unknown: `(n,)`: the images that are taken to be of no known class.
+    """
+
+    target: np.ndarray
+    num_classes: int
+    given_labels: np.ndarray | None = None
+    source: np.ndarray | None = None
+    source_labels: np.ndarray | None = None
+    augmentation_changes: np.ndarray | None = None
+    zero_shot: ZeroShot | None = None
+    head_logits: np.ndarray | None = None
+    head_statistics: ClassStatistics | None = None
+    is_unknown: np.ndarray | None = None
+    _cache: dict[Hashable, Any] = dataclasses.field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """`given_labels`, always as an array."""
+        if self.given_labels is None:
+            return np.full(len(self.target), UNLABELLED)
+        return self.given_labels
+
+    @property
+    def is_known(self) -> np.ndarray:
+        """The images that are neither taken nor said to be of no class."""
+        is_known = self.labels != OF_NO_CLASS
+        if self.is_unknown is not None:
+            is_known &= ~self.is_unknown | (self.labels >= 0)
+        return np.asarray(is_known)
+
+    @property
+    def source_statistics(self) -> ClassStatistics | None:
+        source, labels = self.source, self.source_labels
+        if source is None or labels is None:
+            return None
+        return self.cached("source", lambda: ClassStatistics.of(source, labels, labels.max() + 1))
+
+    def statistics_by(self, predicted: np.ndarray) -> ClassStatistics:
+        """Those of the target's known images, under their given or else `predicted` classes."""
+        labels = np.where(self.labels >= 0, self.labels, predicted)
+        rows = self.is_known | ~self.is_known.any()
+        return ClassStatistics.of(self.target[rows], labels[rows], self.num_classes)
+
+    @property
+    def gram(self) -> np.ndarray:
+        """`(n, n)`: the linear kernel of the centred target, scaled to a mean diagonal of 1."""
+
+        def compute() -> np.ndarray:
+            centred = self.target - self.target_mean
+            return np.asarray(centred @ centred.T / self.target_variance)
+
+        return self.cached("gram", compute)
+
+    @property
+    def target_mean(self) -> np.ndarray:
+        return self.cached("mean", lambda: self.target.mean(axis=0))
+
+    @property
+    def target_variance(self) -> float:
+        """The sum over the features. The floor is above what rounding leaves of equal rows."""
+        return self.cached("variance", lambda: max(float(self.target.var(axis=0).sum()), 1e-9))
+
+    def cached(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """Do once what does not depend on the given labels, so that a new answer costs little."""
+        if key not in self._cache:
+            self._cache[key] = compute()
+        return cast(Value, self._cache[key])
+
+    def relabelled(self, **changes: Any) -> "Features":
+        """The same images with other `given_labels`, `is_unknown` or more classes."""
+        features = dataclasses.replace(self, **changes)
+        object.__setattr__(features, "_cache", self._cache)
+        return features
+
+
+class Posterior(NamedTuple):
+    """A classifier for the target.
+
+    Attributes:
+        head: gives the logits of any image.
+        logits: `(n, k)`, for the target. An image's own pseudo-label has no part in its logits, so
+            they show the doubt that a new image would meet.
+        scores: `(n, k)`: estimates of the one-hot labels, before any pseudo-label has spoken.
+        shift: the squared size of the shift that was allowed for; see `estimate_shift`.
+    """
+
+    features: Features
+    head: LinearHead
+    logits: np.ndarray
+    scores: np.ndarray
+    shift: float = 0.0
+
+    @property
+    def has_classes(self) -> bool:
+        """Whether at least two classes are known, and so can be told apart."""
+        return int(np.sum(self.head.bias != NEVER_PREDICTED)) >= 2
+
+
+class Adapter(Protocol):
+    """A frozen dataclass of hyperparameters."""
+
+    def fit(self, features: Features, rng: np.random.Generator) -> Posterior: ...

@@ -1,1 +1,0 @@
-"""Pseudo-labels for the target, from arrays. Internal."""

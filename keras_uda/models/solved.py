@@ -1,0 +1,105 @@
+"""Methods that take no steps: an adapter solves for a linear classifier on a frozen backbone."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+from scipy.special import softmax
+
+from keras_uda.adapters import Adapter, Posterior
+from keras_uda.adapters.gaussian_process import GaussianProcessAdapter
+from keras_uda.adapters.prototypes import PrototypeAdapter
+from keras_uda.console import Console
+from keras_uda.data.domain import Domain
+from keras_uda.data.sampling import content_order, source_sample, target_sample
+from keras_uda.errors import InputError
+from keras_uda.migrations import without_class_shares
+from keras_uda.models.base import Method
+from keras_uda.network.adapter_inputs import extract
+from keras_uda.ops import entropy
+from keras_uda.ops.tensors import Tensor
+from keras_uda.roles import SOURCE
+from keras_uda.settings.solved import PrototypeSettings, SolvedSettings
+
+
+@keras.saving.register_keras_serializable(package="keras_uda")
+class GaussianProcess(Method):
+    """The default of `adapt`; see docs/method.md. Its logged loss is its predictions' entropy.
+
+    It learns from whichever it has of a source, a trained model's head, the class names and labels
+    of the target, and adapts as far as the shift that it measures calls for.
+    """
+
+    settings_class = SolvedSettings
+    settings: SolvedSettings
+    is_solved = True
+    needs_source = False
+
+    @property
+    def adapter(self) -> Adapter:
+        return GaussianProcessAdapter(rounds=self.settings.rounds)
+
+    def build_training_state(self) -> None:
+        super().build_training_state()
+        self.source_shift = self.add_weight(
+            shape=(self.feature_width,), initializer="zeros", trainable=False, name="source_shift"
+        )
+
+    def solve(self, source: Domain | None, target: Domain, console: Console) -> dict[str, float]:
+        if self.class_weights is not None:
+            raise InputError(
+                f"{type(self).__name__} weighs every class alike, and takes no class_weight."
+            )
+        source = source and source.subset(source_sample(source, self.seed))
+        order = content_order(target.rows, self.seed)
+        target = target.subset(target_sample(order, target.given_labels))
+        features = extract(self, source, target, console)
+        posterior = self.adapter.fit(features, np.random.default_rng(self.seed))
+        self.take(posterior)
+        return {"loss": float(entropy(softmax(posterior.logits, axis=1)))}
+
+    def take(self, posterior: Posterior) -> None:
+        """Become the posterior's classifier, and remember where it was learnt."""
+        features, (kernel, bias, logit_kernel) = posterior.features, posterior.head
+        # An inherited neck has the former head's logits behind the backbone's features.
+        more = self.feature_width - len(kernel)
+        kernel = np.pad(kernel, [(0, more), (0, 0)])
+        if logit_kernel is not None:
+            old_kernel, old_bias = self.classifier.get_weights()
+            old_bias = without_class_shares(old_bias, self.learnt.target_shares)
+            kernel, bias = kernel + old_kernel @ logit_kernel, bias + old_bias @ logit_kernel
+        self.classifier.set_weights([np.float32(kernel), np.float32(bias)])
+        if (source := features.source_statistics) is not None:
+            moved = (features.target_mean - source.balanced_mean) * (posterior.shift > 0)
+            self.source_shift.assign(np.pad(moved, (0, more)).astype(np.float32))
+        self.remembered.source = features.statistics_by(posterior.logits.argmax(axis=1))
+        skill = features.zero_shot.skill if features.zero_shot else 0.0
+        self.learnt = dataclasses.replace(
+            self.learnt,
+            target_shares=None,
+            # Without a source, the skill was assumed. That of prompts is not the names'.
+            names_skill=self.learnt.names_skill
+            if features.source is None or self.settings.prompts or self.settings.names != "auto"
+            else skill,
+        )
+
+    def stage_outputs(
+        self, inputs: Tensor, domain: str, encoder: Sequence[keras.Layer] | None = None
+    ) -> list[Tensor]:
+        pooled, features = super().stage_outputs(inputs, domain, encoder)
+        return [pooled, features + self.source_shift if domain == SOURCE else features]
+
+
+@keras.saving.register_keras_serializable(package="keras_uda")
+class Prototypes(GaussianProcess):
+    """The same with class means that follow the target's clusters, in the place of a regression on
+    the pseudo-labels.
+    """
+
+    settings_class = PrototypeSettings
+    settings: PrototypeSettings
+
+    @property
+    def adapter(self) -> Adapter:
+        return PrototypeAdapter(rounds=self.settings.rounds, neighbours=self.settings.neighbours)

@@ -1,0 +1,94 @@
+"""Pass two domains through a model's backbone, and gather the arrays that an adapter takes."""
+
+import numpy as np
+
+from keras_uda.adapters import Features
+from keras_uda.adapters.neighbours import unit
+from keras_uda.adapters.zero_shot import ZeroShot, skill_of, zero_shot_accuracy
+from keras_uda.console import SILENT, Console
+from keras_uda.data.augmentation import distorted
+from keras_uda.data.domain import ArrayRows, Domain, FeatureRows
+from keras_uda.data.prompts import texts_for
+from keras_uda.errors import InputError
+from keras_uda.features.texts import reads_text, text_kernel
+from keras_uda.migrations import without_class_shares
+from keras_uda.network.network import Network
+from keras_uda.roles import SOURCE, TARGET
+
+# So many source images pass the backbone a second time, distorted.
+AUGMENTED_IMAGES = 96
+
+
+def extract(
+    model: Network, source: Domain | None, target: Domain, console: Console = SILENT
+) -> Features:
+    """The domains are read as the model reads them, and are samples in random order.
+
+    A model that has learnt takes part with its head, unless a source replaces it and it has no
+    statistics to say where it learnt. Only a method with a `names` setting reads class names and
+    augments.
+    """
+    statistics, is_solved = model.remembered.source, hasattr(model.settings, "names")
+    rows = labels = changes = logits = None
+    if source is not None:
+        source = model.predictor.backbone_features(source, console, SOURCE)
+        rows, labels = unit(_all_rows(source)), source.labels
+        changes = _augmentation_changes(model, source, console) if is_solved else None
+    target = model.predictor.backbone_features(target, console, TARGET)
+    if statistics is not None or (source is None and model.has_learnt):
+        logits = model.predictor.logits(target.rows)
+        logits = without_class_shares(logits, model.learnt.target_shares)
+    return Features(
+        unit(_all_rows(target)),
+        model.num_classes,
+        target.given_labels,
+        rows,
+        labels,
+        changes,
+        zero_shot_of(model, rows, labels) if is_solved else None,
+        logits,
+        statistics,
+    )
+
+
+def zero_shot_of(
+    model: Network, source: np.ndarray | None, labels: np.ndarray | None
+) -> ZeroShot | None:
+    """The class names' skill is measured on the source, or else remembered from an earlier one.
+
+    Names that are all there is are taken at their word.
+    """
+    use, prompts = model.settings.names, model.settings.prompts  # type: ignore[attr-defined]
+    if use == "no":
+        return None
+    if not (reads_text(model.backbone) and model.class_names):
+        if use == "yes" or prompts:
+            raise InputError("`names` and `prompts` need class names, and a SigLIP `backbone`.")
+        return None
+    skill = 1.0
+    if use != "yes" and source is None and model.has_learnt and not prompts:
+        skill = model.learnt.names_skill
+    if not skill:
+        return None
+    kernel = text_kernel(model.backbone, texts_for(model.class_names, prompts))
+    if use != "yes" and source is not None and labels is not None:
+        skill = skill_of(zero_shot_accuracy(kernel, source, labels), len(np.unique(labels)))
+    return ZeroShot(kernel, skill)
+
+
+def _augmentation_changes(model: Network, source: Domain, console: Console) -> np.ndarray | None:
+    """`source` holds features. `None` if they are not those of pictures."""
+    assert isinstance(source.rows, FeatureRows)
+    images, rows = source.rows.origin, np.arange(min(AUGMENTED_IMAGES, len(source)))
+    if len(images.shape) != 3 or images.shape[2] not in (1, 3):
+        return None
+    # An image's distortion depends on its content and the seed, so the feature store can keep it.
+    seeds = ([model.seed, *digest] for digest in source.rows.digests()[rows].tolist())
+    views = np.stack(list(map(distorted, images.take(rows), map(np.random.default_rng, seeds))))
+    role = "augmented source"
+    changed = model.predictor.backbone_features(Domain(ArrayRows(views)), console, role)
+    return unit(_all_rows(changed)) - unit(source.rows.take(rows))
+
+
+def _all_rows(domain: Domain) -> np.ndarray:
+    return domain.rows.take(np.arange(len(domain)))

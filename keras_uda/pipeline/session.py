@@ -1,0 +1,133 @@
+"""The labelling loop in Python: ask, answer, and ask again."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from keras_uda.adapters import Adapter, Features
+from keras_uda.data.given_labels import Answer, ImageFinder, resolve
+from keras_uda.data.sampling import content_order, generator
+from keras_uda.errors import InputError, check_choice
+from keras_uda.pipeline.job import Job
+from keras_uda.pipeline.task import Task
+from keras_uda.query import VarianceReduction
+from keras_uda.roles import CHECK, TEACH
+
+Image = str | int
+# A `Result`, which itself starts sessions.
+Delivered = TypeVar("Delivered")
+
+
+class LabellingSession(Generic[Delivered]):
+    """What `Result.labelling()` returns. It holds the target's features, so it learns from an
+    answer in a moment. Answers are kept on disk only by `result(output_dir=...)`.
+
+    >>> session = keras_uda.adapt("studio", "field").labelling()  # doctest: +SKIP
+    >>> for _ in range(6):  # doctest: +SKIP
+    ...     session.answer({path: my_label(path) for path in session.ask(5)})
+    >>> result = session.result(output_dir="runs/field")  # doctest: +SKIP
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        task: Task,
+        adapter: Adapter,
+        features: Features,
+        to_check: list[int],
+        run: Callable[[Job, Task], Delivered],
+    ) -> None:
+        """`features` are of `task.sample`, and `to_check` are rows that were drawn at random."""
+        self._job, self._task, self._adapter, self._run = job, task, adapter, run
+        self._posterior = adapter.fit(features, generator(job.seed, "adapter", 0))
+        self._answers = {answer.image: answer for answer in task.answers}
+        self._class_names = task.class_names
+        self._finder = ImageFinder(task.image_names)
+        self._is_free = task.is_unlabelled
+        self._rng = generator(job.seed, "session", len(self._answers))
+        order = self._rng.permutation(content_order(task.target.rows, job.seed))
+        self._check_order = np.concatenate([to_check, order[~np.isin(order, to_check)]]).astype(int)
+        self._purposes = dict.fromkeys(to_check, CHECK)
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """The classes so far."""
+        return self._class_names
+
+    def ask(self, count: int = 5, purpose: str = TEACH) -> list[Image]:
+        """The images to label next: their paths, or for arrays their row numbers.
+
+        Asking again without answering gives the same images. There are fewer once few are left.
+
+        Args:
+            purpose: `teach` gives those that the model would learn most from. `check` draws at
+                random; their answers measure the model and never train it.
+        """
+        check_choice("purpose", purpose, (TEACH, CHECK))
+        if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < 0:
+            raise InputError(f"count must be a whole number of at least 0. Received: {count!r}.")
+        is_free, sample = self._is_free.copy(), self._task.sample
+        if purpose == CHECK:
+            rows = self._check_order[is_free[self._check_order]][:count]
+        else:
+            rows = sample[VarianceReduction()(self._posterior, count, self._rng, is_free[sample])]
+        self._purposes |= dict.fromkeys(rows.tolist(), purpose)
+        paths = self._task.target.paths
+        return [paths[row] if paths else row for row in rows.tolist()]
+
+    def answer(self, labels: Mapping[Any, str | int | None]) -> None:
+        """Learn from labels. If one of them is refused, none is taken.
+
+        Args:
+            labels: for images as `ask` names them, a class's name or number, or `none of these`.
+                Another name is a new class. `None` skips an image, or takes its answer back.
+                A later answer for an image replaces the earlier one.
+        """
+        answers, rows = dict(self._answers), []
+        for image, label in labels.items():
+            rows.append(row := self._finder.find(str(image), "answer()"))
+            earlier = answers.pop(row, None)
+            teaches = earlier.teaches if earlier else self._purposes.get(row) != CHECK
+            if label is not None:
+                answers[row] = Answer("answer()", row, self._name_of(label), teaches, False)
+        task = self._task
+        given = resolve(
+            list(answers.values()), task.image_names, task.base_classes, self._class_names
+        )
+        self._answers = {answer.image: answer for answer in given.answers}
+        self._is_free[rows] = False
+        # A class keeps its number while the session lasts, as the features' columns do.
+        names = (*task.base_classes, *given.new_classes)
+        self._class_names += tuple(name for name in names if name not in self._class_names)
+        numbers = np.array([*map(self._class_names.index, names), 0])
+        train = given.train_labels[task.sample]
+        features = self._posterior.features.relabelled(
+            given_labels=np.where(train >= 0, numbers[np.maximum(train, 0)], train),
+            num_classes=len(self._class_names),
+        )
+        self._posterior = self._adapter.fit(features, self._rng)
+
+    def result(self, output_dir: str | os.PathLike[str] | None = None) -> Delivered:
+        """The run with every answer so far, as `adapt` gives it.
+
+        Args:
+            output_dir: where to write it. That may be the folder of an earlier round of this run.
+        """
+        job = self._job.with_config(output_dir=output_dir and os.fspath(output_dir))
+        job = dataclasses.replace(job, replaces_earlier_round=True)
+        return self._run(job, self._task.with_answers(list(self._answers.values())))
+
+    def _name_of(self, label: str | int) -> str:
+        if isinstance(label, str) and label.strip():
+            return label.strip()
+        if isinstance(label, int | np.integer) and not isinstance(label, bool) and label >= 0:
+            if all(name.isdecimal() for name in self._class_names):
+                return str(label)
+            if label < len(self._class_names):
+                return self._class_names[label]
+        raise InputError(
+            f"A label is a class's name or number, or None to skip the image. Received: {label!r}."
+        )

@@ -1,0 +1,1 @@
+"""The pseudo-labels that JCL, MCI, CAN and SHOT train on."""

@@ -1,0 +1,163 @@
+"""Open-set recognition: which target images show none of the known classes.
+
+A threshold from the source does not carry over to another domain. But the target has a yardstick
+of its own: an unknown thing scores for its best class as a known thing does for its second best.
+An image's *typicality* is 0 there, and 1 for the images that are plainly of a class.
+"""
+
+import dataclasses
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from keras_uda.adapters import Features, Posterior
+from keras_uda.adapters.neighbours import nearest_neighbours, unit
+from keras_uda.roles import OF_NO_CLASS, UNLABELLED
+
+
+class Detector(NamedTuple):
+    """Judges one image at a time, by the nearest centroid. A model stores it.
+
+    An image is unknown if its cosine to the nearest of `known` is below `floor`, or below its
+    product with the nearest of `unknown`.
+
+    Attributes:
+        origin: `(d,)`, from where images and centroids are seen.
+        known, unknown: `(d, any)`.
+    """
+
+    origin: np.ndarray
+    known: np.ndarray
+    unknown: np.ndarray
+    floor: float
+
+    def marks(self, rows: np.ndarray) -> np.ndarray:
+        rows = unit(rows - self.origin)
+        rival = np.max(rows @ self.unknown, axis=1, initial=self.floor)
+        return np.asarray(rival > np.max(rows @ self.known, axis=1))
+
+
+@dataclasses.dataclass(frozen=True)
+class OpenSet:
+    """
+    Attributes:
+        neighbours: an image's scores are averaged over so many, and as many images make a group.
+        max_typicality: `auto` marks the less typical of the target's two kinds if its mean is below
+            this, and else tight groups below half of it.
+        min_margin: below this lead of the typical images' best score, typicality says little.
+            Below half of it, names that are to be trusted show that nothing is known.
+        min_names_skill: from which on names are trusted so far.
+        label_noise: of an answer that says whether an image is of a known class.
+        floor_typicality: a later image below this is unknown, unless known images were too.
+    """
+
+    neighbours: int = 10
+    max_typicality: float = 0.35
+    min_margin: float = 0.5
+    min_names_skill: float = 0.7
+    label_noise: float = 0.1
+    floor_typicality: float = 0.3
+
+    def screen(self, posterior: Posterior, mode: str) -> np.ndarray:
+        """Whether each target image is unknown. `mode` is `auto`, `yes` or `no`."""
+        features, labels = posterior.features, posterior.features.labels
+        is_unknown = np.zeros(len(labels), bool)
+        if mode != "no" and len(labels) >= self.neighbours and posterior.has_classes:
+            is_unknown = self._corrected(self._suspects(posterior, mode == "yes"), features)
+        return np.where(labels == UNLABELLED, is_unknown, labels == OF_NO_CLASS)
+
+    def _suspects(self, posterior: Posterior, are_expected: bool) -> np.ndarray:
+        features = posterior.features
+        count = min(self.neighbours, len(features.target) // self.neighbours)
+        near = features.cached(
+            ("neighbours", count), lambda: nearest_neighbours(features.target, count)
+        )
+        second, best = _best_two(posterior.scores)[near].mean(axis=1).T
+        is_low = best < _otsu_threshold(best)
+        null = second[~is_low].mean()
+        margin = max(best[~is_low].mean() - null, 1e-9)
+        typicality = (best - null) / margin
+
+        has_names = features.zero_shot and features.zero_shot.skill >= self.min_names_skill
+        if has_names and features.source is not None and margin < self.min_margin / 2:
+            return np.ones_like(is_low)
+        if are_expected or not is_low.any():
+            return np.asarray(is_low)
+        if margin < self.min_margin:
+            return np.zeros_like(is_low)
+        if typicality[is_low].mean() < self.max_typicality:
+            return np.asarray(is_low)
+        # Poor pictures of known things are atypical too, but each in its own way.
+        lengths = np.sqrt(np.maximum(features.gram.diagonal(), 1e-12))
+        cosines = np.take_along_axis(features.gram, near, axis=1) / lengths[near] / lengths[:, None]
+        is_tight = cosines.sum(axis=1) >= np.median(cosines.sum(axis=1))
+        return np.asarray(is_tight & (typicality < self.max_typicality / 2))
+
+    def _corrected(self, suspects: np.ndarray, features: Features) -> np.ndarray:
+        """The suspicions are the prior mean of a Gaussian process, which the given labels move."""
+        rows = np.flatnonzero(features.labels != UNLABELLED)
+        residuals = (features.labels[rows] == OF_NO_CLASS) - suspects[rows].astype(float)
+        covariance = features.gram[:, rows] + 1
+        noise = self.label_noise * np.eye(len(rows))
+        moved = covariance @ linalg.solve(covariance[rows] + noise, residuals, assume_a="pos")
+        return np.asarray(suspects + moved > 0.5)
+
+    def detector(
+        self, features: Features, predicted: np.ndarray, rng: np.random.Generator
+    ) -> Detector:
+        """The nearest-centroid rule that reproduces `features.is_unknown` for single images."""
+        one_hot = np.eye(features.num_classes, dtype=np.float32)
+        is_known = features.is_known
+        origin = features.target_mean
+        known = np.zeros((features.num_classes, len(origin)), np.float32)
+        if (statistics := features.source_statistics or features.head_statistics) is not None:
+            origin = (origin + statistics.balanced_mean) / 2
+            # The source's mean counts as one image, so that an absent class keeps a place.
+            present = np.flatnonzero(statistics.counts)
+            known[present] = unit(statistics.means[present] - origin)
+        rows = unit(features.target - origin)
+        known = unit(known + one_hot[predicted[is_known]].T @ rows[is_known])
+        known, floor = known[known.any(axis=1) | ~known.any()], -1.0
+        if is_known.any() and len(known) > 1:
+            second, best = _best_two(rows[is_known] @ known.T).T
+            atypical = second.mean() + self.floor_typicality * (best.mean() - second.mean())
+            floor = float(min(atypical, np.quantile(best, _LOWEST) - _FLOOR_GAP))
+        count = min(-(-np.sum(~is_known) // self.neighbours), _MAX_GROUPS)
+        unknown = unit(k_means(rows[~is_known], count, rng)[1]) if count else rows[:0]
+        if count and is_known.any():
+            # A loose group's centroid would draw in known images too. Shortened, it takes as many
+            # images as the group has.
+            odds = np.maximum(rows @ known.T, 0).max(axis=1) / (rows @ unknown.T).max(1).clip(1e-6)
+            edge = np.sort(odds)[np.sum(~is_known) - 1 :][:2].mean()
+            unknown = unknown * np.clip(edge, _SHORTEST_CENTROID, 1)
+        return Detector(origin, known.T, unknown.T, floor)
+
+
+# The floor stays a little below all but this share of the known images.
+_LOWEST, _FLOOR_GAP = 0.002, 0.01
+_MAX_GROUPS, _SHORTEST_CENTROID = 32, 0.6
+
+
+def k_means(
+    rows: np.ndarray, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's group, and the groups' centroids."""
+    from sklearn.cluster import KMeans
+
+    with warnings.catch_warnings(action="ignore"):  # Equal rows give fewer groups, rightly.
+        found = KMeans(count, n_init=1, random_state=rng.integers(2**31)).fit(rows)
+    return found.labels_, found.cluster_centers_
+
+
+def _best_two(scores: np.ndarray) -> np.ndarray:
+    return np.partition(scores, -2, axis=1)[:, -2:]
+
+
+def _otsu_threshold(values: np.ndarray) -> float:
+    """Half way between the means of the two groups that differ most (Otsu, 1979)."""
+    sums, counts = np.cumsum(np.sort(values), dtype=float), np.arange(1, len(values))
+    low, high = sums[:-1] / counts, (sums[-1] - sums[:-1]) / counts[::-1]
+    best = np.argmax(counts * counts[::-1] * (high - low) ** 2)
+    return min(float(low[best] + high[best]) / 2, float(values.max()))
