@@ -19,19 +19,22 @@ ALL_ON_EVERY_BACKEND := $(addprefix tests/test_,contract.py contrast.py freezing
 	jcl_step.py keras_interface.py layers.py modes.py more_losses.py own_model.py released.py \
 	source_free.py store.py stored.py tails.py trust.py)
 
-.PHONY: demo test test-backends test-all lint test-devices test-jax test-torch
+.PHONY: demo test test-backends test-all lint test-devices test-jax test-torch test-scripts
 
 demo: .venv/installed
 	$(BIN)/keras-uda adapt
 
 test: .venv/installed-dev
-	$(PARALLEL) -m 'not processes'
+	$(PARALLEL) -m 'not processes and not scripts'
 
 test-backends: .venv/installed-dev
 	$(MAKE) --jobs=2 --output-sync test-devices test-jax test-torch
 
 test-devices: .venv/installed-dev
 	$(PYTEST) -m processes
+
+test-scripts: .venv/installed-dev
+	$(PYTEST) tests/test_benchmarks.py
 
 test-jax test-torch: test-%: .venv/installed-dev
 	KERAS_BACKEND=$* $(PYTEST) $(ON_EVERY_BACKEND)
@@ -56,5 +59,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[dev,jax,torch,heif,keras-cv,onnx,litert,tensorboard]'
+	$(INSTALL) --editable '.[dev,jax,torch,heif,keras-cv,onnx,litert,tensorboard,benchmarks]'
 	touch $@ .venv/installed

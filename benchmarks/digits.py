@@ -60,7 +60,9 @@ NETWORKS = {"pooled": small_cnn, "strided": strided_cnn}
 
 def train(method, seed, source, target, options):
     keras.utils.set_random_seed(seed)
-    model = getattr(models, METHODS[method][0])(NETWORKS[options.network](), 10)
+    model = getattr(models, METHODS[method][0])(
+        NETWORKS[options.network](), 10, min_steps=options.steps
+    )
     callbacks = []
     if options.validators:
         held = np.arange(len(source[0])) % 10 == 0
@@ -79,6 +81,7 @@ def main():
     parser.add_argument("--methods", nargs="+", default=["source_only", "jcl", "mci"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--network", choices=NETWORKS, default="pooled")
+    parser.add_argument("--steps", type=int, default=600, help="at least")
     parser.add_argument("--replicas", type=int, default=1, help="logical CPU devices")
     parser.add_argument("--validators", type=Path, help="a folder for the curves")
     options = parser.parse_args()

@@ -18,12 +18,13 @@ from keras_uda import data, models
 
 TASKS = ("office31/webcam:office31/amazon", "steel/neu:steel/xsdd", "steel/xsdd:steel/neu")
 RECIPE = {"augmentation": "strong", "learning_rate": 1e-3, "backbone_rate": 0.1, "labellings": 0}
-EPOCHS = 5
+EPOCHS, HEAD_STEPS = 5, 600
 
 
 def accuracy(options, method, task, is_frozen):
     source, target = (data.load(options.data_dir / name) for name in task.split(":"))
     settings = {"finetune": "none"} if is_frozen else {"finetune": options.finetune, **RECIPE}
+    settings |= dict.fromkeys(("min_steps", "head_steps"), min(options.steps, HEAD_STEPS))
     model = getattr(models, method).from_preset(
         options.backbone, source.num_classes, image_size=options.size, seed=options.seed, **settings
     )

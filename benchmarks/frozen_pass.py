@@ -1,11 +1,10 @@
-"""Our frozen pass, from JPEG files, beside PyTorch, OpenVINO and ONNX Runtime on ready pixels.
+"""Our frozen pass, from JPEG files, beside PyTorch and ONNX Runtime on ready pixels.
 
-    pip install transformers torch openvino onnxruntime onnx
+    pip install '.[benchmarks]'
     python benchmarks/frozen_pass.py --images office31/webcam
 
-All take turns on the same batch. The two runtimes get PyTorch's graph, and the rivals' weights are
-random, which the time does not depend on. Importing OpenVINO sends usage statistics to its maker
-unless `opt_in_out --opt_out` has been run.
+All take turns on the same batch. ONNX Runtime gets PyTorch's graph, and the rivals' weights are
+random, which the time does not depend on.
 """
 
 import argparse
@@ -33,7 +32,6 @@ def in_torch(preset):
 
 def rivals(preset, count):
     import onnxruntime
-    import openvino
     import torch
 
     from keras_uda.runtime.backends import backend
@@ -49,8 +47,7 @@ def rivals(preset, count):
     model, pixels = Pooled().eval(), torch.randn(count, 3, 224, 224)
     file = io.BytesIO()
     torch.onnx.export(model, pixels, file, input_names=["pixels"], dynamo=False)
-    session, core = onnxruntime.InferenceSession(file.getvalue()), openvino.Core()
-    compiled = core.compile_model(core.read_model(file.getvalue()), "CPU")
+    session = onnxruntime.InferenceSession(file.getvalue())
     rearranged = copy.deepcopy(model).to(memory_format=torch.channels_last)
 
     @torch.inference_mode()
@@ -61,7 +58,6 @@ def rivals(preset, count):
     return {
         "plain PyTorch": torch.inference_mode()(lambda: model(pixels)),
         "tuned PyTorch": tuned,
-        "OpenVINO": lambda: compiled(pixels.numpy()),
         "ONNX Runtime": lambda: session.run(None, {"pixels": pixels.numpy()}),
     }
 
@@ -69,7 +65,7 @@ def rivals(preset, count):
 def ours(preset, folder, count):
     from keras_uda import data, models
 
-    model = models.Prototypes.from_preset(preset, 2)
+    model = models.GaussianProcess.from_preset(preset, 2)
     rows = data.load(folder).rows.read_as(model.expected.read_shape).subset(np.arange(count))
     inference = model.predictor._extractor(model.pass_precision).inference_for(10_000)
     return lambda: inference.all(rows)

@@ -16,7 +16,6 @@ from keras_uda import data, models
 from keras_uda.data.domain import ArrayRows
 from keras_uda.data.inputs import read_unlabelled
 
-METHODS = models.SourceOnly, models.JCL, models.MCI
 CLASSES = 31
 
 
@@ -56,11 +55,12 @@ def edge_drawings(domain):
     return dataclasses.replace(domain, rows=ArrayRows(np.stack(list(map(drawn, domain.paths)))))
 
 
-def accuracy(method, source, target, seed):
+def accuracy(method, source, target, seed, steps):
     """Of the heads on cached features, which is all that a frozen run trains."""
     identity = keras.Sequential([keras.Input(source.rows.shape), keras.layers.Identity()])
     classes = int(source.labels.max()) + 1
-    model = method(identity, classes, pretrained=True, finetune="none", seed=seed)
+    settings = {"pretrained": True, "finetune": "none", "seed": seed, "min_steps": steps}
+    model = getattr(models, method)(identity, classes, **settings)
     model.fit((source.rows.array, source.labels), target.rows.array, verbose=0)
     return 100 * model.evaluate(np.array(target.rows.array), target.labels, 512, verbose=0)[1]
 
@@ -70,6 +70,8 @@ def main():
     parser.add_argument("--data_dir", type=Path, required=True)
     parser.add_argument("--tasks", nargs="+", default=["amazon:webcam", "dslr:amazon"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--methods", nargs="+", default=["SourceOnly", "JCL", "MCI"])
+    parser.add_argument("--steps", type=int, default=600)
     options = parser.parse_args()
     frozen = models.SourceOnly.from_preset("resnet50", CLASSES, finetune="none")
 
@@ -77,7 +79,7 @@ def main():
         rows = frozen.predictor.cached(read_unlabelled(domain, "input", frozen.expected)).rows
         return dataclasses.replace(domain, rows=ArrayRows(rows.array))
 
-    print("| Case | Task | source_only | jcl | mci |")
+    print("| Case | Task |", " | ".join(options.methods), "|")
     for task in options.tasks:
         files = [data.load(options.data_dir / name) for name in task.split(":")]
         source, target = map(features, files)
@@ -92,7 +94,12 @@ def main():
             ),
         }
         for name, pair in cases.items():
-            means = (statistics.mean(accuracy(m, *pair, s) for s in options.seeds) for m in METHODS)
+            means = (
+                statistics.mean(
+                    accuracy(method, *pair, seed, options.steps) for seed in options.seeds
+                )
+                for method in options.methods
+            )
             print(f"| {name} | {task} |", " | ".join(f"{m:.1f}" for m in means), "|", flush=True)
 
 

@@ -2,8 +2,8 @@
 
     python benchmarks/time_to_model.py --source office31/amazon --target office31/webcam
 
-The yardsticks are one pass of plain PyTorch's SigLIP over all the images, worked out from batches
-before and after the cold run, and with `--first_release FOLDER` a warm `train` of that checkout.
+The yardstick is one pass of plain PyTorch's SigLIP over all the images, worked out from batches
+before and after the cold run. What follows `--` goes to `adapt`.
 """
 
 import argparse
@@ -17,6 +17,8 @@ import time
 from pathlib import Path
 
 import numpy as np
+
+from keras_uda import data
 
 BATCH = 16
 
@@ -33,11 +35,11 @@ def torch_seconds_an_image():
     return times[1:]
 
 
-def timed(*arguments, cache, cwd=None):
+def timed(*arguments, cache):
     environment = {**os.environ, "KERAS_UDA_CACHE": str(cache), "KERAS_UDA_CACHE_GB": "10"}
     started = time.perf_counter()
     done = subprocess.run(
-        [sys.executable, *arguments], env=environment, cwd=cwd, capture_output=True, text=True
+        [sys.executable, *arguments], env=environment, capture_output=True, text=True
     )
     if done.returncode:
         sys.exit(done.stderr)
@@ -62,24 +64,23 @@ def measure(options, scratch):
     def adapt(*flags):
         shutil.rmtree(run, ignore_errors=True)
         return timed(
-            "-m", "keras_uda", "adapt", *domains, f"--output_dir={run}", *flags, cache=cache
+            "-m",
+            "keras_uda",
+            "adapt",
+            *domains,
+            f"--output_dir={run}",
+            *options.flags,
+            *flags,
+            cache=cache,
         )
 
-    def first_release():
-        shutil.rmtree(scratch / "old", ignore_errors=True)
-        flags = *domains, f"--output_dir={scratch / 'old'}"
-        return timed("train.py", *flags, cache=cache, cwd=options.first_release)
-
-    images = [*options.source.rglob("*.jpg"), *options.target.rglob("*.jpg")]
+    images = [Path(path) for path in data.load([options.source, options.target]).paths]
     if not options.cache:
         before, (cold, said) = torch_seconds_an_image(), adapt()
         print(said)
         shown("PyTorch's pass", len(images) * np.array(before + torch_seconds_an_image()))
         shown("Cold", [cold])
     kinds = {"Warm": adapt, "With labels": lambda: adapt(f"--labels={scratch / 'labels.csv'}")}
-    if options.first_release:
-        first_release()
-        kinds["The first release, warm"] = first_release
     seconds = {name: [] for name in kinds}
     for name in [*kinds] * options.rounds:
         seconds[name].append(kinds[name]()[0])
@@ -91,7 +92,10 @@ def measure(options, scratch):
     for number, image in enumerate(images[-10:]):
         shutil.copy(image, scratch / "ten" / f"{number}.jpg")
     flags = f"--model={run}", f"--input={scratch / 'ten'}", f"--output={scratch / 'ten.csv'}"
-    runs = [timed("-m", "keras_uda", "predict", *flags, cache=scratch / n) for n in "abc"]
+    runs = [
+        timed("-m", "keras_uda", "predict", *flags, cache=scratch / str(n))
+        for n in range(options.rounds)
+    ]
     shown("predict", [each for each, _ in runs])
 
 
@@ -99,7 +103,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--source", type=Path, required=True)
     parser.add_argument("--target", type=Path, required=True)
-    parser.add_argument("--first_release", type=Path)
+    parser.add_argument("flags", nargs="*")
     parser.add_argument("--cache", type=Path, help="a warm store, to skip the cold run")
     parser.add_argument("--rounds", type=int, default=3)
     with tempfile.TemporaryDirectory() as scratch:

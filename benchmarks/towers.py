@@ -1,13 +1,12 @@
 """Do our SigLIP and DINOv2 give what Transformers' own give?
 
-    pip install transformers torch
+    pip install '.[benchmarks]'
     python benchmarks/towers.py --images office31/webcam
 
 The checkpoints are the same files, so little but rounding should differ.
 """
 
 import argparse
-import itertools
 from pathlib import Path
 
 import keras
@@ -16,6 +15,7 @@ import torch
 import transformers
 from PIL import Image
 
+from keras_uda import data
 from keras_uda.backbones import siglip
 from keras_uda.backbones.loading import load_preset
 from keras_uda.settings.presets import PRETRAINED
@@ -46,19 +46,30 @@ def both_inputs(backbone, files):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=Path, required=True)
-    files = list(itertools.islice(sorted(parser.parse_args().images.rglob("*.jpg")), 0, 400, 100))
+    parser.add_argument("--presets", nargs="+", default=["siglip_b16", "dinov2_base"])
+    options = parser.parse_args()
+    files = data.load(options.images).paths[:400:100]
+    for preset in options.presets:
+        (siglip_towers if PRETRAINED[preset].has_text_tower else dinov2)(preset, files)
 
-    backbone, (name, model) = load_preset("siglip_b16"), theirs("siglip_b16")
+
+def siglip_towers(preset, files):
+    backbone, (name, model) = load_preset(preset), theirs(preset)
     pixels, tensor = both_inputs(backbone, files)
     report("SigLIP, images", backbone(pixels), model.vision_model(tensor).pooler_output)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    tokens = tokenizer(TEXTS, padding="max_length", return_tensors="pt").input_ids
-    ours = siglip.embed_texts(PRETRAINED["siglip_b16"].handle, TEXTS)
+    length = model.config.text_config.max_position_embeddings
+    tokens = tokenizer(
+        TEXTS, padding="max_length", max_length=length, return_tensors="pt"
+    ).input_ids
+    ours = siglip.embed_texts(PRETRAINED[preset].handle, TEXTS)
     report("SigLIP, texts", ours, model.text_model(tokens).pooler_output)
 
-    backbone, (_, model) = load_preset("dinov2_base"), theirs("dinov2_base")
+
+def dinov2(preset, files):
+    backbone, (_, model) = load_preset(preset), theirs(preset)
     pixels, tensor = both_inputs(backbone, files)
-    report("DINOv2-B", backbone(pixels), model(tensor).pooler_output)
+    report(preset, backbone(pixels), model(tensor).pooler_output)
 
 
 if __name__ == "__main__":

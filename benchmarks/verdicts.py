@@ -14,7 +14,7 @@ from sklearn.datasets import load_digits, load_sample_images
 
 from keras_uda.data import Domain
 from keras_uda.pipeline.job import configure
-from keras_uda.pipeline.run import Run
+from keras_uda.pipeline.outcome import outcome_of
 from keras_uda.pipeline.task import Task, read_task
 from keras_uda.pipeline.trainer import Trainer
 
@@ -42,7 +42,7 @@ def written(folder, images):
 def judge(title, job, task, trainer):
     """With the target's labels hidden from the run."""
     hidden = Task(task.source, Domain(task.target.rows))
-    after, before, _, record = Run(job, hidden, trainer, on_disk=False)._train()
+    after, before, _, _, record = outcome_of(job, hidden, trainer)
     verdict, found = record["verdict"], record["estimate"]
     told = f"{verdict['outcome']}, {verdict['advice']}, {found['low']:.0%} to {found['high']:.0%}"
     if (truth := task.target.labels) is not None:
@@ -53,24 +53,26 @@ def judge(title, job, task, trainer):
     )
 
 
-def trained_backbones(trainer):
+def trained_backbones(options, trainer):
     task = read_task(configure())
     halves = (task.source.subset(np.arange(len(task.source))[start::2]) for start in (0, 1))
     for (title, own), method in itertools.product(
-        [("built-in", task), ("no shift", Task(*halves))], ["jcl", "mci"]
+        [("built-in", task), ("no shift", Task(*halves))], options.methods
     ):
-        judge(f"{title}, {method}", configure(method=method), own, trainer)
+        judge(f"{title}, {method}", configure(method=method, min_steps=options.steps), own, trainer)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data_dir", type=Path, required=True)
     parser.add_argument("--healthy", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--methods", nargs="+", default=["jcl", "mci"])
+    parser.add_argument("--steps", type=int, default=600)
     options = parser.parse_args()
     domains = [options.data_dir / name for name in ("amazon", "dslr", "webcam")]
     amazon, _, webcam = domains
     trainer = Trainer()
-    trained_backbones(trainer)
+    trained_backbones(options, trainer)
     with tempfile.TemporaryDirectory() as scratch:
         unrelated = [written(Path(scratch, make.__name__), make()) for make in (digits, scenery)]
         # With batch norm in the head, even this weight ends above source-only.
@@ -80,9 +82,16 @@ def main():
         ]
         pairs = [(amazon, target) for target in unrelated]
         pairs += itertools.permutations(domains, 2) if options.healthy else ()
-        cases += [(*pair, method, {}) for pair in pairs for method in ("jcl", "mci")]
+        cases += [(*pair, method, {}) for pair in pairs for method in options.methods]
         for source, target, method, flags in cases:
-            job = configure(method=method, finetune="none", source=source, target=target, **flags)
+            job = configure(
+                method=method,
+                finetune="none",
+                source=source,
+                target=target,
+                min_steps=options.steps,
+                **flags,
+            )
             title = f"{source.name} to {target.name}, {method} {flags or ''}"
             judge(title, job, read_task(job), trainer)
 

@@ -70,6 +70,12 @@ def test_without_a_shift_it_is_the_probe_whatever_the_class_shares(adapter, shar
     np.testing.assert_array_equal(predicted(inputs, adapter), predicted(inputs, LinearProbe()))
 
 
+def test_a_shift_that_piles_clean_classes_onto_one_is_not_taken_for_skew():
+    inputs = features(rows(EVEN, 1.3, 1))
+    assert np.mean(predicted(inputs, LinearProbe()) == 7) > 0.9
+    assert accuracy(inputs, EVEN) > 0.98
+
+
 def test_a_shifted_target_of_one_class_is_not_cut_in_two():
     labels, two = np.repeat([0, 1], [198, 2]), np.arange(100) % 2
     target = rows(labels, seed=1, noise=0.3) + 1.5 * AXES[20]

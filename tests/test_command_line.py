@@ -188,7 +188,7 @@ def test_two_workers_go_on_after_sigterm_and_only_the_chief_writes(folders, tmp_
         ("--strategy=multi_worker", "needs the TF_CONFIG"),
         ("--method=mci --batch_size=5000", "Set --rank"),
         ("--dataset=office31", "needs --data_dir.*https://"),
-        ("--dataset=office31 --data_dir={} --source=a --target=x", "amazon .a., dslr"),
+        ("--dataset=office31 --data_dir={} --source=a --target=x", "amazon or a, dslr"),
         ("--dataset=office31 --data_dir={} --source=a --target=w", "https://.*lay it out"),
         ("--epochs=0", "at least 1"),
         ("--epochs=many", "epochs"),

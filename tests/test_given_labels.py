@@ -92,7 +92,7 @@ def test_the_source_s_image_of_the_same_name_is_not_taken_for_the_target_s(read,
 
 
 def test_a_new_class_is_announced_unless_it_is_declared(read):
-    with pytest.warns(UserWarning, match="line 2: 'bicycle' is none of the source's classes"):
+    with pytest.warns(UserWarning, match="line 2: 'bicycle' is none of the known classes"):
         given = read(CLEAN.replace("mug", "bicycle"))
     assert (given.new_classes, given.train_labels[0]) == (("bicycle",), 3)
     declared = "path,label,purpose,new_class\na/1.jpg,jug,teach,yes\n4.jpg,cat,check,yes\n"

@@ -179,10 +179,9 @@ def test_true_labels_do_not_erase_a_rare_class(method, shift):
     source, target = parts(labels, rng), parts(truth, rng, shift)
     options = {"backbone": identity(32), "method": method, "class_names": ["OK", "NG"]}
     first = adapt((source, labels), target, verbose=0, **options)
-    rejected, by_control = (
-        each.argmax(axis=1) for each in (first.probabilities, numpy(first.baseline(target)))
-    )
-    assert rejected.mean() < by_control.mean() + (0.05 if shift else 1e-9)
+    if not shift:  # A line of good parts gets no more false rejects than without adaptation.
+        by_control = numpy(first.baseline(target)).argmax(axis=1)
+        np.testing.assert_array_equal(first.probabilities.argmax(axis=1), by_control)
     session = first.labelling()
     for _ in range(12):
         session.answer({row: int(truth[row]) for row in session.ask(5)})

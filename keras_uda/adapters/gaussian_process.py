@@ -17,6 +17,7 @@ from scipy.special import softmax
 
 from keras_uda.adapters.base import NEVER_PREDICTED, Features, LinearHead, Posterior
 from keras_uda.adapters.prior import PriorBuilder
+from keras_uda.adapters.statistics import class_means
 
 # From centred soft labels `(n, k)` to what they predict for each image without its own label, and
 # the coefficients `(n, k)` of that prediction over the kernel.
@@ -111,10 +112,14 @@ class GaussianProcessAdapter:
         """The part of the mean score that the shift has caused. The rest is the class shares'.
 
         A shift moves the mean by about `sqrt(shift)` deviations of the scores. A much larger mean
-        shows a target that is mostly of one class, which centring would cut in two.
+        shows a target that is mostly of one class, which centring would cut in two, unless the
+        centred scores fall into well separated classes.
         """
         mean = scores.mean(axis=0)
-        by_shift = shift * scores.var(axis=0).sum()
+        centred, variance = scores - mean, scores.var(axis=0).sum()
+        members = np.eye(len(mean), dtype=np.float32)[centred.argmax(axis=1)]
+        within = np.sum((centred - members @ class_means(centred, members)) ** 2) / len(scores)
+        by_shift = shift * variance * (variance - within) / max(within, 1e-9)
         by_shares = self.skew_odds * np.mean(mean**2)
         return np.asarray(mean * np.float32(by_shift / max(by_shift + by_shares, 1e-12)))
 

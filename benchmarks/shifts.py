@@ -1,0 +1,41 @@
+"""What the scripts that run the whole pipeline on the suite have in common."""
+
+from pathlib import Path
+
+from keras_uda.data import Domain
+from keras_uda.pipeline.defaults import configure_adapt
+from keras_uda.pipeline.job import configure
+from keras_uda.pipeline.outcome import outcome_of
+from keras_uda.pipeline.task import Task, read_task
+from keras_uda.pipeline.trainer import Trainer
+from keras_uda.settings.benchmarks import suite_tasks
+
+TRAINER = Trainer()
+
+
+def add_arguments(parser, parts):
+    parser.add_argument("--data_dir", type=Path, required=True)
+    parser.add_argument("--families", nargs="+", help="by default all")
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--seed", type=int, default=0)
+
+
+def shifts(options, families=None):
+    """The family, the source's name, the target's, and the task."""
+    for task in suite_tasks(options.data_dir):
+        family = task["data_dir"].name
+        is_wanted = all(not only or family in only for only in (options.families, families))
+        if is_wanted and "skew" not in task:
+            yield family, task["source"], task["target"], read_task(configure(**task))
+
+
+def adapted(source, target, model=None, **options):
+    """The outcome of `adapt`, without its report, and with the target's labels hidden."""
+    places = {"source": "source" if len(source) else None, "model": model and "given"}
+    job = configure_adapt(target="target", **places, **options)
+    return outcome_of(job, Task(source, Domain(target.rows), model=model), TRAINER)
+
+
+def show(title, *values):
+    cells = (value if isinstance(value, str) else f"{100 * value:.1f}" for value in values)
+    print(title, *cells, sep=" | ", flush=True)

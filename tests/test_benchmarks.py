@@ -1,0 +1,132 @@
+"""Every script in benchmarks/ runs, on tiny images and tiny backbones under the presets' names."""
+
+import dataclasses
+import gzip
+import runpy
+import sys
+
+import h5py
+import keras_hub
+import numpy as np
+import pytest
+
+from keras_uda import adapt
+from keras_uda.cli.main import main
+from keras_uda.data import digits
+from keras_uda.settings import presets
+from tests import towers
+from tests.support import ROOT, write_images
+from tests.test_backbones import hub_resnet
+
+pytestmark = [pytest.mark.scripts, pytest.mark.filterwarnings("ignore:.*as published")]
+
+NAMES = "bike", "mug", "pen", "ruler"
+COLOURS = dict(zip(NAMES, [(200, 0, 1), (0, 0, 202), (0, 203, 0), (150, 150, 4)], strict=True))
+STEPS = "--backbone=small_cnn --image_size=8 --hidden_units=8 --min_steps=2 --steps_per_epoch=1"
+# The arguments of each script, and something that it prints. A library is run by the others.
+LIBRARIES = "plain_torch", "shifts"
+SCRIPTS = [
+    ("ablation", "--data_dir=suite --leave_out office31 --budgets 0 2", "From the labels alone |"),
+    ("agreement", "--run=run --input=suite/plants/lab", "ONNX agrees with predict on 24 of 24"),
+    (
+        "digits",
+        "--data_dir=. --tasks mnist:usps --methods source_only --seeds 0 --steps 2",
+        "seed 0",
+    ),
+    (
+        "fine_tuning",
+        "--data_dir=suite --methods MCI --tasks plants/lab:plants/field --size 32 --steps 5",
+        "fine-tuned",
+    ),
+    ("frozen_pass", "--images=suite --presets resnet50 --count 1 --rounds 1", "ONNX Runtime:"),
+    (
+        "guards",
+        "--data_dir=suite/office31 --tasks amazon:webcam --methods SourceOnly --steps 2",
+        "| Edge drawings",
+    ),
+    (
+        "kill_and_resume",
+        "--kills=1 -- --source=suite/plants/lab --target=suite/plants/field --finetune=none "
+        "--backbone=small_cnn --image_size=8 --epochs=40 --steps_per_epoch=5 --batch_size=4",
+        "are the same: True",
+    ),
+    *(
+        ("scaling", f"{name} --data_dir=suite/office31 --scale=0.004 --one=0", printed)
+        for name, printed in {
+            "list": "lines:",
+            "pipeline": "images/s",
+            "training": "An epoch on",
+            "files": "files:",
+            "clustering": "Labelling",
+            "rank": "NOCCO and its gradient",
+            "session": "One answer",
+            "classes": "images of",
+        }.items()
+    ),
+    ("source_free", "--data_dir=suite --families plants --steps=2", "jcl |"),
+    ("speed", "--no-plain --methods jcl --backbone=small_cnn --batch_size=2 --steps=1", "| jcl |"),
+    ("speed", "--one=plain --methods mci --precision=float32 --batch_size=1 --steps=1", "seconds"),
+    ("student", "--data_dir=suite --tasks plants/lab:plants/field", "student:"),
+    (
+        "time_to_model",
+        "--source=suite/plants/lab --target=suite/plants/field --cache=cache --rounds=1 -- "
+        "--backbone=small_cnn --image_size=8 --pretrained --nobaseline",
+        "predict:",
+    ),
+    ("towers", "--images=suite --presets siglip_b16", "SigLIP, texts"),
+    ("trust", "--data_dir=suite --families office31", "webcam → dslr |"),
+    ("validators", "runs", "| ami |"),
+    ("verdicts", "--data_dir=suite/office31 --methods mci --no-healthy --steps=2", "to scenery"),
+]
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    root = tmp_path_factory.mktemp("project")
+    places = "office31/amazon", "office31/dslr", "office31/webcam", "plants/lab", "plants/field"
+    for number, place in enumerate(places):
+        colours = {name: (r + 9 * number, g, b) for name, (r, g, b) in COLOURS.items()}
+        write_images(root / "suite" / place, colours, 6, (12, 12))
+    pixels, labels = np.zeros((20, 28, 28), np.uint8), np.arange(20, dtype=np.uint8) % 10
+    (root / "t10k-images.gz").write_bytes(gzip.compress(bytes(16) + pixels.tobytes()))
+    (root / "t10k-labels.gz").write_bytes(gzip.compress(bytes(8) + labels.tobytes()))
+    with h5py.File(root / "usps.h5", "w") as file:
+        file["train/data"], file["train/target"] = np.ones((20, 256)), labels
+    towers.write_siglip(root / "siglip")
+    hub_resnet().save_to_preset(str(root / "resnet"))
+    keras_hub.layers.ResNetImageConverter().save_to_preset(str(root / "resnet"))
+    return root
+
+
+@pytest.fixture
+def tiny(project, monkeypatch):
+    monkeypatch.chdir(project)
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    for name, spec in presets.PRETRAINED.items():
+        folder, size = ("siglip", None) if spec.has_text_tower else ("resnet", 32)
+        spec = dataclasses.replace(spec, handle=str(project / folder), image_size=size)
+        monkeypatch.setitem(presets.PRETRAINED, name, spec)
+    few = [domain.subset(np.arange(40)) for domain in digits.builtin_task()]
+    monkeypatch.setattr(digits, "builtin_task", lambda: few)
+    monkeypatch.setattr("keras_uda.pipeline.student.STEPS", 2)
+    for name in ("KERAS_UDA_CACHE", "KERAS_UDA_CACHE_GB"):  # Some scripts set them.
+        monkeypatch.setenv(name, str(project / "cache") if name.endswith("CACHE") else "1")
+
+
+def test_no_script_is_left_out():
+    scripts = {path.stem for path in (ROOT / "benchmarks").glob("*.py")}
+    assert scripts == {name for name, _, _ in SCRIPTS} | set(LIBRARIES)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "printed"), SCRIPTS, ids=[f"{n} {a.split()[0]}" for n, a, _ in SCRIPTS]
+)
+def test_the_script_runs(name, arguments, printed, tiny, monkeypatch, capsys):
+    if name == "agreement":
+        adapt("suite/plants/field", "suite/plants/lab", output_dir="run", verbose=0)
+    if name == "validators":
+        family = "--dataset=folders --data_dir=suite/plants --tasks=lab:field --finetune=none"
+        main(f"benchmark {family} {STEPS} --epochs=2 --methods=jcl,mci,mcc --seeds=0".split())
+    monkeypatch.setattr(sys, "argv", [name, *arguments.split()])
+    runpy.run_path(str(ROOT / "benchmarks" / f"{name}.py"), run_name="__main__")
+    assert printed in capsys.readouterr().out
