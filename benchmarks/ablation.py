@@ -33,7 +33,7 @@ PARTS = {
     "Keeping a large mean score": ("skew_odds", (1, 2.5, 6), 0, "skewed"),
     "Measuring the shift": ("noise_margin", (1, 3, 9), -1e3, "unshifted"),
 }
-MULTILAYER_PARTS = 7
+MULTILAYER_PARTS = 4
 
 
 def adapter_with(**fields):
@@ -42,7 +42,7 @@ def adapter_with(**fields):
 
 
 def with_parts(case, parts):
-    """The case on some of the seven parts of the multilayer features."""
+    """The case on some of the four parts of the multilayer features."""
 
     def cut(rows):
         kept = rows.reshape(len(rows), MULTILAYER_PARTS, -1)[:, parts].reshape(len(rows), -1)
@@ -131,7 +131,6 @@ def main():
     # These have no strength to tune.
     others = {
         "Several depths": {"change": lambda case: with_parts(case, [0])},
-        "The tokens' deviations": {"change": lambda case: with_parts(case, [0, 1, 3, 5])},
         "Asking by variance reduction": {"strategy": RandomSampling()},
         "Regression in the place of prototypes": {"adapter": PrototypeAdapter()},
     }

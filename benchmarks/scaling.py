@@ -106,7 +106,7 @@ def stored_features(count, classes):
     from keras_uda.pipeline.defaults import configure_adapt
     from keras_uda.pipeline.task import Task
 
-    width, random = 5376, np.random.default_rng(0)
+    width, random = 3072, np.random.default_rng(0)
     centres = random.standard_normal((classes + 1, width), "float32")
 
     class Drawn(ArrayRows):

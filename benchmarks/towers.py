@@ -60,7 +60,7 @@ def siglip_towers(preset, files):
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     length = model.config.text_config.max_position_embeddings
     tokens = tokenizer(
-        TEXTS, padding="max_length", max_length=length, return_tensors="pt"
+        TEXTS, padding="max_length", truncation=True, max_length=length, return_tensors="pt"
     ).input_ids
     ours = siglip.embed_texts(PRETRAINED[preset].handle, TEXTS)
     report("SigLIP, texts", ours, model.text_model(tokens).pooler_output)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from keras_uda.pipeline.adapting import adapt
     from keras_uda.pipeline.result import Result
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Result",
     "adapt",

@@ -64,12 +64,12 @@ def test_texts_are_read_without_case_and_punctuation(root):
     assert np.isfinite(other).all() and not np.allclose(first, other, atol=1e-3)
 
 
-def test_the_multilayer_preset_joins_the_output_and_token_statistics(root, tiny_presets):
+def test_the_multilayer_preset_joins_the_output_and_mean_tokens(root, tiny_presets):
     plain, multilayer = map(load_preset, PAIR)
     tower = plain.network
     tokens = numpy(tower.encoder_layers[0](tower.embedding(plain.pixels(PIXELS))))
     tokens = (tokens - tokens.mean(axis=2, keepdims=True)) / tokens.std(axis=2, keepdims=True)
-    parts = [numpy(plain(PIXELS)), *[tokens.mean(axis=1), tokens.std(axis=1)] * 3]
+    parts = [numpy(plain(PIXELS)), *[tokens.mean(axis=1)] * 3]
     expected = np.hstack([each / np.linalg.norm(each, axis=1)[:, None] for each in parts])
     np.testing.assert_allclose(numpy(multilayer(PIXELS)), expected, atol=1e-4)
     assert multilayer.compute_output_shape((None,))[1] == expected.shape[1]

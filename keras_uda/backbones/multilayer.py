@@ -13,8 +13,8 @@ _EPSILON = 1e-6
 
 @keras.saving.register_keras_serializable(package="keras_uda")
 class MultilayerBackbone(PresetBackbone):
-    """The tower's usual output, then the mean and the standard deviation over the layer-normed
-    patch tokens at each of three depths. Each of the seven parts has length 1.
+    """The tower's usual output, then the mean of the layer-normed patch tokens at each of three
+    depths. Each of the four parts has length 1.
 
     The usual output keeps what a caption would mention. Earlier blocks still hold the textures and
     small shapes by which specialist classes differ (Evci, Dumoulin, Larochelle and Mozer, 2022).
@@ -29,19 +29,16 @@ class MultilayerBackbone(PresetBackbone):
         parts = [as_float(tower.head(tower.post_layer_norm(tokens), training=training))]
         for depth in _DEPTHS:
             number = max(round(depth * len(block_outputs)), 1)
-            parts += _token_statistics(as_float(block_outputs[number - 1]))
+            parts.append(_mean_token(as_float(block_outputs[number - 1])))
         return ops.concatenate([unit_rows(part) for part in parts], axis=1)
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, int]:
         rows, width = super().compute_output_shape(input_shape)
-        return rows, width * (1 + 2 * len(_DEPTHS))
+        return rows, width * (1 + len(_DEPTHS))
 
 
-def _token_statistics(tokens: Tensor) -> list[Tensor]:
-    """The mean and the standard deviation over axis 1 of `(images, tokens, width)`."""
+def _mean_token(tokens: Tensor) -> Tensor:
+    """From `(images, tokens, width)` to `(images, width)`."""
     centred = tokens - ops.mean(tokens, axis=2, keepdims=True)
     normed = centred * ops.rsqrt(ops.mean(centred * centred, axis=2, keepdims=True) + _EPSILON)
-    mean = ops.mean(normed, axis=1)
-    offsets = normed - mean[:, None]
-    # Without the epsilon, a blank image's gradient would be infinite.
-    return [mean, ops.sqrt(ops.mean(offsets * offsets, axis=1) + _EPSILON**2)]
+    return ops.mean(normed, axis=1)

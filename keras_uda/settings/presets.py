@@ -35,7 +35,7 @@ class BackboneSpec:
         normalization, image_size: `None` takes those that were published with the weights.
         crops: whether the network sees the central 7/8 of a picture, as in the papers.
         pooling: `output` is the network's usual vector. `texture` is the standard deviation over
-            its patch tokens. `multilayer` joins `output` with statistics of earlier blocks.
+            its patch tokens. `multilayer` joins `output` with the mean token of three blocks.
         has_text_tower: whether it is a SigLIP checkpoint, which also embeds class names.
     """
 
