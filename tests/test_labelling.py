@@ -191,6 +191,21 @@ def test_true_labels_do_not_erase_a_rare_class(method, shift):
 
 
 @without_reports
+def test_a_class_that_no_checked_image_shows_is_named_and_keeps_the_model_from_ready():
+    rng, labels, truth = np.random.default_rng(0), np.repeat([0, 1], 100), np.arange(400) < 0
+    source, target = 3 * np.eye(32, dtype="f")[labels] + parts(labels, rng), parts(truth, rng)
+    options = {"backbone": identity(32), "pretrained": True, "class_names": ["OK", "NG"]}
+    target += 3 * np.eye(32, dtype="f")[0]
+    session = adapt((source, labels), target, verbose=0, **options).labelling()
+    session.answer(dict.fromkeys(session.ask(60, "check"), "OK"))
+    result = session.result()
+    assert result.record["estimate"]["low"] > 0.8 and result.verdict.advice == "check"
+    assert "unmeasured: NG." in result.verdict.evidence[-1]
+    whole = adapt((source, labels), (target, truth.astype(int)), verbose=0, **options)
+    assert whole.verdict.advice == "ready"
+
+
+@without_reports
 def test_two_classes_at_99_to_1_keep_the_control_s_accuracy():
     rng = np.random.default_rng(0)
     centres = rng.normal(size=(3, 64)).astype("float32")

@@ -154,6 +154,7 @@ class Posterior(NamedTuple):
             they show the doubt that a new image would meet.
         scores: `(n, k)`: estimates of the one-hot labels, before any pseudo-label has spoken.
         shift: the squared size of the shift that was allowed for; see `estimate_shift`.
+        drift: `(k,)`: the mean score that was put down to that shift, and taken off `scores`.
     """
 
     features: Features
@@ -161,6 +162,7 @@ class Posterior(NamedTuple):
     logits: np.ndarray
     scores: np.ndarray
     shift: float = 0.0
+    drift: np.ndarray | float = 0.0
 
     @property
     def has_classes(self) -> bool:

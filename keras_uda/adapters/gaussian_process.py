@@ -57,6 +57,7 @@ class GaussianProcessAdapter:
         centring = np.eye(len(classes), dtype=np.float32) - 1 / max(len(classes), 1)
         head = prior.head.times((prior.classes[:, None] == classes) @ centring)
         scores = refined = head(features.target, features.head_logits)
+        removed = np.zeros(features.num_classes, np.float32)
 
         if len(classes) > 1:
             one_hot = (labels[:, None] == classes).astype(np.float32)
@@ -64,7 +65,7 @@ class GaussianProcessAdapter:
             by_labels, intercept = self._regress(features, one_hot, one_hot @ centring - scores)
             intercept = self._bounded(strength * intercept, scores[is_known].mean(axis=0))
             scores = scores + features.gram @ by_labels + intercept
-            drift = self._drift(scores[is_known], prior.shift)
+            removed[classes] = drift = self._drift(scores[is_known], prior.shift)
             scores = scores - drift
             refined, by_pseudo_labels, offset = self._self_train(
                 features, scores, one_hot, is_known, strength
@@ -78,7 +79,7 @@ class GaussianProcessAdapter:
         wide = np.full((2, len(labels), features.num_classes), NEVER_PREDICTED, np.float32)
         wide[:, :, classes] = refined, scores
         head = head.for_all_classes(classes, features.num_classes)
-        return Posterior(features, head, wide[0], wide[1], prior.shift)
+        return Posterior(features, head, wide[0], wide[1], prior.shift, removed)
 
     def _regress(
         self, features: Features, one_hot: np.ndarray, residuals: np.ndarray

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from keras_uda.data.classes import listed
 from keras_uda.network.answers import answers_of
 from keras_uda.pipeline.fitting import Fit, frozen_agreement
 from keras_uda.pipeline.task import Task
@@ -68,6 +69,10 @@ def advice(after: Candidate, evidence: Evidence, scored: np.ndarray, verdict: Re
     if is_marked.all() or (is_scored.any() and np.all(truth < 0)):
         advice = estimate.NEEDS_LABELS
         warnings.append("The target seems to show none of the source's classes.")
+    if unchecked := _unchecked_classes(task):
+        advice = estimate.CHECK if advice == estimate.READY else advice
+        unmeasured = f"No checked image shows these classes, so they are unmeasured: {unchecked}."
+        verdict["evidence"] = [*verdict["evidence"], unmeasured]
     if advice == estimate.READY and np.mean(answers["status"] == UNSURE) > 0.5:
         verdict["evidence"] = [*verdict["evidence"], _FEW_ARE_SURE]
     members = (confidences[(predicted == c) & ~is_marked] for c in range(after.model.num_classes))
@@ -79,6 +84,14 @@ def advice(after: Candidate, evidence: Evidence, scored: np.ndarray, verdict: Re
         "class_confidences": [float(each.mean()) if len(each) else None for each in members],
         "measured": _measured(truth, predicted, answers) if is_scored.any() else None,
     }
+
+
+def _unchecked_classes(task: Task) -> str:
+    """A random sample can miss a rare defect. A wholly labelled target just lacks the class."""
+    truth = task.truth
+    if np.all(truth == UNLABELLED) or not np.any(task.is_unlabelled & (truth == UNLABELLED)):
+        return ""
+    return listed([name for c, name in enumerate(task.class_names) if c not in truth], 10)
 
 
 def _measured(truth: np.ndarray, predicted: np.ndarray, answers: Record) -> Record:

@@ -47,15 +47,17 @@ class OpenSet:
         max_typicality: `auto` marks the less typical of the target's two kinds if its mean is below
             this, and else tight groups below half of it.
         min_margin: below this lead of the typical images' best score, typicality says little.
-            Below half of it, names that are to be trusted show that nothing is known.
+        min_names_lead: below half of that margin, nothing is known if the best name also leads by
+            less than this share of its lead on the source.
         min_names_skill: from which on names are trusted so far.
         label_noise: of an answer that says whether an image is of a known class.
         floor_typicality: a later image below this is unknown, unless known images were too.
     """
 
     neighbours: int = 10
-    max_typicality: float = 0.35
-    min_margin: float = 0.5
+    max_typicality: float = 0.3
+    min_margin: float = 0.35
+    min_names_lead: float = 0.5
     min_names_skill: float = 0.7
     label_noise: float = 0.1
     floor_typicality: float = 0.3
@@ -74,14 +76,15 @@ class OpenSet:
         near = features.cached(
             ("neighbours", count), lambda: nearest_neighbours(features.target, count)
         )
-        second, best = _best_two(posterior.scores)[near].mean(axis=1).T
+        # Without its mean score, a target's large class would look like no class at all.
+        second, best = _best_two(posterior.scores + posterior.drift)[near].mean(axis=1).T
         is_low = best < _otsu_threshold(best)
         null = second[~is_low].mean()
         margin = max(best[~is_low].mean() - null, 1e-9)
-        typicality = (best - null) / margin
+        # Some classes score lower than others, but still lead their own second best.
+        typicality = (best - np.minimum(null, second)) / margin
 
-        has_names = features.zero_shot and features.zero_shot.skill >= self.min_names_skill
-        if has_names and features.source is not None and margin < self.min_margin / 2:
+        if margin < self.min_margin / 2 and self._no_name_fits(features):
             return np.ones_like(is_low)
         if are_expected or not is_low.any():
             return np.asarray(is_low)
@@ -94,6 +97,15 @@ class OpenSet:
         cosines = np.take_along_axis(features.gram, near, axis=1) / lengths[near] / lengths[:, None]
         is_tight = cosines.sum(axis=1) >= np.median(cosines.sum(axis=1))
         return np.asarray(is_tight & (typicality < self.max_typicality / 2))
+
+    def _no_name_fits(self, features: Features) -> bool:
+        names, source = features.zero_shot, features.source
+        if names is None or source is None or names.skill < self.min_names_skill:
+            return False
+        origin = source.mean(axis=0) @ names.kernel
+        scores = (rows @ names.kernel - origin for rows in (source, features.target))
+        at_home, here = (np.mean(each.max(axis=1) - each.mean(axis=1)) for each in scores)
+        return bool(here < self.min_names_lead * at_home)
 
     def _corrected(self, suspects: np.ndarray, features: Features) -> np.ndarray:
         """The suspicions are the prior mean of a Gaussian process, which the given labels move."""
