@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 Advance = Callable[[int], object]
 _ESTIMATE_SECONDS, _FIRST_LINE_SECONDS, _MAX_LINE_SECONDS = 3.0, 30.0, 600.0
@@ -76,6 +76,11 @@ def open_console(verbose: object) -> Console:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(names: Iterable[str], most: int = 50) -> str:
+    names = list(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
 
 
 def duration(seconds: float) -> str:

@@ -6,6 +6,7 @@ behaviour. A new variable would make older models unloadable, so it needs a sett
 there.
 """
 
+import base64
 import dataclasses
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -55,11 +56,27 @@ def _from_4(config: Record) -> Record:
     return {**config, "learnt": {**config["learnt"], "names_skill": 0.0}}
 
 
+def _from_5(config: Record) -> Record:
+    if calibration := config["calibration"]:
+        detector = calibration["detector"] and _detector_from_5(calibration["detector"])
+        calibration = {**calibration, "detector": detector, "weights": None, "tally": None}
+    return {**config, "calibration": calibration}
+
+
+def _detector_from_5(stored: Record) -> Record:
+    """Its arrays of float32 had no shapes, and it knew neither blank frames nor distances."""
+    width = len(base64.b64decode(stored["origin"])) // 4
+    shapes = {"origin": [width], "known": [width, -1], "unknown": [width, -1]}
+    arrays = {name: {"shape": shape, "values": stored[name]} for name, shape in shapes.items()}
+    return {**stored, **arrays, "blanks": None, "max_distance": None}
+
+
 _MODEL_STEPS: dict[int, Callable[[Record], Record]] = {
     1: _from_1,
     2: _from_2,
     3: _from_3,
     4: _from_4,
+    5: _from_5,
 }
 MODEL_FORMAT = len(_MODEL_STEPS) + 1
 
@@ -90,6 +107,9 @@ def comparable_identity(wanted: Record, stored: Record) -> Record:
     # Up to version 0.3, `adapt` chose `prototypes`.
     if stored.get("whether the method is left open") and wanted["method"] == GAUSSIAN_PROCESS:
         identity["method"] = PROTOTYPES
+    # Up to version 0.3, `ask` was 30 by default.
+    if "goal" not in stored and stored.get("ask") == 30 and wanted.get("ask") is None:
+        identity["ask"] = 30
     # Version 0.1 gave MCI a shorter warm-up.
     for prefix in ("", "mci's "):
         warmup = f"{prefix}warmup"
@@ -111,8 +131,8 @@ def checkpoint_settings(wanted: Record, stored: Record) -> Record:
 
 
 def run_identity(stored: Record) -> Record:
-    """Runs before version 0.3 had no student."""
-    return {"student": None, **stored}
+    """Runs before version 0.3 had no student, and those before 0.4 no thresholds."""
+    return {"student": None, "recall": None, "class_weight": None, **stored}
 
 
 def is_from_0_1(identity: Record) -> bool:
@@ -179,10 +199,24 @@ def check_run_from_0_1(folder: Path, stored: Record, recomputed: Record) -> None
 
 def results(stored: Record) -> Record:
     """A `results.json` with every key of today's. Version 0.1 gave no estimate and no advice."""
-    lacking = dict.fromkeys(("names", "estimate", "statuses", "command", "student"))
-    verdict = {"advice": None, "asks": False, **stored["verdict"]}
-    return {"reasons": [], "asked": {}, **lacking, **stored, "verdict": verdict}
+    lacking = "names", "estimate", "statuses", "command", "student", "counts", "rejected"
+    empty: Record = {"reasons": [], "asked": {}, "questions": [], "thresholds": {}}
+    verdict: Record = {"advice": None, "asks": False, "labels_needed": None, "is_control": False}
+    verdict |= stored["verdict"]
+    verdict.setdefault("next_step", _OLD_NEXT_STEP)
+    measured = stored.get("measured") and {
+        **dict.fromkeys(("classes", "confusion", "is_whole_target")),
+        **stored["measured"],
+    }
+    return dict.fromkeys(lacking) | empty | stored | {"verdict": verdict, "measured": measured}
+
+
+_OLD_NEXT_STEP = (
+    "An earlier release judged this run. Before you rely on the model, score it on labelled images."
+)
 
 
 # Version 0.1 wrote only the first three columns.
-PREDICTIONS_HEADER = f"{','.join(PREDICTION_COLUMNS[:3])}(,{','.join(PREDICTION_COLUMNS[3:])})?"
+PREDICTIONS_HEADER = (
+    f"{','.join(PREDICTION_COLUMNS[:3])}(,{','.join(PREDICTION_COLUMNS[3:])}(,.*)?)?"
+)

@@ -13,21 +13,31 @@ Record = dict[str, Any]
 FORMAT_VERSION = 1
 IDENTITY, RESULTS, CHECKPOINTS = "run.json", "results.json", "checkpoints"
 MODEL, BASELINE_MODEL, SAVED_MODEL = "model.keras", "baseline.keras", "saved_model"
-TEACHER_MODEL = "teacher.keras"
+TEACHER_MODEL, REJECTED_MODEL = "teacher.keras", "rejected.keras"
 PREDICTIONS, PROBABILITIES = "predictions.csv", "probabilities.npz"
 FIGURES, REPORT = "figures.json", "report.html"
 TO_LABEL, LABEL_PAGE, GIVEN_LABELS = "to_label.csv", "label.html", "given_labels.json"
 OUTPUTS = (
-    *(MODEL, BASELINE_MODEL, TEACHER_MODEL, SAVED_MODEL, PREDICTIONS, PROBABILITIES),
-    *(RESULTS, FIGURES, REPORT, TO_LABEL, LABEL_PAGE, GIVEN_LABELS),
+    *(MODEL, BASELINE_MODEL, TEACHER_MODEL, REJECTED_MODEL, SAVED_MODEL, PREDICTIONS),
+    *(PROBABILITIES, RESULTS, FIGURES, REPORT, TO_LABEL, LABEL_PAGE, GIVEN_LABELS),
 )
 PREDICTION_COLUMNS = ("path", "label", "confidence", "runner_up", "status", "unknown_score")
-TO_LABEL_COLUMNS, NEW_CLASS_COLUMN = ("path", "label", "purpose"), "new_class"
+# Before a class's name, so that no name can be taken for another column, or for a formula.
+PROBABILITY_PREFIX = "probability_"
+ID_COLUMN, NEW_CLASS_COLUMN = "question_id", "new_class"
+TO_LABEL_COLUMNS = ("path", "label", "purpose", ID_COLUMN)
 
 
 def has_model(results: Record) -> bool:
     """A run that knows fewer than two classes has none, and only asks for labels."""
     return "finetune" in results
+
+
+def questions_in(results: Record) -> list[tuple[int, str, str]]:
+    """Each asked image's number, its purpose, and its id, which may be empty."""
+    ids = {question["row"]: question["id"] for question in results["questions"]}
+    asked = results["asked"].items()
+    return [(row, purpose, ids.get(row, "")) for purpose, rows in asked for row in rows]
 
 
 def as_stored(record: Mapping[str, Any]) -> Record:

@@ -1,12 +1,14 @@
-"""The arithmetic of calibration, estimates and advice."""
+"""The arithmetic of calibration, and of the verdict."""
 
 import numpy as np
 import pytest
 from hypothesis import given, strategies
-from scipy.stats import binom
+from scipy.special import logit
 
-from keras_uda.network.calibration import Calibration
-from keras_uda.reliability import confidence, estimate
+from keras_uda.network.calibration import Calibration, confidences_of
+from keras_uda.reliability import confidence
+from keras_uda.reliability.advice import Advice
+from keras_uda.reliability.confidence import Curves
 from keras_uda.reliability.scoring import open_set_scores
 from keras_uda.reliability.verdict import advised, by_labels
 from tests.support import numpy
@@ -30,13 +32,29 @@ def test_calibration_changes_no_label_and_reaches_the_chance(chance):
     assert found.max(axis=1).mean() == pytest.approx(max(chance, 1 / 5), abs=0.05)
 
 
+def test_a_weight_moves_answers_and_raises_no_confidence():
+    plain, weighted = (Calibration(7.0, 0.1, 1.0, weights=w) for w in (None, [1, 9, 1, 1, 1]))
+    before, after = (numpy(each.probabilities(LOGITS, LOGITS)) for each in (plain, weighted))
+    answers = after.argmax(axis=1)
+    assert np.sum(answers == 1) > np.sum(before.argmax(axis=1) == 1) + 20
+    np.testing.assert_allclose(confidences_of(weighted, after), before[range(500), answers], 1e-4)
+
+
 @pytest.mark.parametrize(
-    ("confidences", "sure"),
-    [([0.99, 0.99, 0.9, 0.85], 3), ([0.9, 0.9], 0), ([0.999] * 99 + [0.5], 99)],
+    ("chances", "doubt", "sure"),
+    [
+        ([0.99, 0.99, 0.9, 0.85], 0, 3),
+        ([0.9, 0.9], 0, 0),
+        ([0.999] * 99 + [0.5], 0, 99),
+        ([0.999] * 9, 0.04, 9),
+        ([0.999] * 9, 0.06, 0),
+    ],
 )
-def test_as_many_are_sure_as_keep_the_accuracy_and_none_that_is_a_gamble(confidences, sure):
-    confidences = np.array(confidences)
-    assert np.sum(confidences >= confidence.least_sure(confidences, 0.95)) == sure
+def test_as_many_are_sure_as_keep_the_accuracy_and_none_that_is_a_gamble(chances, doubt, sure):
+    chances = np.array(chances)
+    curves = Curves(np.array([0, -6]), np.ones(2), np.array([1 - doubt, doubt]))
+    least = confidence.least_sure(chances, logit(chances), curves, 0.95)
+    assert np.sum(chances >= (least or 2)) == sure
 
 
 def test_the_calibration_error_and_the_h_score_by_hand():
@@ -49,49 +67,25 @@ def test_the_calibration_error_and_the_h_score_by_hand():
     assert found == pytest.approx({"known_recall": 0.75, "unknown_recall": 0.5, "h_score": 0.6})
 
 
-def test_the_interval_of_thirty_labels_holds_every_truth_95_times_in_100():
-    counts, truths = np.arange(31), np.linspace(0.001, 0.999, 200)[:, None]
-    _, low, high = np.array([estimate.from_labels(np.arange(30) < n)[:3] for n in counts]).T
-    holds = (low <= truths) & (truths <= high)
-    assert np.sum(binom.pmf(counts, 30, truths) * holds, axis=1).min() >= 0.95
-
-
 @pytest.mark.parametrize(
-    ("found", "has_doubts", "advice"),
+    ("before", "after", "metric", "outcome"),
     [
-        (estimate.from_references([0.97, 0.95], 500), False, "ready"),
-        (estimate.from_references([0.97, 0.95], 500), True, "check"),
-        (estimate.from_references([0.99, 0.7], 500), False, "check"),
-        (estimate.from_references([0.99, 0.5], 500), False, "needs_labels"),
-        (estimate.from_references([1.0], 2), False, "check"),
-        (estimate.from_labels(np.ones(30)), True, "ready"),
-        (estimate.from_labels(np.ones(5)), False, "check"),
+        (42, 34, "accuracy", "harmed"),
+        (42, 41, "accuracy", "unclear"),
+        (42, 60, "accuracy", "helped"),
+        (42, 60, "mean_class_accuracy", "unclear"),
     ],
 )
-def test_the_advice_goes_by_the_low_end(found, has_doubts, advice):
-    assert estimate.advice(found, has_doubts) == advice
-
-
-@pytest.mark.parametrize(
-    ("before", "after", "gain", "outcome"),
-    [
-        (42, 34, -0.08, "harmed"),
-        (42, 41, -0.01, "unclear"),
-        (42, 60, -0.1, "unclear"),
-        (42, 60, None, "helped"),
-    ],
-)
-def test_labels_overrule_the_verdict(before, after, gain, outcome):
+def test_labels_overrule_the_verdict(before, after, metric, outcome):
+    """The last image is of a rare class, which only the control finds."""
     images = np.arange(100)
-    assert by_labels(HELPED, images < before, images < after, gain)["outcome"] == outcome
+    truth, old, new = images == 99, images >= before, (images >= after) & (images < 99)
+    found = by_labels(HELPED, *(each.astype(int) for each in (truth, old, new)), metric)
+    assert found["outcome"] == outcome
 
 
 def test_having_helped_is_not_being_good_enough():
     verdict = {**HELPED, "headline": "Adaptation probably helped."}
-    assert advised(verdict, "needs_labels", False)["headline"].startswith(
-        "Probably not good enough"
-    )
-    assert (
-        advised(verdict, "check", False)["warnings"]
-        and not advised(verdict, "ready", True)["warnings"]
-    )
+    assert advised(verdict, Advice("needs_labels"), True)["headline"].startswith("Not good enough")
+    assert advised(verdict, Advice("check"), False)["warnings"]
+    assert not advised(verdict, Advice("ready"), True)["warnings"]

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from keras_uda.data.given_labels import read_answers, resolve
+from keras_uda.data.domain import digests_of
+from keras_uda.data.finding import ImageFinder
+from keras_uda.data.given_labels import Questions, read_answers, resolve
 from keras_uda.errors import InputError
 from keras_uda.roles import OF_NO_CLASS
 
@@ -26,7 +28,11 @@ def read(tmp_path, monkeypatch):
         files = [tmp_path / f"{number}.csv" for number in range(len(texts))]
         for file, text in zip(files, texts, strict=True):
             file.write_bytes(text.encode(encoding))
-        return resolve(read_answers(list(map(str, files)), paths, classes), paths, classes)
+        finder = ImageFinder(paths, digests_of("", map(str.encode, paths)))
+        answers = [
+            each for file in files for each in read_answers(file, finder, classes, Questions())
+        ]
+        return resolve(answers, paths, classes)
 
     return read
 
@@ -71,6 +77,7 @@ def test_a_file_as_it_is_really_saved_reads_like_a_clean_one(read, text, encodin
         ("b/2.jpg", "a/2.jpg", "line 4: site/field/a/2.jpg is not among the target's images"),
         ("site/field/a/1.jpg", "1.jpg", "line 2: 1.jpg could be"),
         ("purpose", "use", "line 3: a cell says check"),
+        ("mug", "02-Jan", "line 2: '02-Jan' is none of the known classes .* spreadsheet"),
         ("check", "chek", "line 3: the purpose 'chek'"),
     ],
 )
@@ -91,22 +98,23 @@ def test_the_source_s_image_of_the_same_name_is_not_taken_for_the_target_s(read,
         read("path,label\nstudio/4.jpg,mug\n")
 
 
-def test_a_new_class_is_announced_unless_it_is_declared(read):
-    with pytest.warns(UserWarning, match="line 2: 'bicycle' is none of the known classes"):
-        given = read(CLEAN.replace("mug", "bicycle"))
-    assert (given.new_classes, given.train_labels[0]) == (("bicycle",), 3)
+def test_a_name_becomes_a_class_only_when_it_is_declared(read):
+    for cell, message in [("n", "none of the known classes"), ("maybe", "write yes or no")]:
+        with pytest.raises(InputError, match=message):
+            read(f"path,label,purpose,new_class\na/1.jpg,bicycle,teach,{cell}\n")
     declared = "path,label,purpose,new_class\na/1.jpg,jug,teach,yes\n4.jpg,cat,check,yes\n"
     given = read(declared)
     assert (given.new_classes, given.check_labels[4]) == (("jug",), OF_NO_CLASS)
 
 
-def test_rounds_add_up_and_skipped_checks_are_pointed_out(read):
-    with pytest.warns(UserWarning, match="1 of the 2 images to check with have no label"):
-        given = read(
-            "path,label\n0,mug\n",
-            "path,label,purpose\n1,mug,check\n2,,check\n",
-            paths=list(map(str, range(3))),
-        )
+def test_answers_survive_a_target_that_moved_and_grew(read):
+    given = read("path,label\nold/1.png,mug\n", paths=["new/jan/1.png", "new/feb/2.png"])
+    assert given.train_labels.tolist() == [1, -1]
+
+
+def test_rounds_add_up(read):
+    texts = "path,label\n0,mug\n", "path,label,purpose\n1,mug,check\n2,,check\n"
+    given = read(*texts, paths=list(map(str, range(3))))
     np.testing.assert_array_equal(
         [given.train_labels, given.check_labels], [[1, -1, -1], [-1, 1, -1]]
     )
@@ -118,7 +126,8 @@ def test_classes_that_look_like_numbers_or_gaps_stay_classes(read):
     assert (given.train_labels.tolist(), given.new_classes) == ([2, 1, 0, -1, 3], ())
 
 
-def test_predictions_teach_with_a_warning_but_not_the_unknown_ones(read):
+def test_predictions_teach_with_a_warning_and_the_unknown_ones_only_once_corrected(read):
+    lines = "a/1.jpg,mug,0.9,sure", "b/2.jpg,none of these,0.3,unknown", "4.jpg,mug,0.3,unknown"
     with pytest.warns(UserWarning, match="a model's own answers"):
-        given = read("path,label,confidence,status\na/1.jpg,mug,0.9,sure\n4.jpg,mug,0.3,unknown\n")
-    assert given.train_labels.tolist() == [1, -1, -1, -1, -1]
+        given = read("\n".join(["path,label,confidence,status", *lines]))
+    assert given.train_labels.tolist() == [1, -1, OF_NO_CLASS, -1, -1]

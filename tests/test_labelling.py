@@ -112,7 +112,7 @@ def fill_in(folder):
     with open(f"{folder}/to_label.csv", newline="") as file:
         lines = list(csv.reader(file))
     with open(f"{folder}/to_label.csv", "w", newline="") as file:
-        rest = ([path, Path(path).parent.name, purpose] for path, _, purpose in lines[1:])
+        rest = ([path, Path(path).parent.name, purpose] for path, _, purpose, _ in lines[1:])
         csv.writer(file).writerows([lines[0], *rest])
 
 

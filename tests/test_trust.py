@@ -51,23 +51,31 @@ def answered(file, asked, names):
     return file
 
 
+def checked(result, labels, count, names=NAMES):
+    session = result.labelling()
+    asked = session.ask(count, "check")
+    session.answer({row: [*names, "none of these"][min(labels[row], len(names))] for row in asked})
+    return session.result()
+
+
 @functools.cache
 def confused():
-    return adapted(rows(LABELS, centres=CONFUSING))
+    return adapted(rows(LABELS, centres=CONFUSING), ask=30)
 
 
 @pytest.fixture(scope="module")
 def with_strangers():
     labels = np.concatenate([LABELS, np.full(20, 15)])
-    return labels, adapted(rows(labels))
+    return labels, checked(adapted(rows(labels)), labels, 40)
 
 
-def test_a_good_model_is_ready_and_sure():
-    result = adapted(rows(LABELS))
-    found = result.record["estimate"]
-    assert (result.verdict.advice, found["basis"]) == ("ready", "no labels")
-    assert 0.9 < found["low"] <= found["accuracy"] <= found["high"]
-    assert result.record["statuses"]["sure"] > 0.95
+def test_a_good_model_is_neither_ready_nor_sure_until_labels_show_it():
+    first = adapted(rows(LABELS))
+    assert (first.verdict.advice, first.record["estimate"]["basis"]) == ("check", "no labels")
+    assert first.record["statuses"]["sure"] == 0
+    assert f"About {first.verdict.labels_needed} more" in first.verdict.next_step
+    second = checked(first, LABELS, 40)
+    assert second.verdict.advice == "ready" and second.record["statuses"]["sure"] > 0.9
 
 
 @pytest.mark.parametrize(
@@ -82,9 +90,8 @@ def test_a_good_model_is_ready_and_sure():
 )
 def test_a_bad_model_is_neither_ready_nor_sure(make):
     result = make()
-    assert result.verdict.advice == "needs_labels" and "label.html" in result.verdict.next_step
-    assert result.record["statuses"]["sure"] < 0.05
-    assert result.probabilities.max(axis=1).mean() < 0.75
+    assert result.verdict.advice != "ready" and "result.labelling()" in result.verdict.next_step
+    assert result.record["statuses"]["sure"] == 0
 
 
 def test_a_few_strangers_are_marked_and_so_are_later_ones_of_another_kind(with_strangers):
@@ -160,12 +167,12 @@ def test_labels_to_check_with_change_no_answer_and_taught_ones_never_score(tmp_p
     assert taught.record["scored_rows"] == taught.record["estimate"]["images"] == 130
 
 
-@pytest.mark.filterwarnings("ignore:.*taken for a new one")
-def test_the_strangers_become_a_class(with_strangers, tmp_path):
+def test_the_strangers_become_a_class(with_strangers):
     labels, first = with_strangers
     names = [NAMES[label] if label < CLASSES else "zebra" for label in labels]
-    file = answered(tmp_path / "labels.csv", first.record["asked"], names)
-    answers = adapted(rows(labels), labels=file).model.answers(rows(labels, 2), verbose=0)
+    session = adapted(rows(labels)).labelling()
+    session.answer({row: names[row] for row in first.record["asked"]["teach"]})
+    answers = session.result().model.answers(rows(labels, 2), verbose=0)
     assert answers["label"].tolist() == names and "unknown" not in answers["status"]
 
 
@@ -202,7 +209,7 @@ def test_one_source_image_a_class_and_only_taught_ones_promise_nothing(tmp_path)
 
 @pytest.mark.parametrize("count", [1, 7])
 def test_a_small_target_is_asked_about_whole(count):
-    asked = adapted(rows(LABELS[:count])).record["asked"]
+    asked = adapted(rows(LABELS[:count]), ask=30).record["asked"]
     assert sorted(asked["teach"] + asked["check"]) == list(range(count))
     assert len(asked["check"]) == count // 2
 

@@ -12,7 +12,8 @@ from keras_uda.console import open_console
 from keras_uda.errors import IncompleteRunWarning, InputError
 from keras_uda.pipeline.defaults import configure_adapt
 from keras_uda.pipeline.job import Job, configure
-from keras_uda.reporting.summary import next_command, summary
+from keras_uda.reporting.steps import next_command
+from keras_uda.reporting.summary import summary
 from keras_uda.runtime.framework import choose_backend
 from keras_uda.settings import METHODS, Settings
 from keras_uda.settings.fields import Rule, rules, setting

@@ -21,7 +21,6 @@ from keras_uda.settings.run import BACKENDS, RunConfig
 if TYPE_CHECKING:
     from keras_uda.data import Domain
     from keras_uda.models import Method
-    from keras_uda.reliability.drift import Drift
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +49,7 @@ class InputFlags(ModelFlags):
 @dataclasses.dataclass(frozen=True)
 class PredictFlags(InputFlags):
     output: str = setting("predictions.csv", "The CSV file to write.")
+    probabilities: bool = setting(False, "Add a column for each class, with its probability.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +72,7 @@ class ReportFlags:
 
 
 def predict(arguments: Sequence[str]) -> None:
-    """Classify images into a CSV file, and say whether they have drifted."""
+    """Classify images into a CSV file, count each class, and say what has changed."""
     if options := flags.read(arguments, PredictFlags, "predict", predict):
         output = Path(options.output).expanduser()
         if output.exists() and any(
@@ -84,32 +84,25 @@ def predict(arguments: Sequence[str]) -> None:
         model, images = _model_and_images(options)
 
         from keras_uda.pipeline.predicting import predict_to_csv
+        from keras_uda.reporting.changes import changes_in_words
+        from keras_uda.reporting.classes import class_lines
 
-        shares, drift = predict_to_csv(model, images, output, open_console(True))
+        found = predict_to_csv(model, images, output, open_console(True), options.probabilities)
         print(f"Wrote {len(images)} predictions to {output}")
         if model.calibration is None:
             print("No run has calibrated this model, so no answer is marked sure or unknown.")
         else:
-            print(f"Answers: {', '.join(f'{share:.0%} {n}' for n, share in shares.items())}.")
-        print(_in_words(drift, options))
+            print(f"Answers: {', '.join(f'{s:.0%} {n}' for n, s in found.statuses.items())}.")
+        print(*class_lines(found.counts, None), sep="\n")
+        print(*changes_in_words(found.drift, found.moved, _adapt_command(options)), sep="\n")
 
 
-def _in_words(drift: "Drift | None", options: PredictFlags) -> str:
-    if drift is None:
-        return "Drift cannot be judged: the model holds no summary of the images it was adapted to."
-    share = f"{drift.outliers / drift.images:.0%} are outliers, and 10% are expected"
-    if drift.is_found is None:
-        return f"Too few images to tell whether they have drifted: {share}."
-    if not drift.is_found:
-        return f"No drift: these images look like those that the model was adapted to ({share})."
+def _adapt_command(options: PredictFlags) -> str:
     passed_on = {"model": options.model, "target": options.input, "target_root": options.root}
     for name in ("path_column", "label_column", "white_level", "skip_unreadable", "backend"):
         passed_on[name] = getattr(options, name)
     words = (f"--{n}" if v is True else f"--{n}={v}" for n, v in passed_on.items() if v)
-    return (
-        f"Drift: these images do not look like those that the model was adapted to ({share}), so "
-        f"its confidence may not hold. To adapt again:\nkeras-uda adapt {shlex.join(words)}"
-    )
+    return f"keras-uda adapt {shlex.join(words)}"
 
 
 def evaluate(arguments: Sequence[str]) -> None:

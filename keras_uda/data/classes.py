@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keras_uda.console import listed
 from keras_uda.data.domain import Domain
 from keras_uda.errors import InputError
 from keras_uda.roles import UNLABELLED
@@ -185,8 +186,3 @@ def check_classes_are_not_splits(domain: Domain, role: str) -> None:
             f"{listed(sorted(shared), 5)}. If those are the classes, give the folders above them.",
             stacklevel=1,
         )
-
-
-def listed(names: Iterable[str], most: int = 50) -> str:
-    names = list(names)
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

@@ -4,8 +4,9 @@ import os
 import warnings
 from pathlib import Path
 
+from keras_uda.console import listed
 from keras_uda.data import decoding
-from keras_uda.data.classes import Listing, listed
+from keras_uda.data.classes import Listing
 from keras_uda.errors import InputError
 
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")

@@ -1,41 +1,57 @@
 """Read `to_label.csv` once a person has filled it in."""
 
 import difflib
-import itertools
-import os
 import re
-import unicodedata
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from keras_uda.data.classes import class_key, listed
+from keras_uda.console import listed
+from keras_uda.data.classes import class_key
 from keras_uda.data.columns import Columns, header_key
+from keras_uda.data.finding import Draw, ImageFinder, Parts, parse_id, parts_of
 from keras_uda.data.tables import Row, read_rows
 from keras_uda.errors import InputError
-from keras_uda.records import NEW_CLASS_COLUMN
+from keras_uda.records import ID_COLUMN, NEW_CLASS_COLUMN
 from keras_uda.roles import CHECK, NONE_OF_THESE, OF_NO_CLASS, TEACH, UNKNOWN, UNLABELLED
-from keras_uda.spreadsheets import as_unicode
 
 _PURPOSE = "purpose"
 _NO_CLASS = frozenset(map(class_key, (NONE_OF_THESE, "none", "unknown")))
+_YES = frozenset(("yes", "y", "true", "1", "x"))
+_NO = frozenset(("no", "n", "false", "0", "-", ""))
 # Of difflib's ratio. Two swapped letters of three still reach it.
 _MISSPELT_FROM = 0.65
 
-Parts = tuple[str, ...]
-
 
 class Answer(NamedTuple):
-    """What a person said of the target's row `image`, and `where`, for a message."""
+    """What a person said of the target's row `image`, and `where`, for a message.
+
+    Attributes:
+        name: the class. It is empty for a check image that was skipped.
+        draw: of a check image that a run has asked about.
+    """
 
     where: str
     image: int
     name: str
     teaches: bool
     is_declared_new: bool
+    draw: Draw | None = None
+
+
+class Questions(NamedTuple):
+    """What the run in whose folder a file lies knows of its lines.
+
+    Attributes:
+        ids: of the questions that it asked, by their paths. People delete that column.
+        has_other_target: whether a path may mean another image now.
+    """
+
+    ids: Mapping[Parts, str] = {}
+    has_other_target: bool = False
 
 
 class GivenLabels(NamedTuple):
@@ -43,7 +59,7 @@ class GivenLabels(NamedTuple):
 
     Attributes:
         new_classes: those that only the images to train on show. They follow the known ones.
-        answers: one for each labelled image, as they have been understood.
+        answers: one for each image, as they have been understood. Each that checks has a draw.
     """
 
     train_labels: np.ndarray
@@ -52,21 +68,14 @@ class GivenLabels(NamedTuple):
     answers: tuple[Answer, ...]
 
 
-def read_answers(
-    files: Sequence[str], paths: Sequence[str], class_names: Sequence[str]
-) -> list[Answer]:
-    """`paths` name the target's images as a run does."""
-    finder = ImageFinder(paths)
-    return [answer for file in files for answer in _answers(Path(file), finder, class_names)]
-
-
 def has_labels(file: Path) -> bool:
     """Whether a run's `to_label.csv` exists, and has been filled in at all."""
     return file.is_file() and any(row.label for row in _rows(file, ()))
 
 
 def _rows(file: Path, class_names: Sequence[str]) -> list[Row]:
-    return read_rows(file, Columns(others=(_PURPOSE, NEW_CLASS_COLUMN), classes=class_names))
+    others = _PURPOSE, ID_COLUMN, NEW_CLASS_COLUMN
+    return read_rows(file, Columns(others=others, classes=class_names))
 
 
 def resolve(
@@ -76,12 +85,14 @@ def resolve(
     accepted: Sequence[str] = (),
 ) -> GivenLabels:
     """Number the answers' classes. The `accepted` names are known to be meant as new ones."""
-    new_classes = _new_classes(answers, class_names, accepted)
+    answers = _with_newest_sample_checking(answers)
+    named = [answer for answer in answers if answer.name]
+    new_classes = _new_classes(named, class_names, accepted)
     names = [*class_names, *new_classes]
     numbers = {class_key(name): number for number, name in enumerate(names)}
     train, check = np.full((2, len(paths)), UNLABELLED)
     first: dict[int, Answer] = {}
-    for answer in answers:
+    for answer in named:
         earlier = first.setdefault(answer.image, answer)
         label, before = (numbers.get(class_key(a.name), OF_NO_CLASS) for a in (answer, earlier))
         if label != before:
@@ -91,13 +102,27 @@ def resolve(
             )
         (train if answer.teaches else check)[answer.image] = label
     check[train != UNLABELLED] = UNLABELLED
-    understood = tuple(
+    understood = [
         answer._replace(
             name=_spelling(answer.name, names, numbers), teaches=bool(train[row] != UNLABELLED)
         )
         for row, answer in first.items()
-    )
-    return GivenLabels(train, check, new_classes, understood)
+    ]
+    skipped = {answer.image: answer for answer in answers if answer.image not in first}
+    return GivenLabels(train, check, new_classes, (*understood, *skipped.values()))
+
+
+def _with_newest_sample_checking(answers: Sequence[Answer]) -> list[Answer]:
+    """The labels of a check sample that has been replaced teach."""
+    newest = max((each.draw.sample for each in answers if each.draw and each.name), default=0)
+    kept = []
+    for answer in answers:
+        draw = answer.draw or Draw(None, newest)
+        if not answer.teaches and draw.sample >= newest:
+            kept.append(answer._replace(draw=draw))
+        elif answer.name:
+            kept.append(answer._replace(teaches=True, draw=None))
+    return kept
 
 
 def _spelling(name: str, names: Sequence[str], numbers: dict[str, int]) -> str:
@@ -106,7 +131,9 @@ def _spelling(name: str, names: Sequence[str], numbers: dict[str, int]) -> str:
     return NONE_OF_THESE if class_key(name) in _NO_CLASS else name
 
 
-def _answers(file: Path, finder: "ImageFinder", class_names: Sequence[str]) -> Iterator[Answer]:
+def read_answers(
+    file: Path, finder: ImageFinder, class_names: Sequence[str], questions: Questions
+) -> list[Answer]:
     if not file.is_file():
         raise InputError(f"{file} does not exist. `labels` is a run's to_label.csv, filled in.")
     rows = _rows(file, class_names)
@@ -118,26 +145,65 @@ def _answers(file: Path, finder: "ImageFinder", class_names: Sequence[str]) -> I
     if "confidence" in (rows[0].cells or {}):
         warnings.warn(
             f"{file} holds a model's own answers, and each line teaches. Remove those that you "
-            f"have not looked at. A line whose status is still {UNKNOWN} is passed over.",
+            f"have not looked at. A line whose status is still {UNKNOWN} is passed over, unless "
+            f"it names a new class or says {NONE_OF_THESE}.",
             stacklevel=1,
         )
-    by_value = {_value(name): name for name in class_names}
-    checks = []
-    for row in rows:
-        where, cells = f"{file}, line {row.line}", row.cells or {}
-        purpose = _purpose(row, where)
-        checks += [bool(row.label)] if purpose == CHECK else []
-        if row.label and cells.get("status") != UNKNOWN:
-            flag = cells.get(header_key(NEW_CLASS_COLUMN), "").casefold()
-            name = row.label if row.label in class_names else by_value.get(_value(row.label))
-            image, is_new = finder.find(row.path, where), flag not in ("", "no", "false", "0")
-            yield Answer(where, image, name or row.label, purpose == TEACH, is_new)
-    if any(checks) and not all(checks):
+    answers, lost = [], []
+    for row, where, name, teaches in _lines(file, rows, class_names):
+        cells, image, draw = row.cells or {}, None, None
+        if text := cells.get(header_key(ID_COLUMN)) or questions.ids.get(parts_of(row.path)):
+            content, draw = parse_id(text, where)
+            image = finder.with_content(content, row.path)
+        elif questions.has_other_target:
+            raise InputError(
+                f"{where}: the target has changed since the run in {file.parent}, and only its "
+                f"name says which image {row.path} is. If the names still mean the same images, "
+                "move the file out of that folder."
+            )
+        else:
+            image = finder.at_path(row.path, where)
+        if image is None:
+            lost += [row.path] if name else []
+        elif name or not draw:  # A gap in a run's own draw shows by itself.
+            answers.append(Answer(where, image, name, teaches, _is_new(cells, where), draw))
+    if lost and not any(answer.name for answer in answers):
+        raise InputError(
+            f"{file} holds answers for other images: none of them, such as {lost[0]}, is in the "
+            "target with the content that it had. Give the target that they were asked about."
+        )
+    warn_of_lost_images(lost)
+    return answers
+
+
+def warn_of_lost_images(paths: Sequence[str]) -> None:
+    if paths:
         warnings.warn(
-            f"{file}: {checks.count(False)} of the {len(checks)} images to check with have no "
-            "label. If they were left out for being hard, the measured accuracy is too high.",
+            f"{len(paths)} of the images that were labelled, such as {paths[0]}, are no longer in "
+            "the target, so their labels are left out.",
             stacklevel=1,
         )
+
+
+def _lines(
+    file: Path, rows: Sequence[Row], class_names: Sequence[str]
+) -> Iterator[tuple[Row, str, str, bool]]:
+    """Each line that a person has answered or skipped, its place, its class, and if it teaches."""
+    by_value = {_value(name): name for name in class_names}
+    for row in rows:
+        where, name = f"{file}, line {row.line}", row.label or ""
+        name = name if name in class_names else by_value.get(_value(name), name)
+        teaches = _purpose(row, where) == TEACH
+        is_the_model_s = (row.cells or {}).get("status") == UNKNOWN and name in class_names
+        if (name or not teaches) and not is_the_model_s:
+            yield row, where, name, teaches
+
+
+def _is_new(cells: Mapping[str, str], where: str) -> bool:
+    cell = cells.get(header_key(NEW_CLASS_COLUMN), "")
+    if cell.casefold() not in _YES | _NO:
+        raise InputError(f"{where}: under {NEW_CLASS_COLUMN}, write yes or no, and not {cell!r}.")
+    return cell.casefold() in _YES
 
 
 def _purpose(row: Row, where: str) -> str:
@@ -164,15 +230,16 @@ def _new_classes(
     known = {class_key(name): name for name in (*accepted, *class_names)}
     for answer in sorted(answers, key=lambda answer: not answer.is_declared_new):
         key = class_key(answer.name)
-        if key in known or (key in _NO_CLASS and not answer.is_declared_new):
+        if key in known or key in _NO_CLASS:
             continue
         # Without any class to start from, every name is a new one.
         if class_names and not answer.is_declared_new:
-            _check_is_not_misspelt(answer, {class_key(NONE_OF_THESE): NONE_OF_THESE} | known)
-            warnings.warn(
+            check_is_not_misspelt(answer, list(known.values()))
+            raise InputError(
                 f"{answer.where}: {answer.name!r} is none of the known classes "
-                f"({listed(class_names, 5)}), and is taken for a new one.",
-                stacklevel=1,
+                f"({listed(class_names, 5)}). If a spreadsheet has rewritten it, save the column "
+                f"as text, in UTF-8. For a new class, write yes beside it, in a column "
+                f"{NEW_CLASS_COLUMN}."
             )
         known[key] = answer.name
     trained = {class_key(answer.name) for answer in answers if answer.teaches}
@@ -180,61 +247,12 @@ def _new_classes(
     return tuple(sorted(known[key] for key in new))
 
 
-def _check_is_not_misspelt(answer: Answer, known: dict[str, str]) -> None:
-    by_case = {key.casefold(): name for key, name in known.items()}
-    if close := difflib.get_close_matches(
-        class_key(answer.name).casefold(), by_case, 1, _MISSPELT_FROM
-    ):
+def check_is_not_misspelt(answer: Answer, known: Sequence[str]) -> None:
+    by_case = {class_key(name).casefold(): name for name in (NONE_OF_THESE, *known)}
+    close = difflib.get_close_matches(class_key(answer.name).casefold(), by_case, 1, _MISSPELT_FROM)
+    if close and class_key(answer.name) not in (*_NO_CLASS, *map(class_key, known)):
         raise InputError(
             f"{answer.where}: there is no class {answer.name!r}. Did you mean "
             f"{by_case[close[0]]!r}? For a new class, write yes beside it, in a column "
             f"{NEW_CLASS_COLUMN}."
         )
-
-
-class ImageFinder:
-    """Finds a listed image, though the target may have moved or be named from another folder."""
-
-    def __init__(self, paths: Sequence[str]) -> None:
-        self.paths, self.parts = paths, [_parts(path) for path in paths]
-        levels = zip(*(parts[:-1] for parts in self.parts), strict=False)
-        shared = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, levels)))
-        self.below_root = [parts[shared:] for parts in self.parts]
-        self.by_name: dict[str, list[int]] = {}
-        for row, parts in enumerate(self.parts):
-            self.by_name.setdefault(parts[-1], []).append(row)
-
-    def find(self, path: str, where: str) -> int:
-        parts = _parts(path)
-        namesakes = self.by_name.get(parts[-1], []) if parts else []
-        found = [row for row in namesakes if self.parts[row] == parts][:1]
-        if not found and os.path.isfile(path):  # Perhaps the source's image of the same name.
-            found = [row for row in namesakes if _is_same(path, self.paths[row])][:1]
-        elif not found:
-            found = [row for row in namesakes if _ends_with(self.parts[row], parts)] or [
-                row for row in namesakes if _ends_with(parts, self.below_root[row])
-            ]
-        if len(found) == 1:
-            return found[0]
-        if found:
-            raise InputError(
-                f"{where}: {path} could be {listed((self.paths[row] for row in found), 3)}. "
-                "Give more of its path."
-            )
-        raise InputError(
-            f"{where}: {path} is not among the target's images, such as {self.paths[0]}. "
-            "Correct the path, or remove the line."
-        )
-
-
-def _parts(path: str) -> Parts:
-    text = unicodedata.normalize("NFC", as_unicode(path)).replace("\\", "/")
-    return tuple(part.strip() for part in text.split("/") if part not in ("", "."))
-
-
-def _ends_with(parts: Parts, end: Parts) -> bool:
-    return parts[-len(end) :] == end
-
-
-def _is_same(first: str, second: str) -> bool:
-    return os.path.isfile(second) and Path(first).read_bytes() == Path(second).read_bytes()

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keras_uda.console import listed
 from keras_uda.data import classes
 from keras_uda.data.checks import check_shape, check_values, integer_labels, is_one_hot
-from keras_uda.data.classes import listed
 from keras_uda.data.decoding import SQUEEZE
 from keras_uda.data.domain import ArrayRows, Domain, FeatureRows, Shape
 from keras_uda.data.images import ImageRows

@@ -9,8 +9,9 @@ from typing import cast
 
 import numpy as np
 
+from keras_uda.console import listed
 from keras_uda.data import tfds
-from keras_uda.data.classes import Listing, listed, numbered, row_names, warn_of_merged_classes
+from keras_uda.data.classes import Listing, numbered, row_names, warn_of_merged_classes
 from keras_uda.data.columns import Columns
 from keras_uda.data.decoding import SUFFIXES
 from keras_uda.data.domain import Domain

@@ -6,7 +6,8 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from keras_uda.data.classes import class_key, listed
+from keras_uda.console import listed
+from keras_uda.data.classes import class_key
 from keras_uda.errors import InputError
 from keras_uda.files import read_lines
 from keras_uda.spreadsheets import from_text

@@ -1,66 +1,74 @@
-"""`given_labels.json`: all that a run was told, so that a later round needs no earlier file."""
+"""What a run's folder knows of labels: those that it was given, and the questions that it asked."""
 
-import collections
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from keras_uda.data.domain import Domain
-from keras_uda.data.given_labels import Answer
+import numpy as np
+
+from keras_uda import migrations
+from keras_uda.data.domain import Domain, short_hash
+from keras_uda.data.finding import Draw, ImageFinder, hash_of, parts_of
+from keras_uda.data.given_labels import Answer, Questions, warn_of_lost_images
 from keras_uda.data.images import content_digests
 from keras_uda.errors import InputError
-from keras_uda.records import GIVEN_LABELS, Record, read_json
+from keras_uda.records import GIVEN_LABELS, IDENTITY, RESULTS, Record, read_json
 from keras_uda.roles import CHECK, TEACH
 
 
 def as_records(answers: Sequence[Answer], target: Domain) -> list[Record]:
     """An answer is kept with a hash of its image, so it follows a file that has been renamed."""
-    if not answers:
-        return []
-    digests = content_digests(target.rows)
+    digests = content_digests(target.subset(np.array([each.image for each in answers], int)).rows)
     return [
         {
             "path": target.paths[answer.image] if target.paths else str(answer.image),
-            "hash": digests[answer.image].tobytes().hex(),
+            "hash": hash_of(digest),
             "label": answer.name,
             "purpose": TEACH if answer.teaches else CHECK,
+            **({"draw": list(answer.draw)} if answer.draw else {}),
         }
-        for answer in answers
+        for answer, digest in zip(answers, digests, strict=True)
     ]
 
 
 def read_remembered(folder: Path) -> list[Record]:
-    """Those of the run in a folder. None, if there is no run."""
+    """The labels of the run in a folder. There are none if there is no run."""
     path = folder / GIVEN_LABELS
     labels = read_json(path).get("labels") if path.is_file() else []
-    if not isinstance(labels, list) or not all(
-        isinstance(each, dict)
-        and all(isinstance(each.get(key), str) for key in ("path", "hash", "label", "purpose"))
-        for each in labels
-    ):
+    if not isinstance(labels, list) or not all(map(_is_whole, labels)):
         raise InputError(f"{path} is damaged. Remove it, and give every round's file as `labels`.")
     return labels
 
 
-def as_answers(labels: Sequence[Record], target: Domain, must_find: bool) -> list[Answer]:
+def _is_whole(label: object) -> bool:
+    match label:
+        case {"path": str(), "hash": str(), "label": str(), "purpose": str(), **rest}:
+            match rest.get("draw"):
+                case None | [None | int(), int()]:
+                    return True
+    return False
+
+
+def as_answers(labels: Sequence[Record], finder: ImageFinder, must_find: bool) -> list[Answer]:
     """The answers for the images that this target has too."""
-    if not labels:
-        return []
-    copies = collections.defaultdict(list)
-    for row, digest in enumerate(content_digests(target.rows)):
-        copies[digest.tobytes().hex()].append(row)
     answers, lost = [], []
     for label in labels:
-        if not (rows := copies.get(label["hash"])):
+        row = finder.with_content(label["hash"], label["path"])
+        if row is not None:
+            teaches = label["purpose"] != CHECK
+            draw = Draw(*label["draw"]) if label.get("draw") else None
+            answers.append(Answer(GIVEN_LABELS, row, label["label"], teaches, False, draw))
+        elif must_find and label["label"]:
             lost.append(label["path"])
-            continue
-        names = (target.paths[row] if target.paths else str(row) for row in rows)
-        row = dict(zip(names, rows, strict=True)).get(label["path"], rows[0])
-        answers.append(Answer(GIVEN_LABELS, row, label["label"], label["purpose"] != CHECK, False))
-    if lost and must_find:
-        warnings.warn(
-            f"{len(lost)} of the images that were labelled in earlier rounds, such as {lost[0]}, "
-            "are no longer in the target, so their labels are left out.",
-            stacklevel=1,
-        )
+    warn_of_lost_images(lost)
     return answers
+
+
+def questions_of(folder: Path, target: Domain) -> Questions:
+    if not ((folder / IDENTITY).exists() and (folder / RESULTS).exists()):
+        return Questions()
+    asked = migrations.results(read_json(folder / RESULTS))["questions"]
+    content = read_json(folder / IDENTITY).get("identity", {}).get("the target's content")
+    return Questions(
+        {parts_of(question["path"]): question["id"] for question in asked},
+        has_other_target=content not in (None, short_hash(target.rows.digests())),
+    )

@@ -6,7 +6,7 @@ import zlib
 
 import numpy as np
 
-from keras_uda.data.domain import Domain, Rows
+from keras_uda.data.domain import Domain
 from keras_uda.data.images import content_digests
 from keras_uda.roles import SOURCE, TARGET, UNLABELLED
 
@@ -50,9 +50,9 @@ def generator(seed: int, purpose: str, number: int) -> np.random.Generator:
     return np.random.default_rng([seed, zlib.crc32(purpose.encode()), number])
 
 
-def content_order(rows: Rows, seed: int) -> np.ndarray:
-    """A random order that depends on what the rows hold, and not on their names or places."""
-    words = content_digests(rows).view("<u8")
+def content_order(digests: np.ndarray, seed: int) -> np.ndarray:
+    """A random order of images by their `content_digests`, and not by their names or places."""
+    words = digests.view("<u8")
     factors = generator(seed, "order", 0).integers(2**63, size=words.shape[1], dtype=np.uint64)
     return np.argsort(words @ (factors | np.uint64(1)), kind="stable")
 
@@ -73,7 +73,8 @@ def source_sample(source: Domain, seed: int, total: int = MAX_SOURCE_ROWS) -> np
     """About `total` rows in random order, shared evenly between the classes."""
     assert source.labels is not None
     each = max(total // len(np.unique(source.labels)), MIN_SOURCE_ROWS_A_CLASS)
-    return first_of_each_class(content_order(source.rows, seed), source.labels, each)
+    order = content_order(content_digests(source.rows), seed)
+    return first_of_each_class(order, source.labels, each)
 
 
 def target_sample(order: np.ndarray, given_labels: np.ndarray | None) -> np.ndarray:

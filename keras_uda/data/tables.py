@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from keras_uda.data.classes import listed
+from keras_uda.console import listed
 from keras_uda.data.columns import (
     ID_HEADERS,
     LABEL_HEADERS,

@@ -10,13 +10,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from keras_uda.backbones.side_by_side import SideBySide
 from keras_uda.exporting.preprocessing import decode, map_readable
 from keras_uda.network.answers import class_names_of
-from keras_uda.network.calibration import status_numbers
+from keras_uda.network.calibration import confidences_of, status_numbers
 from keras_uda.network.network import Network
 from keras_uda.ops.resizing import resize
 from keras_uda.ops.tensors import Tensor
@@ -85,7 +86,7 @@ class _Serving:
 
     def _named(self, scored: Tensor) -> dict[str, Tensor]:
         probabilities, scores = scored[:, :-1], scored[:, -1]
-        confidences = tf.reduce_max(probabilities, axis=1)
+        confidences = confidences_of(self.calibration, probabilities, keras.ops)
         statuses = status_numbers(self.calibration, confidences, scores, tf.where)
         return {
             "label": tf.gather(self.names, tf.argmax(probabilities, axis=1)),

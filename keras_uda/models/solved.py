@@ -12,6 +12,7 @@ from keras_uda.adapters.gaussian_process import GaussianProcessAdapter
 from keras_uda.adapters.prototypes import PrototypeAdapter
 from keras_uda.console import Console
 from keras_uda.data.domain import Domain
+from keras_uda.data.images import content_digests
 from keras_uda.data.sampling import content_order, source_sample, target_sample
 from keras_uda.errors import InputError
 from keras_uda.migrations import without_class_shares
@@ -52,7 +53,7 @@ class GaussianProcess(Method):
                 f"{type(self).__name__} weighs every class alike, and takes no class_weight."
             )
         source = source and source.subset(source_sample(source, self.seed))
-        order = content_order(target.rows, self.seed)
+        order = content_order(content_digests(target.rows), self.seed)
         target = target.subset(target_sample(order, target.given_labels))
         features = extract(self, source, target, console)
         posterior = self.adapter.fit(features, np.random.default_rng(self.seed))

@@ -90,5 +90,15 @@ def _augmentation_changes(model: Network, source: Domain, console: Console) -> n
     return unit(_all_rows(changed)) - unit(source.rows.take(rows))
 
 
+def blank_features(model: Network, target: Domain) -> np.ndarray:
+    """Those of a black, a grey and a white frame. There are none unless the inputs are pictures."""
+    rows = target.rows.origin if isinstance(target.rows, FeatureRows) else target.rows
+    if len(rows.shape) != 3 or rows.shape[2] not in (1, 3):
+        return np.zeros((0, 1), np.float32)
+    frames = np.stack([np.full(rows.shape, level, np.uint8) for level in (0, 128, 255)])
+    passed = model.predictor.backbone_features(Domain(ArrayRows(frames)), SILENT, "blank frames")
+    return unit(_all_rows(passed))
+
+
 def _all_rows(domain: Domain) -> np.ndarray:
     return domain.rows.take(np.arange(len(domain)))

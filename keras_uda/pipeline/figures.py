@@ -1,6 +1,7 @@
 """What the pages draw, beyond the results: the record of `figures.json`."""
 
 import base64
+import dataclasses
 import io
 from typing import Any
 
@@ -13,11 +14,11 @@ from keras_uda.data.domain import Domain, FeatureRows
 from keras_uda.data.images import ImageRows
 from keras_uda.evaluation import embed
 from keras_uda.evaluation.probes import sample
-from keras_uda.network.calibration import UNKNOWN_ABOVE
+from keras_uda.network.answers import answers_of, decisions
 from keras_uda.pipeline.record import confusion_of, features_of, target_classes_of
 from keras_uda.pipeline.task import Task
 from keras_uda.pipeline.trainer import Candidate
-from keras_uda.records import Record
+from keras_uda.records import Record, questions_in
 from keras_uda.reliability.confidence import running_means
 from keras_uda.reliability.open_set import k_means
 from keras_uda.roles import UNLABELLED
@@ -33,8 +34,11 @@ def figures(
     task: Task, after: Candidate, before: Candidate | None, scored: np.ndarray, record: Record
 ) -> Record:
     """`scored` holds the delivered model's probabilities and unknown scores."""
-    confidences, predicted = scored[:, :-1].max(axis=1), scored[:, :-1].argmax(axis=1)
-    is_marked, white_level = scored[:, -1] > UNKNOWN_ABOVE, after.model.expected.white_level
+    confidences, white_level = (
+        answers_of(after.model, scored)["confidence"],
+        after.model.expected.white_level,
+    )
+    predicted, is_marked = decisions(scored)
     names = task.target.paths or [f"image {row}" for row in range(len(task.target))]
 
     def shown(row: int) -> Record:
@@ -45,7 +49,8 @@ def figures(
             "jpeg": _picture(task.target, row, white_level, _THUMBNAIL_SIDE, is_square=True),
         }
 
-    confusion, known = confusion_of(task, after), np.flatnonzero(~is_marked)
+    delivered = dataclasses.replace(after, probabilities=scored[:, :-1])
+    confusion, known = confusion_of(task, delivered), np.flatnonzero(~is_marked)
     least = known[np.argsort(confidences[known], kind="stable")[:_LEAST_CONFIDENT]]
     return {
         "map": _map(task, after, before),
@@ -67,10 +72,10 @@ def asked_images(task: Task, record: Record, white_level: float | None) -> list[
         {
             "path": task.image_names[row],
             "purpose": purpose,
+            "id": question_id,
             "jpeg": _picture(task.target, row, white_level, _ASKED_SIDE),
         }
-        for purpose, rows in migrations.results(record)["asked"].items()
-        for row in rows
+        for row, purpose, question_id in questions_in(migrations.results(record))
     ]
 
 

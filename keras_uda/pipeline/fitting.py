@@ -47,6 +47,13 @@ class Fit(NamedTuple):
     posterior: Posterior | None
     choice: Record | None = None
 
+    @property
+    def frozen(self) -> Posterior | None:
+        """The posterior, unless its backbone has learnt all that it knows from the source."""
+        model = self.after.model if self.after else None
+        is_general = model is None or model.settings.pretrained or not model.predictor.tail
+        return self.posterior if is_general else None
+
 
 def solve(job: Job, method: str, task: Task, trainer: Trainer) -> Fit:
     """The default path: features, an adapter's posterior, and a model with its linear head."""

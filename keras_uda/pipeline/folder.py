@@ -11,6 +11,7 @@ from keras_uda.errors import InputError, check_same_settings
 from keras_uda.files import claimed, remove_if_empty
 from keras_uda.pipeline.identity import OF_A_ROUND
 from keras_uda.records import (
+    BASELINE_MODEL,
     CHECKPOINTS,
     FIGURES,
     GIVEN_LABELS,
@@ -18,6 +19,7 @@ from keras_uda.records import (
     LABEL_PAGE,
     MODEL,
     OUTPUTS,
+    REJECTED_MODEL,
     REPORT,
     RESULTS,
     SAVED_MODEL,
@@ -62,13 +64,14 @@ def make_way(folder: Path, identity: Record, labels: Sequence[Record]) -> None:
         of_the_run = {name: value for name, value in stored.items() if name not in OF_A_ROUND}
         check_same_settings(folder, of_the_run, migrations.comparable_identity(identity, stored))
         known = {label["hash"] for label in labels}
-        if lost := [each["path"] for each in read_remembered(folder) if each["hash"] not in known]:
+        earlier = [each for each in read_remembered(folder) if each["label"]]
+        if lost := [each["path"] for each in earlier if each["hash"] not in known]:
             raise InputError(
                 f"{folder} holds {len(lost)} label(s) that this round lacks, such as that of "
                 f"{lost[0]}. Choose another folder."
             )
         write_json(folder / GIVEN_LABELS, {"labels": labels})
-        for name in (RESULTS, FIGURES, REPORT, LABEL_PAGE):
+        for name in (RESULTS, FIGURES, REPORT, LABEL_PAGE, BASELINE_MODEL, REJECTED_MODEL):
             (folder / name).unlink(missing_ok=True)
         if (folder / SAVED_MODEL).is_dir():  # A failed export must not leave the older model.
             shutil.rmtree(folder / SAVED_MODEL)

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_uda.data.classes import check_class_names, listed, numbered_as, unknown_classes
+from keras_uda.console import listed
+from keras_uda.data.classes import check_class_names, numbered_as, unknown_classes
 from keras_uda.data.domain import ArrayRows, Domain
 from keras_uda.errors import InputError
 from keras_uda.files import read_lines

@@ -12,7 +12,14 @@ from keras_uda.settings import METHODS, SOLVED_METHODS, Settings
 from keras_uda.settings.base import check_fits_a_model
 from keras_uda.settings.fields import rules
 from keras_uda.settings.presets import SMALL_CNN
-from keras_uda.settings.run import AUTO, AUTO_CANDIDATES, AUTO_WITHOUT_SOURCE, RunConfig, completed
+from keras_uda.settings.run import (
+    AUTO,
+    AUTO_CANDIDATES,
+    AUTO_WITHOUT_SOURCE,
+    BY_CLASS,
+    RunConfig,
+    completed,
+)
 
 _LINEAR_PROBE = {"finetune": "none", "hidden_units": (), "unit_features": True}
 
@@ -57,6 +64,10 @@ def configure(**options: Any) -> Job:
         for name, value in options.items()
         if value is not None
     }
+    for name in BY_CLASS:
+        if isinstance(pairs := given.get(name), Mapping):
+            given[name] = ",".join(f"{label}:{number}" for label, number in pairs.items()) or None
+    given = {name: value for name, value in given.items() if value is not None}
     if "model" in given:
         check_fits_a_model(given)
     own = _take_objects(given)

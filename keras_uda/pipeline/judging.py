@@ -1,41 +1,65 @@
-"""The part of a run's record that says how good the model is, and what to do next."""
+"""The part of a run's record that says whether adapting helped, and how good the model is."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from keras_uda.data.classes import listed
-from keras_uda.network.answers import answers_of
+from keras_uda.console import listed
+from keras_uda.models import Method
+from keras_uda.network.answers import answers_of, decisions
+from keras_uda.pipeline.evidence import Samples
 from keras_uda.pipeline.fitting import Fit, frozen_agreement
+from keras_uda.pipeline.goals import goal_of
+from keras_uda.pipeline.job import Job
+from keras_uda.pipeline.record import metric_of
 from keras_uda.pipeline.task import Task
 from keras_uda.pipeline.trainer import Candidate
 from keras_uda.records import Record
-from keras_uda.reliability import estimate
-from keras_uda.reliability.assessment import Evidence
+from keras_uda.reliability import verdict as verdicts
+from keras_uda.reliability.advice import CHECK, NEEDS_LABELS, READY, Advice, advise
+from keras_uda.reliability.assessment import LABELS, Assessment, Estimate
 from keras_uda.reliability.confidence import calibration_error
+from keras_uda.reliability.intervals import proportion
+from keras_uda.reliability.measurement import Measurement, Sample, counts, measure
 from keras_uda.reliability.scoring import open_set_scores
-from keras_uda.reliability.verdict import DECIDING_VALIDATOR, Signals, advised, by_labels, judge
-from keras_uda.roles import OF_NO_CLASS, STATUSES, SURE, UNKNOWN, UNLABELLED, UNSURE
+from keras_uda.reliability.verdict import DECIDING_VALIDATOR, HARMED, Signals
+from keras_uda.roles import OF_NO_CLASS, STATUSES, SURE, UNLABELLED
 
 # Images to teach with are hard ones, and people slip.
 _MAX_CONTRADICTED, _SLIPS = 1 / 3, 3
-_FEW_ARE_SURE = (
-    "Few answers are marked sure. More labels in to_label.csv would improve the confidence."
+_OWN_LABELS_CHOOSE_NOTHING = (
+    "The target's own labels only score, so they have not replaced this model by its control."
 )
 
 
-def verdict(fit: Fit, results: Record) -> Record:
+class Comparison(NamedTuple):
+    """`rejects` says that the control is to be delivered in the adapted model's place."""
+
+    verdict: Record
+    rejects: bool
+
+
+def compare(job: Job, fit: Fit, samples: Samples, may_reject: bool) -> Comparison:
     """Whether adaptation helped: by any labels that may score, and else without them."""
     after, before = fit.after, fit.before
     assert after is not None
     control = _signals(before, fit) if before else None
-    found = judge(control, _signals(after, fit), fit.choice is not None)
-    truth = after.task.truth
-    if before is None or not np.any(truth >= 0):
-        return found
-    old, new = (each.probabilities.argmax(axis=1) == truth for each in (before, after))
-    # By the run's metric, which may weigh the classes otherwise than a count does.
-    accuracy = results["target_accuracy"]
-    gain = None if accuracy is None else accuracy - results["baseline"]["target_accuracy"]
-    return by_labels(found, old[truth >= 0], new[truth >= 0], gain)
+    unlabelled = verdicts.judge(control, _signals(after, fit), fit.choice is not None)
+    if before is None:
+        return Comparison(unlabelled, False)
+
+    def by(sample: Sample | None) -> Record:
+        if sample is None:
+            return unlabelled
+        old, new = (each.probabilities[sample.rows].argmax(axis=1) for each in (before, after))
+        return verdicts.by_labels(unlabelled, sample.truth, old, new, metric_of(job.config))
+
+    deciding, shown = by(samples.check), by(samples.scoring)
+    if may_reject and deciding["outcome"] == HARMED:
+        return Comparison(verdicts.with_control_delivered(deciding, shown), True)
+    if may_reject and shown["outcome"] == HARMED:
+        shown["evidence"] = [*shown["evidence"], _OWN_LABELS_CHOOSE_NOTHING]
+    return Comparison(shown, False)
 
 
 def _signals(candidate: Candidate, fit: Fit) -> Signals:
@@ -49,64 +73,99 @@ def _signals(candidate: Candidate, fit: Fit) -> Signals:
         candidate.source.probabilities,
         candidate.source_labels,
         candidate.model.history.history,
+        is_solved=candidate.model.is_solved,
+        is_taught=bool(np.any(candidate.task.given_labels >= 0)),
         is_unshifted=bool(posterior and not posterior.shift and candidate.model.is_solved),
         on_frozen_features=on_frozen_features,
     )
 
 
-def advice(after: Candidate, evidence: Evidence, scored: np.ndarray, verdict: Record) -> Record:
+def findings(
+    job: Job,
+    task: Task,
+    model: Method,
+    assessment: Assessment,
+    scored: np.ndarray,
+    samples: Samples,
+    verdict: Record,
+) -> Record:
     """`scored` holds the calibrated model's outputs, and `verdict` says whether adapting helped."""
-    task, answers = after.task, answers_of(after.model, scored)
-    predicted, confidences = scored[:, :-1].argmax(axis=1), answers["confidence"]
-    truth, is_marked = task.truth, answers["status"] == UNKNOWN
-    is_right = np.where(truth == OF_NO_CLASS, is_marked, predicted == truth)
-    is_scored = truth != UNLABELLED
-    found = estimate.from_labels(is_right[is_scored]) if is_scored.any() else evidence.estimate
+    names, sample, answers = task.class_names, samples.scoring, answers_of(model, scored)
+    predicted, is_marked = decisions(scored)
+    measured = sample and measure(sample, predicted, is_marked, len(names))
+    given = np.where(is_marked, OF_NO_CLASS, predicted)
+    counted = counts(given, sample, task.given_labels, len(names))
+    # Laplace's rule, so that a class that no image was given can still be sought.
+    shares = (np.array([each.estimate for each in counted]) + 1) / (len(given) + len(names))
+    goal, estimate = goal_of(job.config, names), assessment.estimate
+    advice = advise(goal, estimate.accuracy, measured, shares, names)
+    if measured:
+        accuracy, low, high, images = measured.accuracy
+        estimate = Estimate(accuracy or 0.0, low, high, LABELS, images)
+
     warnings = [*verdict["warnings"], *_contradicted(task, predicted, is_marked)]
-    verdict = {**verdict, "warnings": warnings}
-    has_doubts = bool(warnings) or verdict["outcome"] == "harmed" or not evidence.is_trusted
-    advice = estimate.advice(found, has_doubts)
-    if is_marked.all() or (is_scored.any() and np.all(truth < 0)):
-        advice = estimate.NEEDS_LABELS
+    if is_marked.all() or (sample and np.all(sample.truth < 0)):
+        advice = Advice(NEEDS_LABELS)
         warnings.append("The target seems to show none of the source's classes.")
-    if unchecked := _unchecked_classes(task):
-        advice = estimate.CHECK if advice == estimate.READY else advice
-        unmeasured = f"No checked image shows these classes, so they are unmeasured: {unchecked}."
-        verdict["evidence"] = [*verdict["evidence"], unmeasured]
-    if advice == estimate.READY and np.mean(answers["status"] == UNSURE) > 0.5:
-        verdict["evidence"] = [*verdict["evidence"], _FEW_ARE_SURE]
-    members = (confidences[(predicted == c) & ~is_marked] for c in range(after.model.num_classes))
-    without_labels = {**evidence.estimate._asdict(), "witnesses": evidence.by_reference}
+    if advice.level == READY and verdict["outcome"] == HARMED and not verdict["is_control"]:
+        advice = Advice(CHECK)
+    remarks = [*advice.reasons, *samples.remarks, *_never_given(names, given)]
+    verdict = {**verdict, "warnings": warnings, "evidence": [*verdict["evidence"], *remarks]}
+    members = (answers["confidence"][given == label] for label in range(len(names)))
     return {
-        "verdict": advised(verdict, advice, found.basis == estimate.LABELS),
-        "estimate": {**found._asdict(), "without_labels": without_labels},
+        "verdict": verdicts.advised(verdict, advice, measured is not None),
+        "estimate": {**estimate._asdict(), "without_labels": assessment.estimate._asdict()},
         "statuses": {status: float(np.mean(answers["status"] == status)) for status in STATUSES},
         "class_confidences": [float(each.mean()) if len(each) else None for each in members],
-        "measured": _measured(truth, predicted, answers) if is_scored.any() else None,
+        "counts": {name: each._asdict() for name, each in zip(names, counted, strict=True)},
+        "measured": measured and _measured(measured, names, predicted, is_marked, answers),
+        "thresholds": {
+            names[label]: {
+                "recall": goal.recalls.get(label),
+                "weight": threshold.weight,
+                "share": float(np.mean(predicted == label)),
+                "expected_false_alarms": threshold.false_alarms,
+                "false_alarms": sample and _false_alarms(sample, predicted, label),
+            }
+            for label, threshold in assessment.thresholds.items()
+        },
     }
 
 
-def _unchecked_classes(task: Task) -> str:
-    """A random sample can miss a rare defect. A wholly labelled target just lacks the class."""
-    truth = task.truth
-    if np.all(truth == UNLABELLED) or not np.any(task.is_unlabelled & (truth == UNLABELLED)):
-        return ""
-    return listed([name for c, name in enumerate(task.class_names) if c not in truth], 10)
-
-
-def _measured(truth: np.ndarray, predicted: np.ndarray, answers: Record) -> Record:
-    is_right, is_scored, open_set = predicted == truth, truth != UNLABELLED, None
-    is_sure = is_scored & (answers["status"] == SURE)
+def _measured(
+    measured: Measurement,
+    names: tuple[str, ...],
+    predicted: np.ndarray,
+    is_marked: np.ndarray,
+    answers: Record,
+) -> Record:
+    rows, truth, open_set = measured.sample.rows, measured.sample.truth, None
+    is_right, is_sure = predicted[rows] == truth, answers["status"][rows] == SURE
     if np.any(truth == OF_NO_CLASS) and np.any(truth >= 0):
-        is_marked = answers["status"] == UNKNOWN
-        open_set = open_set_scores(truth, truth == OF_NO_CLASS, predicted, is_marked)
+        open_set = open_set_scores(truth, truth == OF_NO_CLASS, predicted[rows], is_marked[rows])
+    rates = zip(names, measured.recalls, measured.precisions, strict=True)
     return {
+        "is_whole_target": measured.sample.is_whole,
         "sure_accuracy": float(is_right[is_sure].mean()) if is_sure.any() else None,
-        "calibration_error": calibration_error(
-            answers["confidence"][is_scored], is_right[is_scored]
-        ),
+        "calibration_error": calibration_error(answers["confidence"][rows], is_right),
         "open_set": open_set,
+        "classes": {
+            name: {"recall": recall._asdict(), "precision": precision._asdict()}
+            for name, recall, precision in rates
+        },
+        "confusion": measured.confusion.tolist(),
     }
+
+
+def _false_alarms(sample: Sample, predicted: np.ndarray, label: int) -> Record:
+    """The share of the other classes' images that are given this one."""
+    others = sample.truth != label
+    return proportion(predicted[sample.rows[others]] == label, sample.groups[others])._asdict()
+
+
+def _never_given(names: tuple[str, ...], given: np.ndarray) -> list[str]:
+    unused = [names[label] for label in np.setdiff1d(np.arange(len(names)), given)]
+    return [f"No image was given these classes: {listed(unused, 10)}."] if unused else []
 
 
 def _contradicted(task: Task, predicted: np.ndarray, is_marked: np.ndarray) -> list[str]:

@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,12 +15,14 @@ from keras_uda.data.inputs import read_scored, read_unlabelled
 from keras_uda.errors import InputError
 from keras_uda.evaluation.probes import sample
 from keras_uda.models import Method
-from keras_uda.network.answers import answers_of
+from keras_uda.network.answers import answers_of, class_names_of, decisions
 from keras_uda.network.opening import open_keras_file
 from keras_uda.pipeline.predictions import write_answers
-from keras_uda.reliability.drift import Drift, drift_from
+from keras_uda.records import PROBABILITY_PREFIX, Record
+from keras_uda.reliability.drift import Drift, drift_from, moved_shares
+from keras_uda.reliability.measurement import corrected_counts, tally_of
 from keras_uda.reliability.scoring import accuracies, confusion_matrix
-from keras_uda.roles import STATUSES
+from keras_uda.roles import STATUSES, UNKNOWN
 
 # A sample settles the share, and bounds the cost where features are not stored.
 _MAX_WATCHED = 256
@@ -37,23 +39,54 @@ def open_model(place: str | Path, custom_objects: Mapping[str, Any] | None = Non
     return model
 
 
+class Predicted(NamedTuple):
+    """
+    Attributes:
+        statuses, counts: the share of each status, and by class name the fields of a `Count`.
+        moved: the classes, or `unknown`, whose share of the answers has changed since the model was
+            adapted, with the share then and now.
+    """
+
+    statuses: dict[str, float]
+    counts: dict[str, Record]
+    moved: dict[str, tuple[float, float]]
+    drift: Drift | None
+
+
 def predict_to_csv(
-    model: Method, domain: Domain, path: Path, console: Console
-) -> tuple[dict[str, float], Drift | None]:
-    """Holds only some images at a time. Returns each status's share, and any drift."""
+    model: Method, domain: Domain, path: Path, console: Console, has_probabilities: bool = False
+) -> Predicted:
+    """Holds only some images at a time."""
     images = read_unlabelled(domain, "input", model.expected)
     check_readable(images.rows, console=console)
     warn_of_scale(images.rows, "input")
-    statuses: collections.Counter[str] = collections.Counter()
+    names, statuses = class_names_of(model), collections.Counter[str]()
+    sizes = np.zeros(len(names) + 1, int)
+    columns = [f"{PROBABILITY_PREFIX}{name}" for name in names] if has_probabilities else []
 
     def counted(batch: np.ndarray) -> dict[str, np.ndarray]:
         answers = answers_of(model, batch)
         statuses.update(answers["status"])
-        return answers
+        sizes[:] += tally_of(*decisions(batch), None, len(names)).answers
+        return answers | dict(zip(columns, batch.T, strict=False))
 
     batches = model.predictor.batches(images.rows, console)
-    write_answers(path, domain.paths or (), map(counted, batches))
-    return {name: statuses[name] / len(domain) for name in STATUSES}, drift_of(model, images)
+    write_answers(path, domain.paths or (), map(counted, batches), columns)
+    tally, moved = model.calibration.tally if model.calibration else None, {}
+    if tally is not None:
+        shares = np.column_stack([tally.answers / tally.answers.sum(), sizes / sizes.sum()])
+        changed = moved_shares(tally.answers, sizes)
+        moved = {[*names, UNKNOWN][place]: tuple(shares[place]) for place in changed}
+    drift = drift_of(model, images)
+    # The model's rates of error were measured on images like those that it was adapted to.
+    confusion = None if tally is None or (drift and drift.is_found) else tally.confusion
+    counts = zip(names, corrected_counts(sizes, confusion), strict=True)
+    return Predicted(
+        {name: statuses[name] / len(domain) for name in STATUSES},
+        {name: count._asdict() for name, count in counts},
+        moved,
+        drift,
+    )
 
 
 def drift_of(model: Method, images: Domain) -> Drift | None:

@@ -15,17 +15,21 @@ from keras_uda.spreadsheets import write_csv
 
 
 def write_answers(
-    path: Path, names: Iterable[object], batches: Iterable[Mapping[str, np.ndarray]]
+    path: Path,
+    names: Iterable[object],
+    batches: Iterable[Mapping[str, np.ndarray]],
+    more_columns: Sequence[str] = (),
 ) -> None:
     """A line for each image, from batches of a model's answers."""
+    header = (*PREDICTION_COLUMNS, *more_columns)
     answers = itertools.chain.from_iterable(
-        zip(*(batch[column] for column in PREDICTION_COLUMNS[1:]), strict=True) for batch in batches
+        zip(*(batch[column] for column in header[1:]), strict=True) for batch in batches
     )
     rows = (
         [name, *(cell if isinstance(cell, str) else f"{cell:.6f}" for cell in cells)]
         for name, cells in zip(names, answers, strict=True)
     )
-    write_table(path, PREDICTION_COLUMNS, rows)
+    write_table(path, header, rows)
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -19,7 +19,7 @@ from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.task import Task
 from keras_uda.pipeline.trainer import Candidate
 from keras_uda.records import Record
-from keras_uda.reliability.estimate import NEEDS_LABELS
+from keras_uda.reliability.advice import NEEDS_LABELS
 from keras_uda.reliability.scoring import accuracies, confusion_matrix
 from keras_uda.reliability.verdict import class_shares
 from keras_uda.roles import CHECK, STUDENT, TEACH, UNLABELLED
@@ -33,9 +33,9 @@ _ROWS_AT_ONCE = 4096
 MAX_MEASURED_ROWS, MAX_MEASURED_CLASSES = 512, 32
 
 
-def results(job: Job, task: Task, fit: Fit) -> Record:
-    """All but what `judging` adds. `task` is the whole one."""
-    after, before, metric = fit.after, fit.before, _metric(job.config)
+def results(job: Job, task: Task, fit: Fit, rejected: Candidate | None) -> Record:
+    """How the model came about. `task` is the whole one."""
+    after, before, metric = fit.after, fit.before, metric_of(job.config)
     assert after is not None
     model = after.model
     config = dataclasses.replace(
@@ -44,14 +44,14 @@ def results(job: Job, task: Task, fit: Fit) -> Record:
         epochs=model.history.params["epochs"],
         steps_per_epoch=model.history.params["steps"],
     )
-    names = _names(config, after, fit.posterior) if model.is_solved else None
+    names = _names(config, task, after, fit.posterior) if model.is_solved else None
     return {
         **_of_the_task(job, task, config, model.settings),
         "source_rows_read": len(after.task.source),
         "white_level": model.expected.white_level,
         **_of_one_model(task, after, metric),
-        "target_shares": _target_shares(after),
         "baseline": before and _of_one_model(task, before, metric),
+        "rejected": rejected and _of_one_model(task, rejected, metric),
         "history": model.history.history,
         "choice": fit.choice,
         "shift": fit.posterior and fit.posterior.shift,
@@ -60,19 +60,30 @@ def results(job: Job, task: Task, fit: Fit) -> Record:
     }
 
 
-def without_a_model(job: Job, task: Task, asked: Record) -> Record:
+def without_a_model(job: Job, task: Task) -> Record:
     """The record of a run that knows fewer than two classes, and can only ask."""
-    lacking = "target_accuracy", "baseline", "choice", "shift", "names", "estimate", "statuses"
+    lacking: tuple[str, ...] = (
+        "target_accuracy",
+        "baseline",
+        "choice",
+        "shift",
+        "names",
+        "estimate",
+        "statuses",
+    )
+    lacking += "counts", "measured", "rejected"
     return {
         **_of_the_task(job, task, job.config, job.plan[job.config.method]),
         **dict.fromkeys(lacking),
         "method": job.config.method,
         "reasons": [],
-        "asked": asked,
+        "thresholds": {},
         "verdict": {
             "advice": NEEDS_LABELS,
             "outcome": "not compared",
             "headline": "There is no model yet: it needs labels of at least two classes.",
+            "labels_needed": None,
+            "is_control": False,
             "evidence": [],
             "warnings": [],
         },
@@ -94,22 +105,24 @@ def _of_the_task(job: Job, task: Task, config: RunConfig, settings: Settings) ->
         "target_rows": len(task.target),
         "source_shares": _source_shares(task),
         "given": {TEACH: int(np.sum(task.given_labels != UNLABELLED)), CHECK: checks},
-        "metric": _metric(config),
+        "metric": metric_of(config),
         "scored_on": "target" if task.test is None else "test",
         STUDENT: None,
         "diagnostics": None,
     }
 
 
-def of_student(config: RunConfig, task: Task, student: Candidate) -> Record:
-    """The entries that describe the delivered answers. The rest say how its teacher adapted."""
-    found = _of_one_model(task, student, _metric(config))
+def of_the_answers(config: RunConfig, task: Task, after: Candidate, scored: np.ndarray) -> Record:
+    """The entries that describe the delivered answers, which a threshold or a student has a part
+    in. `scored` holds the calibrated model's outputs.
+    """
+    split = after.task.test
+    test = after.model.predictor.probabilities(split.rows) if split else None
+    delivered = dataclasses.replace(after, probabilities=scored[:, :-1], test_probabilities=test)
+    found = _of_one_model(task, delivered, metric_of(config))
     names = "target_accuracy", "class_accuracies", "predicted_shares"
-    return {name: found[name] for name in names} | {"target_shares": _target_shares(student)}
-
-
-def _target_shares(candidate: Candidate) -> list[float]:
-    return list(candidate.probabilities.mean(axis=0, dtype=float).tolist())
+    shares = after.probabilities.mean(axis=0, dtype=float).tolist()
+    return {name: found[name] for name in names} | {"target_shares": shares}
 
 
 def _reasons(task: Task, fit: Fit, names: Record | None) -> list[str]:
@@ -147,16 +160,18 @@ def _source_shares(task: Task) -> list[float] | None:
     return list((counts / counts.sum()).tolist())
 
 
-def _names(config: RunConfig, after: Candidate, posterior: Posterior | None) -> Record | None:
+def _names(
+    config: RunConfig, task: Task, after: Candidate, posterior: Posterior | None
+) -> Record | None:
     """What the class names reach alone, if the model has read them."""
     if posterior is None or (names := (features := posterior.features).zero_shot) is None:
         return None
     scored, accuracy, source_accuracy = after.task.test or after.task.target, None, None
-    if scored.labels is not None:
+    if (labels := (task.test or task.target).labels) is not None:
         parts = (scored.rows.take(rows) for rows in index_batches(len(scored), _ROWS_AT_ONCE))
         predicted = np.concatenate([(part @ names.kernel).argmax(axis=1) for part in parts])
-        confusion = confusion_matrix(scored.labels, predicted, after.model.num_classes)
-        accuracy = accuracies(confusion)[_metric(config)]
+        confusion = confusion_matrix(labels, predicted, after.model.num_classes)
+        accuracy = accuracies(confusion)[metric_of(config)]
     if features.source is not None and features.source_labels is not None:
         source_accuracy = zero_shot_accuracy(names.kernel, features.source, features.source_labels)
     return {
@@ -217,7 +232,7 @@ def features_of(examined: Candidate) -> tuple[np.ndarray, np.ndarray]:
     return source @ kernel, target @ kernel
 
 
-def _metric(config: RunConfig) -> str:
+def metric_of(config: RunConfig) -> str:
     """A skewed target is there to show what becomes of its large class."""
     name = config.dataset
     per_class = name and (name == FOLDERS or BENCHMARKS[name].per_class)

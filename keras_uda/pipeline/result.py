@@ -38,6 +38,7 @@ class Result:
             folder holds none.
         record: what `results.json` holds; see docs/outputs.md.
         teacher: the adapted model, if `model` is its `student`.
+        rejected: the adapted model, if it did harm and its control is delivered instead.
         given_labels: every label that the run was given, as `given_labels.json` holds them.
     """
 
@@ -51,6 +52,7 @@ class Result:
     _unknown_scores: np.ndarray | None = None
     _figures: Record | None = None
     teacher: Method | None = None
+    rejected: Method | None = None
     given_labels: Sequence[Record] = ()
     _labelling: Callable[["Result"], "LabellingSession[Result]"] | None = None
 
@@ -98,7 +100,7 @@ class Result:
         baseline = model if record["method"] == BASELINE else None
         if (path / records.BASELINE_MODEL).exists():
             baseline = open_model(path / records.BASELINE_MODEL, custom_objects)
-        teacher = path / records.TEACHER_MODEL
+        teacher, rejected = path / records.TEACHER_MODEL, path / records.REJECTED_MODEL
         probabilities, scores, paths = _read_probabilities(path / records.PROBABILITIES)
         figures = read_json(path / records.FIGURES) if (path / records.FIGURES).exists() else None
         identity = stored_identity(path) if (path / records.IDENTITY).exists() else {"method": None}
@@ -113,6 +115,7 @@ class Result:
             scores,
             figures,
             open_model(teacher, custom_objects) if teacher.exists() else None,
+            open_model(rejected, custom_objects) if rejected.exists() else None,
             read_remembered(path),
         )
 
@@ -148,7 +151,7 @@ def write_essentials(result: Result, folder: Path) -> None:
     if result.given_labels:
         write_json(folder / records.GIVEN_LABELS, {"labels": result.given_labels})
     models = {records.MODEL: result.model, records.BASELINE_MODEL: result.baseline}
-    models[records.TEACHER_MODEL] = result.teacher
+    models |= {records.TEACHER_MODEL: result.teacher, records.REJECTED_MODEL: result.rejected}
     for name, model in models.items():
         if model is not None and (name == records.MODEL or model is not result.model):
             with replacing(folder / name) as partial:
@@ -186,10 +189,10 @@ def write_predictions(result: Result, folder: Path) -> None:
 
 
 def write_to_label(result: Result, folder: Path) -> None:
+    record = migrations.results(result.record)
     rows = [
-        (result._paths[row] if result._paths else row, "", purpose)
-        for purpose, own in migrations.results(result.record)["asked"].items()
-        for row in own
+        (result._paths[row] if result._paths else row, "", purpose, question_id)
+        for row, purpose, question_id in records.questions_in(record)
     ]
     # A loaded folder that lacks its probabilities has lost the images' paths with them.
     if rows and (result.probabilities is not None or result._labelling):

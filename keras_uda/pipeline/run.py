@@ -19,6 +19,7 @@ from keras_uda.models import Method
 from keras_uda.network.adapter_inputs import extract
 from keras_uda.network.opening import HOLDS_CODE
 from keras_uda.pipeline import fitting, record
+from keras_uda.pipeline.asking import next_draw
 from keras_uda.pipeline.figures import asked_images, figures
 from keras_uda.pipeline.folder import (
     checkpoint_identities,
@@ -29,7 +30,7 @@ from keras_uda.pipeline.folder import (
 )
 from keras_uda.pipeline.identity import default_folder, identity_of
 from keras_uda.pipeline.job import Job
-from keras_uda.pipeline.outcome import Outcome, outcome_of
+from keras_uda.pipeline.outcome import Outcome, outcome_of, prepared
 from keras_uda.pipeline.result import (
     Result,
     attempt,
@@ -46,7 +47,7 @@ from keras_uda.pipeline.session import LabellingSession
 from keras_uda.pipeline.task import Task, read_task
 from keras_uda.pipeline.trainer import Candidate, Trainer, examine
 from keras_uda.records import Record, read_json, write_json
-from keras_uda.roles import BASELINE, CHECK
+from keras_uda.roles import BASELINE
 from keras_uda.runtime.devices import open_strategy
 from keras_uda.runtime.hardware import describe_devices, warn_of_unused_gpu
 from keras_uda.runtime.replicas import replicas_of
@@ -121,7 +122,7 @@ class Run:
         path = self.folder / records.RESULTS
         with self._holding_the_folder() as has_finished:
             if not has_finished:
-                results = self._train().record
+                results = self._train(may_reject=False).record
                 self.replicas.broadcast_from_chief(lambda: write_json(path, results))
         return read_json(path) if self.replicas.is_chief else None
 
@@ -144,7 +145,7 @@ class Run:
             if self.replicas.is_chief:
                 remove_checkpoints(folder, self.job.plan)
 
-    def _train(self) -> Outcome:
+    def _train(self, may_reject: bool = True) -> Outcome:
         job = self.job
         if folder := self.folder:
             stored = self.replicas.broadcast_from_chief(
@@ -152,10 +153,10 @@ class Run:
             )
             config, plan = migrations.resumed_job(job.config, job.plan, *stored)
             job = dataclasses.replace(job, config=config, plan=plan)
-        return outcome_of(job, self.task, self.trainer, self.folder)
+        return outcome_of(job, self.task, self.trainer, self.folder, may_reject)
 
     def _delivered(self, outcome: Outcome) -> Result:
-        after, before, teacher, scored, results = outcome
+        task, results, after, scored, before, teacher, rejected = outcome
         model = after.model if after else None
         control = (teacher or after) if after and after.method == BASELINE else before
         result = Result(
@@ -168,6 +169,7 @@ class Run:
             self.task.target.paths,
             None if scored is None else scored[:, -1],
             teacher=teacher.model if teacher else None,
+            rejected=rejected.model if rejected else None,
             given_labels=self.given_labels,
             _labelling=self._labelling,
         )
@@ -177,7 +179,7 @@ class Run:
             if self.folder:
                 write_essentials(result, self.folder)
                 advance(1)
-            result = self._illustrated(result, after, before)
+            result = self._illustrated(result, after, None if rejected else before, task)
             advance(1)
             if self.folder:
                 write_extras(result, self.folder, replace=True)
@@ -203,8 +205,11 @@ class Run:
                 _paths=task.target.paths,
             )
             if not has_report(result):
-                baseline = result.baseline if result.record["baseline"] else None
-                result = self._illustrated(result, after, baseline and self._examined(baseline))
+                is_compared = result.record["baseline"] and not result.record.get("rejected")
+                baseline = result.baseline if is_compared else None
+                result = self._illustrated(
+                    result, after, baseline and self._examined(baseline), task
+                )
         # The data counts by its content, so its files may have other names by now.
         has_moved = result._paths != task.target.paths
         result = dataclasses.replace(result, _paths=task.target.paths, _labelling=self._labelling)
@@ -218,14 +223,14 @@ class Run:
         return result
 
     def _examined(self, model: Method) -> Candidate:
-        task = self.task.sampled(self.job.seed)
+        task = prepared(self.job, self.task)
         return examine(self.job.config.method, model, self.trainer.read(task, model))
 
     def _illustrated(
-        self, result: Result, after: Candidate | None, before: Candidate | None
+        self, result: Result, after: Candidate | None, before: Candidate | None, task: Task
     ) -> Result:
         """The result with all that the pages show, unless finding that fails."""
-        task, parts = self.task, dict[str, Any]()
+        parts = dict[str, Any]()
 
         def find() -> None:
             if after is None:
@@ -246,7 +251,7 @@ class Run:
     def _labelling(self, result: Result) -> LabellingSession[Result]:
         """A method that takes steps is asked for by the default one, on its features and head."""
         job, trainer = self.job, self.trainer
-        task, method = self.task.sampled(job.seed), job.config.method
+        task, method = prepared(job, self.task), job.config.method
         if method in SOLVED_METHODS:
             model, _, features = fitting.read_features(job, method, task, trainer)
             adapter = model.adapter
@@ -261,8 +266,8 @@ class Run:
             assert delivered is not None
             return delivered
 
-        to_check = migrations.results(result.record)["asked"].get(CHECK, [])
-        return LabellingSession(job, task, adapter, features, to_check, run_round)
+        draw = next_draw(self.task, job.seed, migrations.results(result.record))
+        return LabellingSession(job, task, adapter, features, draw, run_round)
 
     def _own_classes(self) -> dict[str, type]:
         own = self.job.own

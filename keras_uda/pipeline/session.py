@@ -8,12 +8,14 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from keras_uda.adapters import Adapter, Features
-from keras_uda.data.given_labels import Answer, ImageFinder, resolve
-from keras_uda.data.sampling import content_order, generator
+from keras_uda.data.finding import Draw
+from keras_uda.data.given_labels import Answer, check_is_not_misspelt, resolve
+from keras_uda.data.sampling import generator
 from keras_uda.errors import InputError, check_choice
+from keras_uda.pipeline.asking import Questions
+from keras_uda.pipeline.evidence import population_of
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.task import Task
-from keras_uda.query import VarianceReduction
 from keras_uda.roles import CHECK, TEACH
 
 Image = str | int
@@ -37,20 +39,19 @@ class LabellingSession(Generic[Delivered]):
         task: Task,
         adapter: Adapter,
         features: Features,
-        to_check: list[int],
+        draw: Draw,
         run: Callable[[Job, Task], Delivered],
     ) -> None:
-        """`features` are of `task.sample`, and `to_check` are rows that were drawn at random."""
+        """`features` are of `task.sample`, and `draw` is that of the check images."""
         self._job, self._task, self._adapter, self._run = job, task, adapter, run
         self._posterior = adapter.fit(features, generator(job.seed, "adapter", 0))
         self._answers = {answer.image: answer for answer in task.answers}
         self._class_names = task.class_names
-        self._finder = ImageFinder(task.image_names)
+        self._finder = task.finder
         self._is_free = task.is_unlabelled
         self._rng = generator(job.seed, "session", len(self._answers))
-        order = self._rng.permutation(content_order(task.target.rows, job.seed))
-        self._check_order = np.concatenate([to_check, order[~np.isin(order, to_check)]]).astype(int)
-        self._purposes = dict.fromkeys(to_check, CHECK)
+        self._questions = Questions(job, task, population_of(task, features), draw)
+        self._draws = dict[int, Draw | None]()
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -69,12 +70,14 @@ class LabellingSession(Generic[Delivered]):
         check_choice("purpose", purpose, (TEACH, CHECK))
         if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < 0:
             raise InputError(f"count must be a whole number of at least 0. Received: {count!r}.")
-        is_free, sample = self._is_free.copy(), self._task.sample
+        free = self._questions.free(self._is_free)
         if purpose == CHECK:
-            rows = self._check_order[is_free[self._check_order]][:count]
+            rows = free[:count]
         else:
-            rows = sample[VarianceReduction()(self._posterior, count, self._rng, is_free[sample])]
-        self._purposes |= dict.fromkeys(rows.tolist(), purpose)
+            rows = self._questions.to_teach(self._posterior, self._class_names, free, count)
+        self._draws |= dict.fromkeys(
+            rows.tolist(), self._questions.draw if purpose == CHECK else None
+        )
         paths = self._task.target.paths
         return [paths[row] if paths else row for row in rows.tolist()]
 
@@ -86,14 +89,15 @@ class LabellingSession(Generic[Delivered]):
                 Another name is a new class. `None` skips an image, or takes its answer back.
                 A later answer for an image replaces the earlier one.
         """
-        answers, rows = dict(self._answers), []
+        task, answers, rows = self._task, dict(self._answers), []
         for image, label in labels.items():
-            rows.append(row := self._finder.find(str(image), "answer()"))
+            rows.append(row := self._finder.at_path(str(image), "answer()"))
             earlier = answers.pop(row, None)
-            teaches = earlier.teaches if earlier else self._purposes.get(row) != CHECK
+            draw = earlier.draw if earlier else self._draws.get(row)
             if label is not None:
-                answers[row] = Answer("answer()", row, self._name_of(label), teaches, False)
-        task = self._task
+                answers[row] = Answer("answer()", row, self._name_of(label), not draw, True, draw)
+                if task.base_classes:
+                    check_is_not_misspelt(answers[row], self._class_names)
         given = resolve(
             list(answers.values()), task.image_names, task.base_classes, self._class_names
         )

@@ -71,7 +71,8 @@ def distilled(
     `scored` holds the teacher's probabilities and unknown scores for the target.
     """
     sampled, given = task.sample, task.given_labels
-    labels = np.where(given >= 0, given, scored[:, :-1].argmax(axis=1))
+    # The student gets thresholds of its own, so it learns the answers that the teacher's precede.
+    labels = np.where(given >= 0, given, teacher.probabilities.argmax(axis=1))
     is_unknown = np.where(given == UNLABELLED, scored[:, -1] > UNKNOWN_ABOVE, given < 0)
     free = sampled[given[sampled] == UNLABELLED]
     unseen = free[: int(np.ceil(UNSEEN_SHARE * len(free)))]  # The sample is in random order.

@@ -17,8 +17,9 @@ from keras_uda.data.classes import (
     unknown_classes,
     warn_of_unknown_classes,
 )
+from keras_uda.data.finding import ImageFinder
 from keras_uda.data.given_labels import Answer, has_labels, read_answers, resolve
-from keras_uda.data.images import check_readable
+from keras_uda.data.images import check_readable, content_digests
 from keras_uda.data.inputs import check_is_no_pair, read_named
 from keras_uda.data.loading import pooled, without_unreadable
 from keras_uda.data.prompts import texts_for
@@ -34,6 +35,7 @@ from keras_uda.pipeline.given_model import (
     open_given,
     without_images,
 )
+from keras_uda.pipeline.goals import check_classes_are_known
 from keras_uda.pipeline.job import Job
 from keras_uda.records import GIVEN_LABELS, IDENTITY, TO_LABEL, Record
 from keras_uda.roles import NONE_OF_THESE, OF_NO_CLASS, SOURCE, TARGET, UNLABELLED
@@ -68,6 +70,15 @@ class Task:
     answers: tuple[Answer, ...] = ()
     base: "Task | None" = None
     sample: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))
+    # Shared by all the forms of a task, which have the same target.
+    _cache: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+    @property
+    def digests(self) -> np.ndarray:
+        """The `content_digests` of the target, which take a pass over its files."""
+        if "digests" not in self._cache:
+            self._cache["digests"] = content_digests(self.target.rows)
+        return self._cache["digests"]
 
     @property
     def has_source(self) -> bool:
@@ -105,6 +116,10 @@ class Task:
         return is_free if self.check_labels is None else is_free & (self.check_labels == UNLABELLED)
 
     @property
+    def finder(self) -> ImageFinder:
+        return ImageFinder(self.image_names, self.digests)
+
+    @property
     def truth(self) -> np.ndarray:
         """For each target image the label that may score, `OF_NO_CLASS` or `UNLABELLED`."""
         truth = np.full(len(self.target), UNLABELLED)
@@ -118,12 +133,21 @@ class Task:
 
     def sampled(self, seed: int) -> "Task":
         """With a `sample` that does not depend on the order of the files."""
-        order = content_order(self.target.rows, seed)
+        order = content_order(self.digests, seed)
         return dataclasses.replace(self, sample=target_sample(order, self.target.given_labels))
 
     def with_answers(self, answers: Sequence[Answer]) -> "Task":
         """The task with these answers, which have been checked, in the place of its own."""
         return _in_one_set_of_classes(self.base or self, answers, [each.name for each in answers])
+
+    def without_scoring(self, is_left_out: np.ndarray) -> "Task":
+        """The task in which the target's own labels of these images do not score."""
+        if self.target.labels is None or not is_left_out.any():
+            return self
+        labels = np.where(is_left_out, UNLABELLED, self.target.labels)
+        target = dataclasses.replace(self.target, labels=labels if np.any(labels >= 0) else None)
+        unknown = None if self.of_unknown_class is None else self.of_unknown_class & ~is_left_out
+        return dataclasses.replace(self, target=target, of_unknown_class=unknown)
 
     def mapped(self, change: Callable[[Domain], Domain]) -> "Task":
         source = change(self.source) if self.has_source else self.source
@@ -132,9 +156,15 @@ class Task:
 
 
 def read_task(job: Job, console: Console = SILENT) -> Task:
+    task = _with_given_labels(job, _read_domains(job, console))
+    check_classes_are_known(job.config, task.class_names)
+    return task
+
+
+def _read_domains(job: Job, console: Console) -> Task:
     config = job.config
     if config.target is None:
-        return _with_given_labels(job, Task(*digits.builtin_task()))
+        return Task(*digits.builtin_task())
     model, test = open_given(job) if config.model else None, None
     source = None if config.source is None else _read_source(job, config.source, model)
     if model:
@@ -175,7 +205,7 @@ def read_task(job: Job, console: Console = SILENT) -> Task:
     check_readable(
         task.source.rows, task.target.rows, task.test and task.test.rows, console=console
     )
-    return _with_given_labels(job, task)
+    return task
 
 
 def _read_source(job: Job, named: str, model: TrainedClassifier | None) -> Domain:
@@ -200,11 +230,15 @@ def _with_given_labels(job: Job, task: Task) -> Task:
     runs = [place if place.is_dir() else place.parent for place in named]
     runs = [folder for folder in runs if (folder / IDENTITY).exists()]
     earlier = [label for folder in runs for label in remembered_labels.read_remembered(folder)]
+    of_the_model = _labels_of_the_model(job)
+    if not (named or of_the_model):
+        return _in_one_set_of_classes(task, [], [])
+    finder = task.finder
     answers = [
-        *remembered_labels.as_answers(_labels_of_the_model(job), task.target, must_find=False),
-        *remembered_labels.as_answers(earlier, task.target, must_find=True),
+        *remembered_labels.as_answers(of_the_model, finder, must_find=False),
+        *remembered_labels.as_answers(earlier, finder, must_find=True),
     ]
-    accepted = [answer.name for answer in answers]
+    accepted = [answer.name for answer in answers if answer.name]
     files = [place / TO_LABEL if place.is_dir() else place for place in named]
     # A run's folder may have all of its labels in its memory.
     files = [
@@ -212,10 +246,14 @@ def _with_given_labels(job: Job, task: Task) -> Task:
         for file, place in zip(files, named, strict=True)
         if not (place.is_dir() and (place / GIVEN_LABELS).exists()) or has_labels(file)
     ]
-    new = read_answers(list(map(str, files)), task.image_names, (*task.class_names, *accepted))
+    names, new = (*task.class_names, *accepted), list[Answer]()
+    for file in files:
+        questions = remembered_labels.questions_of(file.parent, task.target)
+        new += read_answers(file, finder, names, questions)
     kept = {answer.image: answer for answer in answers}
     for answer in new:
-        kept.pop(answer.image, None)
+        if answer.name:
+            kept.pop(answer.image, None)
     return _in_one_set_of_classes(task, [*kept.values(), *new], accepted)
 
 
@@ -230,7 +268,7 @@ def _labels_of_the_model(job: Job) -> list[Record]:
 
 def _in_one_set_of_classes(base: Task, answers: Sequence[Answer], accepted: Sequence[str]) -> Task:
     """The source's, and those that the answers add. An image that trains no longer scores."""
-    accepted = [name for name in accepted if name != NONE_OF_THESE]
+    accepted = [name for name in accepted if name not in (NONE_OF_THESE, "")]
     given = resolve(answers, base.image_names, base.class_names, accepted)
     ids = base.source.class_ids and (*base.source.class_ids, *given.new_classes)
     classes = (*base.class_names, *given.new_classes), ids

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 from scipy import linalg
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 
 from keras_uda.adapters import Posterior
 from keras_uda.roles import UNLABELLED
@@ -40,11 +40,14 @@ class VarianceReduction:
         temperature: divides the logits. Pseudo-labels make a model surer than it should be.
         label_noise: the variance of a label.
         intercept_variance: the covariance that all images share.
+        sought: classes that must not be missed. Every other question is then the image that is
+            likeliest to be one of theirs, since a threshold needs examples of them.
     """
 
     temperature: float = 2.0
     label_noise: float = 0.1
     intercept_variance: float = 0.1
+    sought: tuple[int, ...] = ()
 
     def __call__(
         self, posterior: Posterior, count: int, rng: np.random.Generator, among: np.ndarray
@@ -56,6 +59,9 @@ class VarianceReduction:
                 column = covariance[chosen[-1]].copy()
                 covariance -= np.outer(column / (column[chosen[-1]] + self.label_noise), column)
             gains = np.square(covariance) @ uncertainty / (covariance.diagonal() + self.label_noise)
+            if self.sought and len(chosen) % 2 == 0:
+                turn = self.sought[len(chosen) // 2 % len(self.sought)]
+                gains = log_softmax(posterior.logits, axis=1)[:, turn]
             chosen.append(int(np.argmax(np.where(is_free, gains, -np.inf))))
             is_free[chosen[-1]] = False
         return np.array(chosen, int)

@@ -1,10 +1,48 @@
 """Confidence that means what it says, and how that is measured."""
 
+from typing import NamedTuple
+
 import numpy as np
+from scipy.special import expit, log_expit
 
 _BINS = 15
 # No single `sure` answer has over so many times the risk that is allowed on average.
-MAX_RISK = 4
+_MAX_RISK = 4
+# But for this chance, the `sure` answers together have under twice that risk.
+_DOUBT = 0.05
+
+
+class Curves(NamedTuple):
+    """A belief about the curve `expit(intercept + slope * margin)`, which gives an answer's chance
+    of being right. It is Platt's scaling (1999), with a posterior on a grid.
+
+    Attributes:
+        intercepts, slopes, weights: `(curves,)`. The weights sum to 1.
+    """
+
+    intercepts: np.ndarray
+    slopes: np.ndarray
+    weights: np.ndarray
+
+    def log_odds(self, margins: np.ndarray) -> np.ndarray:
+        """`(curves, n)`."""
+        return np.asarray(self.intercepts[:, None] + self.slopes[:, None] * margins)
+
+    def chances(self, margins: np.ndarray) -> np.ndarray:
+        """`(curves, n)`."""
+        return np.asarray(expit(self.log_odds(margins)))
+
+    def given(self, margins: np.ndarray, is_right: np.ndarray) -> "Curves":
+        """The posterior, once answers of these margins have proved right or wrong."""
+        likelihoods = log_expit(np.where(is_right, 1, -1) * self.log_odds(margins)).sum(axis=1)
+        weights = self.weights * np.exp(likelihoods - likelihoods.max())
+        return self._replace(weights=weights / weights.sum())
+
+    def quantile(self, values: np.ndarray, share: float) -> np.ndarray:
+        """Of values that each curve gives, along their first axis."""
+        return np.asarray(
+            np.quantile(values, share, axis=0, weights=self.weights, method="inverted_cdf")
+        )
 
 
 def confidences(logits: np.ndarray, temperature: float, smoothing: float) -> np.ndarray:
@@ -34,29 +72,27 @@ def fitted_scaling(logits: np.ndarray, chances: np.ndarray) -> tuple[float, floa
     return scaling(minimize(surprise, start, method="L-BFGS-B", bounds=bounds, tol=1e-7).x)
 
 
-def with_mean(chances: np.ndarray, mean: float) -> np.ndarray:
-    """The chances, or their complements, scaled to that mean.
-
-    >>> with_mean(np.array([0.2, 1.0]), 0.8).tolist()
-    [0.6, 1.0]
-    """
-    if mean <= chances.mean():
-        return np.asarray(chances * mean / max(chances.mean(), 1e-9))
-    return np.asarray(1 - (1 - chances) * (1 - mean) / (1 - chances.mean())).round(12)
-
-
 def running_means(values: np.ndarray, confidence: np.ndarray) -> np.ndarray:
     """The mean of `values` over the 1, 2, ... most confident rows."""
     ordered = values[np.argsort(-confidence, kind="stable")]
     return np.asarray(np.cumsum(ordered) / np.arange(1, len(values) + 1))
 
 
-def least_sure(confidence: np.ndarray, accuracy: float) -> float:
-    """The lowest confidence from which on the answers are that accurate on average."""
-    count = int(np.sum(running_means(confidence, confidence) >= accuracy))
-    ordered = np.concatenate([[1.0], np.sort(confidence)[::-1], [0.0]])
-    between = (ordered[count] + ordered[count + 1]) / 2
-    return float(np.clip(between, 1 - MAX_RISK * (1 - accuracy), accuracy))
+def least_sure(
+    confidence: np.ndarray, margins: np.ndarray, curves: Curves, accuracy: float
+) -> float | None:
+    """The lowest confidence, if any, from which on the answers are safely that accurate."""
+    order, risk = np.argsort(-confidence, kind="stable"), 1 - accuracy
+    chances, counts = curves.chances(margins[order]), np.arange(1, len(order) + 1)
+    means = np.cumsum(chances, axis=1) / counts
+    is_safe = (curves.weights @ means >= accuracy) & (
+        curves.weights @ (means < 1 - 2 * risk) <= _DOUBT
+    )
+    is_safe &= curves.weights @ chances >= 1 - _MAX_RISK * risk
+    # Answers of equal confidence are sure together, or not at all.
+    ordered = np.append(confidence[order], min(confidence.min(), accuracy) - 1e-3)
+    ends = np.flatnonzero(is_safe & (ordered[:-1] > ordered[1:]))
+    return float(ordered[ends[-1] : ends[-1] + 2].mean()) if len(ends) else None
 
 
 def calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:

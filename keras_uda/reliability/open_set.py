@@ -7,36 +7,60 @@ An image's *typicality* is 0 there, and 1 for the images that are plainly of a c
 
 import dataclasses
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from keras_uda.adapters import Features, Posterior
 from keras_uda.adapters.neighbours import nearest_neighbours, unit
+from keras_uda.reliability.drift import ReferenceDistribution
 from keras_uda.roles import OF_NO_CLASS, UNLABELLED
+
+# An image is like a blank frame above this cosine to it.
+_BLANK_COSINE = 0.8
+# The differences of cosines, and of logarithms of distances, that multiply the odds by e.
+_COSINES, _LOG_DISTANCES = 0.05, 0.1
 
 
 class Detector(NamedTuple):
-    """Judges one image at a time, by the nearest centroid. A model stores it.
+    """Judges one image at a time. A model stores it.
 
     An image is unknown if its cosine to the nearest of `known` is below `floor`, or below its
-    product with the nearest of `unknown`.
+    product with the nearest of `unknown`; if it is like one of `blanks`; or if it lies further than
+    `max_distance` from the images that the model was adapted to (Lee et al., 2018).
 
     Attributes:
         origin: `(d,)`, from where images and centroids are seen.
-        known, unknown: `(d, any)`.
+        known, unknown, blanks: `(d, any)`.
     """
 
     origin: np.ndarray
     known: np.ndarray
     unknown: np.ndarray
     floor: float
+    blanks: np.ndarray | None = None
+    max_distance: float | None = None
 
-    def marks(self, rows: np.ndarray) -> np.ndarray:
-        rows = unit(rows - self.origin)
-        rival = np.max(rows @ self.unknown, axis=1, initial=self.floor)
-        return np.asarray(rival > np.max(rows @ self.known, axis=1))
+    def log_odds(self, rows: Any, usual: ReferenceDistribution | None, xp: Any = np) -> Any:
+        """That each row, of length 1, is unknown. `xp` is NumPy, or the `ops` of Keras."""
+        offsets = rows - xp.array(self.origin)
+        lengths = xp.sqrt(xp.maximum(xp.sum(offsets * offsets, axis=1), 1e-24))
+
+        def nearest(centroids: np.ndarray) -> Any:
+            return xp.max(xp.matmul(offsets, xp.array(centroids)), axis=1) / lengths
+
+        rival = xp.maximum(nearest(self.unknown), self.floor) if self.unknown.size else self.floor
+        odds = (rival - nearest(self.known)) / _COSINES
+        if self.blanks is not None:
+            odds = xp.maximum(odds, (nearest(self.blanks) - _BLANK_COSINE) / _COSINES)
+        if usual is not None and self.max_distance is not None:
+            ratios = xp.maximum(usual.distances(rows, xp) / self.max_distance, 1e-6)
+            odds = xp.maximum(odds, xp.log(ratios) / _LOG_DISTANCES)
+        return odds
+
+    def marks(self, rows: np.ndarray, usual: ReferenceDistribution | None = None) -> np.ndarray:
+        return np.asarray(self.log_odds(rows, usual) > 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +76,7 @@ class OpenSet:
         min_names_skill: from which on names are trusted so far.
         label_noise: of an answer that says whether an image is of a known class.
         floor_typicality: a later image below this is unknown, unless known images were too.
+        novel_share: so large a share of the images like the target's is marked for its distance.
     """
 
     neighbours: int = 10
@@ -61,6 +86,7 @@ class OpenSet:
     min_names_skill: float = 0.7
     label_noise: float = 0.1
     floor_typicality: float = 0.3
+    novel_share: float = 0.02
 
     def screen(self, posterior: Posterior, mode: str) -> np.ndarray:
         """Whether each target image is unknown. `mode` is `auto`, `yes` or `no`."""
@@ -144,7 +170,29 @@ class OpenSet:
             odds = np.maximum(rows @ known.T, 0).max(axis=1) / (rows @ unknown.T).max(1).clip(1e-6)
             edge = np.sort(odds)[np.sum(~is_known) - 1 :][:2].mean()
             unknown = unknown * np.clip(edge, _SHORTEST_CENTROID, 1)
+        origin, known, unknown = (each.astype(np.float32) for each in (origin, known, unknown))
         return Detector(origin, known.T, unknown.T, floor)
+
+    def with_novelty(
+        self, detector: Detector, features: Features, distances: np.ndarray, blanks: np.ndarray
+    ) -> Detector:
+        """The detector that also marks what is unlike the target, and blank frames.
+
+        Args:
+            distances: of the target's images from their `ReferenceDistribution`, each held out.
+            blanks: `(any, d)`: the features of blank frames. Those that have a class stay known.
+        """
+        labelled = [features.target[features.labels >= 0]]
+        labelled += [] if features.source is None else [features.source]
+        blanks = unit(blanks - detector.origin)
+        cosines = np.concatenate([unit(rows - detector.origin) @ blanks.T for rows in labelled])
+        blanks = blanks[cosines.max(axis=0, initial=-1) < _BLANK_COSINE]
+        # The quantile that a new image exceeds no more often than that (Vovk et al., 2005).
+        rank = int(np.ceil((len(distances) + 1) * (1 - self.novel_share)))
+        return detector._replace(
+            blanks=blanks.T if len(blanks) else None,
+            max_distance=float(np.sort(distances)[rank - 1]) if rank <= len(distances) else None,
+        )
 
 
 # The floor stays a little below all but this share of the known images.

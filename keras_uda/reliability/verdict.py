@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_uda.reliability.estimate import CHECK, NEEDS_LABELS, READY
+from keras_uda.reliability.advice import CHECK, NEEDS_LABELS, READY, Advice
+from keras_uda.reliability.scoring import accuracies, confusion_matrix
 from keras_uda.roles import BASELINE
 
-DECIDING_VALIDATOR = "ami"
+DECIDING_VALIDATOR, HARMED = "ami", "harmed"
 # A change of the deciding validator below this is within its noise.
 MARGIN = 0.01
 _INFORMATION_MARGIN = 0.05
@@ -19,12 +20,13 @@ _MIN_CLASS_SHARE = 0.5
 _MIN_UNCHANGED, _MAX_UNCHANGED = 0.4, 0.98
 _MIN_CONFIDENCE_RATIO = 0.5
 _MAX_SOURCE_LOSS = 0.1
-# Without labels, and with them.
+_ONLY_LABELS = "Only labels can tell whether adaptation helped."
+# Without a random sample of labels, and with one.
 _ADVICE = {
-    READY: ("Probably ready to use.", "Ready to use."),
-    CHECK: ("Check it before you rely on it.", "Check it on more images before you rely on it."),
+    READY: ("", "Ready to use."),
+    CHECK: ("Check it before you rely on it.", "Check it further before you rely on it."),
     NEEDS_LABELS: (
-        "Probably not good enough: it needs labels.",
+        "Nothing shows that it is good enough: it needs labels.",
         "Not good enough: it needs labels to learn from.",
     ),
 }
@@ -34,6 +36,7 @@ class Signals(NamedTuple):
     """What the verdict reads of one model. No target label has a part in it.
 
     The source's arrays are empty where there is none.
+    `is_solved` says that it has no loss, and `is_taught` that it has learnt target labels.
     `is_unshifted` says that no shift was measured, so that few classes are no sign of failure.
     `on_frozen_features` is the deciding validator on features that adaptation has not shaped. A
     backbone that has trained has clusters wherever its pseudo-labels were.
@@ -44,6 +47,8 @@ class Signals(NamedTuple):
     source_probabilities: np.ndarray
     source_labels: np.ndarray
     history: Mapping[str, Sequence[float]]
+    is_solved: bool = False
+    is_taught: bool = False
     is_unshifted: bool = False
     on_frozen_features: float | None = None
 
@@ -86,9 +91,12 @@ def judge(before: Signals | None, after: Signals, has_won: bool = False) -> dict
                 f"{before.on_frozen_features:.3f} to {after.on_frozen_features:.3f}."
             )
         outcome, headline = _outcome(gains, _unchanged(before, after), _is_narrow(after))
-    if warnings and outcome != "harmed":
+        if outcome == HARMED and after.is_taught:  # Labels outrank clusters.
+            outcome, headline = "unclear", _ONLY_LABELS
+    if warnings and outcome != HARMED:
         outcome, headline = "doubtful", "Do not trust this model before you have checked it."
-    return {"outcome": outcome, "headline": headline, "evidence": evidence, "warnings": warnings}
+    found = {"outcome": outcome, "headline": headline, "is_control": False}
+    return {**found, "evidence": evidence, "warnings": warnings}
 
 
 def _outcome(gains: Sequence[float], unchanged: float, is_narrow: bool) -> tuple[str, str]:
@@ -99,52 +107,67 @@ def _outcome(gains: Sequence[float], unchanged: float, is_narrow: bool) -> tuple
         if min(gains) >= MARGIN:
             return "helped", "Adaptation probably helped."
         if max(gains) <= -MARGIN:
-            return "harmed", "Adaptation probably did harm. Prefer source_only."
+            return HARMED, "Adaptation probably did harm."
         if max(map(abs, gains)) >= MARGIN:
-            return "unclear", "Only labels can tell whether adaptation helped."
+            return "unclear", _ONLY_LABELS
     return "unclear", "Adaptation made no clear difference."
 
 
 def by_labels(
-    verdict: Mapping[str, Any], was_right: np.ndarray, is_right: np.ndarray, gain: float | None
+    verdict: Mapping[str, Any], truth: np.ndarray, old: np.ndarray, new: np.ndarray, metric: str
 ) -> dict[str, Any]:
     """The verdict with the outcome that labelled images show, by a sign test on those that changed.
 
-    `gain` is that in the reported accuracy, if there is one.
+    `metric` may weigh the classes otherwise than a count does, and must move the same way.
     """
     from scipy.stats import binomtest
 
+    was_right, is_right = old == truth, new == truth
     corrected, broken = int(np.sum(is_right & ~was_right)), int(np.sum(was_right & ~is_right))
     outcome, headline = "unclear", "By the labels, adaptation made no clear difference."
-    is_clear = corrected != broken and binomtest(corrected, corrected + broken).pvalue <= 0.05
-    if is_clear and (gain is None or gain * (corrected - broken) > 0):
-        outcome, headline = "helped", "Adaptation helped."
-        if broken > corrected:
-            outcome, headline = "harmed", "Adaptation did harm. Prefer source_only."
-    counts = (
-        f"Adaptation corrected {corrected} of {len(is_right)} labelled images and broke {broken}."
-    )
+    if corrected != broken and binomtest(corrected, corrected + broken).pvalue <= 0.05:
+        k = max(truth.max(), old.max(), new.max()) + 1
+        before, after = (
+            accuracies(confusion_matrix(truth, each, k))[metric] for each in (old, new)
+        )
+        if corrected > broken and after > before:
+            outcome, headline = "helped", "Adaptation helped."
+        elif corrected < broken and after < before:
+            outcome, headline = HARMED, "Adaptation did harm."
+    counts = f"Adaptation corrected {corrected} of {len(truth)} labelled images and broke {broken}."
     return {**verdict, "outcome": outcome, "headline": headline, "evidence": [counts]}
 
 
-def advised(verdict: Mapping[str, Any], advice: str, is_measured: bool) -> dict[str, Any]:
+def with_control_delivered(deciding: Mapping[str, Any], shown: Mapping[str, Any]) -> dict[str, Any]:
+    """The warnings were about the model that is no longer delivered.
+
+    Args:
+        deciding, shown: the verdict without the target's own labels, and with any.
+    """
+    return {
+        **deciding,
+        "headline": f"{deciding['headline'][:-1]}, so the model without it is delivered.",
+        "is_control": True,
+        "evidence": list(dict.fromkeys([*deciding["evidence"], *shown["evidence"]])),
+        "warnings": [],
+    }
+
+
+def advised(verdict: Mapping[str, Any], advice: Advice, is_measured: bool) -> dict[str, Any]:
     """The verdict, led by the advice: to have helped is not to be good enough."""
-    headline = _ADVICE[advice][is_measured]
-    if verdict["outcome"] == "doubtful":
+    headline, outcome = _ADVICE[advice.level][is_measured], verdict["outcome"]
+    if outcome == "doubtful":
         headline = headline if is_measured else f"{headline} There are signs of failure."
-    elif verdict["outcome"] != "not compared":
+    elif outcome != "not compared":
         headline = f"{headline} {verdict['headline']}"
-    is_cleared = is_measured and advice == READY  # The warnings are guesses, and labels are not.
-    warnings = [] if is_cleared else verdict["warnings"]
-    outcome = (
-        "not compared" if is_cleared and verdict["outcome"] == "doubtful" else verdict["outcome"]
-    )
+    is_cleared = advice.level == READY  # The warnings are guesses, and labels are not.
     return {
         **verdict,
-        "advice": advice,
-        "outcome": outcome,
+        "advice": advice.level,
+        "labels_needed": advice.labels_needed,
+        "outcome": "not compared" if is_cleared and outcome == "doubtful" else outcome,
         "headline": headline,
-        "warnings": warnings,
+        "warnings": [] if is_cleared else verdict["warnings"],
     }
 
 
@@ -200,7 +223,7 @@ def _unfamiliar(model: Signals) -> list[str]:
 def _overweight(model: Signals) -> list[str]:
     """Such a run can sharpen wrong clusters, which every validator takes for a gain."""
     terms = [values for name, values in model.history.items() if name not in ("loss", "certain")]
-    if not terms:
+    if model.is_solved or not terms:
         return []
     added = float(np.max(model.history["loss"] - np.sum(terms, axis=0)))
     guessing = np.log(model.target_probabilities.shape[1])
@@ -214,7 +237,7 @@ def _overweight(model: Signals) -> list[str]:
 
 def _against(before: Signals, after: Signals) -> list[str]:
     warnings = []
-    if (unchanged := _unchanged(before, after)) < _MIN_UNCHANGED:
+    if (unchanged := _unchanged(before, after)) < _MIN_UNCHANGED and not after.is_taught:
         warnings.append(
             f"Only {unchanged:.0%} of the predictions survive adaptation. Its clusters may have "
             "taken the wrong names, or the target may not show the source's classes."
@@ -225,7 +248,7 @@ def _against(before: Signals, after: Signals) -> list[str]:
         else 0.0
         for side in (before, after)
     )
-    if old - new > _MAX_SOURCE_LOSS:
+    if old - new > _MAX_SOURCE_LOSS and not after.is_solved:
         warnings.append(
             f"Accuracy on the source fell from {old:.0%} to {new:.0%}: an adaptation loss "
             "outweighs the labels. Lower its weight."

@@ -21,7 +21,9 @@ from keras_uda.records import (
     has_model,
 )
 from keras_uda.reporting import charts
-from keras_uda.reporting.summary import Verdict, next_command, range_in_words
+from keras_uda.reporting.classes import count_in_words, rate_in_words, threshold_lines
+from keras_uda.reporting.steps import next_command
+from keras_uda.reporting.summary import can_be_told, range_in_words
 from keras_uda.roles import NONE_OF_THESE
 from keras_uda.settings import SOLVED_METHODS
 from keras_uda.spreadsheets import as_text, as_unicode
@@ -51,6 +53,7 @@ def _template(name: str) -> jinja2.Template:
     environment.filters["percent"] = lambda value: "" if value is None else f"{value:.1%}"
     environment.filters["number"] = lambda value: "" if value is None else f"{value:.3f}"
     environment.filters["rough"] = lambda value: f"{value:.0%}"
+    environment.filters |= {"count_in_words": count_in_words, "rate_in_words": rate_in_words}
     return environment.get_template(name)
 
 
@@ -78,10 +81,13 @@ def render_report(results: Record, figures: Record, folder: Path | None = None) 
     colours = charts.class_colours(len(results["class_names"]))
     estimate = results["estimate"]
     has_trained = results["method"] not in SOLVED_METHODS and results["history"]
+    # A control that is delivered has nothing to stand beside.
+    results |= {"baseline": None} if results["rejected"] else {}
     return _template("report.html").render(
         **results,
         range_in_words=estimate and range_in_words(estimate),
-        next_step=Verdict(results["verdict"]).next_step,
+        can_be_told=estimate and can_be_told(estimate),
+        threshold_lines=threshold_lines(results["thresholds"]),
         next_command=folder and results["command"] and next_command(results, folder),
         can_label=bool(folder and figures.get("asked")),
         coverage=estimate
@@ -93,19 +99,28 @@ def render_report(results: Record, figures: Record, folder: Path | None = None) 
         domain_colours={"source": charts.SOURCE_COLOUR, "target": charts.TARGET_COLOUR},
         measures=_measures(results["diagnostics"]),
         classes=_classes(results, colours),
-        confusion=_confusion(figures["confusion"]),
+        confusion=_confusion(results, figures),
         least_confident=figures["least_confident"],
         listed=_LISTED,
     )
 
 
-def _weak_classes(results: Record) -> list[tuple[str, float]]:
-    """Those below the accuracy that is asked for: measured if it can be, and else by confidence."""
-    values = results["class_accuracies"] or results["class_confidences"]
-    pairs = zip(results["class_names"], values, strict=True)
+def _weak_classes(results: Record) -> list[tuple[str, str]]:
+    """Those below the accuracy that is asked for, the weakest first, each with what is known of it.
+
+    A class that nothing speaks for is the weakest of all.
+    """
+    rates, weak = (results["measured"] or {}).get("classes"), []
+    for number, name in enumerate(results["class_names"]):
+        if not results["predicted_shares"][number]:
+            weak.append((-1.0, name, "never predicted"))
+        elif rates:
+            recall = rates[name]["recall"]
+            weak.append((recall["estimate"] or 0.0, name, f"recall {rate_in_words(recall)}"))
+        elif (confidence := results["class_confidences"][number]) is not None:
+            weak.append((confidence, name, f"about {confidence:.0%} of these answers are right"))
     wanted = results["settings"]["sure_accuracy"]
-    weak = [(name, value) for name, value in pairs if value is not None and value < wanted]
-    return sorted(weak, key=lambda pair: pair[1])
+    return [(name, words) for value, name, words in sorted(weak) if value < wanted]
 
 
 def _curves(results: Record) -> dict[str, str]:
@@ -180,8 +195,11 @@ def _classes(results: Record, colours: list[str]) -> list[Record]:
     after, accuracies = results["diagnostics"]["after"], results["class_accuracies"]
     count, source = len(results["class_names"]), results["source_shares"]
     largest = max([*(source or ()), *results["predicted_shares"]])
+    counts, rates = results["counts"] or {}, (results["measured"] or {}).get("classes") or {}
     rows = [
         {
+            "count": counts.get(name),
+            "rates": rates.get(name),
             "number": number,
             "name": name,
             "colour": colours[number],
@@ -199,14 +217,20 @@ def _classes(results: Record, colours: list[str]) -> list[Record]:
     )
 
 
-def _confusion(counts: list[list[int]] | None) -> Record | None:
+def _confusion(results: Record, figures: Record) -> Record | None:
+    """Of the labels that measure the model, or else of those that score it."""
+    counts = (results["measured"] or {}).get("confusion") or figures["confusion"]
     if counts is None:
         return None
-    matrix = np.array(counts)
+    names = results["class_names"]
+    names = [*names, NONE_OF_THESE] if any(map(any, counts[len(names) :])) else names
+    matrix = np.array(counts)[: len(names), : len(names)]
+    counts = matrix.tolist()
     mistakes = matrix - np.diag(matrix.diagonal())
     commonest = np.argsort(-mistakes, axis=None, kind="stable")[:_LISTED]
     is_small = len(matrix) <= _MAX_TABULATED_CLASSES
     return {
+        "names": names,
         "counts": counts if is_small else None,
         "picture": None if is_small else charts.heat_map(matrix),
         "mistakes": [

@@ -1,6 +1,7 @@
 """What a run is asked to do. Imports no framework, so that a mistake is reported at once."""
 
 import dataclasses
+import re
 from pathlib import Path
 
 from keras_uda.errors import InputError
@@ -20,6 +21,8 @@ from keras_uda.settings.validators import NEED_HELD_OUT, VALIDATORS
 BACKENDS = ("tensorflow", "jax", "torch")
 AUTO, AUTO_CANDIDATES = "auto", ("source_only", "jcl", "mci", "mcc")
 AUTO_WITHOUT_SOURCE = "source_only", "shot"
+# The options that give some classes a number each, with an example.
+BY_CLASS = {"recall": "NG:0.95", "class_weight": "NG:5"}
 # What the records call the backbone of `model`.
 GIVEN_MODEL = "the given model"
 
@@ -98,9 +101,25 @@ class RunConfig:
     sure_accuracy: float = setting(
         0.95, "How often an answer that is marked sure should be right.", low=0.5, high=0.999
     )
-    ask: int = setting(
-        30,
-        "So many images to teach with, and as many to check with, go into to_label.csv.",
+    goal: float = setting(0.8, "The accuracy that labels must show for `ready`.", high=0.999)
+    recall: str | None = setting(
+        None,
+        "A class that must not be missed, and the share of it to find, as in NG:0.95. The model "
+        "keeps the threshold that this takes. Several have commas between.",
+        str,
+        repeatable=True,
+    )
+    class_weight: str | None = setting(
+        None,
+        "What it costs to miss an image of a class, where the others cost 1, as in NG:5.",
+        str,
+        repeatable=True,
+    )
+    ask: int | None = setting(
+        None,
+        "So many images to teach with, and as many to check with, go into to_label.csv. By default "
+        "it has 60, which teach until the model levels off, and then check.",
+        int,
         high=1000,
     )
     labels: str | None = setting(
@@ -161,6 +180,8 @@ def completed(config: RunConfig, has_own_backbone: bool = False) -> RunConfig:
         _check_source_free(config)
     elif config.source and config.target is None:
         raise InputError("Give both `source` and `target`, or neither for the built-in task.")
+    for name in BY_CLASS:
+        numbers_by_class(name, getattr(config, name))
     if config.dataset:
         config = _with_domain_names(config)
     elif config.skew is not None:
@@ -183,6 +204,27 @@ def completed(config: RunConfig, has_own_backbone: bool = False) -> RunConfig:
         image_size=config.image_size or (BUILTIN_IMAGE_SIZE if is_builtin else None),
         holdout=config.holdout or (0.1 if config.validator in NEED_HELD_OUT else 0.0),
     )
+
+
+def numbers_by_class(name: str, text: str | None) -> dict[str, float]:
+    """The value of one of the options `BY_CLASS`.
+
+    >>> numbers_by_class("recall", "NG:0.95, a, b: 90%")
+    {'NG': 0.95, 'a, b': 0.9}
+    """
+    pattern, example = (
+        r"\s*(.+?)\s*[:=]\s*(\d*\.?\d+(?:e[-+]?\d+)?)\s*(%?)\s*(?:,|$)",
+        BY_CLASS[name],
+    )
+    if text and re.sub(pattern, "", text):
+        raise InputError(f"`{name}` takes a class and a number, as in {example}. Received: {text}.")
+    numbers = {}
+    for label, digits, percent in re.findall(pattern, text or ""):
+        numbers[label] = number = float(digits) / (100 if percent else 1)
+        if not 0 < number < (1 if name == "recall" else 1e6):
+            span = "1" if name == "recall" else "a million"
+            raise InputError(f"`{name}` must be above 0 and below {span}. Received: {text}.")
+    return numbers
 
 
 def _check_source_free(config: RunConfig) -> None:

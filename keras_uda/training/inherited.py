@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from keras_uda.data.classes import listed
+from keras_uda.console import listed
 from keras_uda.data.domain import Domain
 from keras_uda.evaluation.probes import sample
 from keras_uda.network.answers import class_names_of

@@ -1,0 +1,76 @@
+"""What the user can do next, as a sentence and as a command."""
+
+import re
+import shlex
+from pathlib import Path
+
+from keras_uda import migrations
+from keras_uda.records import BASELINE_MODEL, LABEL_PAGE, TO_LABEL, Record
+from keras_uda.roles import CHECK, TEACH
+
+_USE = "Use the model, and have a person look at the answers that are not marked sure."
+_USE_ALL = (
+    "Use the model. The accuracy is that of all its answers: few are marked sure, because "
+    "the confidence rests on no label of the target's own."
+)
+_USE_CONTROL = "Use the baseline, which is the model without adaptation."
+_MORE_IMAGES = "Add images of the target, for all that may be labelled already are."
+_ASK = "Run it again with an `ask` above 0, and label the images that it asks about."
+
+
+def with_next_step(results: Record) -> Record:
+    """The record, whose verdict says whether the run `asks`, and gives the `next_step`."""
+    verdict = {**results["verdict"], "asks": any(results["asked"].values())}
+    results = {**results, "verdict": verdict}
+    return {**results, "verdict": {**verdict, "next_step": _next_step(results)}}
+
+
+def _next_step(results: Record) -> str:
+    verdict, is_whole = results["verdict"], (results["measured"] or {}).get("is_whole_target")
+    if verdict["advice"] == "ready":
+        return _USE_ALL if is_whole and results["statuses"]["sure"] < 0.5 else _USE
+    if _prefers_control(verdict):
+        return _USE_CONTROL
+    if not verdict["asks"]:
+        return _ASK if results["settings"]["ask"] == 0 and not is_whole else _MORE_IMAGES
+    teaching, checking = (len(results["asked"][purpose]) for purpose in (TEACH, CHECK))
+    if is_whole:
+        return (
+            f"Every image already scores. To teach the model, hand over the {teaching} labels that "
+            f"{_where(results)} asks for. To measure it more closely, add labelled images."
+        )
+    parts = [f"{teaching} teach the model"] * bool(teaching)
+    parts += [f"{checking} measure it"] * bool(checking)
+    step = f"Label the images that {_where(results)} asks for: {' and '.join(parts)}."
+    if needed := verdict["labels_needed"]:
+        step += f" About {needed:,} more random labels would settle whether it is ready."
+    return step
+
+
+def _where(results: Record) -> str:
+    if results["settings"]["output_dir"]:
+        return f"{LABEL_PAGE} or {TO_LABEL}"
+    return "result.labelling()"
+
+
+def _prefers_control(verdict: Record) -> bool:
+    """A better model that is not good enough either is no cure."""
+    is_harmed = verdict["outcome"] == "harmed" and not verdict["is_control"]
+    return bool(is_harmed and verdict["advice"] != "needs_labels")
+
+
+def next_command(record: Record, folder: Path) -> str:
+    record = migrations.results(record)
+    verdict = record["verdict"]
+    has_better = _prefers_control(verdict) and (folder / BASELINE_MODEL).exists()
+    model = f"--model={folder / BASELINE_MODEL if has_better else folder}"
+    if has_better or verdict["advice"] == "ready":
+        return shlex.join(["keras-uda", "predict", model, "--input=NEW_IMAGES"])
+    if not (record["command"] and verdict["asks"]):
+        return shlex.join(["keras-uda", "evaluate", model, "--input=LABELLED_IMAGES"])
+    name, number = re.fullmatch(r"(.*?)(?:-round(\d+))?", folder.absolute().name).groups()  # type: ignore[union-attr]
+    following = (folder if folder.name else folder.absolute()).with_name(
+        f"{name}-round{int(number or 1) + 1}"
+    )
+    more = f"--labels={folder / TO_LABEL}", f"--output_dir={following}"
+    return shlex.join(["keras-uda", *record["command"], *more])
