@@ -50,7 +50,7 @@ def label(session, rounds, purpose="teach"):
 
 @without_reports
 def test_a_session_learns_from_each_answer_and_may_replace_its_own_folder():
-    first = adapted(TARGET, output_dir="run")
+    first = adapted(TARGET, output_dir="run", ask=30)
     session = first.labelling()
     assert session.ask(5) == session.ask(5) == first.record["asked"]["teach"][:5]
     label(session, 4)
@@ -226,6 +226,7 @@ def test_the_seed_decides_what_is_drawn_and_the_order_of_the_files_nothing(monke
     monkeypatch.setattr("keras_uda.data.sampling.MAX_UNLABELLED_ROWS", 100)
     order = np.random.default_rng(0).permutation(len(TARGET))
     source, options = rows(LABELS, 0), {"backbone": identity(), "pretrained": True, "verbose": 0}
+    options["ask"] = 30
     plain, other = (adapt((source, LABELS), TARGET, seed=seed, **options) for seed in (1, 2))
     shuffled = adapt((source[order], 7 - LABELS[order]), TARGET[order], seed=1, **options)
     np.testing.assert_allclose(

@@ -2,6 +2,7 @@
 
 import csv
 import functools
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -53,8 +54,9 @@ def answered(file, asked, names):
 
 def checked(result, labels, count, names=NAMES):
     session = result.labelling()
-    asked = session.ask(count, "check")
-    session.answer({row: [*names, "none of these"][min(labels[row], len(names))] for row in asked})
+    for image in session.ask(count, "check"):  # A file's name is its number.
+        label = min(labels[int(Path(str(image)).stem)], len(names))
+        session.answer({image: [*names, "none of these"][label]})
     return session.result()
 
 

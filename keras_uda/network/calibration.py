@@ -78,9 +78,9 @@ def confidences_of(calibration: Calibration | None, probabilities: Tensor, xp: A
     best = xp.max(probabilities, axis=1)
     if calibration is None or calibration.weights is None:
         return best
-    weights = np.array(calibration.weights, np.float32)
-    own = xp.take(weights, xp.argmax(probabilities, axis=1))
-    return best / own / xp.sum(probabilities / weights, axis=1)
+    plain = probabilities / np.array(calibration.weights, np.float32)
+    own = xp.max(xp.where(probabilities >= best[:, None], plain, 0.0), axis=1)
+    return own / xp.sum(plain, axis=1)
 
 
 def status_numbers(

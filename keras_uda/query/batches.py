@@ -16,8 +16,10 @@ def shares(advice: Advice, has_levelled_off: bool) -> tuple[int, int]:
     """
     if advice.level == NEEDS_LABELS and not has_levelled_off:
         return ROUND, 0
-    checks = int(np.clip(advice.labels_needed or 0, ROUND // 2, ROUND))
-    return ROUND - checks, checks
+    needed = advice.labels_needed or 0
+    if needed > ROUND // 2 and (has_levelled_off or needed <= ROUND):
+        return 0, ROUND
+    return ROUND // 2, ROUND // 2
 
 
 def reserve(order: np.ndarray) -> np.ndarray:
