@@ -64,11 +64,11 @@ def _from_5(config: Record) -> Record:
 
 
 def _detector_from_5(stored: Record) -> Record:
-    """Its arrays of float32 had no shapes, and it knew neither blank frames nor distances."""
+    """Its arrays of float32 had no shapes, and it knew neither blank frames nor novelty."""
     width = len(base64.b64decode(stored["origin"])) // 4
     shapes = {"origin": [width], "known": [width, -1], "unknown": [width, -1]}
     arrays = {name: {"shape": shape, "values": stored[name]} for name, shape in shapes.items()}
-    return {**stored, **arrays, "blanks": None, "max_distance": None}
+    return {**stored, **arrays, "blanks": None, "novelties": None}
 
 
 _MODEL_STEPS: dict[int, Callable[[Record], Record]] = {

@@ -17,6 +17,8 @@ from keras_uda.roles import SOURCE, TARGET
 
 # So many source images pass the backbone a second time, distorted.
 AUGMENTED_IMAGES = 96
+# The grey level of each, and the deviation of its noise.
+_BLANK_FRAMES = (0, 0), (128, 0), (255, 0), (8, 3), (247, 3)
 
 
 def extract(
@@ -91,11 +93,13 @@ def _augmentation_changes(model: Network, source: Domain, console: Console) -> n
 
 
 def blank_features(model: Network, target: Domain) -> np.ndarray:
-    """Those of a black, a grey and a white frame. There are none unless the inputs are pictures."""
+    """Those of even frames, with and without a sensor's noise. Only pictures have any."""
     rows = target.rows.origin if isinstance(target.rows, FeatureRows) else target.rows
     if len(rows.shape) != 3 or rows.shape[2] not in (1, 3):
         return np.zeros((0, 1), np.float32)
-    frames = np.stack([np.full(rows.shape, level, np.uint8) for level in (0, 128, 255)])
+    noise = np.random.default_rng(0).normal(size=rows.shape)
+    frames = np.stack([level + deviation * noise for level, deviation in _BLANK_FRAMES])
+    frames = frames.clip(0, 255).astype(np.uint8)
     passed = model.predictor.backbone_features(Domain(ArrayRows(frames)), SILENT, "blank frames")
     return unit(_all_rows(passed))
 

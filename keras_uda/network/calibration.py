@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 from keras import ops
+from scipy.special import expit
 
 from keras_uda.network.array_text import as_config, from_config
 from keras_uda.ops.tensors import Tensor, unit_rows
 from keras_uda.reliability.drift import ReferenceDistribution
 from keras_uda.reliability.measurement import Tally
-from keras_uda.reliability.open_set import Detector
+from keras_uda.reliability.open_set import UNUSUAL_FROM, Detector
 from keras_uda.roles import STATUSES, SURE, UNKNOWN, UNSURE
 
 UNKNOWN_ABOVE = 0.5
@@ -88,6 +89,8 @@ def status_numbers(
 ) -> Tensor:
     """Each answer's place in `STATUSES`. `where` is that of the arrays' library."""
     is_sure = confidences >= (calibration.sure_from if calibration else NEVER)
+    if calibration and calibration.detector and calibration.detector.novelties is not None:
+        is_sure = is_sure & (scores <= float(expit(UNUSUAL_FROM)))
     sure, unsure, unknown = map(STATUSES.index, (SURE, UNSURE, UNKNOWN))
     return where(scores > UNKNOWN_ABOVE, unknown, where(is_sure, sure, unsure))
 

@@ -101,7 +101,7 @@ class Calibrator:
     ) -> tuple[ReferenceDistribution | None, Detector | None]:
         model, seed = candidate.model, self.job.seed
         distinct = np.sort(np.unique(self.groups, return_index=True)[1])
-        usual, distances = features.cached(
+        usual, novelties = features.cached(
             "usual", lambda: reference_of(features.target[distinct], generator(seed, "usual", 0))
         )
         if self.job.config.unknown == "no":
@@ -111,7 +111,7 @@ class Calibrator:
         if not model.settings.pretrained and features.is_known.all():
             detector = detector._replace(floor=-1.0)  # Its centroids say nothing of other things.
         blanks = blank_features(model, candidate.task.target)
-        return usual, open_set.with_novelty(detector, features, distances, blanks)
+        return usual, open_set.with_novelty(detector, features, novelties, blanks)
 
     def _tally(self, scored: np.ndarray) -> Tally:
         return tally_of(*decisions(scored), self.checks, scored.shape[1] - 1)

@@ -97,10 +97,10 @@ def population_of(task: Task, features: Features | None) -> Population:
         groups = copies.merged(groups, task.sample[first], task.sample[second])
         if features.source is not None:
             is_the_source_s[task.sample] |= copies.are_near(rows, features.source, radius).any(1)
-    if is_the_source_s.any():
+    if len(copied := np.flatnonzero(is_the_source_s)):
         warnings.warn(
-            f"{is_the_source_s.sum()} of the target's {len(groups)} images are copies of source "
-            f"images, so they do not score: {_named(task.target, is_the_source_s.nonzero()[0])}.",
+            f"{len(copied)} of the target's {len(groups)} images are copies of source "
+            f"images, or nearly, and do not score: {_named(task.target, copied)}.",
             stacklevel=1,
         )
     is_taught = np.isin(groups, groups[task.given_labels != UNLABELLED])

@@ -7,9 +7,9 @@ from scipy.special import chdtri
 from keras_uda.adapters import Features
 from keras_uda.adapters.statistics import class_means
 
-# Nearly equal images are closer than this share of the variance within classes. They are also
-# closer than all but this share of the pairs of a class would be by chance, which matters where
-# the features have few dimensions.
+# Nearly equal images are closer than this share of the variance within the source's classes, and
+# of the target's. They are also closer than all but this share of the pairs of a class would be by
+# chance, which matters where the features have few dimensions.
 _MAX_SHARE, _CHANCE = 0.1, 1e-6
 _MEASURED_ROWS = 1000
 
@@ -41,7 +41,8 @@ def copy_radius(features: Features) -> float:
     # The participation ratio counts the dimensions in which the images vary.
     dimensions = max(gram.trace() ** 2 / max(np.sum(gram**2), 1e-30), 1.0)
     by_chance = 2 * chdtri(dimensions, 1 - _CHANCE) / dimensions
-    return float(min(_MAX_SHARE, by_chance) * gram.trace() / len(rows))
+    variance = min(gram.trace() / len(rows), features.target_variance)
+    return float(min(_MAX_SHARE, by_chance) * variance)
 
 
 def are_near(rows: np.ndarray, others: np.ndarray, radius: float) -> np.ndarray:

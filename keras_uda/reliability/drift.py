@@ -27,13 +27,20 @@ class ReferenceDistribution(NamedTuple):
     rest: float
     edge: float
 
-    def distances(self, rows: Any, xp: Any = np) -> Any:
-        """Mahalanobis's, squared. `xp` is NumPy, or the `ops` of Keras."""
+    def distances(self, rows: Any, xp: Any = np) -> tuple[Any, Any]:
+        """Each row's squared Mahalanobis distance, and its *novelty*.
+
+        That is the distance times the share of the row's offset that lies off the principal axes.
+        An extreme image of a known kind lies far out along them, and a new kind beside them.
+        `xp` is NumPy, or the `ops` of Keras.
+        """
         variances, floor = np.sum(self.spread**2, axis=1) + 1e-12, self.rest**2 + 1e-7
         offsets = rows - xp.array(self.mean)
         along = xp.square(xp.matmul(offsets, xp.array(self.spread.T / np.sqrt(variances))))
-        across = xp.sum(xp.square(offsets), axis=1) - xp.sum(along, axis=1)
-        return xp.sum(along / xp.array(variances + floor), axis=1) + across / floor
+        lengths = xp.sum(xp.square(offsets), axis=1)
+        across = lengths - xp.sum(along, axis=1)
+        distances = xp.sum(along / xp.array(variances + floor), axis=1) + across / floor
+        return distances, xp.maximum(distances * across / (lengths + 1e-12), 1e-6)
 
 
 class Drift(NamedTuple):
@@ -47,15 +54,15 @@ class Drift(NamedTuple):
 def reference_of(
     rows: np.ndarray, rng: np.random.Generator
 ) -> tuple[ReferenceDistribution | None, np.ndarray]:
-    """The distribution, or `None` for too few rows; and the rows' distances, each held out."""
+    """The distribution, or `None` for too few rows; and the rows' novelties, each held out."""
     if len(rows) < _MIN_IMAGES:
         return None, np.zeros(0)
     folds = rng.permutation(len(rows)) % _FOLDS
-    distances = np.concatenate(
+    distances, novelties = np.hstack(
         [_fitted(rows[folds != fold], rng).distances(rows[folds == fold]) for fold in range(_FOLDS)]
     )
     edge = float(np.quantile(distances, 1 - OUTLIERS))
-    return _fitted(rows, rng)._replace(edge=edge), distances
+    return _fitted(rows, rng)._replace(edge=edge), novelties
 
 
 def _fitted(rows: np.ndarray, rng: np.random.Generator) -> ReferenceDistribution:
@@ -69,7 +76,7 @@ def _fitted(rows: np.ndarray, rng: np.random.Generator) -> ReferenceDistribution
 
 
 def drift_from(reference: ReferenceDistribution, rows: np.ndarray) -> Drift:
-    outliers = int(np.sum(reference.distances(rows) > reference.edge))
+    outliers = int(np.sum(reference.distances(rows)[0] > reference.edge))
     low, high = clopper_pearson(outliers, len(rows), 2 * LEVEL - 1)  # Each bound is one-sided.
     if low > _MAX_OUTLIERS:
         return Drift(len(rows), outliers, True)

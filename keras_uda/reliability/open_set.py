@@ -19,20 +19,23 @@ from keras_uda.roles import OF_NO_CLASS, UNLABELLED
 
 # An image is like a blank frame above this cosine to it.
 _BLANK_COSINE = 0.8
-# The differences of cosines, and of logarithms of distances, that multiply the odds by e.
-_COSINES, _LOG_DISTANCES = 0.05, 0.1
+# The difference of cosines that multiplies the odds of an unknown thing by e.
+_COSINES = 0.05
+# An image of higher log odds is not unknown, but too unusual to be sure of.
+UNUSUAL_FROM = -1.0
 
 
 class Detector(NamedTuple):
     """Judges one image at a time. A model stores it.
 
     An image is unknown if its cosine to the nearest of `known` is below `floor`, or below its
-    product with the nearest of `unknown`; if it is like one of `blanks`; or if it lies further than
-    `max_distance` from the images that the model was adapted to (Lee et al., 2018).
+    product with the nearest of `unknown`; if it is like one of `blanks`; or if it lies far from
+    the images that the model was adapted to (Lee et al., 2018).
 
     Attributes:
         origin: `(d,)`, from where images and centroids are seen.
         known, unknown, blanks: `(d, any)`.
+        novelties: `(2,)`: above which an image is unusual, and unknown.
     """
 
     origin: np.ndarray
@@ -40,7 +43,7 @@ class Detector(NamedTuple):
     unknown: np.ndarray
     floor: float
     blanks: np.ndarray | None = None
-    max_distance: float | None = None
+    novelties: np.ndarray | None = None
 
     def log_odds(self, rows: Any, usual: ReferenceDistribution | None, xp: Any = np) -> Any:
         """That each row, of length 1, is unknown. `xp` is NumPy, or the `ops` of Keras."""
@@ -54,9 +57,10 @@ class Detector(NamedTuple):
         odds = (rival - nearest(self.known)) / _COSINES
         if self.blanks is not None:
             odds = xp.maximum(odds, (nearest(self.blanks) - _BLANK_COSINE) / _COSINES)
-        if usual is not None and self.max_distance is not None:
-            ratios = xp.maximum(usual.distances(rows, xp) / self.max_distance, 1e-6)
-            odds = xp.maximum(odds, xp.log(ratios) / _LOG_DISTANCES)
+        if usual is not None and self.novelties is not None:
+            unusual, unknown = np.log(self.novelties).tolist()
+            beyond = (xp.log(usual.distances(rows, xp)[1]) - unknown) / max(unknown - unusual, 0.05)
+            odds = xp.maximum(odds, -UNUSUAL_FROM * beyond)
         return odds
 
     def marks(self, rows: np.ndarray, usual: ReferenceDistribution | None = None) -> np.ndarray:
@@ -76,7 +80,7 @@ class OpenSet:
         min_names_skill: from which on names are trusted so far.
         label_noise: of an answer that says whether an image is of a known class.
         floor_typicality: a later image below this is unknown, unless known images were too.
-        novel_share: so large a share of the images like the target's is marked for its distance.
+        novel_shares: of the images like the target's, these shares are unusual and unknown.
     """
 
     neighbours: int = 10
@@ -86,7 +90,7 @@ class OpenSet:
     min_names_skill: float = 0.7
     label_noise: float = 0.1
     floor_typicality: float = 0.3
-    novel_share: float = 0.02
+    novel_shares: tuple[float, float] = (0.1, 0.03)
 
     def screen(self, posterior: Posterior, mode: str) -> np.ndarray:
         """Whether each target image is unknown. `mode` is `auto`, `yes` or `no`."""
@@ -174,12 +178,12 @@ class OpenSet:
         return Detector(origin, known.T, unknown.T, floor)
 
     def with_novelty(
-        self, detector: Detector, features: Features, distances: np.ndarray, blanks: np.ndarray
+        self, detector: Detector, features: Features, novelties: np.ndarray, blanks: np.ndarray
     ) -> Detector:
         """The detector that also marks what is unlike the target, and blank frames.
 
         Args:
-            distances: of the target's images from their `ReferenceDistribution`, each held out.
+            novelties: of the target's images, each held out. A small target has none.
             blanks: `(any, d)`: the features of blank frames. Those that have a class stay known.
         """
         labelled = [features.target[features.labels >= 0]]
@@ -187,11 +191,11 @@ class OpenSet:
         blanks = unit(blanks - detector.origin)
         cosines = np.concatenate([unit(rows - detector.origin) @ blanks.T for rows in labelled])
         blanks = blanks[cosines.max(axis=0, initial=-1) < _BLANK_COSINE]
-        # The quantile that a new image exceeds no more often than that (Vovk et al., 2005).
-        rank = int(np.ceil((len(distances) + 1) * (1 - self.novel_share)))
+        levels = 1 - np.array(self.novel_shares)
         return detector._replace(
             blanks=blanks.T if len(blanks) else None,
-            max_distance=float(np.sort(distances)[rank - 1]) if rank <= len(distances) else None,
+            # By this method, a new image exceeds a quantile as often as its level says.
+            novelties=np.quantile(novelties, levels, method="weibull") if len(novelties) else None,
         )
 
 
