@@ -1,73 +1,227 @@
-"""Does a run know how good it is? Its estimate, its confidence and unknown things, on the suite.
+"""Does a run keep its promises? Its advice, ranges, intervals and `sure` answers, on the suite.
 
     python benchmarks/trust.py --data_dir suite
 
-The folder is that of `keras-uda benchmark --dataset=suite`. No run sees a target label.
+The folder is that of `keras-uda benchmark --dataset=suite`. Each family is judged under a
+`ReliabilityPrior` that was fitted to the others. The one that all of them give is printed first.
 """
 
 import argparse
+import dataclasses
 import warnings
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from shifts import adapted, add_arguments, shifts, show
+from reliability_prior import fitted_priors
+from shifts import show
 
-from keras_uda.data.classes import numbered_as
-from keras_uda.network.answers import answers_of
-from keras_uda.reliability.confidence import calibration_error
-from keras_uda.reliability.scoring import open_set_scores
+from keras_uda.console import SILENT
+from keras_uda.evaluation import budgets
+from keras_uda.pipeline.defaults import configure_adapt
+from keras_uda.pipeline.suite import shifts
+from keras_uda.query import VarianceReduction, batches
+from keras_uda.reliability import confidence
+from keras_uda.reliability.advice import READY, Goal, advise
+from keras_uda.reliability.assessment import assess
+from keras_uda.reliability.measurement import Sample, counts, measure
+from keras_uda.reliability.reference import Reference, cross_validated
+from keras_uda.reliability.thresholds import Costs
+from keras_uda.roles import UNLABELLED
+from keras_uda.settings.benchmarks import suite_tasks
 
-SHARED = "back_pack bike calculator headphones keyboard laptop_computer monitor mouse mug projector"
+MAX_IMAGES, SKEWED_A_SEED, MIN_SURE = 1000, 2, 20
+GOALS, RARE_SHARE, RECALL = (0.8, 0.9, 0.95), 0.02, 0.9
 
 
-def confidence(options):
-    header = "accuracy", "estimate", "low", "high", "advice", "calibration error"
-    show("Shift", *header, "sure", "of those, right", "unknown")
-    for family, source, target, task in shifts(options):
-        outcome = adapted(task.source, task.target, seed=options.seed, baseline=False)
-        record, answers = outcome.record, answers_of(outcome.after.model, outcome.scored)
-        is_right = outcome.scored[:, :-1].argmax(axis=1) == task.target.labels
-        is_sure = answers["status"] == "sure"
-        show(
-            f"{family}: {source} → {target}",
-            is_right.mean(),
-            *(record["estimate"][key] for key in ("accuracy", "low", "high")),
-            record["verdict"]["advice"],
-            calibration_error(answers["confidence"], is_right),
-            is_sure.mean(),
-            is_right[is_sure].mean() if is_sure.any() else "",
-            record["statuses"]["unknown"],
+class State(NamedTuple):
+    """A model after some labels. Check images are the first of `order`, and never teach."""
+
+    family: str
+    kind: str
+    truth: np.ndarray
+    order: np.ndarray
+    labels: np.ndarray
+    head: object
+    logits: np.ndarray
+    reference: Reference
+
+    @property
+    def is_new(self):
+        return self.labels == UNLABELLED
+
+
+def taught(family, case, adapter, half, rng, sought=()):
+    """The states after 0 to 4 halves of a round, as far as the target has images for them."""
+    _, features, truth = case
+    order, labels = rng.permutation(len(truth)), np.full(len(truth), UNLABELLED)
+    among, states = ~np.isin(np.arange(len(truth)), batches.reserve(order)), {}
+    posterior = adapter.fit(features, rng)
+    for halves in range(min(4, among.sum() // half) + 1):
+        if halves:
+            rows = VarianceReduction(sought=sought)(posterior, half, rng, among)
+            labels[rows], among[rows] = truth[rows], False
+            posterior = adapter.fit(features.relabelled(given_labels=labels.copy()), rng)
+        reference = cross_validated(posterior, adapter, np.arange(len(truth)), rng)
+        head, logits = posterior.head, posterior.head(features.target)
+        states[halves] = State(
+            family, case.kind, truth, order, labels.copy(), head, logits, reference
+        )
+    return states
+
+
+def part_of(case, rows):
+    features = dataclasses.replace(case.features, target=case.features.target[rows])
+    return budgets.Case(case.kind, features, case.truth[rows])
+
+
+def cases_of(shift, rng):
+    natural = part_of(shift.case, rng.permutation(len(shift.case.truth))[:MAX_IMAGES])
+    skewed = list(budgets.skewed(natural, rng))
+    drawn = [skewed[each] for each in rng.permutation(len(skewed))[:SKEWED_A_SEED]]
+    return [natural, *drawn, budgets.unshifted(natural.features, rng)]
+
+
+def judged(state, checks, prior):
+    """What a run would say, against the truth."""
+    truth, is_new, k = state.truth, state.is_new, state.logits.shape[1]
+    rows, predicted = state.order[:checks], state.logits.argmax(axis=1)
+    sample = Sample(rows, truth[rows], rows, rows[:0]) if checks else None
+    found = assess(state.logits, state.reference, truth >= 0, is_new, sample, 0.95, Costs(), prior)
+    confidences = confidence.confidences(state.logits, *found.scaling)[is_new]
+    is_right, is_sure = (predicted == truth)[is_new], confidences >= (found.sure_from or 2)
+    measured = sample and measure(sample, predicted, truth < 0, k)
+    counted, sizes = counts(predicted, sample, state.labels, k), np.bincount(truth, minlength=k)
+    shares = (np.array([each.estimate for each in counted]) + 1) / (len(truth) + k)
+    names, expected = list(map(str, range(k))), found.estimate.accuracy
+    advice = [advise(Goal(goal), expected, measured, shares, names) for goal in GOALS]
+    short = [each for each, goal in zip(advice, GOALS, strict=True) if is_right.mean() < goal]
+
+    def holds(interval, value):
+        return interval.low <= value <= interval.high
+
+    present = np.unique(truth[is_new]) if measured else ()
+    return {
+        "state": state,
+        "advice": advice[0],
+        "wrongly ready": [each.level == READY for each in short],
+        "range": [] if measured else [holds(found.estimate, is_right.mean())],
+        "width": [] if measured else [found.estimate.high - found.estimate.low],
+        "accuracy": [holds(measured.accuracy, is_right.mean())] if measured else [],
+        "recall": [
+            holds(measured.recalls[c], is_right[truth[is_new] == c].mean()) for c in present
+        ],
+        "count": [holds(counted[c], sizes[c]) for c in present],
+        "sure": is_sure.mean(),
+        "right": is_right[is_sure],
+        "under 90": [is_right[is_sure].mean() < 0.9] if is_sure.sum() >= MIN_SURE else [],
+        "error": confidence.calibration_error(confidences, is_right),
+    }
+
+
+def runs_of(states, half, prior):
+    """By title: fixed shares of teaching and checking, and the shares that a run asks for."""
+    room = len(batches.reserve(states[0].order))
+    runs = {
+        (teaching, checking): judged(state, checking * half, prior)
+        for teaching, state in states.items()
+        for checking in range(min(4 - teaching, room // half) + 1)
+    }
+    place, named = (0, 0), {"0": runs[0, 0]}
+    for labels in (2 * half, 4 * half):
+        run = runs[place]
+        asked = batches.shares(run["advice"], run["state"].reference.has_levelled_off)
+        place = tuple(np.add(place, 2 * np.array(asked) // batches.ROUND).tolist())
+        if place not in runs:
+            break
+        named[f"{labels}, as asked"] = runs[place]
+    return named | {f"{a * half} + {b * half}": run for (a, b), run in runs.items() if a or b}
+
+
+def table(title, groups):
+    pooled = "wrongly ready", "range", "width", "accuracy", "recall", "count", "right", "under 90"
+    show(title, "runs", *pooled, "sure, natural", "error, natural", "error")
+    for name, runs in groups.items():
+        cells = [np.concatenate([run[key] for run in runs]) for key in pooled]
+        natural = [run for run in runs if run["state"].kind == budgets.NATURAL]
+        means = by_family(natural, "sure"), by_family(natural, "error"), by_family(runs, "error")
+        show(name, str(len(runs)), *(each.mean() if len(each) else "" for each in cells), *means)
+
+
+def by_family(runs, key):
+    families = {run["state"].family for run in runs}
+    means = [np.mean([run[key] for run in runs if run["state"].family == f]) for f in families]
+    return np.mean(means) if means else ""
+
+
+def with_a_rare_class(shift, half, prior, rng):
+    """For each number of labels: the recall and the false alarms on images outside the target."""
+    truth, rare = shift.case.truth, int(np.argmin(np.bincount(shift.case.truth)))
+    own, others = (
+        rng.permutation(np.flatnonzero((truth == rare) == each)) for each in (True, False)
+    )
+    common = len(others) * 4 // 5
+    rows = np.concatenate([others[:common], own[: max(round(RARE_SHARE * common), 1)]])
+    new, costs = np.setdiff1d(np.arange(len(truth)), rows), Costs(recalls={rare: RECALL})
+    states = taught(shift.family, part_of(shift.case, rows), shift.adapter, half, rng, (rare,))
+    for halves, state in states.items():
+        is_known = state.truth >= 0
+        found = assess(
+            state.logits, state.reference, is_known, state.is_new, None, 0.95, costs, prior
+        )
+        chances = confidence.scaled(state.head(shift.case.features.target[new]), *found.scaling)
+        is_given = np.argmax(chances * found.weights, axis=1) == rare
+        yield (
+            halves * half,
+            is_given[truth[new] == rare].mean(),
+            is_given[truth[new] != rare].mean(),
         )
 
 
-def only(domain, names, known):
-    rows = np.flatnonzero(np.isin(np.array(domain.class_names)[domain.labels], names))
-    return numbered_as(domain.subset(rows), known)
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data_dir", type=Path, required=True)
+    parser.add_argument("--seeds", type=int, default=5, help="they draw the targets and the labels")
+    parser.add_argument("--round", type=int, default=batches.ROUND)
+    parser.add_argument("--rare", default="solar", help="the family to measure `recall` on")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    tasks = [task for task in suite_tasks(options.data_dir) if "skew" not in task]
+    every = list(shifts([configure_adapt(**task) for task in tasks], SILENT))
+    half, seeds = options.round // 2, range(options.seeds)
+    targets = [
+        taught(shift.family, case, shift.adapter, half, rng)
+        for number, shift in enumerate(every)
+        for rng in (np.random.default_rng([seed, number]) for seed in seeds)
+        for case in cases_of(shift, rng)
+    ]
+    whole, priors = fitted_priors([state for states in targets for state in states.values()])
+    print(whole)
 
+    runs = [runs_of(states, half, priors[states[0].family]) for states in targets]
+    titles = sorted({title for each in runs for title in each}, key=lambda t: ("+" in t, len(t), t))
+    groups = {title: [each[title] for each in runs if title in each] for title in titles}
+    fixed = [run for title, own in groups.items() if "asked" not in title for run in own]
+    table("Labels, or taught + checking", groups | {"All": fixed})
+    for title in titles[:2]:
+        own = {f: [run for run in groups[title] if run["state"].family == f] for f in priors}
+        table(f"Labels: {title}", {family: runs for family, runs in own.items() if runs})
 
-def unknown(options):
-    """Office-31's open-partial split: ten shared classes, and others that one domain alone has."""
-    show("Shift", "H-score, yes", "H-score, auto")
-    for _, source_name, target_name, task in shifts(options, ["office31"]):
-        shared = [name for name in task.class_names if name in SHARED.split()]
-        others = sorted(set(task.class_names) - set(shared))
-        known = sorted([*shared, *others[: len(others) // 2]])
-        source = only(task.source, known, known)
-        target = only(task.target, [*shared, *others[len(others) // 2 :]], known)
-        scores = []
-        for mode in ("yes", "auto"):
-            outcome = adapted(source, target, seed=options.seed, unknown=mode, baseline=False)
-            is_marked = answers_of(outcome.after.model, outcome.scored)["status"] == "unknown"
-            predicted, truth = outcome.scored[:, :-1].argmax(axis=1), target.labels
-            scores.append(open_set_scores(truth, truth < 0, predicted, is_marked)["h_score"])
-        show(f"{source_name} → {target_name}", *scores)
+    rare = np.array(
+        [
+            row
+            for shift in every
+            if options.rare in shift.family
+            for rng in map(np.random.default_rng, seeds)
+            for row in with_a_rare_class(shift, half, priors[shift.family], rng)
+        ]
+    ).reshape(-1, 3)
+    show("Labels", f"Runs with a recall of {RECALL:.0%}", "Mean recall", "False alarms")
+    for labels in np.unique(rare[:, 0]):
+        _, recalls, alarms = rare[rare[:, 0] == labels].T
+        reached = f"{np.sum(recalls >= RECALL)} of {len(recalls)}"
+        show(f"{labels:.0f}", reached, recalls.mean(), alarms.mean())
 
-
-PARTS = {"confidence": confidence, "unknown": unknown}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    add_arguments(parser, PARTS)
-    arguments = parser.parse_args()
-    warnings.simplefilter("ignore")
-    for part in arguments.parts:
-        PARTS[part](arguments)
+    main()

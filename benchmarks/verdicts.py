@@ -42,7 +42,8 @@ def written(folder, images):
 def judge(title, job, task, trainer):
     """With the target's labels hidden from the run."""
     hidden = Task(task.source, Domain(task.target.rows))
-    after, before, _, _, record = outcome_of(job, hidden, trainer)
+    outcome = outcome_of(job, hidden, trainer, may_reject=False)
+    after, before, record = outcome.after, outcome.before, outcome.record
     verdict, found = record["verdict"], record["estimate"]
     told = f"{verdict['outcome']}, {verdict['advice']}, {found['low']:.0%} to {found['high']:.0%}"
     if (truth := task.target.labels) is not None:

@@ -24,7 +24,7 @@ NAMES = "bike", "mug", "pen", "ruler"
 COLOURS = dict(zip(NAMES, [(200, 0, 1), (0, 0, 202), (0, 203, 0), (150, 150, 4)], strict=True))
 STEPS = "--backbone=small_cnn --image_size=8 --hidden_units=8 --min_steps=2 --steps_per_epoch=1"
 # The arguments of each script, and something that it prints. A library is run by the others.
-LIBRARIES = "plain_torch", "shifts"
+LIBRARIES = "plain_torch", "reliability_prior", "shifts"
 SCRIPTS = [
     ("ablation", "--data_dir=suite --leave_out office31 --budgets 0 2", "From the labels alone |"),
     ("agreement", "--run=run --input=suite/plants/lab", "ONNX agrees with predict on 24 of 24"),
@@ -74,7 +74,8 @@ SCRIPTS = [
         "predict:",
     ),
     ("towers", "--images=suite --presets siglip_b16", "SigLIP, texts"),
-    ("trust", "--data_dir=suite --families office31", "webcam → dslr |"),
+    ("trust", "--data_dir=suite --seeds=1 --round=4 --rare=plants", "False alarms"),
+    ("unknown", "--office31=suite/office31 --labels=4 --defects=defects", "field_only |"),
     ("validators", "runs", "| ami |"),
     ("verdicts", "--data_dir=suite/office31 --methods mci --no-healthy --steps=2", "to scenery"),
 ]
@@ -87,6 +88,9 @@ def project(tmp_path_factory):
     for number, place in enumerate(places):
         colours = {name: (r + 9 * number, g, b) for name, (r, g, b) in COLOURS.items()}
         write_images(root / "suite" / place, colours, 6, (12, 12))
+    for number, place in enumerate(("lab", "field", "field_only")):
+        colours = {name: (r, g, b + 20 * number) for name, (r, g, b) in COLOURS.items()}
+        write_images(root / "defects" / place, colours, 6, (12, 12))
     pixels, labels = np.zeros((20, 28, 28), np.uint8), np.arange(20, dtype=np.uint8) % 10
     (root / "t10k-images.gz").write_bytes(gzip.compress(bytes(16) + pixels.tobytes()))
     (root / "t10k-labels.gz").write_bytes(gzip.compress(bytes(8) + labels.tobytes()))

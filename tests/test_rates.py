@@ -10,7 +10,7 @@ from keras_uda.reliability.advice import Goal, advise
 from keras_uda.reliability.assessment import assess
 from keras_uda.reliability.intervals import clopper_pearson, proportion
 from keras_uda.reliability.measurement import Sample, corrected_counts, counts, measure, tally_of
-from keras_uda.reliability.reference import Reference, ReliabilityPrior
+from keras_uda.reliability.reference import Reference, ReliabilityPrior, margins_of
 from keras_uda.reliability.thresholds import Costs
 
 NAMES, NOBODY, TRIALS = ["good", "dent", "crack"], np.zeros(0, int), 200
@@ -124,13 +124,14 @@ def test_drift_and_moved_shares_are_found_and_not_made_up():
 
 @pytest.mark.parametrize("labels", [0, 30, 120])
 def test_sure_answers_and_ranges_keep_their_promises_where_the_prior_holds(labels):
-    rng, prior, runs = np.random.default_rng(0), ReliabilityPrior().curves(0.0), []
+    rng, runs = np.random.default_rng(0), []
+    prior = ReliabilityPrior().curves(Reference(NOBODY, sameness=1.0))
     for curve in rng.choice(len(prior.weights), 60, p=prior.weights):
-        margins = rng.gamma(4, 1.5, 400)
-        logits = np.column_stack([margins, 0 * margins])
+        logits = rng.gamma(4, 1.5, (400, 1)) * [1, 0]
+        margins = margins_of(logits, np.zeros(400, int))
         truth = 1 * (rng.random(400) > expit(prior.log_odds(margins)[curve]))
         everything, checks = truth >= 0, sample_of(rng, truth, labels) if labels else None
-        reference = Reference(logits, prior, False, False)
+        reference = Reference(logits, sameness=1.0)
         found = assess(logits, reference, everything, everything, checks, 0.95, Costs())
         confidences = confidence.confidences(logits, *found.scaling)
         is_sure = confidences >= (found.sure_from or 2)

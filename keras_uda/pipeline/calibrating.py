@@ -20,7 +20,7 @@ from keras_uda.reliability.assessment import Assessment, assess
 from keras_uda.reliability.drift import ReferenceDistribution, reference_of
 from keras_uda.reliability.measurement import Sample, Tally, tally_of
 from keras_uda.reliability.open_set import Detector, OpenSet
-from keras_uda.reliability.reference import Reference, cross_validated, unvalidated
+from keras_uda.reliability.reference import Reference, cross_validated
 from keras_uda.reliability.sampling import Population
 from keras_uda.roles import BASELINE, UNLABELLED
 from keras_uda.runtime.replicas import replicas_of
@@ -48,7 +48,8 @@ class Calibrator:
         if not after.task.has_source:
             features = dataclasses.replace(features, head_logits=_logits(after))
         own = adapter.fit(features, rng)
-        return own, unvalidated(own)
+        # Its features have learnt the labels, so only a check can tell how far they have brought it.
+        return own, Reference(own.logits, has_levelled_off=bool(np.any(features.labels >= 0)))
 
     def doubts(self, candidate: Candidate) -> Posterior:
         """A trained model is asked about its own doubts."""

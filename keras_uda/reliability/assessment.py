@@ -3,17 +3,17 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
 from keras_uda.reliability import confidence
 from keras_uda.reliability.confidence import Curves
 from keras_uda.reliability.measurement import Sample
-from keras_uda.reliability.reference import Reference
+from keras_uda.reliability.reference import Reference, ReliabilityPrior, margins_of
 from keras_uda.reliability.thresholds import Costs, Threshold, weight_for_recall, weights_for_costs
 
 LABELS, NO_LABELS = "labels", "no labels"
-# A range without a random sample leaves this chance on either side.
-_TAIL = 0.1
+# A range without a random sample is to hold 8 times in 10. It leaves out only this chance on
+# either side, since new families of images fit the prior less well than the known ones.
+_TAIL = 0.05
 
 
 class Estimate(NamedTuple):
@@ -51,6 +51,7 @@ def assess(
     checks: Sample | None,
     sure_accuracy: float,
     costs: Costs,
+    prior: ReliabilityPrior = ReliabilityPrior(),  # noqa: B008  It is frozen.
 ) -> Assessment:
     """
     Args:
@@ -58,12 +59,12 @@ def assess(
         is_known, is_new: `(n,)`: those that it does not mark unknown, and has not trained on.
         checks: a random sample of them.
     """
-    predicted, curves = logits.argmax(axis=1), reference.curves
-    margins, rows = reference.margins(predicted), is_known & is_new
+    predicted, curves = logits.argmax(axis=1), prior.curves(reference)
+    margins, rows = margins_of(reference.logits, predicted), is_known & is_new
     estimate = _estimate(curves, margins[rows]) if rows.any() else Estimate(0.0, 0.0, 1.0)
     rows = rows if rows.any() else np.ones_like(rows)
 
-    checked, may_be_sure = curves, reference.is_vouched_for
+    checked, may_be_sure = curves, reference.has_grounds
     if checks is not None:
         # An image that was skipped, or is of no class, counts as a mistake.
         seen = np.concatenate([checks.rows, checks.skipped])
@@ -96,9 +97,8 @@ def _estimate(curves: Curves, margins: np.ndarray) -> Estimate:
 def _thresholds(
     logits: np.ndarray, scaling: tuple[float, float], costs: Costs
 ) -> tuple[list[float], dict[int, Threshold]]:
-    (temperature, smoothing), k = scaling, logits.shape[1]
-    chances = (1 - smoothing) * softmax(logits / temperature, axis=1) + smoothing / k
-    weights = weights_for_costs(costs.weights, smoothing, k)
+    chances = confidence.scaled(logits, *scaling)
+    weights = weights_for_costs(costs.weights, scaling[1], logits.shape[1])
     for label, recall in costs.recalls.items():
         weights[label] *= weight_for_recall(chances * weights, label, chances[:, label], recall)
     answers = np.argmax(chances * weights, axis=1)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, log_expit
+from scipy.special import expit, log_expit, softmax
 
 _BINS = 15
 # No single `sure` answer has over so many times the risk that is allowed on average.
@@ -45,9 +45,14 @@ class Curves(NamedTuple):
         )
 
 
+def scaled(logits: np.ndarray, temperature: float, smoothing: float) -> np.ndarray:
+    """Probabilities, of which the share `smoothing` is spread evenly."""
+    sharp = softmax(logits / temperature, axis=1)
+    return np.asarray((1 - smoothing) * sharp + smoothing / logits.shape[1])
+
+
 def confidences(logits: np.ndarray, temperature: float, smoothing: float) -> np.ndarray:
-    below = (logits - logits.max(axis=1, keepdims=True)) / temperature
-    return np.asarray((1 - smoothing) / np.exp(below).sum(axis=1) + smoothing / logits.shape[1])
+    return np.asarray(scaled(logits, temperature, smoothing).max(axis=1))
 
 
 def fitted_scaling(logits: np.ndarray, chances: np.ndarray) -> tuple[float, float]:

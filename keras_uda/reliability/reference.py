@@ -1,64 +1,135 @@
 """The *reference classifier*, whose margins say how likely any model's answer is to be right.
 
 It is the default method's posterior, if possible on features that have not learnt the target.
+docs/trusting.md explains the model, and `benchmarks/trust.py` fits its constants.
 """
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 
-from keras_uda.adapters import Adapter, Posterior
+from keras_uda.adapters import Adapter, Features, Posterior
+from keras_uda.adapters.prior import PriorBuilder
+from keras_uda.adapters.probes import LinearProbe, ridge_probe
 from keras_uda.reliability.confidence import Curves
 from keras_uda.roles import UNLABELLED
 
 _FOLDS = 5
-_LEVELLED_OFF = 0.03
+# Learning has levelled off once a fold of the labels changes under this share of the answers.
+_LEVELLED_OFF = 0.02
+# So many labels halve the weight of what was known without them.
+_HALVING_LABELS = 10
+# From this corroboration on, an answer may be `sure` without any label.
+_CORROBORATED = 0.5
+# Beyond a lead of so many logits, a margin grows only as a logarithm.
+_USUAL_LEAD = 3.0
+# Standard normal deviates of a curve's intercept, and of the logarithm of its slope.
+GRID = np.stack(np.meshgrid(np.linspace(-3.5, 3.5, 29), np.linspace(-3, 3, 9))).reshape(2, -1)
 
 
 class Reference(NamedTuple):
-    logits: np.ndarray
-    curves: Curves
-    is_vouched_for: bool
-    has_levelled_off: bool
+    """
+    Attributes:
+        logits: `(n, k)`, in which no image has heard its own pseudo-label.
+        corroboration: from 0 to 1, how far the class names bear out the source's classifier.
+        sameness: 1 if the target shows no shift, and near 0 under a large one.
+        trial_margins, trials_right: of each taught image's answer, when its label was held out.
+    """
 
-    def margins(self, answers: np.ndarray) -> np.ndarray:
-        return margins_of(self.logits, answers)
+    logits: np.ndarray
+    corroboration: float = 0.0
+    sameness: float = 0.0
+    trial_margins: np.ndarray = np.zeros(0)
+    trials_right: np.ndarray = np.zeros(0, bool)
+    has_levelled_off: bool = False
+
+    @property
+    def has_grounds(self) -> bool:
+        """Whether labels, or two sources that agree, can make an answer `sure`."""
+        return len(self.trials_right) > 0 or self.corroboration >= _CORROBORATED
+
+    @property
+    def terms(self) -> np.ndarray:
+        """A constant; the lack of labels; and what makes up for that lack."""
+        lack = _HALVING_LABELS / (_HALVING_LABELS + len(self.trials_right))
+        return np.array([1, lack, lack * (self.corroboration + self.sameness)])
+
+
+@dataclasses.dataclass(frozen=True)
+class ReliabilityPrior:
+    """How the curves from a margin to the chance of being right vary between tasks.
+
+    Attributes:
+        intercept, log_slope: the weights of `Reference.terms` in their means.
+        deviations: those of the intercept and of the slope's logarithm.
+        trial_offset: added to the log odds of a taught image. It was asked about for being hard.
+    """
+
+    intercept: tuple[float, ...] = (0.6, -0.5, 1.1)
+    log_slope: tuple[float, ...] = (1.3, -1.6, 1.0)
+    deviations: tuple[float, ...] = (1.35, 0.47)
+    trial_offset: float = -0.47
+
+    def curves(self, reference: Reference) -> Curves:
+        """The belief about a run's curve, after its taught labels."""
+        intercepts = reference.terms @ self.intercept + self.deviations[0] * GRID[0]
+        slopes = np.exp(reference.terms @ self.log_slope + self.deviations[1] * GRID[1])
+        of_trials = Curves(intercepts + self.trial_offset, slopes, np.exp(-np.sum(GRID**2, 0) / 2))
+        learnt = of_trials.given(reference.trial_margins, reference.trials_right)
+        return learnt._replace(intercepts=intercepts)
 
 
 def margins_of(logits: np.ndarray, answers: np.ndarray) -> np.ndarray:
-    """How far each answer's logit leads the best other one, or else lags behind it."""
+    """By how far each answer's logit leads the best other one. A usual lead gives about 0."""
     is_own = np.arange(logits.shape[1]) == answers[:, None]
-    return np.asarray(
-        np.clip(logits[is_own] - np.where(is_own, -np.inf, logits).max(axis=1), -30, 30)
-    )
-
-
-def _prior(level: float) -> Curves:
-    a, b = (x.ravel() for x in np.meshgrid(np.linspace(-4, 4, 33), np.linspace(-3, 3, 13)))
-    weights = np.exp(-(a**2 + b**2) / 2)
-    return Curves(level + a, 0.4 * np.exp(0.6 * b), weights / weights.sum())
-
-
-def unvalidated(posterior: Posterior) -> Reference:
-    is_taught = bool(np.any(posterior.features.labels >= 0))
-    return Reference(posterior.logits, _prior(-0.5), False, is_taught)
+    leads = logits[is_own] - np.where(is_own, -np.inf, logits).max(axis=1)
+    return np.asarray(np.arcsinh(leads / _USUAL_LEAD) - 1, float)
 
 
 def cross_validated(
     posterior: Posterior, adapter: Adapter, groups: np.ndarray, rng: np.random.Generator
 ) -> Reference:
-    features, curves = posterior.features, _prior(-0.5)
+    """The adapter is fitted again without each fold of the labels.
+
+    Args:
+        groups: `(n,)`: copies share a number, and are held out together.
+    """
+    features, before = posterior.features, posterior.logits.argmax(axis=1)
     rows = np.flatnonzero(features.labels >= 0)
-    folds, changed = np.unique(groups[rows], return_inverse=True)[1] % _FOLDS, []
+    _, first, members = np.unique(groups[rows], return_index=True, return_inverse=True)
+    folds = np.argsort(np.argsort(first))[members] % _FOLDS
+    margins, is_right, changed = np.zeros(len(rows)), np.zeros(len(rows), bool), []
     for fold in np.unique(folds):
-        left_out, labels = rows[folds == fold], features.labels.copy()
-        labels[left_out] = UNLABELLED
-        refit = adapter.fit(features.relabelled(given_labels=labels), rng)
-        answers = refit.logits.argmax(axis=1)
-        curves = curves.given(
-            margins_of(refit.logits, answers)[left_out], (answers == features.labels)[left_out]
-        )
-        changed.append(np.mean(answers != posterior.logits.argmax(axis=1)))
+        held_out, labels = rows[folds == fold], features.labels.copy()
+        labels[held_out] = UNLABELLED
+        logits = adapter.fit(features.relabelled(given_labels=labels), rng).logits
+        answers = logits.argmax(axis=1)
+        margins[folds == fold] = margins_of(logits[held_out], answers[held_out])
+        is_right[folds == fold] = answers[held_out] == features.labels[held_out]
+        changed.append(np.mean(answers != before))
     return Reference(
-        posterior.logits, curves, bool(changed), bool(changed and np.mean(changed) < _LEVELLED_OFF)
+        posterior.logits,
+        features.cached("corroboration", lambda: _corroboration(features)),
+        1 - PriorBuilder().strength(posterior.shift),
+        margins[first],
+        is_right[first],
+        len(changed) == _FOLDS and float(np.mean(changed)) < _LEVELLED_OFF,
     )
+
+
+def _corroboration(features: Features) -> float:
+    """The names' skill on the source, times their agreement on the target with a probe of the
+    source, beyond chance (Cohen, 1960). Giving one answer to everything is no agreement.
+    """
+    names, source, labels = features.zero_shot, features.source, features.source_labels
+    if names is None or source is None or labels is None:
+        return 0.0
+    assert features.source_statistics is not None
+    kernel = names.kernel[:, np.unique(labels)]
+    by_names = np.argmax((features.target - features.source_statistics.balanced_mean) @ kernel, 1)
+    by_source = ridge_probe(source, labels, LinearProbe.ridge)(features.target).argmax(axis=1)
+    first, second = (np.bincount(each, minlength=kernel.shape[1]) for each in (by_names, by_source))
+    by_chance = first @ second / len(by_names) ** 2
+    kappa = (np.mean(by_names == by_source) - by_chance) / max(1 - by_chance, 1e-9)
+    return float(names.skill * max(kappa, 0.0))
