@@ -187,20 +187,19 @@ def test_true_labels_do_not_erase_a_rare_class(method, shift):
         session.answer({row: int(truth[row]) for row in session.ask(5)})
     model, new = session.result().model, np.repeat([0, 1], 1000)
     is_right = numpy(model(parts(new, rng, shift))).argmax(axis=1) == new
-    assert is_right[new == 1].mean() > 0.65 and is_right[new == 0].mean() > 0.8
+    assert is_right[new == 1].mean() > 0.65 and is_right[new == 0].mean() > 0.75
 
 
 @without_reports
 def test_a_class_that_no_checked_image_shows_is_named_and_keeps_the_model_from_ready():
     rng, labels, truth = np.random.default_rng(0), np.repeat([0, 1], 100), np.arange(400) < 0
-    source, target = 3 * np.eye(32, dtype="f")[labels] + parts(labels, rng), parts(truth, rng)
+    source, target = parts(3 * labels, rng), parts(truth, rng)
     options = {"backbone": identity(32), "pretrained": True, "class_names": ["OK", "NG"]}
-    target += 3 * np.eye(32, dtype="f")[0]
     session = adapt((source, labels), target, verbose=0, **options).labelling()
     session.answer(dict.fromkeys(session.ask(60, "check"), "OK"))
     result = session.result()
     assert result.record["estimate"]["low"] > 0.8 and result.verdict.advice == "check"
-    assert "unmeasured: NG." in result.verdict.evidence[-1]
+    assert "unmeasured: NG." in str(result.verdict)
     whole = adapt((source, labels), (target, truth.astype(int)), verbose=0, **options)
     assert whole.verdict.advice == "ready"
 

@@ -135,8 +135,9 @@ def store(folder):
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         trained["resumed"] = resumed(Path("checkpoints"), dropout=0.0)
         write_images("images", {"red": (200, 0, 1), "blue": (0, 0, 202)}, 6)
+        write_images("studio", {"red": (180, 20, 1), "blue": (20, 0, 182)}, 6)
         Path("labels.csv").write_text("path,label,purpose\nimages/red/201_0.png,red,check\n")
-        flags = "--method=mci --source=images --target=images --backbone=small_cnn --image_size=8"
+        flags = "--method=mci --source=studio --target=images --backbone=small_cnn --image_size=8"
         main(
             [
                 "train",
@@ -145,6 +146,7 @@ def store(folder):
                 "--hidden_units=8",
                 "--finetune=none",
                 "--unknown=yes",
+                "--class_weight=red:2",
                 "--labels=labels.csv",
                 "--output_dir=run",
             ]

@@ -48,7 +48,7 @@ class Calibrator:
         if not after.task.has_source:
             features = dataclasses.replace(features, head_logits=_logits(after))
         own = adapter.fit(features, rng)
-        # Its features have learnt the labels, so only a check can tell how far they have brought it.
+        # Its features have learnt the labels, so only a check can tell what those gained.
         return own, Reference(own.logits, has_levelled_off=bool(np.any(features.labels >= 0)))
 
     def doubts(self, candidate: Candidate) -> Posterior:

@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_uda.reliability.intervals import Interval, clopper_pearson, proportion
+from keras_uda.reliability.intervals import LEVEL, Interval, proportion
 from keras_uda.roles import OF_NO_CLASS, UNLABELLED
+
+_DRAWS = 200
 
 
 class Sample(NamedTuple):
@@ -133,8 +135,8 @@ def counts(answers: np.ndarray, sample: Sample | None, taught: np.ndarray, k: in
 def corrected_counts(sizes: np.ndarray, confusion: np.ndarray | None) -> list[Count]:
     """The counts among new images, whose class shares may differ from the sample's.
 
-    A class's share of the answers is `share * recall + (1 - share) * false alarm rate`, which is
-    solved for its share (Rogan and Gladen, 1978).
+    The answers' shares are the classes' shares times the rates of confusion, which is solved for
+    the former (Lipton, Wang and Smola, 2018). The intervals come from random draws of the rates.
 
     Args:
         sizes: `(k + 1,)`: how often each answer was given, with the unknown images last.
@@ -142,24 +144,20 @@ def corrected_counts(sizes: np.ndarray, confusion: np.ndarray | None) -> list[Co
     """
     if confusion is None:
         return [Count(int(size)) for size in sizes[:-1]]
-    found, total = [], int(sizes.sum())
-    for label, size in enumerate(sizes[:-1]):
-        hits, own = confusion[label, label], confusion[label].sum()
-        alarms, others = confusion[:, label].sum() - hits, confusion.sum() - own
-        pairs = (size, total), (hits, own), (alarms, others)
-        answered, recall, alarm_rate = (clopper_pearson(*pair) for pair in pairs)
-        low = _share(answered[0], recall[1], alarm_rate[1], otherwise=0.0)
-        high = _share(answered[1], recall[0], alarm_rate[0], otherwise=1.0)
-        rates = hits / own if own else 1.0, alarms / max(others, 1)
-        share = np.clip(_share(size / total, *rates, otherwise=size / total), low, high)
-        found.append(Count(*(round(total * each) for each in (share, low, high))))
-    return found
+    rng, total, same = np.random.default_rng(0), sizes.sum(), np.eye(len(sizes))
 
+    def solved(answers: np.ndarray, table: np.ndarray) -> np.ndarray:
+        rates = table / table.sum(axis=1, keepdims=True)
+        shares = np.linalg.solve(rates.T + 1e-6 * same, answers / answers.sum()).clip(1e-9)
+        return np.asarray(total * shares / shares.sum())
 
-def _share(answered: float, recall: float, alarm_rate: float, otherwise: float) -> float:
-    if recall <= alarm_rate:
-        return otherwise
-    return float(np.clip((answered - alarm_rate) / (recall - alarm_rate), 0, 1))
+    # Jeffreys's prior: each class has half a right answer, and half a wrong one.
+    prior = (same + (1 - same) / (len(sizes) - 1)) / 2
+    draws = [solved(rng.gamma(sizes + 0.5), rng.gamma(confusion + prior)) for _ in range(_DRAWS)]
+    estimates = solved(sizes, confusion + same / 2)
+    lows, highs = np.quantile(draws, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
+    bounded = zip(estimates, np.minimum(lows, estimates), np.maximum(highs, estimates), strict=True)
+    return [Count(*(round(float(each)) for each in three)) for three in bounded][:-1]
 
 
 def _places(classes: np.ndarray, k: int) -> np.ndarray:

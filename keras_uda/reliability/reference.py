@@ -66,10 +66,10 @@ class ReliabilityPrior:
         trial_offset: added to the log odds of a taught image. It was asked about for being hard.
     """
 
-    intercept: tuple[float, ...] = (0.6, -0.5, 1.1)
-    log_slope: tuple[float, ...] = (1.3, -1.6, 1.0)
-    deviations: tuple[float, ...] = (1.35, 0.47)
-    trial_offset: float = -0.47
+    intercept: tuple[float, ...] = (0.41, -0.23, 1.63)
+    log_slope: tuple[float, ...] = (1.63, -1.79, 0.96)
+    deviations: tuple[float, ...] = (1.43, 0.48)
+    trial_offset: float = -0.26
 
     def curves(self, reference: Reference) -> Curves:
         """The belief about a run's curve, after its taught labels."""
