@@ -43,11 +43,11 @@ def test_a_weight_moves_answers_and_raises_no_confidence():
 @pytest.mark.parametrize(
     ("chances", "doubt", "sure"),
     [
-        ([0.99, 0.99, 0.9, 0.85], 0, 3),
+        ([0.999, 0.999, 0.92, 0.85], 0, 3),
         ([0.9, 0.9], 0, 0),
         ([0.999] * 99 + [0.5], 0, 99),
-        ([0.999] * 9, 0.04, 9),
-        ([0.999] * 9, 0.06, 0),
+        ([0.999] * 9, 0.03, 9),
+        ([0.999] * 9, 0.07, 0),
     ],
 )
 def test_as_many_are_sure_as_keep_the_accuracy_and_none_that_is_a_gamble(chances, doubt, sure):

@@ -215,6 +215,14 @@ def test_a_recall_holds_on_new_images_and_is_not_ready_until_labels_show_it():
     assert "False alarms" in repr(result)
 
 
+def test_without_a_shift_the_source_shows_what_a_recall_costs():
+    rng, truth = np.random.default_rng(0), 1 * (np.arange(600) < 12)
+    labels = BALANCED.repeat(3)
+    model = inspected((parts(labels, rng), labels), parts(truth, rng), recall="NG:0.95").model
+    answers = numpy(model(parts(BALANCED.repeat(10), rng))).argmax(axis=1)
+    assert answers[1000:].mean() >= 0.95 and answers[:1000].mean() < 0.4
+
+
 @pytest.mark.skipif(not ON_TENSORFLOW, reason="Other backends export through it.")
 @pytest.mark.parametrize("format", ["tf_saved_model", "onnx", "litert"])
 def test_the_model_and_every_export_keep_a_threshold(format):

@@ -38,6 +38,7 @@ class Calibrator:
         self.job, self.checks, self.screened = job, checks, fit.posterior
         self.groups = population.groups[fit.after.task.sample]
         self.posterior, self.reference = self._reference(fit.after, fit.frozen)
+        self.costs = costs_of(job.config, fit.after.task.class_names, self.posterior.features)
 
     def _reference(self, after: Candidate, frozen: Posterior | None) -> tuple[Posterior, Reference]:
         model, rng = after.model, generator(self.job.seed, "adapter", 0)
@@ -82,7 +83,7 @@ class Calibrator:
             is_unlabelled if held_out is None else is_unlabelled & held_out,
             self.checks and self.checks.within(task.sample),
             config.sure_accuracy,
-            costs_of(config, task.class_names),
+            self.costs,
         )
         sure_from = NEVER if found.sure_from is None else found.sure_from
         calibration = Calibration(*found.scaling, sure_from, detector, usual, found.weights)

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+from keras_uda.adapters import Features
 from keras_uda.console import listed
 from keras_uda.data.classes import class_key
 from keras_uda.errors import InputError
 from keras_uda.reliability.advice import Goal
-from keras_uda.reliability.thresholds import Costs
+from keras_uda.reliability.thresholds import Costs, alarms_on_the_source
 from keras_uda.settings.run import BY_CLASS, RunConfig, numbers_by_class
 
 
@@ -28,8 +29,9 @@ def check_classes_are_known(config: RunConfig, class_names: Sequence[str]) -> No
             )
 
 
-def costs_of(config: RunConfig, class_names: Sequence[str]) -> Costs:
-    return Costs(*(by_class(config, option, class_names) for option in ("class_weight", "recall")))
+def costs_of(config: RunConfig, class_names: Sequence[str], features: Features) -> Costs:
+    weights, recalls = (by_class(config, name, class_names) for name in ("class_weight", "recall"))
+    return Costs(weights, recalls, alarms_on_the_source(features, recalls))
 
 
 def goal_of(config: RunConfig, class_names: Sequence[str]) -> Goal:

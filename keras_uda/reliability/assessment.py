@@ -82,7 +82,7 @@ def assess(
         sure_from = confidence.least_sure(confidences, margins[rows], checked, sure_accuracy)
     weights, thresholds = None, dict[int, Threshold]()
     if costs.classes:
-        weights, thresholds = _thresholds(logits[rows], scaling, costs)
+        weights, thresholds = _thresholds(logits[rows], scaling, costs, reference.sameness)
     return Assessment(estimate, scaling, sure_from, weights, thresholds)
 
 
@@ -95,12 +95,19 @@ def _estimate(curves: Curves, margins: np.ndarray) -> Estimate:
 
 
 def _thresholds(
-    logits: np.ndarray, scaling: tuple[float, float], costs: Costs
+    logits: np.ndarray, scaling: tuple[float, float], costs: Costs, sameness: float
 ) -> tuple[list[float], dict[int, Threshold]]:
     chances = confidence.scaled(logits, *scaling)
     weights = weights_for_costs(costs.weights, scaling[1], logits.shape[1])
     for label, recall in costs.recalls.items():
-        weights[label] *= weight_for_recall(chances * weights, label, chances[:, label], recall)
+        weights[label] *= weight_for_recall(
+            chances * weights,
+            label,
+            chances[:, label],
+            recall,
+            costs.source_alarms.get(label),
+            sameness,
+        )
     answers = np.argmax(chances * weights, axis=1)
     return weights.tolist(), {
         label: Threshold(

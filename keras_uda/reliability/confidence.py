@@ -8,8 +8,8 @@ from scipy.special import expit, log_expit, softmax
 _BINS = 15
 # No single `sure` answer has over so many times the risk that is allowed on average.
 _MAX_RISK = 4
-# But for this chance, the `sure` answers together have under twice that risk.
-_DOUBT = 0.05
+# Together they aim at this share of that risk, and exceed twice the risk only with this chance.
+_AIM, _DOUBT = 0.6, 0.06
 
 
 class Curves(NamedTuple):
@@ -90,7 +90,7 @@ def least_sure(
     order, risk = np.argsort(-confidence, kind="stable"), 1 - accuracy
     chances, counts = curves.chances(margins[order]), np.arange(1, len(order) + 1)
     means = np.cumsum(chances, axis=1) / counts
-    is_safe = (curves.weights @ means >= accuracy) & (
+    is_safe = (curves.weights @ means >= 1 - _AIM * risk) & (
         curves.weights @ (means < 1 - 2 * risk) <= _DOUBT
     )
     is_safe &= curves.weights @ chances >= 1 - _MAX_RISK * risk

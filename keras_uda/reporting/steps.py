@@ -14,6 +14,7 @@ _USE_ALL = (
     "the confidence rests on no label of the target's own."
 )
 _USE_CONTROL = "Use the baseline, which is the model without adaptation."
+_WHERE = f"in its {LABEL_PAGE} or through result.labelling()"
 _MORE_IMAGES = "Add images of the target, for all that may be labelled already are."
 _ASK = "Run it again with an `ask` above 0, and label the images that it asks about."
 
@@ -37,20 +38,14 @@ def _next_step(results: Record) -> str:
     if is_whole:
         return (
             f"Every image already scores. To teach the model, hand over the {teaching} labels that "
-            f"{_where(results)} asks for. To measure it more closely, add labelled images."
+            f"the run asks for, {_WHERE}. To measure it more closely, add labelled images."
         )
     parts = [f"{teaching} teach the model"] * bool(teaching)
     parts += [f"{checking} measure it"] * bool(checking)
-    step = f"Label the images that {_where(results)} asks for: {' and '.join(parts)}."
+    step = f"Label the images that the run asks for, {_WHERE}: {' and '.join(parts)}."
     if needed := verdict["labels_needed"]:
         step += f" About {needed:,} more random labels would settle whether it is ready."
     return step
-
-
-def _where(results: Record) -> str:
-    if results["settings"]["output_dir"]:
-        return f"{LABEL_PAGE} or {TO_LABEL}"
-    return "result.labelling()"
 
 
 def _prefers_control(verdict: Record) -> bool:
