@@ -26,7 +26,7 @@ from keras_uda.reliability.advice import READY, Goal, advise
 from keras_uda.reliability.assessment import assess
 from keras_uda.reliability.measurement import Sample, counts, measure
 from keras_uda.reliability.reference import Reference, cross_validated
-from keras_uda.reliability.thresholds import Costs, alarms_on_the_source
+from keras_uda.reliability.thresholds import Costs, shares_by_the_source
 from keras_uda.roles import UNLABELLED
 from keras_uda.settings.benchmarks import suite_tasks
 
@@ -162,11 +162,9 @@ def with_a_rare_class(shift, half, prior, rng):
     )
     common = len(others) * 4 // 5
     rows = np.concatenate([others[:common], own[: max(round(RARE_SHARE * common), 1)]])
-    new, costs = (
-        np.setdiff1d(np.arange(len(truth)), rows),
-        Costs({}, {rare: RECALL}, alarms_on_the_source(shift.case.features, {rare: RECALL})),
-    )
-    states = taught(shift.family, part_of(shift.case, rows), shift.adapter, half, rng, (rare,))
+    new, case = np.setdiff1d(np.arange(len(truth)), rows), part_of(shift.case, rows)
+    costs = Costs({}, {rare: RECALL}, shares_by_the_source(case.features, {rare: RECALL}))
+    states = taught(shift.family, case, shift.adapter, half, rng, (rare,))
     for halves, state in states.items():
         is_known = state.truth >= 0
         found = assess(

@@ -96,9 +96,9 @@ def value_and_gradient(function, values):
     return float(logs["value"]), numpy(gradient)
 
 
-def write_images(root, colours, count=4, size=(20, 20)):
+def write_images(root, colours, count=4, size=(20, 20), seed=0):
     """A folder for each name in `colours`, with noisy images of that colour."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     for name, colour in colours.items():
         Path(root, name).mkdir(parents=True, exist_ok=True)
         for number in range(count):

@@ -28,7 +28,7 @@ QUICK = [
 def data(tmp_path_factory):
     root = tmp_path_factory.mktemp("data")
     write_images(root / "amazon", COLOURS, count=6)
-    write_images(root / "webcam", COLOURS, count=5)
+    write_images(root / "webcam", COLOURS, count=5, seed=1)
     (root / "webcam" / "blue" / "202_0.png").rename(root / "webcam" / "<img src=x>.png")
     return root
 

@@ -92,6 +92,4 @@ def test_a_person_labels_saves_and_runs_the_next_command(first_round, page, caps
     for row in table(Path("run-round2/predictions.csv")):
         told = "none of these" if row["status"] == "unknown" else row["label"].removeprefix("'")
         assert told == class_of(row["path"])
-    assert (
-        "--labels=run/to_label.csv --labels=run-round2/to_label.csv --output_dir=run-round3" in log
-    )
+    assert "--labels=run-round2/to_label.csv --output_dir=run-round3" in log

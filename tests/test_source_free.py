@@ -80,10 +80,10 @@ def test_unknown_things_are_marked_and_labels_teach_a_new_class(
         assert np.mean(result.model.answers(inputs, verbose=0)["label"] == expected) > 0.97
 
 
-def test_a_model_without_a_summary_is_not_called_ready_without_labels(home):
+def test_a_model_without_a_summary_cannot_tell_that_there_is_no_shift(home):
     inputs = rows_of(EVEN, seed=2)[0]
     advice = [adapted(model, inputs).verdict.advice for model in (home, classifier())]
-    assert advice == ["ready", "check"]
+    assert advice == ["check", "needs_labels"]
 
 
 def test_a_target_of_one_image_gets_its_answer_and_its_report():

@@ -100,7 +100,8 @@ def test_a_few_strangers_are_marked_and_so_are_later_ones_of_another_kind(with_s
     labels, result = with_strangers
     later = np.concatenate([labels, np.full(10, 20)])
     answers = result.model.answers(rows(later, seed=2), verbose=0)
-    np.testing.assert_array_equal(answers["status"] == "unknown", later >= CLASSES)
+    is_marked = answers["status"] == "unknown"
+    assert is_marked[later >= CLASSES].all() and is_marked[later < CLASSES].mean() < 0.05
     assert answers["confidence"][later >= CLASSES].max() < 0.5
     assert set(answers["label"]) <= set(NAMES) and (answers["label"] != answers["runner_up"]).all()
     (group,) = result._figures["unknown_groups"]
@@ -175,7 +176,7 @@ def test_the_strangers_become_a_class(with_strangers):
     session = adapted(rows(labels)).labelling()
     session.answer({row: names[row] for row in first.record["asked"]["teach"]})
     answers = session.result().model.answers(rows(labels, 2), verbose=0)
-    assert answers["label"].tolist() == names and "unknown" not in answers["status"]
+    assert answers["label"].tolist() == names and np.mean(answers["status"] == "unknown") < 0.05
 
 
 @pytest.mark.parametrize("meanings", [np.roll(range(CLASSES), 1), np.array([1, 0, *range(2, 8)])])

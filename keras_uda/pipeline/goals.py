@@ -7,7 +7,7 @@ from keras_uda.console import listed
 from keras_uda.data.classes import class_key
 from keras_uda.errors import InputError
 from keras_uda.reliability.advice import Goal
-from keras_uda.reliability.thresholds import Costs, alarms_on_the_source
+from keras_uda.reliability.thresholds import Costs, shares_by_the_source
 from keras_uda.settings.run import BY_CLASS, RunConfig, numbers_by_class
 
 
@@ -31,7 +31,7 @@ def check_classes_are_known(config: RunConfig, class_names: Sequence[str]) -> No
 
 def costs_of(config: RunConfig, class_names: Sequence[str], features: Features) -> Costs:
     weights, recalls = (by_class(config, name, class_names) for name in ("class_weight", "recall"))
-    return Costs(weights, recalls, alarms_on_the_source(features, recalls))
+    return Costs(weights, recalls, shares_by_the_source(features, recalls))
 
 
 def goal_of(config: RunConfig, class_names: Sequence[str]) -> Goal:

@@ -105,7 +105,7 @@ def _thresholds(
             label,
             chances[:, label],
             recall,
-            costs.source_alarms.get(label),
+            costs.source_shares.get(label),
             sameness,
         )
     answers = np.argmax(chances * weights, axis=1)

@@ -16,13 +16,13 @@ _AIM = 0.75
 
 
 class Costs(NamedTuple):
-    """By class: what it costs to miss one of its images, the share of them to find, and the false
-    alarms that this takes on the source.
+    """By class: what it costs to miss one of its images, the share of them to find, and the share
+    of the target that this would take if there were no shift.
     """
 
     weights: Mapping[int, float] = {}
     recalls: Mapping[int, float] = {}
-    source_alarms: Mapping[int, float] = {}
+    source_shares: Mapping[int, float] = {}
 
     @property
     def classes(self) -> list[int]:
@@ -51,10 +51,10 @@ def weights_for_costs(costs: Mapping[int, float], smoothing: float, k: int) -> n
     return np.asarray(smoothed.max() / smoothed)
 
 
-def alarms_on_the_source(features: Features, recalls: Mapping[int, float]) -> dict[int, float]:
-    """The share of false alarms that each recall takes on the source, by a cross-validated probe.
+def shares_by_the_source(features: Features, recalls: Mapping[int, float]) -> dict[int, float]:
+    """The share of the target that a probe flags, at the threshold that has a recall on the source.
 
-    The threshold is an order statistic that keeps the recall with a set chance (Tong et al., 2018).
+    That is an order statistic of cross-validated scores (Tong, Feng and Li, 2018).
     """
     from scipy.stats import binom
 
@@ -62,17 +62,24 @@ def alarms_on_the_source(features: Features, recalls: Mapping[int, float]) -> di
     if source is None or labels is None or not recalls:
         return {}
     folds = np.argsort(np.argsort(labels, kind="stable")) % _FOLDS
-    scores = np.zeros((len(labels), features.num_classes))
+    scores, of_target = (
+        np.zeros((len(r), features.num_classes)) for r in (source, features.target)
+    )
     for fold in np.unique(folds):
         rest, held_out = folds != fold, folds == fold
         probe = ridge_probe(source[rest], labels[rest], LinearProbe.ridge)
-        scores[np.ix_(held_out, np.unique(labels[rest]))] = probe(source[held_out])
+        classes = np.unique(labels[rest])
+        scores[np.ix_(held_out, classes)] = probe(source[held_out])
+        of_target[:, classes] += probe(features.target) / _FOLDS
     found = {}
     for label, recall in recalls.items():
-        leads = scores[:, label] - np.delete(scores, label, axis=1).max(axis=1)
-        if len(own := np.sort(leads[labels == label])) * (1 - recall) >= 1:
+        own, leads = (
+            each[:, label] - np.delete(each, label, axis=1).max(axis=1)
+            for each in (scores[labels == label], of_target)
+        )
+        if len(own) * (1 - recall) >= 1:
             place = max(int(binom.ppf(_SHORTFALL, len(own), 1 - recall)) - 1, 0)
-            found[label] = float(np.mean(leads[labels != label] >= own[place]))
+            found[label] = float(np.mean(leads >= np.sort(own)[place]))
     return found
 
 
@@ -81,12 +88,12 @@ def weight_for_recall(
     label: int,
     chances: np.ndarray,
     recall: float,
-    source_alarms: float | None,
+    source_share: float | None,
     sameness: float,
 ) -> float:
     """The least factor, of at least 1, on a class's column that should give it that recall.
 
-    Without a shift it takes as many false alarms as on the source. Under a large one, the images
+    Without a shift the source's labels say how many images it takes. Under a large one, the images
     that are left out may hold only so much of the class's total chance.
 
     Args:
@@ -95,11 +102,9 @@ def weight_for_recall(
     """
     needed = np.delete(weighted, label, axis=1).max(axis=1) / weighted[:, label]
     order = np.argsort(needed)
-
-    def images_holding(share: float, amounts: np.ndarray) -> int:
-        return int(np.searchsorted(np.cumsum(amounts[order]), share * amounts.sum()))
-
-    last = images_holding(1 - _AIM * (1 - recall), chances)
-    if source_alarms is not None:
-        last += round(sameness * (images_holding(source_alarms, 1 - chances) - last))
+    last = int(
+        np.searchsorted(np.cumsum(chances[order]), (1 - _AIM * (1 - recall)) * chances.sum())
+    )
+    if source_share is not None:
+        last += round(sameness * (source_share * len(order) - last))
     return max(float(np.mean(needed[order][min(last, len(order) - 1) :][:2])) * (1 + 1e-5), 1.0)
