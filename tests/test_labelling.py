@@ -221,6 +221,13 @@ def test_two_classes_at_99_to_1_keep_the_control_s_accuracy():
 
 
 @without_reports
+def test_a_shifted_target_that_is_mostly_one_class_is_not_taken_for_unknown_things():
+    truth = np.where(np.arange(len(LABELS)) < 140, 0, LABELS)
+    result = adapted(rows(truth, seed=9))
+    assert result.record["shift"] > 0 and result.record["statuses"]["unknown"] < 0.05
+
+
+@without_reports
 def test_the_seed_decides_what_is_drawn_and_the_order_of_the_files_nothing(monkeypatch):
     monkeypatch.setattr("keras_uda.data.sampling.MAX_UNLABELLED_ROWS", 100)
     order = np.random.default_rng(0).permutation(len(TARGET))

@@ -91,7 +91,8 @@ def judge(before: Signals | None, after: Signals, has_won: bool = False) -> dict
                 f"{before.on_frozen_features:.3f} to {after.on_frozen_features:.3f}."
             )
         outcome, headline = _outcome(gains, _unchanged(before, after), _is_narrow(after))
-        if outcome == HARMED and after.is_taught:  # Labels outrank clusters.
+        # Labels outrank clusters, and a solved model that leaves them is no worse on average.
+        if outcome == HARMED and (after.is_taught or after.is_solved):
             outcome, headline = "unclear", _ONLY_LABELS
     if warnings and outcome != HARMED:
         outcome, headline = "doubtful", "Do not trust this model before you have checked it."
