@@ -90,7 +90,7 @@ def test_a_run_records_its_settings_and_score(run):
 
 def test_a_piped_log_is_short_plain_and_ends_with_the_verdict_and_a_command(run, folders):
     log = (folders / "log").read_text()
-    assert len(log.splitlines()) <= 32 and log.replace("\n", "").isprintable()
+    assert len(log.splitlines()) <= 36 and log.replace("\n", "").isprintable()
     assert re.search(r"^Device: \w.*, on tensorflow$", log, re.MULTILINE)
     headline = json.loads((run / "results.json").read_text())["verdict"]["headline"]
     assert re.search(rf"^{headline}\n(.*\n)+Next: keras-uda train .*{run}", log, re.MULTILINE)

@@ -90,7 +90,7 @@ class OpenSet:
     min_names_skill: float = 0.7
     label_noise: float = 0.1
     floor_typicality: float = 0.3
-    novel_shares: tuple[float, float] = (0.1, 0.03)
+    novel_shares: tuple[float, float] = (0.1, 0.015)
 
     def screen(self, posterior: Posterior, mode: str) -> np.ndarray:
         """Whether each target image is unknown. `mode` is `auto`, `yes` or `no`."""
