@@ -49,7 +49,8 @@ def timed(*arguments, cache):
 def fill_in(asked, filled):
     with asked.open(encoding="utf-8-sig") as read, filled.open("w", newline="") as written:
         header, *rows = csv.reader(read)
-        csv.writer(written).writerows([header, *([p, Path(p).parent.name, u] for p, _, u in rows)])
+        filled = ([path, Path(path).parent.name, *rest] for path, _, *rest in rows)
+        csv.writer(written).writerows([header, *filled])
 
 
 def shown(name, seconds):

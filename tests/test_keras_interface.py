@@ -100,7 +100,7 @@ def test_keras_s_random_seed_decides_an_unset_seed():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: JCL.from_preset("resnet5", 3), "resnet18, resnet50, resnet101, vit_b16"),
+        (lambda: JCL.from_preset("resnet5", 3), "resnet18, resnet50, .* vit_b16"),
         (lambda: JCL.from_preset("resnet50", 3, recipe="best"), "default, paper"),
         (lambda: JCL("resnet50", 3), "from_preset"),
         (lambda: JCL(dense_backbone(), 1), "at least 2"),

@@ -264,12 +264,13 @@ def test_adapt_has_the_model_itself_as_its_control():
 
 
 def test_a_source_is_matched_to_the_model_s_classes_by_name(tmp_path):
-    images = write_images(tmp_path, {"blue": (0, 0, 202), "red": (200, 0, 1)})
+    colours = {"blue": (0, 0, 202), "red": (200, 0, 1)}
+    images, target = (write_images(tmp_path / str(n), colours, seed=n) for n in range(2))
     first = [keras.Input((8, 8, 3)), layers.GlobalAveragePooling2D()]
     classifier = keras.Sequential([*first, layers.Dense(2, "softmax")])
     classifier.set_weights([np.float32([[0.1, 0], [0, 0], [0, 0.1]]), np.zeros(2)])
     options = {"model": classifier, "method": "source_only", "verbose": 0}
-    record = keras_uda.adapt(images, images, class_names="red, blue", **options).record
+    record = keras_uda.adapt(images, target, class_names="red, blue", **options).record
     assert (record["class_names"], record["target_accuracy"]) == (["red", "blue"], 1)
     with pytest.raises(InputError, match="classes that the model lacks: blue"):
         keras_uda.adapt(images, images, class_names="red,green", **options)
