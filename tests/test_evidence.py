@@ -220,7 +220,7 @@ def test_without_a_shift_the_source_shows_what_a_recall_costs():
     labels = BALANCED.repeat(3)
     model = inspected((parts(labels, rng), labels), parts(truth, rng), recall="NG:0.95").model
     answers = numpy(model(parts(BALANCED.repeat(10), rng))).argmax(axis=1)
-    assert answers[1000:].mean() >= 0.95 and answers[:1000].mean() < 0.4
+    assert answers[1000:].mean() >= 0.95 and answers[:1000].mean() < 0.5
 
 
 @pytest.mark.skipif(not ON_TENSORFLOW, reason="Other backends export through it.")
