@@ -35,7 +35,8 @@ def test_a_large_source_is_sampled_unless_the_backbone_is_named(
     read, whole = [], Extractor.parts
     monkeypatch.setattr(Extractor, "parts", lambda e, r, *m: read.append(len(r)) or whole(e, r, *m))
     result = adapt(*folders, verbose=0, names="no", backbone=backbone)
-    assert read == [count, 18, count]  # The source, the target, and the augmented source.
+    # The source, the target, the augmented source, and the blank frames for each of two models.
+    assert read == [count, 18, count, 5, 5]
     assert (result.record["source_rows"], result.record["source_rows_read"]) == (18, count)
     assert ("Learnt from 9 of the source's 18" in str(result)) == (count == 9)
 
@@ -65,13 +66,13 @@ def test_a_student_is_delivered_and_calibrated_on_images_it_has_not_seen(
     monkeypatch.setattr(
         models.SourceOnly, "fit", lambda m, s, t, **k: lessons.append(t) or fit(m, s, t, **k)
     )
-    among, calibrate = [], outcome.calibrate
+    among, calibrate = [], outcome.Calibrator.calibrate
 
-    def spy(job, candidate, posterior, references, *held_out):
+    def spy(calibrator, candidate, *held_out):
         among.extend(each[np.argsort(candidate.task.sample)] for each in held_out)
-        return calibrate(job, candidate, posterior, references, *held_out)
+        return calibrate(calibrator, candidate, *held_out)
 
-    monkeypatch.setattr(outcome, "calibrate", spy)
+    monkeypatch.setattr(outcome.Calibrator, "calibrate", spy)
     monkeypatch.setattr("keras_uda.pipeline.student.STEPS_FROM_SCRATCH", 20)
     options = {"backbone": "siglip_b16", "names": "no", "baseline": False, "output_dir": tmp_path}
     result = adapt(*folders, verbose=0, student="small_cnn", **options)

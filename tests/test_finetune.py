@@ -73,7 +73,7 @@ def test_a_run_that_auto_began_to_fine_tune_goes_on_so(monkeypatch, tmp_path):
     job = configure(source=SOURCE, target=TARGET[0], **options)
     with monkeypatch.context() as earlier, pytest.raises(ZeroDivisionError):
         earlier.setattr("keras_uda.network.resolving.tunes_unasked", lambda *_: True)
-        earlier.setattr("keras_uda.pipeline.outcome.calibrate", lambda *_: 1 / 0)
+        earlier.setattr("keras_uda.pipeline.outcome.Calibrator", lambda *_: 1 / 0)
         run(job, SILENT, on_disk=True)
     assert run(job, SILENT, on_disk=True).record["finetune"] == "all"
 

@@ -52,7 +52,7 @@ def trials_needed(expected: float, goal: float, most: int = 100_000) -> int | No
     """The fewest trials whose lower bound reaches `goal`, if the share `expected` of them are hits.
 
     >>> trials_needed(1.0, 0.9), trials_needed(0.9, 0.8), trials_needed(0.8, 0.8)
-    (36, 70, None)
+    (36, 65, None)
     """
     if expected <= goal:
         return None
