@@ -223,7 +223,7 @@ def test_two_classes_at_99_to_1_keep_the_control_s_accuracy():
 @without_reports
 def test_a_shifted_target_that_is_mostly_one_class_is_not_taken_for_unknown_things():
     truth = np.where(np.arange(len(LABELS)) < 140, 0, LABELS)
-    result = adapted(rows(truth, seed=9))
+    result = adapted(rows(truth) + np.float32(0.3 * (np.arange(WIDTH) > 15)))
     assert result.record["shift"] > 0 and result.record["statuses"]["unknown"] < 0.05
 
 
