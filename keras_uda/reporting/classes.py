@@ -1,5 +1,6 @@
 """Each class's count, recall and precision, and the confusion between classes, as text."""
 
+import string
 from collections.abc import Mapping, Sequence
 
 from keras_uda.records import Record
@@ -59,8 +60,9 @@ def confusion_lines(confusion: Sequence[Sequence[int]], names: Sequence[str]) ->
         commonest = ", ".join(words for _, words in mistakes[:_MISTAKES])
         return [f"The commonest mistakes: {commonest}."] if mistakes else []
     size = len(names) + any(confusion[-1])
-    header = [*(f"as {number}" for number in range(1, size + 1)), "True class"]
-    rows = [[*map(str, confusion[row][:size]), f"{row + 1} {true[row]}"] for row in range(size)]
+    keys = string.ascii_uppercase[:size]  # Classes are often named by numbers.
+    header = [*(f"as {key}" for key in keys), "True class"]
+    rows = [[*map(str, confusion[row][:size]), f"{keys[row]}: {true[row]}"] for row in range(size)]
     return _aligned([header, *rows])
 
 
