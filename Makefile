@@ -12,6 +12,7 @@ PARALLEL := $(PYTEST) --numprocesses=2 --dist=loadfile
 # What depends on the backend, and so runs on each.
 ON_EVERY_BACKEND := $(addprefix tests/test_,contrast.py gpu.py jcl_step.py layers.py released.py stored.py) \
 	tests/test_contract.py::test_it_learns_logs_its_terms_and_survives_saving_and_export \
+	tests/test_research.py::test_added_losses_and_activity_regularisers_train \
 	tests/test_more_losses.py::test_an_update_moves_its_own_layers_alone \
 	tests/test_trust.py::test_the_calibration_is_saved_and_training_on_drops_it \
 	tests/test_freezing.py::test_unfreezing_and_freezing_again_keep_what_was_learnt

@@ -1,76 +1,66 @@
-"""Does fine-tuning beat the frozen backbone? And what does a step of each kind cost?
+"""Does fine-tuning beat the best frozen run of the same backbone?
 
     python benchmarks/fine_tuning.py --data_dir suite
-    python benchmarks/fine_tuning.py --data_dir suite --step_times
 
-The defaults are what two CPU cores can afford. Steel is scored by the mean over classes.
+Every run learns from the source and from two thirds of the target with their labels, and is scored
+on the other third, by the mean over classes. The defaults are what two CPU cores can afford.
 """
 
 import argparse
-import statistics
-import time
-from pathlib import Path
 
-import keras
 import numpy as np
+from shifts import add_arguments, settings_in, shifts, show
 
-from keras_uda import data, models
+from keras_uda import models
+from keras_uda.data import Domain
+from keras_uda.evaluation.budgets import score
 
-TASKS = ("office31/webcam:office31/amazon", "steel/neu:steel/xsdd", "steel/xsdd:steel/neu")
-RECIPE = {"augmentation": "strong", "learning_rate": 1e-3, "backbone_rate": 0.1, "labellings": 0}
-EPOCHS, HEAD_STEPS = 5, 600
+PARTS = "frozen", "all", "last", "lora"
+EPOCHS = 5
 
 
-def accuracy(options, method, task, is_frozen):
-    source, target = (data.load(options.data_dir / name) for name in task.split(":"))
-    settings = {"finetune": "none"} if is_frozen else {"finetune": options.finetune, **RECIPE}
-    settings |= dict.fromkeys(("min_steps", "head_steps"), min(options.steps, HEAD_STEPS))
-    model = getattr(models, method).from_preset(
-        options.backbone, source.num_classes, image_size=options.size, seed=options.seed, **settings
+def frozen(options, classes, size):
+    return models.GaussianProcess.from_preset(
+        options.backbone, classes, image_size=size, seed=options.seed
+    ), {}
+
+
+def tuned(options, classes, finetune):
+    settings = {"head_steps": options.steps // 2, "hidden_units": (), "dropout": 0.2}
+    model = models.SourceOnly.from_preset(
+        options.backbone,
+        classes,
+        image_size=options.size,
+        seed=options.seed,
+        finetune=finetune,
+        **settings | settings_in(options.settings),
     )
-    length = {"batch_size": options.batch_size, "steps_per_epoch": options.steps // EPOCHS}
-    model.fit(source, target, verbose=0, **({} if is_frozen else {**length, "epochs": EPOCHS}))
-    is_right = model.predict(target, verbose=0).argmax(axis=1) == target.labels
-    if task.startswith("steel"):
-        return 100 * np.mean(np.bincount(target.labels, is_right) / np.bincount(target.labels))
-    return 100 * is_right.mean()
-
-
-def step_seconds(options, method, finetune):
-    images = data.load(options.data_dir / "steel/neu")
-    images = images.subset(np.linspace(0, len(images) - 1, 32).astype(int))
-    model = getattr(models, method).from_preset(
-        options.backbone, 3, image_size=options.size, finetune=finetune, head_steps=0, warmup=0
-    )
-    ends = []
-    clock = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda batch, logs: ends.append(time.perf_counter())
-    )
-    model.fit(images, images, options.batch_size, 1, 0, [clock], steps_per_epoch=6)
-    times = np.diff(ends)
-    median = statistics.median(times)
-    print(f"{method}, {finetune}: {median:.2f} s a step ({times.min():.2f} to {times.max():.2f})")
-    return median
+    return model, {"batch_size": 16, "epochs": EPOCHS, "steps_per_epoch": options.steps // EPOCHS}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data_dir", type=Path, required=True)
-    parser.add_argument("--methods", nargs="+", default=["JCL", "MCI"])
-    parser.add_argument("--tasks", nargs="+", default=TASKS)
+    add_arguments(parser, PARTS)
+    parser.set_defaults(parts=PARTS[:2])
     parser.add_argument("--backbone", default="resnet18")
-    parser.add_argument("--finetune", default="last")
-    for name, default in (("size", 96), ("batch_size", 16), ("steps", 1000), ("seed", 0)):
-        parser.add_argument(f"--{name}", type=int, default=default)
-    parser.add_argument("--step_times", action="store_true")
+    parser.add_argument("--size", type=int, default=112)
+    parser.add_argument("--frozen_sizes", nargs="+", type=int, default=[112, 224])
+    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--settings", nargs="*", default=[], help="name=value")
     options = parser.parse_args()
-    for method in options.methods:
-        if options.step_times:
-            part, whole = (step_seconds(options, method, how) for how in (options.finetune, "all"))
-            print(f"{method}: {part / whole:.2f} of the time", flush=True)
-        for task in () if options.step_times else options.tasks:
-            frozen, tuned = (accuracy(options, method, task, each) for each in (True, False))
-            print(f"{method}, {task}: frozen {frozen:.1f}, fine-tuned {tuned:.1f}", flush=True)
+    for family, first, second, task in shifts(options):
+        target, classes = task.target, task.source.num_classes
+        order = np.random.default_rng(options.seed).permutation(len(target))
+        unseen, seen = (target.subset(np.sort(r)) for r in np.split(order, [len(order) // 3]))
+        runs = [(part, tuned, part) for part in options.parts if part != "frozen"]
+        if "frozen" in options.parts:
+            runs = [(f"frozen at {size}", frozen, size) for size in options.frozen_sizes] + runs
+        for name, make, value in runs:
+            model, length = make(options, classes, value)
+            model.fit(task.source, Domain(seen.rows, given_labels=seen.labels), verbose=0, **length)
+            predicted = model.predict(unseen, verbose=0).argmax(axis=1)
+            accuracy = score(unseen.labels, predicted, classes).by_class / 100
+            show(f"{family} | {first} | {second} | {name}", accuracy)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What the scripts that run the whole pipeline on the suite have in common."""
 
+import json
 from pathlib import Path
 
 from keras_uda.data import Domain
@@ -16,6 +17,7 @@ TRAINER = Trainer()
 def add_arguments(parser, parts):
     parser.add_argument("--data_dir", type=Path, required=True)
     parser.add_argument("--families", nargs="+", help="by default all")
+    parser.add_argument("--targets", nargs="+", help="by default all")
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--seed", type=int, default=0)
 
@@ -25,6 +27,7 @@ def shifts(options, families=None):
     for task in suite_tasks(options.data_dir):
         family = task["data_dir"].name
         is_wanted = all(not only or family in only for only in (options.families, families))
+        is_wanted &= not options.targets or task["target"] in options.targets
         if is_wanted and "skew" not in task:
             yield family, task["source"], task["target"], read_task(configure(**task))
 
@@ -34,6 +37,11 @@ def adapted(source, target, model=None, **options):
     places = {"source": "source" if len(source) else None, "model": model and "given"}
     job = configure_adapt(target="target", **places, **options)
     return outcome_of(job, Task(source, Domain(target.rows), model=model), TRAINER)
+
+
+def settings_in(pairs):
+    """From words such as `cond_weight=0`, whose values are JSON."""
+    return {name: json.loads(value) for name, value in (pair.split("=") for pair in pairs)}
 
 
 def show(title, *values):

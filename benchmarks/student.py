@@ -1,53 +1,39 @@
-"""A student beside its teacher, on a half of the target that neither saw, and in 8 bits.
+"""A student beside its teacher, on a third of the target that neither saw.
 
 python benchmarks/student.py --data_dir suite
+
+The teacher has no labels. Each line has the mean over classes of the teacher and of the student,
+and how many times faster the student is.
 """
 
 import argparse
-import tempfile
-from pathlib import Path
 
 import numpy as np
+from shifts import adapted, add_arguments, shifts, show
 
-import keras_uda
-from keras_uda.exporting.quantized import export_int8
-
-TASKS = (
-    "office31/amazon:office31/webcam",
-    "office31/webcam:office31/amazon",
-    "steel/neu:steel/xsdd",
-)
+from keras_uda.evaluation.budgets import score
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data_dir", type=Path, required=True)
-    parser.add_argument("--tasks", nargs="+", default=TASKS)
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    for task in options.tasks:
-        source, target = (keras_uda.data.load(options.data_dir / name) for name in task.split(":"))
-        order = np.random.default_rng(options.seed).permutation(len(target))
-        seen, unseen = (target.subset(np.sort(half)) for half in np.array_split(order, 2))
-        result = keras_uda.adapt(
-            source, keras_uda.data.Domain(seen.rows), student="resnet18", seed=options.seed
+    add_arguments(parser, ["student"])
+    parser.add_argument("--student", default="efficientnet_b0_multilayer")
+    options, found = parser.parse_args(), []
+    for family, first, second, task in shifts(options):
+        order = np.random.default_rng(options.seed).permutation(len(task.target))
+        unseen, seen = (task.target.subset(np.sort(r)) for r in np.split(order, [len(order) // 3]))
+        outcome = adapted(
+            task.source, seen, student=options.student, seed=options.seed, baseline=False
         )
-        for name, model in (("teacher", result.teacher), ("student", result.model)):
-            answers = model.answers(unseen, verbose=0)
-            is_right = answers["label"] == np.array(unseen.class_names)[unseen.labels]
-            is_sure = answers["status"] == "sure"
-            print(
-                f"{task}, {name}: {is_right.mean():.1%} right, at a mean confidence of "
-                f"{answers['confidence'].mean():.1%}; {is_right[is_sure].sum()} right of "
-                f"{is_sure.sum()} sure, among {len(unseen)}",
-                flush=True,
-            )
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                checked = export_int8(result.model, path := Path(folder, "small.tflite"), unseen)
-                print(f"{task}, 8 bits: {path.stat().st_size / 1e6:.1f} MB, {checked}")
-            except keras_uda.errors.InputError as refusal:
-                print(f"{task}: {refusal}")
+        scores = []
+        for model in (outcome.teacher.model, outcome.after.model):
+            predicted = model.predict(unseen, verbose=0).argmax(axis=1)
+            scores.append(score(unseen.labels, predicted, model.num_classes).by_class / 100)
+        cost = outcome.record["student"]
+        ratio = cost["teacher"]["milliseconds"] / cost["milliseconds"]
+        show(f"{family} | {first} | {second}", *scores, f"{ratio:.1f} times")
+        found.append(scores)
+    show("Mean", *np.mean(found, axis=0))
 
 
 if __name__ == "__main__":

@@ -9,12 +9,14 @@ from keras_uda.registering import import_with_keras
 if TYPE_CHECKING:
     from keras_uda import callbacks, data, evaluation, layers, losses, models, ops, settings
     from keras_uda.pipeline.adapting import adapt
+    from keras_uda.pipeline.benchmarking import benchmark
     from keras_uda.pipeline.result import Result
 
 __version__ = "0.4.0"
 __all__ = [
     "Result",
     "adapt",
+    "benchmark",
     "callbacks",
     "data",
     "evaluation",
@@ -24,7 +26,11 @@ __all__ = [
     "ops",
     "settings",
 ]
-_HOMES = {"adapt": "pipeline.adapting", "Result": "pipeline.result"}
+_HOMES = {
+    "adapt": "pipeline.adapting",
+    "benchmark": "pipeline.benchmarking",
+    "Result": "pipeline.result",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -120,6 +120,7 @@ def joint_mmd(source, ours, target, theirs, held):
         return np.mean(
             [
                 sum(math.exp(-np.sum((f - g) ** 2) / (2 * 2.0**k * mean)) for k in range(-3, 2))
+                / 5
                 * math.exp(-np.sum((p - q) ** 2) / (2 * 0.92**2))
                 for i, (f, p) in enumerate(first)
                 for j, (g, q) in enumerate(second)

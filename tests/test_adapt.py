@@ -232,8 +232,6 @@ def test_what_would_mislead_in_arrays_and_datasets_is_named():
     def read(source, target):
         return read_task(configure(source=source, target=target, backbone=dense_backbone()))
 
-    with pytest.warns(UserWarning, match="another order each time"):
-        read(SOURCE, tf.data.Dataset.from_tensor_slices(TARGET).shuffle(24, seed=0).batch(8))
     with pytest.warns(UserWarning, match="no image of the classes 0"):
         read((SOURCE[0], SOURCE[1] + 1), TARGET[0])
     with pytest.warns(UserWarning, match="source lacks: 3"):

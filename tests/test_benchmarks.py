@@ -6,6 +6,7 @@ import runpy
 import sys
 
 import h5py
+import keras
 import keras_hub
 import numpy as np
 import pytest
@@ -35,10 +36,16 @@ SCRIPTS = [
     ),
     (
         "fine_tuning",
-        "--data_dir=suite --methods MCI --tasks plants/lab:plants/field --size 32 --steps 5",
-        "fine-tuned",
+        "--data_dir=suite --targets field --size 32 --frozen_sizes 32 --steps 5",
+        "field | all |",
     ),
     ("frozen_pass", "--images=suite --presets resnet50 --count 1 --rounds 1", "ONNX Runtime:"),
+    (
+        "gpu",
+        "--data_dir=suite/office31 --backbone=small_cnn --size=8 --batch_size=4 --minutes=0.001 "
+        "--methods mci",
+        "after 1 steps",
+    ),
     (
         "guards",
         "--data_dir=suite/office31 --tasks amazon:webcam --methods SourceOnly --steps 2",
@@ -66,7 +73,7 @@ SCRIPTS = [
     ("source_free", "--data_dir=suite --families plants --steps=2", "jcl |"),
     ("speed", "--no-plain --methods jcl --backbone=small_cnn --batch_size=2 --steps=1", "| jcl |"),
     ("speed", "--one=plain --methods mci --precision=float32 --batch_size=1 --steps=1", "seconds"),
-    ("student", "--data_dir=suite --tasks plants/lab:plants/field", "student:"),
+    ("student", "--data_dir=suite --targets field", " times"),
     (
         "time_to_model",
         "--source=suite/plants/lab --target=suite/plants/field --cache=cache --rounds=1 -- "
@@ -74,6 +81,11 @@ SCRIPTS = [
         "predict:",
     ),
     ("towers", "--images=suite --presets siglip_b16", "SigLIP, texts"),
+    (
+        "trained",
+        "--data_dir=suite --targets field --parts 60% --runs MCI:cond_weight=0 --seeds 0 --steps 2",
+        "Mean | 60% | MCI",
+    ),
     ("trust", "--data_dir=suite --seeds=1 --round=4 --rare=plants", "False alarms"),
     ("unknown", "--office31=suite/office31 --labels=4 --defects=defects", "field_only |"),
     ("validators", "runs", "| ami |"),
@@ -112,7 +124,7 @@ def tiny(project, monkeypatch):
         monkeypatch.setitem(presets.PRETRAINED, name, spec)
     few = [domain.subset(np.arange(40)) for domain in digits.builtin_task()]
     monkeypatch.setattr(digits, "builtin_task", lambda: few)
-    monkeypatch.setattr("keras_uda.pipeline.student.STEPS", 2)
+    monkeypatch.setenv("KERAS_BACKEND", keras.backend.backend())
     for name in ("KERAS_UDA_CACHE", "KERAS_UDA_CACHE_GB"):  # Some scripts set them.
         monkeypatch.setenv(name, str(project / "cache") if name.endswith("CACHE") else "1")
 

@@ -73,7 +73,7 @@ def test_a_student_is_delivered_and_calibrated_on_images_it_has_not_seen(
         return calibrate(calibrator, candidate, *held_out)
 
     monkeypatch.setattr(outcome.Calibrator, "calibrate", spy)
-    monkeypatch.setattr("keras_uda.pipeline.student.STEPS_FROM_SCRATCH", 20)
+    monkeypatch.setattr("keras_uda.pipeline.student.STEPS", 20)
     options = {"backbone": "siglip_b16", "names": "no", "baseline": False, "output_dir": tmp_path}
     result = adapt(*folders, verbose=0, student="small_cnn", **options)
     (lesson,), (is_unseen,), found = lessons, among, result.record["student"]

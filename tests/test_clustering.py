@@ -5,7 +5,6 @@ from keras_uda.adapters.neighbours import nearest_neighbours
 from keras_uda.ops import spherical_kmeans
 from keras_uda.pseudo_labels.clustering import find_clusters
 from keras_uda.pseudo_labels.rule import LabelRule
-from keras_uda.pseudo_labels.whitening import whitened
 from keras_uda.settings.jcl import JCLSettings
 from tests.support import numpy
 
@@ -68,31 +67,9 @@ def test_neighbours_are_of_the_row_s_own_kind_and_include_it(rows):
 CLASSES = np.arange(120) % 3
 
 
-def backbone_features(seed, shift=0.0, clutter=0.0):
-    """The class shows in three features. Two others vary by `clutter` within every class."""
-    noise = np.random.default_rng(seed).normal(size=(120, 8)) * ([0.1] * 6 + [clutter] * 2)
-    return np.float32(5 + np.eye(8)[CLASSES] + shift * np.eye(8)[0] + noise)
-
-
-@pytest.mark.parametrize("trouble", [{"shift": 10.0}, {"clutter": 2.0}])
-def test_whitening_finds_classes_that_plain_clustering_misses(trouble):
-    source = backbone_features(0, clutter=trouble.get("clutter", 0.0))
-    target = backbone_features(1, **trouble)
-
-    def accuracy(source, target):
-        return np.mean(find_clusters(source, CLASSES, target).classes == CLASSES)
-
-    assert accuracy(source, target) < 0.7
-    assert accuracy(*whitened(source, CLASSES, target)) > 0.95
-
-
-@pytest.mark.parametrize("shape", [(1, 4), (3, 1), (5, 300)])
-@pytest.mark.parametrize("value", [0.0, 1.0])
-def test_whitening_stays_finite_where_nothing_varies(shape, value):
-    rows = np.full(shape, value, "float32")
-    for found in whitened(rows, np.arange(len(rows)), rows):
-        assert len(found) == len(rows)
-        assert np.isfinite(found).all()
+def backbone_features(seed):
+    noise = np.random.default_rng(seed).normal(0, 0.1, (120, 8))
+    return np.float32(5 + np.eye(8)[CLASSES] + noise)
 
 
 @pytest.mark.parametrize(
@@ -103,12 +80,10 @@ def test_whitening_stays_finite_where_nothing_varies(shape, value):
         (6, 0.0, {"backbone_labels": 0.0}, 6),
         (6, 0.0, {"finetune": "all"}, 6),
         (6, 0.0, {"pretrained": False}, 6),
-        (12, 0.0, {}, 12),
+        (40, 0.0, {}, 0),
     ],
 )
-def test_a_frozen_backbone_gives_the_first_labels_if_the_head_mostly_agrees(
-    wrong_in_the_head, progress, settings, wrong
-):
+def test_a_frozen_backbone_gives_the_first_labels(wrong_in_the_head, progress, settings, wrong):
     by_the_head = (CLASSES + (np.arange(120) < wrong_in_the_head)) % 3
     source, target = (
         np.hstack([backbone_features(seed), np.eye(3, dtype="float32")[classes]])

@@ -68,7 +68,15 @@ def test_source_images_stand_in_for_the_classes_that_a_skewed_target_lacks():
     batch = read_batch({"target": draw}, domains, Augmentation("none", None), 0, 0, 0.0)
     assert np.bincount(draw.labels).tolist() == [2] * CLASSES
     assert batch.inputs["target"][:, 0].tolist() == (draw.labels + 100 * (draw.labels > 3)).tolist()
-    assert Sampler(EVEN, EVEN, 16, 0, follows_shares=True).uniform("target", 0).stand_ins is None
+    assert not Sampler(EVEN, EVEN, 16, 0, follows_shares=True).uniform("target", 0).stand_ins.any()
+
+
+def test_a_lone_pseudo_label_is_not_repeated_to_fill_its_class():
+    labels = np.where(np.arange(len(SKEWED)) == 0, 7, SKEWED)
+    sampler = Sampler(EVEN, labels, 16, 0, follows_shares=True)
+    draws = [sampler.uniform("target", step) for step in range(250)]
+    times = sum(np.sum((draw.indices == 0) & ~draw.stand_ins) for draw in draws)
+    assert times == pytest.approx(2 * 250 * 16 / len(labels), rel=0.4)
 
 
 def test_a_zoomed_view_changes_the_size_and_is_the_same_on_any_replica():

@@ -66,7 +66,7 @@ class Features:
         given_labels: `(n,)`: the class that the user gave an image to train on, `OF_NO_CLASS` or
             `UNLABELLED`. `None` stands for no label at all.
         source, source_labels: `(m, d)` and `(m,)`.
-        augmentation_changes: `(any, d)`: how random augmentation moved some source images.
+        augmentation_changes: `(any, d)`: how random augmentation moved some images.
         zero_shot: the classifier that the class names make.
         head_logits: `(n, k)`: those of a trained model.
         head_statistics: of the images that this model was last adapted to.

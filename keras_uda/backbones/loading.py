@@ -9,7 +9,7 @@ import numpy as np
 
 from keras_uda.backbones import siglip
 from keras_uda.backbones.hub import fetch, hub_errors, is_downloaded, pinned
-from keras_uda.backbones.multilayer import MultilayerBackbone
+from keras_uda.backbones.multilayer import MultilayerBackbone, PyramidBackbone, last_stages
 from keras_uda.backbones.preset import PresetBackbone
 from keras_uda.backbones.side_by_side import SideBySide
 from keras_uda.console import SILENT, Console
@@ -71,6 +71,8 @@ def _load(preset: str, image_size: int | None, seed: int, pooling_power: float) 
     size = image_size or network.inputs[0].shape[1] or PRETRAINED_SIZE
     # The papers crop 224 pixels out of 256.
     read_size = size * 8 // 7 if spec.crops else size
+    if spec.pooling == "multilayer":
+        return PyramidBackbone(last_stages(network), size, read_size, scale, offset, True)
     if spec.pooling == "texture":
         return PresetBackbone(network, size, read_size, scale, offset, True, as_texture=True)
     # The generalised mean needs maps without negative values, as a ResNet's are.

@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import itertools
 import re
 import textwrap
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -50,6 +51,16 @@ def parse(arguments: Sequence[str], rules: Mapping[str, Rule]) -> dict[str, Any]
         elif rules[name].repeatable:
             given[name] = ",".join(value)
     return given
+
+
+def values_of(arguments: Sequence[str], name: str) -> list[str]:
+    """Those of one flag, before it is known which other flags there are."""
+    words = [*_expanded(arguments), ""]
+    return [
+        word.partition("=")[2] if "=" in word else following
+        for word, following in itertools.pairwise(words)
+        if word.partition("=")[0] in (f"--{name}", f"-{name}")
+    ]
 
 
 def read(

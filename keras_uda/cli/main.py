@@ -11,6 +11,7 @@ from keras_uda import __version__
 from keras_uda.cli import benchmark, check, train, trained
 from keras_uda.cli.flags import as_flags
 from keras_uda.errors import InputError, NonFiniteLossError, check_choice
+from keras_uda.pipeline.benchmarking import Grid
 from keras_uda.settings.fields import rules
 
 COMMANDS = {
@@ -32,7 +33,7 @@ def _usage() -> str:
 
 
 def _in_flags(message: object) -> str:
-    return as_flags(str(message), {*train.all_rules(), *rules(trained.InputFlags)})
+    return as_flags(str(message), {*train.all_rules(), *rules(trained.InputFlags), *rules(Grid)})
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -12,6 +12,7 @@ from keras_uda.console import open_console
 from keras_uda.errors import IncompleteRunWarning, InputError
 from keras_uda.pipeline.defaults import configure_adapt
 from keras_uda.pipeline.job import Job, configure
+from keras_uda.pipeline.own_method import load_method, names_a_file
 from keras_uda.reporting.steps import next_command
 from keras_uda.reporting.summary import summary
 from keras_uda.runtime.framework import choose_backend
@@ -52,7 +53,7 @@ def _run(
         method = make_job(source="any", target="any").config.method
         print(flags.usage(name, command), *settings_help(RunConfig(method)), sep="\n")
         return
-    given = flags.parse(arguments, all_rules() | rules(Display))
+    given = flags.parse(arguments, all_rules() | own_rules(arguments, "method") | rules(Display))
     console = open_console(not given.pop("quiet", False))
     job = dataclasses.replace(make_job(**given), command=(name, *_as_flags(given)))
     choose_backend(job.config.backend)
@@ -87,6 +88,15 @@ def all_rules() -> dict[str, Rule]:
     known = rules(RunConfig)
     for _, settings_class in METHODS.values():
         known |= rules(settings_class)
+    return known
+
+
+def own_rules(arguments: Sequence[str], flag: str) -> dict[str, Rule]:
+    """The settings of the methods that `flag` names as `file.py:Class`."""
+    backend, known = [None, *flags.values_of(arguments, "backend")][-1], dict[str, Rule]()
+    for name in ",".join(flags.values_of(arguments, flag)).split(","):
+        if names_a_file(name := name.strip()):
+            known |= rules(load_method(name, backend).settings_class)
     return known
 
 

@@ -12,6 +12,7 @@ from keras_uda.cli import flags
 from keras_uda.console import open_console
 from keras_uda.errors import InputError
 from keras_uda.files import check_replaceable, places
+from keras_uda.pipeline.own_method import load_method
 from keras_uda.records import FIGURES, REPORT, RESULTS, read_json
 from keras_uda.runtime.framework import choose_backend, only_for_inference
 from keras_uda.settings.fields import inherited, setting
@@ -29,6 +30,7 @@ class ModelFlags:
     backend: str | None = setting(
         None, "By default $KERAS_BACKEND, or else tensorflow.", str, choices=BACKENDS
     )
+    method: str | None = setting(None, "file.py:Class, if a method of your own trained it.", str)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -178,6 +180,11 @@ def _model(options: ModelFlags) -> "Method":
 
     from keras_uda.pipeline.predicting import open_model
 
+    if options.method:
+        import keras
+
+        own = load_method(options.method, options.backend)
+        keras.saving.get_custom_objects()[keras.saving.get_registered_name(own)] = own
     return open_model(options.model)
 
 

@@ -15,12 +15,12 @@ from keras_uda.data.checks import check_shape, check_values, integer_labels, is_
 from keras_uda.data.decoding import SQUEEZE
 from keras_uda.data.domain import ArrayRows, Domain, FeatureRows, Shape
 from keras_uda.data.images import ImageRows
+from keras_uda.data.ordering import check_order, in_fixed_order
 from keras_uda.data.streams import (
     Part,
     as_stream,
     check_numeric,
     class_names_of,
-    is_shuffled,
     split,
     store,
     to_numpy,
@@ -158,18 +158,10 @@ def read_named(
 
     Bare labels count as places in `class_names`, or else are their own names.
     """
-    domain = (
-        data
-        if isinstance(data, Domain)
-        else _whole(data, role, Expected(0, None, shape, None)).domain
-    )
-    if role != SOURCE and is_shuffled(data):
-        warnings.warn(
-            f"The {role} comes in another order each time that it is read, so its predictions "
-            "cannot be matched to its images. Make it with shuffle=False, or give its folder.",
-            stacklevel=1,
-        )
-    elif role != SOURCE and len(paths := getattr(data, "file_paths", ())) == len(domain):
+    domain = data = data if role == SOURCE else in_fixed_order(data)
+    if not isinstance(data, Domain):
+        domain = _whole(data, role, Expected(0, None, shape, None), role != SOURCE).domain
+    if role != SOURCE and len(paths := getattr(data, "file_paths", ())) == len(domain):
         domain = dataclasses.replace(domain, paths=tuple(paths))
     labels = domain.labels
     if labels is None or domain.class_names is not None:
@@ -197,8 +189,13 @@ def read_parts(
     expected: Expected,
     steps: int | None = None,
     batch_size: int | None = None,
+    is_ordered: bool = False,
 ) -> Iterator[Given]:
-    """Checked rows, in parts of one shape each. `steps` takes only so many batches."""
+    """Checked rows, in parts of one shape each. `steps` takes only so many batches.
+
+    With `is_ordered`, the rows must come in an order that the caller can know.
+    """
+    data = in_fixed_order(data) if is_ordered else data
     if steps is not None and steps < 1:
         raise InputError(f"steps must be at least 1. Received: {steps}.")
     first_rows = steps and steps * (batch_size or _DEFAULT_BATCH_SIZE)
@@ -207,9 +204,10 @@ def read_parts(
             data.subset(np.arange(first_rows)) if first_rows and first_rows < len(data) else data
         )
         if isinstance(domain.rows, ImageRows):
-            rows = domain.rows.read_as(expected.read_shape, expected.white_level)
-            rows = dataclasses.replace(rows, fitting=expected.fitting)
-            domain = dataclasses.replace(domain, rows=rows)
+            files = domain.rows.read_as(expected.read_shape, expected.white_level)
+            domain = dataclasses.replace(
+                domain, rows=dataclasses.replace(files, fitting=expected.fitting)
+            )
         yield Given(
             domain if isinstance(domain.rows, FeatureRows) else _checked(domain, role, expected)
         )
@@ -219,8 +217,12 @@ def read_parts(
     else:
         parts = iter([_arrays(data, role, first_rows)])
     names = class_names_of(data)
-    for part in itertools.chain([next(parts, Part(np.empty((0, 0))))], parts):
-        domain, labels = _checked(Domain(ArrayRows(part.inputs)), role, expected), part.labels
+    first = next(parts, Part(np.empty((0, 0))))
+    if is_ordered and stream and len(first.inputs):
+        check_order(data, first, role)
+    for part in itertools.chain([first], parts):
+        rows = ArrayRows(_in_colour(part.inputs, expected.shape))
+        domain, labels = _checked(Domain(rows), role, expected), part.labels
         was_one_hot = labels is not None and labels.ndim == 2 and labels.shape[1] > 1
         domain = dataclasses.replace(domain, labels=labels)
         # A target's labels may be anything, for they are dropped unread.
@@ -236,8 +238,16 @@ def read_parts(
         )
 
 
-def _whole(data: Any, role: str, expected: Expected) -> Given:
-    first, *others = itertools.islice(read_parts(data, role, expected), 2)
+def _in_colour(inputs: np.ndarray, wanted: Shape | None) -> np.ndarray:
+    """Grey images, for a model that takes RGB of any size, as a grey file is read."""
+    is_grey = inputs.shape[3:] == (1,) or (inputs.ndim == 3 and inputs.shape[2] > 4)
+    if wanted != (None, None, 3) or not is_grey:
+        return inputs
+    return np.broadcast_to(inputs.reshape(*inputs.shape[:3], 1), (*inputs.shape[:3], 3))
+
+
+def _whole(data: Any, role: str, expected: Expected, is_ordered: bool = False) -> Given:
+    first, *others = itertools.islice(read_parts(data, role, expected, is_ordered=is_ordered), 2)
     if others:
         raise InputError(
             f"The {role}'s rows differ in shape: {first.domain.rows.shape} and "

@@ -15,8 +15,8 @@ ROWS_PER_PAIRED_CLASS = 4
 _MIN_PAIRED_CLASSES = 8
 # With more, a class's share nears COND's ridge, and COND starts to penalise telling classes apart.
 MAX_PAIRED_CLASSES = 16
-# Below this `effective_class_ratio`, a target counts as lacking classes.
-MIN_CLASS_RATIO = 0.75
+# A pseudo-labelled row is drawn at most so many times as often as in a plain shuffle.
+MAX_OVERSAMPLING = 2.0
 # An adapter's time is cubic in the target images that it is given.
 MAX_UNLABELLED_ROWS, MAX_LABELLED_ROWS = 3000, 5000
 MAX_SOURCE_ROWS, MIN_SOURCE_ROWS_A_CLASS = 20_000, 32
@@ -26,23 +26,13 @@ MAX_SOURCE_ROWS, MIN_SOURCE_ROWS_A_CLASS = 20_000, 32
 class Draw:
     """Rows of one domain, with their labels or pseudo-labels (-1 for none).
 
-    Where `stand_ins` is true, the row is the source's, for a class that the target lacks.
+    Where `stand_ins` is true, the row is the source's, for a class that is rare in the target.
     """
 
     domain: str
     indices: np.ndarray
     labels: np.ndarray
     stand_ins: np.ndarray | None = None
-
-
-def effective_class_ratio(shares: np.ndarray, source_shares: np.ndarray) -> float:
-    """How many classes the target has in effect, as a share of the source's.
-
-    >>> effective_class_ratio(np.array([3, 3, 0, 0]), np.ones(4))
-    0.5
-    """
-    target, source = (np.sum((each / each.sum()) ** 2) for each in (shares, source_shares))
-    return float(source / target)
 
 
 def generator(seed: int, purpose: str, number: int) -> np.random.Generator:
@@ -92,8 +82,9 @@ def target_sample(order: np.ndarray, given_labels: np.ndarray | None) -> np.ndar
 class Sampler:
     """Draws `batch_size` rows at a time. A domain that is too small repeats its rows.
 
-    With `follows_shares`, source rows stand in for the classes that a skewed target lacks. Each
-    domain's batch norm then sees the same classes, and so removes the shift and not the skew.
+    With `follows_shares`, source rows stand in for a class as far as it is rare in the target.
+    Each domain's batch norm then sees the same classes, and so removes the shift and not the skew.
+    The few wrong pseudo-labels of an absent class are not repeated until they draw others along.
     """
 
     def __init__(
@@ -109,10 +100,7 @@ class Sampler:
         self.seed = seed
         self.members = {domain: _rows_by_class(labels) for domain, labels in self.labels.items()}
         self.uncertain_rows = np.flatnonzero(pseudo_labels == UNLABELLED)
-        source, target = (np.bincount(each[each >= 0]) for each in self.labels.values())
-        self.has_stand_ins = follows_shares and (
-            not target.any() or effective_class_ratio(target, source) < MIN_CLASS_RATIO
-        )
+        self.follows_shares = follows_shares
 
     def shuffled(self, domain: str, step: int) -> Draw:
         """The next rows in a series of shuffled passes over the domain."""
@@ -126,7 +114,7 @@ class Sampler:
 
     def uniform(self, domain: str, step: int) -> Draw:
         """Labelled rows, every class equally often. If no row has a label, any rows."""
-        classes = np.array(list(self.members[SOURCE if self.has_stand_ins else domain]))
+        classes = np.array(list(self.members[SOURCE if self.follows_shares else domain]))
         if not len(classes):
             return self.shuffled(domain, step)
         random = generator(self.seed, f"uniform {domain}", step)
@@ -144,8 +132,6 @@ class Sampler:
 
     def uncertain(self, step: int) -> Draw:
         """Target rows without a pseudo-label. Too few to fill a batch, and any rows will do."""
-        if self.has_stand_ins:
-            return self.uniform(TARGET, step)
         if len(self.uncertain_rows) < self.batch_size:
             return self.shuffled(TARGET, step)
         random = generator(self.seed, "uncertain", step)
@@ -154,13 +140,23 @@ class Sampler:
     def _of_classes(self, domain: str, wanted: np.ndarray, random: np.random.Generator) -> Draw:
         """A row for each of `wanted`. For a class that the domain lacks, any row or a stand-in."""
         indices = random.integers(len(self.labels[domain]), size=len(wanted))
-        is_lacking = ~np.isin(wanted, list(self.members[domain]))
-        for label in np.unique(wanted if self.has_stand_ins else wanted[~is_lacking]).tolist():
-            members = self.members[domain if label in self.members[domain] else SOURCE][label]
-            indices[wanted == label] = _evenly(members, int(np.sum(wanted == label)), random)
-        if self.has_stand_ins and is_lacking.any():
-            return Draw(domain, indices, wanted.astype(np.int32), is_lacking)
+        members, stand_ins = self.members[domain], np.zeros(len(wanted), bool)
+        if may_stand_in := self.follows_shares and domain == TARGET:
+            stand_ins = random.random(len(wanted)) >= self._own_shares[wanted]
+        for label in np.unique(wanted).tolist():
+            for pools, among in ((members, ~stand_ins), (self.members[SOURCE], stand_ins)):
+                if label in pools and (count := int(np.sum(among & (wanted == label)))):
+                    indices[among & (wanted == label)] = _evenly(pools[label], count, random)
+        if may_stand_in:
+            return Draw(domain, indices, wanted.astype(np.int32), stand_ins)
         return self._draw(domain, indices)
+
+    @functools.cached_property
+    def _own_shares(self) -> np.ndarray:
+        """For each class, how much of its place in a batch the target's own rows may fill."""
+        labels, classes = self.labels[TARGET], self.members[SOURCE]
+        counts = np.bincount(labels[labels >= 0], minlength=max(classes) + 1)
+        return MAX_OVERSAMPLING * len(classes) * counts / max(counts.sum(), 1)
 
     def _draw(self, domain: str, indices: np.ndarray) -> Draw:
         return Draw(domain, indices, self.labels[domain][indices].astype(np.int32))

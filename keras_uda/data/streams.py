@@ -18,6 +18,7 @@ from keras_uda.errors import InputError
 MAX_UNSIZED_ROWS = 1_000_000
 _SPARE_DISK_BYTES = 2**28
 _ENDLESS_CURE = "Pass one pass over the data, without repeat(), and give a PyDataset its length."
+_STEPS_CURE = "Or say how much to read: `steps_per_epoch` in fit, and `steps` in predict."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Stream:
     batched: bool
     sized: bool
     is_endless: bool = False
+    class_names: tuple[str, ...] | None = None
 
 
 class Part(NamedTuple):
@@ -44,6 +46,8 @@ def as_stream(data: Any, role: str, row_rank: int | None) -> Stream | None:
 
     `row_rank` is the rank of one input row, if it is known.
     """
+    if isinstance(data, Stream):
+        return data
     # A framework that nobody has imported cannot have made `data`.
     tf, torch_data = sys.modules.get("tensorflow"), sys.modules.get("torch.utils.data")
     if tf and isinstance(data, tf.data.Dataset):
@@ -60,18 +64,6 @@ def as_stream(data: Any, role: str, row_rank: int | None) -> Stream | None:
             return as_stream(data.dataset, role, row_rank)
         return Stream(data, True, not isinstance(data.dataset, torch_data.IterableDataset))
     return Stream(data, True, False) if isinstance(data, types.GeneratorType) else None
-
-
-def is_shuffled(data: Any) -> bool:
-    """Whether a dataset that can be read again starts otherwise the second time."""
-    tf, torch_data = sys.modules.get("tensorflow"), sys.modules.get("torch.utils.data")
-    if not (
-        (tf and isinstance(data, tf.data.Dataset))
-        or (torch_data and isinstance(data, torch_data.DataLoader))
-    ):
-        return False
-    first, *later = (to_numpy(split(next(iter(data)), "data")[0]) for _ in range(3))
-    return not all(np.array_equal(first, each) for each in later)
 
 
 def class_names_of(data: Any) -> tuple[str, ...] | None:
@@ -136,7 +128,7 @@ def to_numpy(values: Any) -> np.ndarray:
 def store(stream: Stream, role: str, steps: int | None = None) -> Iterator[Part]:
     """The stream, or its first `steps` batches: a part for each stretch of rows of one shape."""
     if stream.is_endless and steps is None:
-        raise InputError(f"The {role} is an endless dataset. {_ENDLESS_CURE}")
+        raise InputError(f"The {role} is an endless dataset. {_ENDLESS_CURE} {_STEPS_CURE}")
     batches = (split(batch, role) for batch in itertools.islice(stream.batches, steps))
     arrays: Iterator[list[Any]] = (
         [None if part is None else to_numpy(part) for part in batch] for batch in batches

@@ -1,6 +1,5 @@
 """Read `tfds://name?split=test` through tensorflow-datasets."""
 
-import contextlib
 import io
 import tempfile
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 
 from keras_uda.data.images import File
 from keras_uda.errors import InputError
+from keras_uda.gpu_memory import keep_tensorflow_off_the_gpus
 
 PREFIX = "tfds://"
 
@@ -19,7 +19,7 @@ def read_tfds(address: str, data_dir: Path | None) -> tuple[list[File], list[str
     """Each image, still encoded and mapped from a nameless temporary file, and its class."""
     import tensorflow_datasets as tfds
 
-    _keep_tensorflow_off_the_gpus()
+    keep_tensorflow_off_the_gpus()
     name, _, query = address.removeprefix(PREFIX).partition("?")
     options = parse_qs(query.replace("+", "%2B"))  # In a split, + joins.
     split = options.pop("split", ["train"])[-1]
@@ -48,16 +48,6 @@ def read_tfds(address: str, data_dir: Path | None) -> tuple[list[File], list[str
         store.flush()
         content = np.asarray(np.memmap(store, np.uint8, mode="r"))
     return list(np.split(content, ends[1:-1])), names
-
-
-def _keep_tensorflow_off_the_gpus() -> None:
-    """It would take all of their memory from the backend that trains."""
-    import keras
-    import tensorflow as tf
-
-    if keras.backend.backend() != "tensorflow":
-        with contextlib.suppress(RuntimeError):  # The program has used them already.
-            tf.config.set_visible_devices([], "GPU")
 
 
 def _keys(info: Any, tfds: Any) -> tuple[str, str | None]:

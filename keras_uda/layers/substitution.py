@@ -21,12 +21,19 @@ def run_on_values(
 
     Returns its result, and what it assigned, by position in `variables`.
     """
-    scope = keras.StatelessScope(list(zip(variables, values, strict=True)))
+    scope = keras.StatelessScope(list(zip(variables, values, strict=True)), collect_losses=True)
     before = [scope.get_current_value(variable) for variable in variables]
     with scope:
         result = function()
     after = [scope.get_current_value(variable) for variable in variables]
     return result, {index: new for index, new in enumerate(after) if new is not before[index]}
+
+
+def activation_losses(layer: keras.Layer) -> list[Tensor]:
+    """What `add_loss` and activity regularisers gave in the layer's latest call."""
+    # Keras lists the weights' penalties behind them.
+    losses = layer.losses
+    return list(losses[: len(losses) - sum(bool(w.regularizer) for w in layer.trainable_weights)])
 
 
 class SubstitutingWrapper(keras.Layer):
@@ -77,7 +84,11 @@ class SubstitutingWrapper(keras.Layer):
         copy_of = {id(original): copy for original, copy in self.pairs()}
         variables = self.layer.variables
         holders = [copy_of.get(id(variable), variable) for variable in variables]
-        outputs, updates = run_on_values(lambda: self.layer(*args, **kwargs), variables, holders)
+        (outputs, losses), updates = run_on_values(
+            lambda: (self.layer(*args, **kwargs), activation_losses(self.layer)), variables, holders
+        )
+        for loss in losses:
+            self.add_loss(loss)
         for index, value in updates.items():
             holders[index].assign(value)
         return outputs

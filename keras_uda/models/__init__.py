@@ -5,6 +5,7 @@ from keras_uda.models.base import Method, Term, Update
 from keras_uda.models.bsp import BSP
 from keras_uda.models.can import CAN
 from keras_uda.models.cdan import CDAN
+from keras_uda.models.clustering import ClusteringMethod
 from keras_uda.models.coral import CORAL
 from keras_uda.models.dan import DAN
 from keras_uda.models.dann import DANN
@@ -39,6 +40,7 @@ __all__ = [
     "MCI",
     "MDD",
     "SHOT",
+    "ClusteringMethod",
     "GaussianProcess",
     "Method",
     "Prototypes",

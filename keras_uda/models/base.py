@@ -83,7 +83,8 @@ class Method(Step):
             batch_size: rows of each domain in a step. By default that of the source's own
                 batches, or else the `batch_size` setting.
             epochs: by default enough for the `min_steps` setting, and at least 5.
-            steps_per_epoch: by default one pass over the larger domain.
+            steps_per_epoch: by default one pass over the larger domain. An endless dataset
+                needs it.
             validation_data: labelled data of the same kinds, scored as the target domain.
             validation_split: or hold out this share of each of the source's classes, and score
                 that as the source domain.
@@ -128,7 +129,7 @@ class Method(Step):
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
     ) -> Any:
         """Probabilities in the target domain, `(rows, num_classes)`, of all that `fit` takes."""
-        parts = read_parts(x, "input", self.expected, steps, batch_size)
+        parts = read_parts(x, "input", self.expected, steps, batch_size, is_ordered=True)
         listeners = keras.callbacks.CallbackList(callbacks, model=self, verbose=0, steps=steps)
         listeners.on_predict_begin()
         found: list[np.ndarray] = []
@@ -145,7 +146,7 @@ class Method(Step):
         """`label`, `confidence`, `runner_up`, `status` and `unknown_score`, for each row of all
         that `predict` takes. Only a model that a run has delivered is ever `sure` or `unknown`.
         """
-        parts = read_parts(x, "input", self.expected, None, batch_size)
+        parts = read_parts(x, "input", self.expected, None, batch_size, is_ordered=True)
         return answers_of(self, np.concatenate(list(self._batches(parts, batch_size, verbose))))
 
     def evaluate(

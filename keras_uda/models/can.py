@@ -23,10 +23,6 @@ class CAN(ClusteringMethod):
     settings_class = CANSettings
     settings: CANSettings
 
-    @property
-    def clusters_target(self) -> bool:
-        return True
-
     def draw(self, sampler: Sampler, step: int) -> dict[str, Draw]:
         paired, target = sampler.paired(step)
         return {"paired": paired, TARGET: target, SOURCE: sampler.shuffled(SOURCE, step)}

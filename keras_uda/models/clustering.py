@@ -15,7 +15,14 @@ _MAX_ALIGNED_ROWS = 128
 
 
 class ClusteringMethod(Method):
+    """A method that gets pseudo-labels, in `batch.labels["target"]`, once the warm-up is over."""
+
+    settings_class = ClusteringSettings
     settings: ClusteringSettings
+
+    @property
+    def clusters_target(self) -> bool:
+        return True
 
     def shared_terms(self, source: Tensor, target: Tensor, batch: Batch) -> dict[str, Term]:
         return self.warmup_terms(source, target, batch) | self._consistency(target, batch)

@@ -5,6 +5,7 @@ from keras import ops
 
 from keras_uda.data.batches import Batch
 from keras_uda.models.base import Method, Term
+from keras_uda.ops.adversarial import ramp
 from keras_uda.ops.class_discrepancy import joint_mmd
 from keras_uda.roles import SOURCE, TARGET
 from keras_uda.settings.baselines import JANSettings
@@ -14,7 +15,7 @@ from keras_uda.settings.baselines import JANSettings
 class JAN(Method):
     """As DAN, but over features and predictions together.
 
-    loss = cross_entropy(source) + joint_mmd_weight * joint_mmd(source, target)
+    loss = cross_entropy(source) + joint_mmd_weight * ramp * joint_mmd(source, target)
     """
 
     settings_class = JANSettings
@@ -26,5 +27,5 @@ class JAN(Method):
         distance = joint_mmd(source, ours, target, theirs)
         return {
             "cross_entropy": self.cross_entropy(source, batch.labels[SOURCE]),
-            "joint_mmd": Term(distance, self.settings.joint_mmd_weight * batch.adapting),
+            "joint_mmd": Term(distance, self.settings.joint_mmd_weight * ramp(batch.progress)),
         }

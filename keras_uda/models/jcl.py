@@ -40,28 +40,23 @@ class JCL(ClusteringMethod):
         self.queue.build((None, settings.projection_units))
 
     @property
-    def clusters_target(self) -> bool:
-        return True
-
-    @property
     def clustering_encoder(self) -> Sequence[keras.Layer]:
         return list(self.key_encoder)
 
     def draw(self, sampler: Sampler, step: int) -> dict[str, Draw]:
         source, target = sampler.uniform(SOURCE, step), sampler.uniform(TARGET, step)
-        return {
-            SOURCE: source,
-            TARGET: target,
-            "source_keys": source,
-            "target_keys": target,
-            "uncertain": sampler.uncertain(step),
-        }
+        draws = {SOURCE: source, TARGET: target, "source_keys": source, "target_keys": target}
+        # Uncertain rows would show batch norm the target's skew, which the other draws leave out.
+        if not (self.settings.estimate_shares and self.settings.pretrained):
+            draws["uncertain"] = sampler.uncertain(step)
+        return draws
 
     def loss_terms(self, batch: Batch) -> dict[str, Term]:
         inputs, settings = batch.inputs, self.settings
         source, target = self.encode_both(inputs[SOURCE], inputs[TARGET])
         # Only for the batch norm statistics, which would otherwise know the easy rows alone.
-        self.update_statistics(inputs["uncertain"], TARGET)
+        if "uncertain" in inputs:
+            self.update_statistics(inputs["uncertain"], TARGET)
         queries = self.projection(self.dropout(ops.concatenate([source, target]), training=True))
         keys = self.encode_both(inputs["source_keys"], inputs["target_keys"], self.key_encoder)
         labels = ops.concatenate([batch.labels[SOURCE], batch.labels[TARGET]])

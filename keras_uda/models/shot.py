@@ -14,6 +14,16 @@ from keras_uda.settings.baselines import SHOTSettings
 _SMOOTHING = 0.1
 # The draw's name where the target lacks classes.
 _NARROW = "narrow_target"
+_MIN_CLASS_RATIO = 0.75
+
+
+def _lacks_classes(sampler: Sampler) -> bool:
+    """By each domain's effective number of classes: the inverse of the Simpson index."""
+    source, target = (
+        sum(len(rows) ** 2 for rows in members.values()) / sum(map(len, members.values())) ** 2
+        for members in (sampler.members[SOURCE], sampler.members[TARGET])
+    )
+    return source / target < _MIN_CLASS_RATIO
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")
@@ -36,7 +46,8 @@ class SHOT(Method):
     def draw(self, sampler: Sampler, step: int) -> dict[str, Draw]:
         if not sampler.members[TARGET]:  # There are no pseudo-labels during the warm-up.
             return {SOURCE: sampler.shuffled(SOURCE, step)}
-        return {_NARROW if sampler.has_stand_ins else TARGET: sampler.shuffled(TARGET, step)}
+        is_narrow = sampler.follows_shares and _lacks_classes(sampler)
+        return {_NARROW if is_narrow else TARGET: sampler.shuffled(TARGET, step)}
 
     def updates(self, batch: Batch) -> list[Update]:
         # A fixed classifier could not learn a class that the user's labels add.

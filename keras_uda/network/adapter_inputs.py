@@ -15,7 +15,7 @@ from keras_uda.migrations import without_class_shares
 from keras_uda.network.network import Network
 from keras_uda.roles import SOURCE, TARGET
 
-# So many source images pass the backbone a second time, distorted.
+# So many images of a domain pass the backbone a second time, distorted.
 AUGMENTED_IMAGES = 96
 # The grey level of each, and the deviation of its noise.
 _BLANK_FRAMES = (0, 0), (128, 0), (255, 0), (8, 3), (247, 3)
@@ -35,7 +35,7 @@ def extract(
     if source is not None:
         source = model.predictor.backbone_features(source, console, SOURCE)
         rows, labels = unit(_all_rows(source)), source.labels
-        changes = _augmentation_changes(model, source, console) if is_solved else None
+        changes = augmentation_changes(model, source, model.seed, console) if is_solved else None
     target = model.predictor.backbone_features(target, console, TARGET)
     if statistics is not None or (source is None and model.has_learnt):
         logits = model.predictor.logits(target.rows)
@@ -78,16 +78,18 @@ def zero_shot_of(
     return ZeroShot(kernel, skill)
 
 
-def _augmentation_changes(model: Network, source: Domain, console: Console) -> np.ndarray | None:
-    """`source` holds features. `None` if they are not those of pictures."""
+def augmentation_changes(
+    model: Network, source: Domain, seed: int, console: Console
+) -> np.ndarray | None:
+    """How distortion moves the first of a domain's features. `None` if they are not of pictures."""
     assert isinstance(source.rows, FeatureRows)
     images, rows = source.rows.origin, np.arange(min(AUGMENTED_IMAGES, len(source)))
     if len(images.shape) != 3 or images.shape[2] not in (1, 3):
         return None
     # An image's distortion depends on its content and the seed, so the feature store can keep it.
-    seeds = ([model.seed, *digest] for digest in source.rows.digests()[rows].tolist())
+    seeds = ([seed, *digest] for digest in source.rows.digests()[rows].tolist())
     views = np.stack(list(map(distorted, images.take(rows), map(np.random.default_rng, seeds))))
-    role = "augmented source"
+    role = "augmented images"
     changed = model.predictor.backbone_features(Domain(ArrayRows(views)), console, role)
     return unit(_all_rows(changed)) - unit(source.rows.take(rows))
 

@@ -46,7 +46,8 @@ def open_keras_file(
             raise InputError(f"Cannot load {path}: {HOLDS_CODE}") from error
         raise InputError(
             f"Cannot load {path}: {cause} If it has classes of your own, "
-            "define or register them in Python, and load it there."
+            "define or register them in Python, and load it there. A method of your own may also "
+            "be named as `method=file.py:Class`."
         ) from error
     return model
 

@@ -1,9 +1,10 @@
 """The one training step, and the hooks that a method fills in."""
 
+import contextvars
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import keras
 import numpy as np
@@ -18,7 +19,7 @@ from keras_uda.data.sampling import Draw, Sampler
 from keras_uda.errors import InputError
 from keras_uda.layers import DomainBatchNorm
 from keras_uda.layers.low_rank import LowRank
-from keras_uda.layers.substitution import SubstitutingWrapper
+from keras_uda.layers.substitution import SubstitutingWrapper, activation_losses
 from keras_uda.network.compiling import Compiled
 from keras_uda.network.network import float32_sequence
 from keras_uda.network.optimizers import TwoRates
@@ -28,6 +29,11 @@ from keras_uda.runtime.backends import Logs, Objective, backend
 from keras_uda.runtime.modes import Change, changed, training_changes, under
 from keras_uda.runtime.replicas import Mode
 from keras_uda.settings.base import AdaptationSettings
+
+Result = TypeVar("Result")
+# While a loss is computed: each stage's `activation_losses`, summed, for each of its passes.
+# Replicas run in threads, and each has its own.
+_ADDED_LOSSES = contextvars.ContextVar[dict[str, list[Tensor]] | None]("added", default=None)
 
 
 class Term(NamedTuple):
@@ -114,8 +120,10 @@ class Step(Compiled):
             )
 
         def objective() -> tuple[Tensor, Logs]:
-            terms = update.terms(batch)
-            if penalties := [v.regularizer(v) for v in trained if v.regularizer]:
+            added: dict[str, list[Tensor]] = {}
+            terms = _with_added_losses(added, update.terms, batch)
+            penalties = [sum(passes) / len(passes) for passes in added.values()]
+            if penalties := penalties + [v.regularizer(v) for v in trained if v.regularizer]:
                 terms["regularization"] = Term(sum(map(as_float, penalties)))
             loss = sum(term.weight * term.value for term in terms.values())
             values = {name: term.value for name, term in terms.items()}
@@ -185,7 +193,7 @@ class Step(Compiled):
 
     def update_statistics(self, inputs: Tensor, domain: str) -> None:
         """Show rows to batch norm, and keep nothing for a gradient."""
-        backend().infer(lambda rows: self.encode(rows, domain), inputs)
+        backend().infer(lambda rows: _with_added_losses(None, self.encode, rows, domain), inputs)
 
     def encode_both(
         self, source: Tensor, target: Tensor, encoder: Sequence[keras.Layer] | None = None
@@ -217,9 +225,14 @@ class Step(Compiled):
         self, stage: keras.Layer, parts: list[Tensor], domain: str, training: bool
     ) -> list[Tensor]:
         by_domain = {} if self._batch_norm_rule == "shared" else {"domain": domain}
+        rows = parts[0] if len(parts) == 1 else ops.concatenate(parts)
+        outputs = stage(rows, training=training, **by_domain)
+        added, is_own = _ADDED_LOSSES.get(), any(stage is each for each in self.encoder)
+        if added is not None and is_own and (losses := activation_losses(stage)):
+            own = sum(ops.sum(as_float(loss)) for loss in losses)
+            added.setdefault(stage.name, []).append(ops.mean(backend().gather(own[None])))
         if len(parts) == 1:
-            return [as_float(stage(parts[0], training=training, **by_domain))]
-        outputs = stage(ops.concatenate(parts), training=training, **by_domain)
+            return [as_float(outputs)]
         edges = itertools.accumulate((ops.shape(part)[0] for part in parts), initial=0)
         return [as_float(outputs[first:last]) for first, last in itertools.pairwise(edges)]
 
@@ -281,6 +294,16 @@ class Step(Compiled):
     def _batch_norm_rule(self) -> str:
         settings = self.settings
         return settings.batch_norm if isinstance(settings, AdaptationSettings) else "shared"
+
+
+def _with_added_losses(
+    added: dict[str, list[Tensor]] | None, function: Callable[..., Result], *arguments: Any
+) -> Result:
+    token = _ADDED_LOSSES.set(added)
+    try:
+        return function(*arguments)
+    finally:
+        _ADDED_LOSSES.reset(token)
 
 
 def built(wrapper: SubstitutingWrapper) -> SubstitutingWrapper:

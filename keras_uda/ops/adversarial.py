@@ -6,9 +6,14 @@ from keras_uda.ops.information import row_entropies
 from keras_uda.ops.tensors import Tensor
 
 
+def ramp(progress: Tensor) -> Tensor:
+    """`2 / (1 + exp(-10 progress)) - 1`, which rises from 0 to nearly 1 over a run."""
+    return ops.tanh(5 * progress)
+
+
 def reverse_gradient(values: Tensor, progress: Tensor, most: float = 1.0) -> Tensor:
-    """`values`, with their gradient times `-most (2 / (1 + exp(-10 progress)) - 1)`."""
-    strength = most * ops.tanh(5 * progress)
+    """`values`, with their gradient times `-most * ramp(progress)`."""
+    strength = most * ramp(progress)
     fixed = ops.stop_gradient(values)
     return fixed - strength * (values - fixed)
 

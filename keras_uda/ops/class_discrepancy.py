@@ -2,7 +2,7 @@
 
 from keras import ops
 
-from keras_uda.ops.discrepancy import multi_kernel, signs_of
+from keras_uda.ops.discrepancy import BANDWIDTH_FACTORS, multi_kernel, signs_of
 from keras_uda.ops.kernels import GaussianKernel, identity_like
 from keras_uda.ops.tensors import Tensor, as_float
 
@@ -15,12 +15,14 @@ def joint_mmd(
 ) -> Tensor:
     """`mmd` over features and predictions together (Long et al., 2017). It may fall below 0.
 
-    The kernel is `mmd`'s times a Gaussian one on the predictions, and no row meets itself.
+    The kernel is the mean of `mmd`'s five, times a Gaussian one on the predictions. So it is at
+    most 1, as the paper's product of two Gaussian kernels is. No row meets itself.
     """
     features = GaussianKernel(ops.concatenate([source, target]))
     predictions = GaussianKernel(ops.concatenate([source_predictions, target_predictions]))
     matrix = multi_kernel(features.distances() / ops.stop_gradient(features.bandwidth))
     matrix *= ops.exp(-predictions.distances() / (2 * _PREDICTIONS_DEVIATION**2))
+    matrix /= len(BANDWIDTH_FACTORS)
     signs = signs_of(source, target)
     pairs = signs[:, None] * signs * (1 - identity_like(matrix))
     # Within a domain there are n (n - 1) pairs, and not n^2.

@@ -5,7 +5,7 @@ from keras import ops
 from keras_uda.ops.kernels import GaussianKernel
 from keras_uda.ops.tensors import Tensor, as_float, check_rows
 
-_BANDWIDTH_FACTORS = (0.25, 0.5, 1.0, 2.0, 4.0)
+BANDWIDTH_FACTORS = (0.25, 0.5, 1.0, 2.0, 4.0)
 
 
 def mmd(source: Tensor, target: Tensor) -> Tensor:
@@ -32,7 +32,7 @@ def mmd(source: Tensor, target: Tensor) -> Tensor:
 
 def multi_kernel(distances: Tensor) -> Tensor:
     """The sum of the five kernels, from squared distances in units of the middle bandwidth."""
-    return sum(ops.exp(-distances / factor) for factor in _BANDWIDTH_FACTORS)
+    return sum(ops.exp(-distances / factor) for factor in BANDWIDTH_FACTORS)
 
 
 def signs_of(source: Tensor, target: Tensor) -> Tensor:

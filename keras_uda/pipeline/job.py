@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from keras_uda.errors import InputError, check_choice
+from keras_uda.pipeline.own_method import load_method, names_a_file
 from keras_uda.roles import BASELINE, SOURCE, TARGET
 from keras_uda.settings import METHODS, SOLVED_METHODS, Settings
 from keras_uda.settings.base import check_fits_a_model
@@ -70,6 +71,8 @@ def configure(**options: Any) -> Job:
     given = {name: value for name, value in given.items() if value is not None}
     if "model" in given:
         check_fits_a_model(given)
+    if names_a_file(given.get("method")):
+        given["method"] = load_method(given["method"], given.get("backend"))
     own = _take_objects(given)
     run_rules = rules(RunConfig)
     values = {
@@ -114,8 +117,10 @@ def configure(**options: Any) -> Job:
     return Job(config, plan, own)
 
 
-def settings_of(method: str) -> set[str]:
-    """The names of a method's settings."""
+def settings_of(method: Any) -> set[str]:
+    """The names of a method's settings, by its name or its class."""
+    if not isinstance(method, str):
+        return set(rules(method.settings_class))
     methods = AUTO_CANDIDATES if method == AUTO else (method,)
     return {name for each in methods for name in rules(METHODS[each][1])}
 

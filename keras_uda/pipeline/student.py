@@ -31,11 +31,12 @@ from keras_uda.training.watching import ProgressBar
 UNSEEN_SHARE = 0.1
 MAX_LEARNT = 20_000
 _BATCH_SIZE = 32
-STEPS, STEPS_FROM_SCRATCH = 200, 600
+STEPS = 600
 _TIMED_IMAGES, _TIMINGS = 4, 3
 
 
 def new_student(job: Job, task: Task, console: Console) -> models.Method:
+    """A pretrained one stays frozen: the default method takes the teacher's answers as labels."""
     shared, named = job.settings_for_any(), {own.augmentation for own in job.plan.values()}
     assert job.config.student is not None
     if len(task.class_names) < 2:
@@ -43,17 +44,18 @@ def new_student(job: Job, task: Task, console: Console) -> models.Method:
     backbone = load_preset(
         job.config.student, None, shared["seed"], Settings.pooling_power, console
     )
-    student = models.SourceOnly(
-        backbone,
-        len(task.class_names),
-        class_names=task.class_names,
-        finetune="last" if backbone.pretrained else "all",
+    classes = {"num_classes": len(task.class_names), "class_names": task.class_names}
+    student: models.Method
+    if backbone.pretrained:
+        backbone.trainable = False
+        student = models.GaussianProcess(backbone, **classes, **shared, names="no")
+    else:
         # A mirror may change a class.
-        augmentation=named.pop() if named in ({"none"}, {"crop"}) else "auto",
-        **shared,
-        batch_size=_BATCH_SIZE,
-        min_steps=STEPS if backbone.pretrained else STEPS_FROM_SCRATCH,
-    )
+        augmentation = named.pop() if named in ({"none"}, {"crop"}) else "auto"
+        length = {"batch_size": _BATCH_SIZE, "min_steps": STEPS}
+        student = models.SourceOnly(
+            backbone, **classes, **shared, **length, augmentation=augmentation
+        )
     read_unlabelled(task.target, f"{TARGET}, for the `student`,", student.expected_in_training)
     return student
 

@@ -21,6 +21,7 @@ from keras_uda.data.inputs import read_unlabelled
 from keras_uda.errors import InputError
 from keras_uda.evaluation.probes import sample
 from keras_uda.evaluation.validators import Outputs
+from keras_uda.gpu_memory import keep_tensorflow_off_the_gpus
 from keras_uda.network.resolving import resolved
 from keras_uda.network.warm_start import warm_start
 from keras_uda.pipeline.job import Job
@@ -215,4 +216,5 @@ def examine(
 def _tensorboard(folder: Path) -> keras.callbacks.Callback:
     if importlib.util.find_spec("tensorboard") is None:
         raise InputError("`tensorboard` needs another package. Run: pip install tensorboard")
+    keep_tensorflow_off_the_gpus()
     return keras.callbacks.TensorBoard(folder, write_graph=False)

@@ -6,19 +6,27 @@ from scipy.special import softmax
 from keras_uda.adapters import Features
 from keras_uda.adapters.gaussian_process import GaussianProcessAdapter
 from keras_uda.adapters.neighbours import nearest_neighbours, unit
-from keras_uda.data.sampling import MIN_CLASS_RATIO, effective_class_ratio, target_sample
+from keras_uda.adapters.prior import PriorBuilder
+from keras_uda.data.sampling import target_sample
 from keras_uda.pseudo_labels.clustering import Clusters, certain_labels, find_clusters
 from keras_uda.pseudo_labels.propagation import is_dense, propagated
-from keras_uda.pseudo_labels.whitening import whitened
 from keras_uda.settings.base import ClusteringSettings
 
-# Where a class is several kinds of thing, the backbone's clusters follow the kinds and the head's
-# the classes. The head's are then right, though Cohen's kappa of the two may be nearly this high.
-_MIN_KAPPA = 0.9
+# A network's last layer alone needs a firmer prior than the several depths that `adapt` reads.
+_PRIOR = PriorBuilder(ridge=3.0, invariance=1000.0)
+# The more classes there are, the less one large class moves the average class's mean score.
+_SKEW_ODDS_A_CLASS = 0.5
 
 
 class LabelRule:
-    """From rows that hold a backbone's features and then the head's `width`, to pseudo-labels."""
+    """From rows that hold a backbone's features and then the head's `width`, to pseudo-labels.
+
+    On a pretrained backbone that is frozen, the default method gives the first labels. It tells a
+    shift from unequal class shares, which k-means cannot. The head's clusters then take over.
+
+    Args:
+        changes: how augmentation moves the backbone's features; see `Features`.
+    """
 
     def __init__(
         self,
@@ -27,13 +35,12 @@ class LabelRule:
         width: int,
         is_frozen: bool,
         given_labels: np.ndarray | None = None,
+        changes: np.ndarray | None = None,
     ) -> None:
-        self.is_frozen, self.given_labels = is_frozen, given_labels
+        self.is_frozen, self.given_labels, self.changes = is_frozen, given_labels, changes
         self.settings, self.source_labels, self.width = settings, source_labels, width
-        self.estimates_shares = settings.estimate_shares and bool(settings.pretrained)
         self.seed = settings.seed or 0
         self.neighbours: np.ndarray | None = None
-        self.backbone_clusters: Clusters | None = None
         self.solved: Clusters | None = None
 
     def __call__(self, source: np.ndarray, target: np.ndarray, progress: float) -> np.ndarray:
@@ -41,47 +48,40 @@ class LabelRule:
         return labels if given is None else np.where(given >= 0, given, labels)
 
     def _labels(self, source: np.ndarray, target: np.ndarray, progress: float) -> np.ndarray:
-        from sklearn.metrics import cohen_kappa_score
-
         settings, width, is_frozen = self.settings, self.width, self.is_frozen
         share = settings.certain_share + (settings.final_share - settings.certain_share) * progress
-        if self.estimates_shares:
+        # K-means would not hear the given labels.
+        is_taught = self.given_labels is not None and settings.estimate_shares
+        if settings.pretrained and (
+            is_taught or (is_frozen and progress < settings.backbone_labels)
+        ):
             if self.solved is None or not is_frozen:
                 self.solved = self._solve(source[:, :-width], target[:, :-width])
-            counts = np.bincount(self.solved.classes), np.bincount(self.source_labels)
-            # K-means would cut a large class up, and fill the absent classes with the pieces.
-            if self.given_labels is not None or effective_class_ratio(*counts) < MIN_CLASS_RATIO:
-                return certain_labels(self.solved, share)
+            return certain_labels(self.solved, share)
         # Neighbours come from the backbone, which has had less time to learn a wrong label.
         if settings.neighbours and (self.neighbours is None or not is_frozen):
             self.neighbours = nearest_neighbours(target[:, :-width], settings.neighbours, self.seed)
-        clusters = self._clusters(source[:, -width:], target[:, -width:])
-        if is_frozen and settings.pretrained and progress < settings.backbone_labels:
-            self.backbone_clusters = self.backbone_clusters or self._clusters(
-                *whitened(source[:, :-width], self.source_labels, target[:, :-width])
-            )
-            first, second = self.backbone_clusters.classes, clusters.classes
-            if np.array_equal(first, second) or cohen_kappa_score(first, second) >= _MIN_KAPPA:
-                clusters = self.backbone_clusters
+        clusters = find_clusters(
+            source[:, -width:], self.source_labels, target[:, -width:], self.neighbours
+        )
         may_hop = not settings.pretrained and is_dense(len(target), self.source_labels)
         if settings.hops and may_hop and self.neighbours is not None:
             clusters = propagated(target[:, :-width], clusters, self.neighbours, settings.hops)
         return certain_labels(clusters, share, settings.certain_distance)
 
     def _solve(self, source: np.ndarray, target: np.ndarray) -> Clusters:
+        odds = _SKEW_ODDS_A_CLASS * len(set(self.source_labels)) * self.settings.estimate_shares
         probabilities = solved_probabilities(
-            GaussianProcessAdapter(),
+            GaussianProcessAdapter(_PRIOR, skew_odds=odds),
             target,
             self.given_labels,
             self.seed,
             source=(source, self.source_labels),
+            changes=self.changes,
         )
         return Clusters(
             probabilities.argmax(axis=1), probabilities.max(axis=1), np.zeros(len(target))
         )
-
-    def _clusters(self, source: np.ndarray, target: np.ndarray) -> Clusters:
-        return find_clusters(source, self.source_labels, target, self.neighbours)
 
 
 def solved_probabilities(
@@ -91,6 +91,7 @@ def solved_probabilities(
     seed: int,
     source: tuple[np.ndarray, np.ndarray] | None = None,
     head_logits: np.ndarray | None = None,
+    changes: np.ndarray | None = None,
 ) -> np.ndarray:
     """What an adapter makes of all of a target's features, from a labelled source or a head."""
     rng, target = np.random.default_rng(seed), unit(target)
@@ -103,6 +104,6 @@ def solved_probabilities(
         )
     else:
         count = 1 + max(source[1].max(), -1 if given is None else given.max())
-        features = Features(target[rows], count, given, unit(source[0]), source[1])
+        features = Features(target[rows], count, given, unit(source[0]), source[1], changes)
     logits = adapter.fit(features, rng).head(target, head_logits)
     return np.asarray(softmax(logits.astype(float), axis=1))

@@ -59,10 +59,11 @@ def next_command(record: Record, folder: Path) -> str:
     verdict = record["verdict"]
     has_better = _prefers_control(verdict) and (folder / BASELINE_MODEL).exists()
     model = f"--model={folder / BASELINE_MODEL if has_better else folder}"
+    own = [word for word in record["command"] or () if re.match(r"--method=.*\.py:", word)]
     if has_better or verdict["advice"] == "ready":
-        return shlex.join(["keras-uda", "predict", model, "--input=NEW_IMAGES"])
+        return shlex.join(["keras-uda", "predict", model, *own, "--input=NEW_IMAGES"])
     if not (record["command"] and verdict["asks"]):
-        return shlex.join(["keras-uda", "evaluate", model, "--input=LABELLED_IMAGES"])
+        return shlex.join(["keras-uda", "evaluate", model, *own, "--input=LABELLED_IMAGES"])
     name, number = re.fullmatch(r"(.*?)(?:-round(\d+))?", folder.absolute().name).groups()  # type: ignore[union-attr]
     following = (folder if folder.name else folder.absolute()).with_name(
         f"{name}-round{int(number or 1) + 1}"

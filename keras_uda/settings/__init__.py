@@ -4,13 +4,13 @@ Nothing here imports a framework: the command line builds its flags from these c
 """
 
 from keras_uda.settings import baselines
-from keras_uda.settings.base import AdaptationSettings, Settings
+from keras_uda.settings.base import AdaptationSettings, ClusteringSettings, Settings
 from keras_uda.settings.fields import setting
 from keras_uda.settings.jcl import JCLSettings
 from keras_uda.settings.mci import MCISettings
 from keras_uda.settings.solved import PrototypeSettings, SolvedSettings
 
-__all__ = ["AdaptationSettings", "Settings", "setting"]
+__all__ = ["AdaptationSettings", "ClusteringSettings", "Settings", "setting"]
 
 # The methods that take no training steps. The first is the default of `adapt`.
 SOLVED_METHODS = GAUSSIAN_PROCESS, PROTOTYPES = "gaussian_process", "prototypes"

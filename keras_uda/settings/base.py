@@ -159,8 +159,8 @@ class ClusteringSettings(AdaptationSettings):
     )
     backbone_labels: float = setting(
         0.3,
-        "For this share of the adaptation, cluster a frozen pretrained backbone's own features, "
-        "if the clusters mostly agree with the head's.",
+        "For this share of the adaptation, the default method of adapt gives the pseudo-labels, "
+        "from a frozen pretrained backbone's features.",
         high=1,
     )
     _: dataclasses.KW_ONLY
@@ -181,7 +181,7 @@ class ClusteringSettings(AdaptationSettings):
         high=1,
     )
     estimate_shares: bool = setting(
-        True, "Estimate the target's class shares, and follow them if they are far from equal."
+        True, "Estimate the target's class shares, and draw its batches by them."
     )
     consistency_weight: float = setting(
         1.0, "With augmentation=strong, the weight of the cross-entropy on the pseudo-labels."

@@ -35,7 +35,7 @@ class BackboneSpec:
         normalization, image_size: `None` takes those that were published with the weights.
         crops: whether the network sees the central 7/8 of a picture, as in the papers.
         pooling: `output` is the network's usual vector. `texture` is the standard deviation over
-            its patch tokens. `multilayer` joins `output` with the mean token of three blocks.
+            its patch tokens. `multilayer` joins what three depths of the network give.
         has_text_tower: whether it is a SigLIP checkpoint, which also embeds class names.
     """
 
@@ -72,6 +72,13 @@ PRETRAINED = {
     # The whole picture, at the size that timm tests these weights at.
     "resnet50_288": dataclasses.replace(_RESNET50, image_size=288, crops=False),
     "resnet101": BackboneSpec("hf://timm/resnet101.a1_in1k", None, 179),
+    "efficientnet_b0_multilayer": BackboneSpec(
+        "hf://timm/efficientnet_b0.ra_in1k",
+        "1b5383e5f79cc0f7fc067e372f8f26a5fa73f26a",
+        21,
+        crops=False,
+        pooling="multilayer",
+    ),
     "vit_b16": BackboneSpec(
         "hf://google/vit-base-patch16-224",
         "3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3",

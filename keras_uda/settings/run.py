@@ -34,7 +34,7 @@ class RunConfig:
     method: str = setting(
         "jcl",
         f"auto trains {', '.join(AUTO_CANDIDATES)}, and chooses without target labels. "
-        "Without a source it tries shot.",
+        "Without a source it tries shot. file.py:Class is a method of your own.",
         choices=(*METHODS, AUTO),
     )
     source: str | None = setting(
@@ -161,7 +161,8 @@ class RunConfig:
     )
     student: str | None = setting(
         None,
-        "Deliver a small model on this preset, such as resnet18, taught by the adapted one.",
+        "Deliver a small model on this preset, such as efficientnet_b0_multilayer, taught by the "
+        "adapted one.",
         str,
     )
 

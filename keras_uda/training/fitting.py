@@ -12,14 +12,14 @@ import numpy as np
 from keras_uda.backbones.identity import digest_of_weights
 from keras_uda.console import open_console
 from keras_uda.data.domain import Domain, fingerprints, short_hash
-from keras_uda.data.images import check_readable, white_level_to_keep
-from keras_uda.data.inputs import read_pair, read_unlabelled
+from keras_uda.data.images import white_level_to_keep
 from keras_uda.errors import InputError
 from keras_uda.network.clones import follow_backbone
 from keras_uda.network.step import Step
 from keras_uda.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.runtime.hardware import warn_of_unused_gpu
 from keras_uda.runtime.replicas import Replicas, replicas_of
+from keras_uda.training.inputs import Inputs
 from keras_uda.training.resuming import Checkpoint, CheckpointManager
 from keras_uda.training.schedule import Progress, Schedule
 from keras_uda.training.starting import start
@@ -45,8 +45,8 @@ def fit(
     replicas = replicas_of(model)
     verbose = verbose if replicas.is_chief else 0
     warn_of_unused_gpu()
-    source, target, own_batch_size = _read_domains(model, source, target)
-    source = validation.taken_from(source)
+    inputs = Inputs(model, source, target, length.get("steps_per_epoch"), validation)
+    source, target, own_batch_size = inputs.source, inputs.target, inputs.batch_size
     if batch_size is None:
         batch_size = max(own_batch_size or model.settings.batch_size, 2)
     if model.is_solved:
@@ -78,7 +78,7 @@ def fit(
                 console.say(
                     f"Going on from the checkpoint at step {progress.step} of {schedule.steps}."
                 )
-            loop, scored = start(model, source, target, schedule, progress, console)
+            loop, scored = start(model, inputs, schedule, progress, console)
             for watcher in callback_list.callbacks:
                 if isinstance(watcher, Watcher):
                     watcher.watch(source, scored, progress)
@@ -100,35 +100,6 @@ def fit(
     history.epoch = list(range(progress.epoch - logged, progress.epoch))
     model.history = history
     return history
-
-
-def _read_domains(
-    model: Step, source: Any, target: Any
-) -> tuple[Domain | None, Domain, int | None]:
-    name = type(model).__name__
-    if target is None and model.needs_target:
-        alone = "" if model.needs_source else ", or fit(target=images) without a source"
-        raise InputError(
-            f"{name} needs a target domain. Call fit(source, target), "
-            f"with a labelled source and an unlabelled target{alone}."
-        )
-    if source is None:
-        if model.needs_source:
-            raise InputError(
-                f"{name} needs the source's images. Without, use SHOT or GaussianProcess."
-            )
-        if not model.has_learnt:
-            raise InputError(
-                f"This {name} has learnt nothing yet. Give it a source, or make it by from_model()."
-            )
-        target = read_unlabelled(target, TARGET, model.expected_in_training)
-        check_readable(target.rows)
-        model.augmentation.check(target.rows.shape)
-        return None, target, None
-    source, target, batch_size = read_pair(source, target, model.expected_in_training)
-    check_readable(source.rows, target.rows)
-    model.augmentation.check(source.rows.shape)
-    return source, target, batch_size
 
 
 def _plan(

@@ -14,7 +14,14 @@ from keras_uda.training.schedule import Progress, Schedule
 from keras_uda.training.watching import ProgressBar
 
 
-def train_heads(model: Step, source: Domain, target: Domain, seed: int, console: Console) -> None:
+def train_heads(
+    model: Step,
+    source: Domain,
+    target: Domain,
+    changes: np.ndarray | None,
+    seed: int,
+    console: Console,
+) -> None:
     """The domains hold the features of `model`'s backbone."""
     identity = keras.Sequential([keras.Input(source.rows.shape), keras.layers.Identity()])
     heads = clone_of(model, identity, "none", min_steps=model.settings.head_steps)
@@ -23,7 +30,8 @@ def train_heads(model: Step, source: Domain, target: Domain, seed: int, console:
     batch_size = replicas_of(heads).rounded_up(heads.settings.batch_size)
     schedule = Schedule.plan(max(len(source), len(target)), batch_size, heads.settings.min_steps)
     progress = Progress(seed, np.full(len(target), UNLABELLED))
-    loop = Loop(heads, source, target, schedule, getattr(heads.settings, "warmup", 0.0), progress)
+    warmup = getattr(heads.settings, "warmup", 0.0)
+    loop = Loop(heads, source, target, schedule, warmup, progress, changes=changes)
     with ProgressBar(console, "Training the heads first") as shown:
         shown.watch(source, target, progress)
         length = {"epochs": schedule.epochs, "steps": schedule.steps_per_epoch}

@@ -24,21 +24,15 @@ SOURCE_ROWS_PER_CLASS = 100
 
 
 class Labeller:
-    def __init__(self, model: Step, source: Domain, target: Domain) -> None:
+    def __init__(
+        self, model: Step, source: Domain, target: Domain, changes: np.ndarray | None
+    ) -> None:
+        self.changes = changes
         assert isinstance(model.settings, ClusteringSettings) and source.labels is not None
-        self.model, self.settings, self.target = model, model.settings, target
-        random, labels = np.random.default_rng(model.seed), source.labels
-        by_class = (random.permutation(np.flatnonzero(labels == c)) for c in np.unique(labels))
-        rows = np.sort(np.concatenate([each[:SOURCE_ROWS_PER_CLASS] for each in by_class]))
-        self.source = source.rows.subset(rows)
-        self.rule = LabelRule(
-            self.settings,
-            labels[rows],
-            model.feature_width,
-            not model.predictor.tail,
-            target.given_labels,
-        )
-        self.labellings, self.follows_shares = self.settings.labellings, self.rule.estimates_shares
+        self.model, self.settings, labels = model, model.settings, source.labels
+        self.take(source, target)
+        self.labellings = self.settings.labellings
+        self.follows_shares = self.settings.estimate_shares and bool(self.settings.pretrained)
         self.follows_shares &= source.rows.shape == target.rows.shape
         # A network that has seen one size and place of each thing names its first clusters wrongly.
         is_from_scratch = model.predictor.tail and not model.settings.pretrained
@@ -50,6 +44,18 @@ class Labeller:
             role: Inference(functools.partial(self._joined, role=role), model, mode)
             for role in (SOURCE, TARGET)
         }
+
+    def take(self, source: Domain | None, target: Domain) -> None:
+        """Work on these rows from now on."""
+        assert source is not None and source.labels is not None
+        model, labels, random = self.model, source.labels, np.random.default_rng(self.model.seed)
+        by_class = (random.permutation(np.flatnonzero(labels == c)) for c in np.unique(labels))
+        rows = np.sort(np.concatenate([each[:SOURCE_ROWS_PER_CLASS] for each in by_class]))
+        self.source, self.target = source.rows.subset(rows), target
+        is_frozen, given = not model.predictor.tail, target.given_labels
+        self.rule = LabelRule(
+            self.settings, labels[rows], model.feature_width, is_frozen, given, self.changes
+        )
 
     def __call__(self, progress: float) -> np.ndarray:
         """`progress` runs from 0 after the warm-up to 1."""
@@ -79,6 +85,9 @@ class SelfLabeller:
         self.follows_shares = self.uses_backbone and bool(model.settings.pretrained)
         mode = model.training_mode(False, changes_for(target.rows))
         self.outputs = Inference(self._joined, model, mode)
+
+    def take(self, source: Domain | None, target: Domain) -> None:
+        self.target = target
 
     def __call__(self, progress: float) -> np.ndarray:
         outputs = self.outputs.all(self.target.rows)

@@ -9,8 +9,8 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterator, Mapping
+from typing import Protocol, cast
 
 import keras
 import numpy as np
@@ -38,7 +38,11 @@ class Pause(Protocol):
 
 
 class Loop:
-    """One run of a method over two domains, which hold what `model.encode` takes."""
+    """One run of a method over two domains, which hold what `model.encode` takes.
+
+    A domain that has `later_passes` is replaced by the next of them between epochs, once the run
+    has drawn as many rows as it holds. `changes` are for the `LabelRule`.
+    """
 
     def __init__(
         self,
@@ -48,11 +52,19 @@ class Loop:
         schedule: Schedule,
         warmup: float,
         progress: Progress,
+        later_passes: Mapping[str, Iterator[Domain]] | None = None,
+        changes: np.ndarray | None = None,
     ) -> None:
+        self.domains = {SOURCE: source, TARGET: target}
+        self.later_passes = later_passes or {}
+        self.read_at = dict.fromkeys(self.later_passes, progress.step)
+        if TARGET in self.later_passes:  # A checkpoint's pseudo-labels are those of another pass.
+            progress.pseudo_labels = np.full(len(target), UNLABELLED)
+        self.needs_labels = TARGET in self.later_passes
         self.labeller: Labeller | SelfLabeller | None = None
         if model.clusters_target and model.needs_source:
             assert source is not None
-            self.labeller = Labeller(model, source, target)
+            self.labeller = Labeller(model, source, target, changes)
         elif model.clusters_target:
             self.labeller = SelfLabeller(model, target)
         self.model = model
@@ -98,6 +110,7 @@ class Loop:
         progress.step = max(progress.step, progress.epoch * self.schedule.steps_per_epoch)
         logs: dict[str, float] = {}
         for epoch in range(progress.epoch, self.schedule.epochs):
+            self._read_again()
             self._begin_epoch(epoch, callbacks)
             self._run_epoch(epoch, callbacks, pause)
             logs = {**self._mean_logs(epoch), **validate(epoch)}
@@ -110,6 +123,21 @@ class Loop:
             self.model.optimizer.finalize_variable_values(self.model.trainable_weights)
         callbacks.on_train_end(logs)
         progress.finished = True
+
+    def _read_again(self) -> None:
+        progress = self.progress
+        for role, passes in self.later_passes.items():
+            drawn = (progress.step - self.read_at[role]) * self.schedule.batch_size
+            if drawn < len(self.rows[role]):
+                continue
+            self.domains[role] = domain = next(passes)
+            self.rows[role], self.read_at[role] = domain.rows, progress.step
+            if domain.labels is None:
+                progress.pseudo_labels = np.full(len(domain), UNLABELLED)
+            else:
+                self.source_labels = domain.labels
+            if self.labeller:
+                self.labeller.take(self.domains[SOURCE], cast(Domain, self.domains[TARGET]))
 
     def _begin_epoch(self, epoch: int, callbacks: keras.callbacks.CallbackList) -> None:
         """Where a run resumes inside an epoch, a scheduler must not change the rate twice."""
@@ -160,8 +188,10 @@ class Loop:
         """An epoch's batches. The target is labelled anew at the start of each of its parts."""
         progress = self.progress
         for first, last in itertools.pairwise(self._edges(epoch)):
-            if self.labeller and self.warmup_steps <= first == progress.step:
+            is_due = first == progress.step or (self.needs_labels and first < progress.step < last)
+            if self.labeller and self.warmup_steps <= first and is_due:
                 self._read_logs()
+                self.needs_labels = False
                 progress.pseudo_labels = self.labeller(self._adapted(first))
             sampler = Sampler(
                 self.source_labels,

@@ -3,15 +3,23 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
+from keras_uda.adapters.neighbours import unit
 from keras_uda.console import Console
-from keras_uda.data.domain import Domain
+from keras_uda.data.domain import Domain, FeatureRows
+from keras_uda.data.images import content_digests
 from keras_uda.data.labelled_target import with_new_classes
+from keras_uda.data.sampling import content_order
+from keras_uda.evaluation.probes import sample
 from keras_uda.features.activations import ActivationRows, stored_activations, through_tail
 from keras_uda.features.cutting import cut_of
+from keras_uda.network.adapter_inputs import AUGMENTED_IMAGES, augmentation_changes
 from keras_uda.network.step import Step
 from keras_uda.roles import SOURCE, TARGET
 from keras_uda.training.heads import train_heads
 from keras_uda.training.inherited import warn_if_source_is_strange
+from keras_uda.training.inputs import Inputs
 from keras_uda.training.loop import Loop
 from keras_uda.training.schedule import Progress, Schedule
 from keras_uda.training.solving import Solving
@@ -19,21 +27,22 @@ from keras_uda.training.solving import Solving
 
 def start(
     model: Step,
-    source: Domain | None,
-    target: Domain,
+    inputs: Inputs,
     schedule: Schedule,
     progress: Progress,
     console: Console,
 ) -> tuple[Loop | Solving, Domain]:
     """The loop, and the target in the form that is quickest to score."""
     settings, predictor = model.settings, model.predictor
+    source, target = inputs.source, inputs.target
+    later = {} if model.is_solved else inputs.later_passes()
     is_new = model.steps_trained.numpy() == 0
     starts_with_heads = settings.pretrained and predictor.tail and settings.head_steps
     if is_new:
         model.reset_copies()
 
     def behind_trunk(*domains: Domain) -> Sequence[Domain]:
-        return _stored(model, domains, schedule, progress.seed, console)
+        return domains if later else _stored(model, domains, schedule, progress.seed, console)
 
     if source is not None and is_new and model.learnt.is_inherited:
         warn_if_source_is_strange(model, source)
@@ -41,7 +50,7 @@ def start(
         return Solving(model, source, target, progress, console), target
     if source is None:
         (target,) = behind_trunk(predictor.cached(target, console, TARGET))
-        return Loop(model, None, target, schedule, 0.0, progress), target
+        return Loop(model, None, target, schedule, 0.0, progress, later), target
     reads_target = model.needs_target or target.given_labels is not None
 
     def both(change: Callable[[Domain, Console, str], Domain]) -> tuple[Domain, Domain]:
@@ -55,10 +64,28 @@ def start(
     read = behind_trunk(first, second) if reads_target else [*behind_trunk(first)] * 2
     if is_new and starts_with_heads:
         features = _features_of_views(model, read) or both(predictor.backbone_features)
-        train_heads(model, *features, progress.seed, console)
+        train_heads(model, *features, _changes(model, features, console), progress.seed, console)
     warmup = 0.0 if starts_with_heads else getattr(settings, "warmup", 0.0)
-    loop = Loop(model, read[0], read[1], schedule, warmup, progress)
+    changes = _changes(model, read, console) if predictor.trunk else None
+    loop = Loop(model, read[0], read[1], schedule, warmup, progress, later, changes)
     return loop, read[1] if reads_target else target
+
+
+def _changes(model: Step, domains: Sequence[Domain], console: Console) -> np.ndarray | None:
+    """How augmentation moves the backbone's features, if the first pseudo-labels will ask."""
+    if not (model.settings.pretrained and getattr(model.settings, "backbone_labels", 0)):
+        return None
+    found: list[np.ndarray | None] = []
+    for domain in domains if model.clusters_target else ():
+        if isinstance(rows := domain.rows, ActivationRows):
+            views = rows.stored.array[:, rows.array[sample(len(rows), AUGMENTED_IMAGES)]]
+            found += [unit(view) - unit(views[0]) for view in views[1:]]
+        elif isinstance(rows, FeatureRows):
+            # The same views under every seed, so that the feature store has them.
+            some = domain.subset(content_order(content_digests(rows), 0)[:AUGMENTED_IMAGES])
+            found.append(augmentation_changes(model, some, 0, console))
+    kept = [each for each in found if each is not None]
+    return np.concatenate(kept) if kept else None
 
 
 def _features_of_views(model: Step, domains: Sequence[Domain]) -> tuple[Domain, Domain] | None:
