@@ -201,6 +201,7 @@ def results(stored: Record) -> Record:
     """A `results.json` with every key of today's. Version 0.1 gave no estimate and no advice."""
     lacking = "names", "estimate", "statuses", "command", "student", "counts", "rejected"
     empty: Record = {"reasons": [], "asked": {}, "questions": [], "thresholds": {}}
+    empty["added_classes"] = []
     verdict: Record = {"advice": None, "asks": False, "labels_needed": None, "is_control": False}
     verdict |= stored["verdict"]
     verdict.setdefault("next_step", _OLD_NEXT_STEP)
@@ -209,6 +210,11 @@ def results(stored: Record) -> Record:
         **stored["measured"],
     }
     return dict.fromkeys(lacking) | empty | stored | {"verdict": verdict, "measured": measured}
+
+
+def examples(figures: Record) -> list[list[str]]:
+    """Up to version 0.3, `figures.json` had one picture of each class, or none."""
+    return [[each] if isinstance(each, str) else each or [] for each in figures["examples"]]
 
 
 _OLD_NEXT_STEP = (

@@ -17,9 +17,12 @@ TEACHER_MODEL, REJECTED_MODEL = "teacher.keras", "rejected.keras"
 PREDICTIONS, PROBABILITIES = "predictions.csv", "probabilities.npz"
 FIGURES, REPORT = "figures.json", "report.html"
 TO_LABEL, LABEL_PAGE, GIVEN_LABELS = "to_label.csv", "label.html", "given_labels.json"
+POOL, ANSWERS, EDITS = "labelling.npz", "answers.csv", "edits.json"
+SHARED_REPORT = "report-shared.html"
 OUTPUTS = (
     *(MODEL, BASELINE_MODEL, TEACHER_MODEL, REJECTED_MODEL, SAVED_MODEL, PREDICTIONS),
     *(PROBABILITIES, RESULTS, FIGURES, REPORT, TO_LABEL, LABEL_PAGE, GIVEN_LABELS),
+    *(POOL, ANSWERS, EDITS),
 )
 PREDICTION_COLUMNS = ("path", "label", "confidence", "runner_up", "status", "unknown_score")
 # Before a class's name, so that no name can be taken for another column, or for a formula.

@@ -25,13 +25,18 @@ def _private_feature_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def page():
-    """A page of a real browser, without a network."""
+def browser():
     from playwright.sync_api import sync_playwright
 
     names = "chromium", "chromium-browser", "google-chrome"
-    browser = next(filter(None, map(shutil.which, names)), None)
-    if browser is None and not os.environ.get("CI"):
+    program = next(filter(None, map(shutil.which, names)), None)
+    if program is None and not os.environ.get("CI"):
         pytest.skip("No Chromium is on the PATH.")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=browser).new_page(offline=True)
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture(scope="module")
+def page(browser):
+    """A page of a real browser, without a network."""
+    return browser.new_page(offline=True)

@@ -3,6 +3,7 @@
 import dataclasses
 import gzip
 import runpy
+import shutil
 import sys
 
 import h5py
@@ -57,6 +58,8 @@ SCRIPTS = [
         "--backbone=small_cnn --image_size=8 --epochs=40 --steps_per_epoch=5 --batch_size=4",
         "are the same: True",
     ),
+    ("labelling", "--images=30 --classes=3 --answers=2 --pause=0", "The next image"),
+    ("labelling", "--parts sitting --data_dir=only --answers=2", "differ by 0.0\n"),
     *(
         ("scaling", f"{name} --data_dir=suite/office31 --scale=0.004 --one=0", printed)
         for name, printed in {
@@ -108,6 +111,7 @@ def project(tmp_path_factory):
     (root / "t10k-labels.gz").write_bytes(gzip.compress(bytes(8) + labels.tobytes()))
     with h5py.File(root / "usps.h5", "w") as file:
         file["train/data"], file["train/target"] = np.ones((20, 256)), labels
+    shutil.copytree(root / "suite/plants", root / "only/plants")
     towers.write_siglip(root / "siglip")
     hub_resnet().save_to_preset(str(root / "resnet"))
     keras_hub.layers.ResNetImageConverter().save_to_preset(str(root / "resnet"))

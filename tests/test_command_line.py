@@ -93,7 +93,7 @@ def test_a_piped_log_is_short_plain_and_ends_with_the_verdict_and_a_command(run,
     assert len(log.splitlines()) <= 36 and log.replace("\n", "").isprintable()
     assert re.search(r"^Device: \w.*, on tensorflow$", log, re.MULTILINE)
     headline = json.loads((run / "results.json").read_text())["verdict"]["headline"]
-    assert re.search(rf"^{headline}\n(.*\n)+Next: keras-uda train .*{run}", log, re.MULTILINE)
+    assert re.search(rf"^{headline}\n(.*\n)+Next: keras-uda label .*{run}", log, re.MULTILINE)
 
 
 def test_predictions_name_each_image_s_class_as_text(run):

@@ -27,8 +27,13 @@ _DEFINE = {
 }
 
 
-def parse(arguments: Sequence[str], rules: Mapping[str, Rule]) -> dict[str, Any]:
-    """The flags that were given, on the command line or in a `--flagfile`."""
+def parse(
+    arguments: Sequence[str], rules: Mapping[str, Rule], positional: Sequence[str] = ()
+) -> dict[str, Any]:
+    """The flags that were given, on the command line or in a `--flagfile`.
+
+    Bare words are the values of the last of the `positional` flags that are not given by name.
+    """
     values = flags.FlagValues()
     for name, rule in rules.items():
         define: Any = flags.DEFINE_multi_string if rule.repeatable else _DEFINE[rule.kind]
@@ -41,8 +46,9 @@ def parse(arguments: Sequence[str], rules: Mapping[str, Rule]) -> dict[str, Any]
         raise InputError(f"Unknown flag --{error.flagname}. {hint}") from error
     except flags.Error as error:
         raise InputError(f"{error}. See --help.") from error
-    if stray:
-        raise InputError(f"Unexpected argument {stray[0]!r}. Flags look like --name=value.")
+    open_places = [name for name in positional if not values[name].present]
+    if extra := stray[len(open_places) :]:
+        raise InputError(f"Unexpected argument {extra[0]!r}. Flags look like --name=value.")
 
     given: dict[str, Any] = {name: values[name].value for name in rules if values[name].present}
     for name, value in given.items():
@@ -50,7 +56,7 @@ def parse(arguments: Sequence[str], rules: Mapping[str, Rule]) -> dict[str, Any]
             given[name] = [int(part) if part.isdecimal() else part for part in value]
         elif rules[name].repeatable:
             given[name] = ",".join(value)
-    return given
+    return dict(zip(open_places[len(open_places) - len(stray) :], stray, strict=True)) | given
 
 
 def values_of(arguments: Sequence[str], name: str) -> list[str]:
@@ -64,15 +70,20 @@ def values_of(arguments: Sequence[str], name: str) -> list[str]:
 
 
 def read(
-    arguments: Sequence[str], declared: type[Options], name: str, command: Callable[..., None]
+    arguments: Sequence[str],
+    declared: type[Options],
+    name: str,
+    command: Callable[..., None],
+    positional: Sequence[str] = (),
 ) -> Options | None:
     """A command's checked flags, or `None` after answering --help. A default of "" is required."""
     if asks_for_help(arguments):
-        print(usage(name, command), "", *describe_all(declared), sep="\n")
+        print(usage(name, command, positional), "", *describe_all(declared), sep="\n")
         return None
     known = fields.rules(declared)
     given = {
-        flag: known[flag].check(flag, value) for flag, value in parse(arguments, known).items()
+        flag: known[flag].check(flag, value)
+        for flag, value in parse(arguments, known, positional).items()
     }
     for flag in known:
         if flag not in given and getattr(declared, flag) == "":
@@ -100,7 +111,8 @@ def asks_for_help(arguments: Sequence[str]) -> bool:
     return bool({"--help", "-h", "--helpfull"} & set(arguments))
 
 
-def usage(name: str, command: Callable[..., None]) -> str:
+def usage(name: str, command: Callable[..., None], positional: Sequence[str] = ()) -> str:
+    name = " ".join([name, *map(str.upper, positional)])
     return f"Usage: keras-uda {name} [flags] [--flagfile=FILE]\n\n{inspect.getdoc(command)}"
 
 

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 
 from keras_uda import __version__
-from keras_uda.cli import benchmark, check, train, trained
+from keras_uda.cli import benchmark, check, label, train, trained
 from keras_uda.cli.flags import as_flags
 from keras_uda.errors import InputError, NonFiniteLossError, check_choice
 from keras_uda.pipeline.benchmarking import Grid
@@ -16,6 +16,7 @@ from keras_uda.settings.fields import rules
 
 COMMANDS = {
     "adapt": train.adapt,
+    "label": label.main,
     "train": train.train,
     "predict": trained.predict,
     "evaluate": trained.evaluate,
@@ -33,7 +34,10 @@ def _usage() -> str:
 
 
 def _in_flags(message: object) -> str:
-    return as_flags(str(message), {*train.all_rules(), *rules(trained.InputFlags), *rules(Grid)})
+    return as_flags(
+        str(message),
+        {*train.all_rules(), *rules(trained.InputFlags), *rules(Grid), *rules(label.LabelFlags)},
+    )
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -8,17 +8,20 @@ from typing import Any
 
 from keras_uda import records
 from keras_uda.cli import flags
-from keras_uda.console import open_console
+from keras_uda.console import Console, open_console
 from keras_uda.errors import IncompleteRunWarning, InputError
 from keras_uda.pipeline.defaults import configure_adapt
 from keras_uda.pipeline.job import Job, configure
 from keras_uda.pipeline.own_method import load_method, names_a_file
 from keras_uda.reporting.steps import next_command
 from keras_uda.reporting.summary import summary
+from keras_uda.roles import SOURCE, TARGET
 from keras_uda.runtime.framework import choose_backend
 from keras_uda.settings import METHODS, Settings
 from keras_uda.settings.fields import Rule, rules, setting
 from keras_uda.settings.run import RunConfig
+
+PLACES = SOURCE, TARGET
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,11 +54,17 @@ def _run(
 ) -> None:
     if flags.asks_for_help(arguments):
         method = make_job(source="any", target="any").config.method
-        print(flags.usage(name, command), *settings_help(RunConfig(method)), sep="\n")
+        print(flags.usage(name, command, PLACES), *settings_help(RunConfig(method)), sep="\n")
         return
-    given = flags.parse(arguments, all_rules() | own_rules(arguments, "method") | rules(Display))
+    given = flags.parse(
+        arguments, all_rules() | own_rules(arguments, "method") | rules(Display), PLACES
+    )
     console = open_console(not given.pop("quiet", False))
     job = dataclasses.replace(make_job(**given), command=(name, *_as_flags(given)))
+    deliver(job, console)
+
+
+def deliver(job: Job, console: Console) -> None:
     choose_backend(job.config.backend)
 
     from keras_uda.pipeline.run import run

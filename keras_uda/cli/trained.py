@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +12,9 @@ from keras_uda.console import open_console
 from keras_uda.errors import InputError
 from keras_uda.files import check_replaceable, places
 from keras_uda.pipeline.own_method import load_method
-from keras_uda.records import FIGURES, REPORT, RESULTS, read_json
+from keras_uda.records import FIGURES, POOL, REPORT, RESULTS, SHARED_REPORT, read_json
+from keras_uda.reporting.steps import command_line
+from keras_uda.roles import SURE
 from keras_uda.runtime.framework import choose_backend, only_for_inference
 from keras_uda.settings.fields import inherited, setting
 from keras_uda.settings.formats import EXPORT_FORMATS, INT8, is_our_export
@@ -71,11 +72,12 @@ class ExportFlags(ModelFlags):
 @dataclasses.dataclass(frozen=True)
 class ReportFlags:
     run: str = setting("", "A finished run's folder. Required.")
+    share: bool = setting(False, f"Write {SHARED_REPORT}, which has no image and no path.")
 
 
 def predict(arguments: Sequence[str]) -> None:
     """Classify images into a CSV file, count each class, and say what has changed."""
-    if options := flags.read(arguments, PredictFlags, "predict", predict):
+    if options := flags.read(arguments, PredictFlags, "predict", predict, ["model", "input"]):
         output = Path(options.output).expanduser()
         if output.exists() and any(
             map(output.samefile, filter(os.path.exists, places(options.input)))
@@ -97,6 +99,9 @@ def predict(arguments: Sequence[str]) -> None:
             print(f"Answers: {', '.join(f'{s:.0%} {n}' for n, s in found.statuses.items())}.")
         print(*class_lines(found.counts, None), sep="\n")
         print(*changes_in_words(found.drift, found.moved, _adapt_command(options)), sep="\n")
+        if found.statuses[SURE] < 1 and (Path(options.model).expanduser() / POOL).exists():
+            command = command_line(["label", options.model, f"--predictions={options.output}"])
+            print(f"To label the others: {command}")
 
 
 def _adapt_command(options: PredictFlags) -> str:
@@ -104,12 +109,12 @@ def _adapt_command(options: PredictFlags) -> str:
     for name in ("path_column", "label_column", "white_level", "skip_unreadable", "backend"):
         passed_on[name] = getattr(options, name)
     words = (f"--{n}" if v is True else f"--{n}={v}" for n, v in passed_on.items() if v)
-    return f"keras-uda adapt {shlex.join(words)}"
+    return command_line(["adapt", *words])
 
 
 def evaluate(arguments: Sequence[str]) -> None:
     """Score a model on labelled images, overall and for each class."""
-    if options := flags.read(arguments, InputFlags, "evaluate", evaluate):
+    if options := flags.read(arguments, InputFlags, "evaluate", evaluate, ["model", "input"]):
         model, images = _model_and_images(options)
 
         from keras_uda.network.answers import class_names_of
@@ -126,7 +131,7 @@ def evaluate(arguments: Sequence[str]) -> None:
 
 def export(arguments: Sequence[str]) -> None:
     """Write a model as a SavedModel, ONNX or LiteRT, and check it against the original."""
-    if options := flags.read(arguments, ExportFlags, "export", export):
+    if options := flags.read(arguments, ExportFlags, "export", export, ["model"]):
         format = "tf_saved_model" if options.format == "saved_model" else options.format
         place = Path(options.model).expanduser()
         beside = (place if place.is_dir() else place.parent) / EXPORT_FORMATS[format]
@@ -164,15 +169,16 @@ def _export_int8(options: ExportFlags, output: Path) -> None:
 
 def report(arguments: Sequence[str]) -> None:
     """Write a run's report.html again, from its stored records."""
-    if options := flags.read(arguments, ReportFlags, "report", report):
+    if options := flags.read(arguments, ReportFlags, "report", report, ["run"]):
         folder = Path(options.run).expanduser()
         if missing := [name for name in (RESULTS, FIGURES) if not (folder / name).exists()]:
             raise InputError(f"{folder} has no {missing[0]}. Give the folder of a finished run.")
 
-        from keras_uda.reporting.page import write_report
+        from keras_uda.reporting.page import write_report, write_shared_report
 
-        write_report(folder, read_json(folder / RESULTS), read_json(folder / FIGURES))
-        print(f"Wrote {folder / REPORT}")
+        write = write_shared_report if options.share else write_report
+        write(folder, read_json(folder / RESULTS), read_json(folder / FIGURES))
+        print(f"Wrote {folder / (SHARED_REPORT if options.share else REPORT)}")
 
 
 def _model(options: ModelFlags) -> "Method":

@@ -42,7 +42,7 @@ SUFFIXES = (
 ERRORS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
 MODES = {1: "L", 3: "RGB"}
 # How a picture of another shape gets to a size.
-SQUEEZE, CROP, PAD = "squeeze", "crop", "pad"
+SQUEEZE, CROP, PAD, WITHIN = "squeeze", "crop", "pad", "within"
 _FITTERS: dict[str, Any] = {SQUEEZE: Image.Image.resize, CROP: ImageOps.fit, PAD: ImageOps.pad}
 
 
@@ -117,7 +117,9 @@ def decode_and_measure(
             image = Image.alpha_composite(paper, image.convert("RGBA"))
         if image.mode not in ("L", "RGB", "CMYK"):
             image = image.convert("RGB")
-        if size:
+        if size and fitting == WITHIN:
+            image.thumbnail(size[::-1])
+        elif size:
             image = _FITTERS[fitting](image, size[::-1], Image.Resampling.BILINEAR)
         if profile:
             image = _in_srgb(image, profile)

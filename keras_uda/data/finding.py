@@ -42,7 +42,7 @@ def question_id(content: str, draw: Draw | None) -> str:
     >>> parse_id(question_id("0123456789abcdef", Draw(7, 1)), "a test")
     ('0123456789abcdef', Draw(seed=7, sample=1))
     """
-    return f"q{content}" + (f"-{draw.seed}-{draw.sample}" if draw else "")
+    return f"q{content}" + (f"-{draw.seed}-{draw.sample}" if draw and draw.seed is not None else "")
 
 
 def parse_id(text: str, where: str) -> tuple[str, Draw | None]:

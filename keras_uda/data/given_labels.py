@@ -15,6 +15,7 @@ from keras_uda.data.columns import Columns, header_key
 from keras_uda.data.finding import Draw, ImageFinder, Parts, parse_id, parts_of
 from keras_uda.data.tables import Row, read_rows
 from keras_uda.errors import InputError
+from keras_uda.files import read_lines
 from keras_uda.records import ID_COLUMN, NEW_CLASS_COLUMN
 from keras_uda.roles import CHECK, NONE_OF_THESE, OF_NO_CLASS, TEACH, UNKNOWN, UNLABELLED
 
@@ -69,8 +70,13 @@ class GivenLabels(NamedTuple):
 
 
 def has_labels(file: Path) -> bool:
-    """Whether a run's `to_label.csv` exists, and has been filled in at all."""
-    return file.is_file() and any(row.label for row in _rows(file, ()))
+    """Whether a run's file of labels exists, and has been filled in at all."""
+    has_rows = file.is_file() and sum(map(bool, read_lines(file))) > 1
+    return has_rows and any(row.label for row in _rows(file, ()))
+
+
+def is_no_class(name: str) -> bool:
+    return class_key(name) in _NO_CLASS
 
 
 def _rows(file: Path, class_names: Sequence[str]) -> list[Row]:

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import UnidentifiedImageError
@@ -92,6 +92,16 @@ class ImageRows:
                 )
             batch[row] = pixels
         return batch
+
+    def thumbnail(self, index: int, side: int) -> np.ndarray:
+        """One file in RGB and in its own proportions, decoded no larger than `side` needs."""
+        small = dataclasses.replace(self, size=(side, side), channels=3, fitting=decoding.WITHIN)
+        return small._read(index, self.white)
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The arguments that make other `ImageRows` read their files as these are read."""
+        return {"white_level": self.white}
 
     def subset(self, indices: np.ndarray) -> "ImageRows":
         """Once the whole has been checked, a part keeps its findings, and so its scale."""

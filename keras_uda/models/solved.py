@@ -21,7 +21,15 @@ from keras_uda.network.adapter_inputs import extract
 from keras_uda.ops import entropy
 from keras_uda.ops.tensors import Tensor
 from keras_uda.roles import SOURCE
+from keras_uda.settings import Settings
 from keras_uda.settings.solved import PrototypeSettings, SolvedSettings
+
+
+def adapter_for(settings: Settings) -> Adapter:
+    assert isinstance(settings, SolvedSettings)
+    if isinstance(settings, PrototypeSettings):
+        return PrototypeAdapter(rounds=settings.rounds, neighbours=settings.neighbours)
+    return GaussianProcessAdapter(rounds=settings.rounds)
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")
@@ -39,7 +47,7 @@ class GaussianProcess(Method):
 
     @property
     def adapter(self) -> Adapter:
-        return GaussianProcessAdapter(rounds=self.settings.rounds)
+        return adapter_for(self.settings)
 
     def build_training_state(self) -> None:
         super().build_training_state()
@@ -100,7 +108,3 @@ class Prototypes(GaussianProcess):
 
     settings_class = PrototypeSettings
     settings: PrototypeSettings
-
-    @property
-    def adapter(self) -> Adapter:
-        return PrototypeAdapter(rounds=self.settings.rounds, neighbours=self.settings.neighbours)

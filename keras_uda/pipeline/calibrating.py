@@ -7,13 +7,13 @@ import numpy as np
 from keras_uda.adapters import Features, Posterior
 from keras_uda.adapters.gaussian_process import GaussianProcessAdapter
 from keras_uda.adapters.neighbours import unit
+from keras_uda.data.goals import costs_of
 from keras_uda.data.sampling import generator
 from keras_uda.models import GaussianProcess
 from keras_uda.network.adapter_inputs import blank_features
 from keras_uda.network.answers import decisions
 from keras_uda.network.calibration import NEVER, Calibration
 from keras_uda.pipeline.fitting import Fit
-from keras_uda.pipeline.goals import costs_of
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.trainer import Candidate
 from keras_uda.reliability.assessment import Assessment, assess

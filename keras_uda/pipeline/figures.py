@@ -2,19 +2,19 @@
 
 import base64
 import dataclasses
-import io
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from keras_uda import migrations
 from keras_uda.adapters.neighbours import unit
-from keras_uda.data.domain import Domain, FeatureRows
+from keras_uda.data.domain import FeatureRows, Rows
 from keras_uda.data.images import ImageRows
+from keras_uda.data.pictures import jpeg_of
 from keras_uda.evaluation import embed
 from keras_uda.evaluation.probes import sample
 from keras_uda.network.answers import answers_of, decisions
+from keras_uda.pipeline.pooling import typical_source_rows
 from keras_uda.pipeline.record import confusion_of, features_of, target_classes_of
 from keras_uda.pipeline.task import Task
 from keras_uda.pipeline.trainer import Candidate
@@ -24,7 +24,7 @@ from keras_uda.reliability.open_set import k_means
 from keras_uda.roles import UNLABELLED
 
 _MAPPED_ROWS, _LEAST_CONFIDENT, _CURVE_POINTS = 300, 18, 50
-_THUMBNAIL_SIDE, _ASKED_SIDE, _MAX_EXAMPLES = 112, 512, 100
+_THUMBNAIL_SIDE, _EXAMPLE_SIDE, _ASKED_SIDE, _MAX_EXAMPLES = 160, 192, 768, 200
 _MAX_GROUPS, _SHOWN_A_GROUP = 12, 6
 # A measured curve of fewer images is noise.
 _MIN_LABELLED = 20
@@ -46,7 +46,7 @@ def figures(
             "path": names[row],
             "label": int(predicted[row]),
             "confidence": float(confidences[row]),
-            "jpeg": _picture(task.target, row, white_level, _THUMBNAIL_SIDE, is_square=True),
+            "jpeg": _picture(_as_read(task.target.rows, white_level), row, _THUMBNAIL_SIDE),
         }
 
     delivered = dataclasses.replace(after, probabilities=scored[:, :-1])
@@ -73,7 +73,7 @@ def asked_images(task: Task, record: Record, white_level: float | None) -> list[
             "path": task.image_names[row],
             "purpose": purpose,
             "id": question_id,
-            "jpeg": _picture(task.target, row, white_level, _ASKED_SIDE),
+            "jpeg": _picture(_as_read(task.target.rows, white_level), row, _ASKED_SIDE),
         }
         for row, purpose, question_id in questions_in(migrations.results(record))
     ]
@@ -138,43 +138,21 @@ def _unknown_groups(after: Candidate, is_marked: np.ndarray) -> list[tuple[float
     return sorted(found, reverse=True)
 
 
-def _examples(task: Task, after: Candidate) -> list[str | None]:
-    """A typical source image of each class, for the person who labels."""
-    pictures: list[str | None] = [None] * len(task.class_names)
-    for label in np.unique(after.source_labels) if len(pictures) <= _MAX_EXAMPLES else ():
-        own = np.flatnonzero(after.source_labels == label)
-        rows = unit(after.source.backbone_features[own])
-        row = after.source_rows[own[np.argmax(rows @ rows.mean(axis=0))]]
-        white_level = after.model.settings.white_level
-        pictures[label] = _picture(
-            _images_of(after.task.source), row, white_level, _THUMBNAIL_SIDE, is_square=True
-        )
-    return pictures
+def _examples(task: Task, after: Candidate) -> list[list[str]]:
+    """Typical source images of each class, for the person who labels. Many classes get fewer."""
+    source, each = after.task.source.rows, _MAX_EXAMPLES // len(task.class_names)
+    source = source.origin if isinstance(source, FeatureRows) else source
+    return [
+        [jpeg for row in rows[:each] if (jpeg := _picture(source, row, _EXAMPLE_SIDE))]
+        for rows in typical_source_rows(after)
+    ]
 
 
-def _images_of(domain: Domain) -> Domain:
-    rows = domain.rows
-    return Domain(rows.origin) if isinstance(rows, FeatureRows) else domain
-
-
-def _picture(
-    domain: Domain, row: int, white_level: float | None, side: int, is_square: bool = False
-) -> str | None:
+def _picture(rows: Rows, row: int, side: int) -> str | None:
     """A JPEG in base 64, if the inputs are images."""
-    rows = domain.rows
-    if isinstance(rows, ImageRows):
-        rows = rows.subset(np.array([row])).read_as(
-            (side, side, 3) if is_square else None, white_level
-        )
-        row = 0
-    pixels = rows.take(np.array([row]))[0]
-    if pixels.ndim != 3 or pixels.shape[2] not in (1, 3):
-        return None
-    if pixels.dtype != np.uint8:  # An array's scale is unknown.
-        pixels = pixels.astype(np.float32)
-        pixels = np.uint8(255 * (pixels - pixels.min()) / max(np.ptp(pixels), 1e-12))
-    image = Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
-    image.thumbnail((side, side))
-    encoded = io.BytesIO()
-    image.save(encoded, "jpeg", quality=85)
-    return base64.b64encode(encoded.getvalue()).decode()
+    jpeg = jpeg_of(rows, row, side)
+    return base64.b64encode(jpeg).decode() if jpeg else None
+
+
+def _as_read(rows: Rows, white_level: float | None) -> Rows:
+    return rows.read_as(None, white_level) if isinstance(rows, ImageRows) else rows

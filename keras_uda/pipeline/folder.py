@@ -9,7 +9,7 @@ from keras_uda import migrations
 from keras_uda.data.remembered_labels import read_remembered
 from keras_uda.errors import InputError, check_same_settings
 from keras_uda.files import claimed, remove_if_empty
-from keras_uda.pipeline.identity import OF_A_ROUND
+from keras_uda.pipeline.identity import OF_A_ROUND, OF_THE_DOMAINS
 from keras_uda.records import (
     BASELINE_MODEL,
     CHECKPOINTS,
@@ -50,21 +50,23 @@ def occupied(folder: Path, identity: Record) -> Iterator[None]:
             raise
 
 
-def make_way(folder: Path, identity: Record, labels: Sequence[Record]) -> None:
+def make_way(folder: Path, identity: Record, labels: Sequence[Record], is_edited: bool) -> None:
     """Turn the folder of an earlier round of this run into that of this one, unfinished.
 
     A round counts as earlier if this one has an answer for every image that it had one for.
+    The labelling tool's round `is_edited`: it may also take answers back, and change the domains.
     """
     if not (folder / IDENTITY).exists():
         return
     with claimed(folder):
         stored = migrations.run_identity(stored_identity(folder))
-        if all(stored.get(name) == identity[name] for name in OF_A_ROUND):
+        may_differ = (*OF_A_ROUND, *(OF_THE_DOMAINS if is_edited else ()))
+        if all(stored.get(name) == identity.get(name) for name in may_differ):
             return
-        of_the_run = {name: value for name, value in stored.items() if name not in OF_A_ROUND}
+        of_the_run = {name: value for name, value in stored.items() if name not in may_differ}
         check_same_settings(folder, of_the_run, migrations.comparable_identity(identity, stored))
         known = {label["hash"] for label in labels}
-        earlier = [each for each in read_remembered(folder) if each["label"]]
+        earlier = [each for each in read_remembered(folder) if each["label"] and not is_edited]
         if lost := [each["path"] for each in earlier if each["hash"] not in known]:
             raise InputError(
                 f"{folder} holds {len(lost)} label(s) that this round lacks, such as that of "

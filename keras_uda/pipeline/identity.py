@@ -22,6 +22,7 @@ from keras_uda.settings.run import AUTO, NOT_PART_OF_A_RUN
 
 # What a further round of labelling changes.
 OF_A_ROUND = "the classes", "the target's labelling", "the given labels"
+OF_THE_DOMAINS = SOURCE, TARGET, "the source's content", "the target's content"
 
 
 def identity_of(job: Job, task: Task) -> Record:

@@ -3,11 +3,13 @@
 import dataclasses
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from keras_uda.edits import Edits
 from keras_uda.errors import InputError, check_choice
 from keras_uda.pipeline.own_method import load_method, names_a_file
+from keras_uda.records import Record
 from keras_uda.roles import BASELINE, SOURCE, TARGET
 from keras_uda.settings import METHODS, SOLVED_METHODS, Settings
 from keras_uda.settings.base import check_fits_a_model
@@ -35,6 +37,7 @@ class Job:
         command: the words that started the run, if a command did.
         for_small_model: the job to run instead if `model` turns out not to be pretrained.
         replaces_earlier_round: whether its folder may hold the same run with fewer labels.
+        edits, answers: the labelling tool's, in the place of those that `labels` would bring.
     """
 
     config: RunConfig
@@ -43,6 +46,8 @@ class Job:
     command: tuple[str, ...] | None = None
     for_small_model: "Job | None" = None
     replaces_earlier_round: bool = False
+    edits: Edits | None = None
+    answers: Sequence[Record] | None = None
 
     @property
     def seed(self) -> int:

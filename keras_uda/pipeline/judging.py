@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_uda.console import listed
+from keras_uda.data.goals import goal_of
 from keras_uda.models import Method
 from keras_uda.network.answers import answers_of, decisions
 from keras_uda.pipeline.evidence import Samples
 from keras_uda.pipeline.fitting import Fit, frozen_agreement
-from keras_uda.pipeline.goals import goal_of
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.record import metric_of
 from keras_uda.pipeline.task import Task

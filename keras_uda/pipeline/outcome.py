@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_uda import records
+from keras_uda.adapters import Posterior
 from keras_uda.pipeline import evidence, fitting, judging, record, student
 from keras_uda.pipeline.asking import questions_after
 from keras_uda.pipeline.calibrating import Calibrator
@@ -30,6 +31,7 @@ class Outcome(NamedTuple):
         scored: its probabilities for the target, and in one more column the unknown scores.
         before, teacher: its control, and the model that it is the student of.
         rejected: the adapted model, if it did harm and its control took its place.
+        population, posterior: the target's copies, and the adapter's fit to its sample.
     """
 
     task: Task
@@ -39,6 +41,8 @@ class Outcome(NamedTuple):
     before: Candidate | None = None
     teacher: Candidate | None = None
     rejected: Candidate | None = None
+    population: Population | None = None
+    posterior: Posterior | None = None
 
 
 def prepared(job: Job, task: Task) -> Task:
@@ -64,7 +68,9 @@ def outcome_of(
         assert fit.posterior is not None
         results = record.without_a_model(job, task)
         results |= questions_after(job, task, population, fit.posterior, results)
-        return Outcome(task, _finished(results, started))
+        return Outcome(
+            task, _finished(results, started), population=population, posterior=fit.posterior
+        )
 
     samples = evidence.samples_of(task, population, fit.after.probabilities)
     calibrator = Calibrator(job, fit, population, samples.check)
@@ -89,7 +95,17 @@ def outcome_of(
     results |= judging.findings(job, task, after.model, assessment, scored, samples, verdict)
     to_ask_by, has_levelled_off = calibrator.doubts(after), calibrator.reference.has_levelled_off
     results |= questions_after(job, task, population, to_ask_by, results, has_levelled_off)
-    return Outcome(task, _finished(results, started), after, scored, fit.before, teacher, rejected)
+    return Outcome(
+        task,
+        _finished(results, started),
+        after,
+        scored,
+        fit.before,
+        teacher,
+        rejected,
+        population,
+        fit.posterior,
+    )
 
 
 def _population(job: Job, task: Task, fit: fitting.Fit) -> Population:

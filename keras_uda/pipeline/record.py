@@ -100,6 +100,7 @@ def _of_the_task(job: Job, task: Task, config: RunConfig, settings: Settings) ->
         "versions": _versions(),
         "command": job.command,
         "class_names": list(task.class_names),
+        "added_classes": list(task.class_names[len(task.base_classes) :]),
         "unknown_target_classes": list(task.unknown_classes),
         "source_rows": len(task.source),
         "target_rows": len(task.target),

@@ -14,8 +14,10 @@ import numpy as np
 
 from keras_uda import migrations, records
 from keras_uda.data.remembered_labels import read_remembered
+from keras_uda.edits import Edits, read_edits
 from keras_uda.errors import IncompleteRunWarning, InputError, check_format
 from keras_uda.files import replacing
+from keras_uda.labelling.pool import Pool, write_pool
 from keras_uda.models import Method
 from keras_uda.network.answers import answers_of
 from keras_uda.pipeline.folder import occupied, stored_identity
@@ -55,6 +57,8 @@ class Result:
     rejected: Method | None = None
     given_labels: Sequence[Record] = ()
     _labelling: Callable[["Result"], "LabellingSession[Result]"] | None = None
+    _edits: Edits = dataclasses.field(default_factory=Edits)
+    _pool: Pool | None = None
 
     @property
     def verdict(self) -> Verdict:
@@ -62,7 +66,7 @@ class Result:
         return Verdict(migrations.results(self.record)["verdict"])
 
     def labelling(self) -> "LabellingSession[Result]":
-        """Start the loop of asking and answering from this result; see docs/trusting.md."""
+        """Start the loop of asking and answering from this result; see docs/labelling.md."""
         if self._labelling is None:
             raise InputError(
                 "A loaded result does not hold its images. Call adapt() with the same arguments, "
@@ -117,6 +121,7 @@ class Result:
             open_model(teacher, custom_objects) if teacher.exists() else None,
             open_model(rejected, custom_objects) if rejected.exists() else None,
             read_remembered(path),
+            _edits=read_edits(path),
         )
 
     def __repr__(self) -> str:
@@ -150,6 +155,7 @@ def write_essentials(result: Result, folder: Path) -> None:
     """What only training again could bring back. `results.json` comes last, and marks the end."""
     if result.given_labels:
         write_json(folder / records.GIVEN_LABELS, {"labels": result.given_labels})
+    result._edits.write(folder)
     models = {records.MODEL: result.model, records.BASELINE_MODEL: result.baseline}
     models |= {records.TEACHER_MODEL: result.teacher, records.REJECTED_MODEL: result.rejected}
     for name, model in models.items():
@@ -208,6 +214,8 @@ def write_extras(result: Result, folder: Path, replace: bool) -> None:
         write_json(folder / records.FIGURES, result._figures, indent=None)
         write_report(folder, result.record, result._figures)
 
+    if pool := result._pool:
+        attempt("The file for labelling", lambda: write_pool(folder, pool))
     model = result.model
     pages = [records.FIGURES, *[records.REPORT] * (model is not None)]
     pages += [records.LABEL_PAGE] if (result._figures or {}).get("asked") else []

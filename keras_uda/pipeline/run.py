@@ -10,16 +10,19 @@ from typing import Any
 import keras
 
 from keras_uda import migrations, records
+from keras_uda.adapters import Adapter
 from keras_uda.adapters.gaussian_process import GaussianProcessAdapter
 from keras_uda.backbones.copying import classes_in
 from keras_uda.console import SILENT, Console, counted
 from keras_uda.data.remembered_labels import as_records
+from keras_uda.labelling.pool import Pool
 from keras_uda.layers.traversal import sublayers
 from keras_uda.models import Method
+from keras_uda.models.solved import adapter_for
 from keras_uda.network.adapter_inputs import extract
 from keras_uda.network.opening import HOLDS_CODE
 from keras_uda.pipeline import fitting, record
-from keras_uda.pipeline.asking import next_draw
+from keras_uda.pipeline.evidence import population_of
 from keras_uda.pipeline.figures import asked_images, figures
 from keras_uda.pipeline.folder import (
     checkpoint_identities,
@@ -31,6 +34,7 @@ from keras_uda.pipeline.folder import (
 from keras_uda.pipeline.identity import default_folder, identity_of
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.outcome import Outcome, outcome_of, prepared
+from keras_uda.pipeline.pooling import can_be_opened, pool_of, with_files
 from keras_uda.pipeline.result import (
     Result,
     attempt,
@@ -137,7 +141,7 @@ class Run:
 
             def has_finished() -> bool:
                 if self.job.replaces_earlier_round:
-                    make_way(folder, self.identity, self.given_labels)
+                    make_way(folder, self.identity, self.given_labels, self.job.edits is not None)
                 stack.enter_context(occupied(folder, self.identity))
                 return all((folder / name).exists() for name in (records.RESULTS, *also_needed))
 
@@ -156,7 +160,7 @@ class Run:
         return outcome_of(job, self.task, self.trainer, self.folder, may_reject)
 
     def _delivered(self, outcome: Outcome) -> Result:
-        task, results, after, scored, before, teacher, rejected = outcome
+        task, results, after, scored, before, teacher, rejected, _, _ = outcome
         model = after.model if after else None
         control = (teacher or after) if after and after.method == BASELINE else before
         result = Result(
@@ -172,6 +176,7 @@ class Run:
             rejected=rejected.model if rejected else None,
             given_labels=self.given_labels,
             _labelling=self._labelling,
+            _edits=task.edits,
         )
         with self.console.stage(
             "Saving and reporting" if self.folder else "Reporting", 3 if self.folder else 1, "part"
@@ -180,6 +185,7 @@ class Run:
                 write_essentials(result, self.folder)
                 advance(1)
             result = self._illustrated(result, after, None if rejected else before, task)
+            result = self._with_pool(result, task, teacher or after, outcome)
             advance(1)
             if self.folder:
                 write_extras(result, self.folder, replace=True)
@@ -219,6 +225,9 @@ class Run:
             write_predictions(result, folder)
         if not (folder / records.TO_LABEL).exists():
             write_to_label(result, folder)
+        if can_be_opened(self.job, task) and (has_moved or not (folder / records.POOL).exists()):
+            shown = self._examined(result.teacher or result.model)
+            result = self._with_pool(result, prepared(self.job, task), shown)
         write_extras(result, folder, replace=False)
         return result
 
@@ -236,7 +245,7 @@ class Run:
             if after is None:
                 white_level = self.job.settings_for_any()["white_level"]
                 asked = asked_images(task, result.record, white_level)
-                drawn = {"asked": asked, "examples": [None] * len(task.class_names)}
+                drawn = {"asked": asked, "examples": [[]] * len(task.class_names)}
                 parts.update(_figures=records.as_stored(drawn))
                 return
             drawn = figures(task, after, before, scored_of(result), result.record)
@@ -249,25 +258,41 @@ class Run:
         return dataclasses.replace(result, **parts)
 
     def _labelling(self, result: Result) -> LabellingSession[Result]:
-        """A method that takes steps is asked for by the default one, on its features and head."""
-        job, trainer = self.job, self.trainer
-        task, method = prepared(job, self.task), job.config.method
-        if method in SOLVED_METHODS:
-            model, _, features = fitting.read_features(job, method, task, trainer)
-            adapter = model.adapter
-        else:
-            trained = result.teacher or result.model
-            assert trained is not None
-            target = trainer.read(task, trained).target.subset(task.sample)
-            adapter, features = GaussianProcessAdapter(), extract(trained, None, target)
-
         def run_round(job: Job, task: Task) -> Result:
-            delivered = Run(job, task, trainer, bool(job.config.output_dir)).deliver()
+            delivered = Run(job, task, self.trainer, bool(job.config.output_dir)).deliver()
             assert delivered is not None
             return delivered
 
-        draw = next_draw(self.task, job.seed, migrations.results(result.record))
-        return LabellingSession(job, task, adapter, features, draw, run_round)
+        task = prepared(self.job, self.task)
+        return LabellingSession(self.job, task, self._pool(result, task), run_round)
+
+    def _pool(self, result: Result, task: Task, outcome: Outcome | None = None) -> Pool:
+        """A method that takes steps is asked for by the default one, on its features and head."""
+        job, trainer, method = self.job, self.trainer, self.job.config.method
+        adapter: Adapter = GaussianProcessAdapter()
+        if method not in SOLVED_METHODS:
+            trained = result.teacher or result.model
+            assert trained is not None
+            features = extract(
+                trained, None, trainer.read(task, trained).target.subset(task.sample)
+            )
+        else:
+            adapter = adapter_for(job.plan[method])
+            features = (
+                outcome.posterior.features
+                if outcome and outcome.posterior
+                else fitting.read_features(job, method, task, trainer)[2]
+            )
+        population = (outcome and outcome.population) or population_of(task, features)
+        return pool_of(job, task, adapter, features, population, result.record)
+
+    def _with_pool(
+        self, result: Result, task: Task, shown: Candidate | None, outcome: Outcome | None = None
+    ) -> Result:
+        if not can_be_opened(self.job, task):
+            return result
+        pool = with_files(self._pool(result, task, outcome), self.job, task, shown, result.record)
+        return dataclasses.replace(result, _pool=pool)
 
     def _own_classes(self) -> dict[str, type]:
         own = self.job.own

@@ -7,13 +7,11 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from keras_uda.adapters import Adapter, Features
 from keras_uda.data.finding import Draw
 from keras_uda.data.given_labels import Answer, check_is_not_misspelt, resolve
-from keras_uda.data.sampling import generator
 from keras_uda.errors import InputError, check_choice
-from keras_uda.pipeline.asking import Questions
-from keras_uda.pipeline.evidence import population_of
+from keras_uda.labelling.learner import Learner, Lesson
+from keras_uda.labelling.pool import Pool
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.task import Task
 from keras_uda.roles import CHECK, TEACH
@@ -34,23 +32,14 @@ class LabellingSession(Generic[Delivered]):
     """
 
     def __init__(
-        self,
-        job: Job,
-        task: Task,
-        adapter: Adapter,
-        features: Features,
-        draw: Draw,
-        run: Callable[[Job, Task], Delivered],
+        self, job: Job, task: Task, pool: Pool, run: Callable[[Job, Task], Delivered]
     ) -> None:
-        """`features` are of `task.sample`, and `draw` is that of the check images."""
-        self._job, self._task, self._adapter, self._run = job, task, adapter, run
-        self._posterior = adapter.fit(features, generator(job.seed, "adapter", 0))
+        self._job, self._task, self._run, self._learner = job, task, run, Learner(pool)
         self._answers = {answer.image: answer for answer in task.answers}
         self._class_names = task.class_names
+        self._lesson = self._learnt()
         self._finder = task.finder
         self._is_free = task.is_unlabelled
-        self._rng = generator(job.seed, "session", len(self._answers))
-        self._questions = Questions(job, task, population_of(task, features), draw)
         self._draws = dict[int, Draw | None]()
 
     @property
@@ -70,14 +59,12 @@ class LabellingSession(Generic[Delivered]):
         check_choice("purpose", purpose, (TEACH, CHECK))
         if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < 0:
             raise InputError(f"count must be a whole number of at least 0. Received: {count!r}.")
-        free = self._questions.free(self._is_free)
-        if purpose == CHECK:
-            rows = free[:count]
-        else:
-            rows = self._questions.to_teach(self._posterior, self._class_names, free, count)
-        self._draws |= dict.fromkeys(
-            rows.tolist(), self._questions.draw if purpose == CHECK else None
+        questions = self._learner.questions
+        free = questions.free(self._is_free)
+        rows = (
+            free[:count] if purpose == CHECK else self._learner.to_teach(self._lesson, free, count)
         )
+        self._draws |= dict.fromkeys(rows.tolist(), questions.draw if purpose == CHECK else None)
         paths = self._task.target.paths
         return [paths[row] if paths else row for row in rows.tolist()]
 
@@ -106,13 +93,7 @@ class LabellingSession(Generic[Delivered]):
         # A class keeps its number while the session lasts, as the features' columns do.
         names = (*task.base_classes, *given.new_classes)
         self._class_names += tuple(name for name in names if name not in self._class_names)
-        numbers = np.array([*map(self._class_names.index, names), 0])
-        train = given.train_labels[task.sample]
-        features = self._posterior.features.relabelled(
-            given_labels=np.where(train >= 0, numbers[np.maximum(train, 0)], train),
-            num_classes=len(self._class_names),
-        )
-        self._posterior = self._adapter.fit(features, self._rng)
+        self._lesson = self._learnt()
 
     def result(self, output_dir: str | os.PathLike[str] | None = None) -> Delivered:
         """The run with every answer so far, as `adapt` gives it.
@@ -123,6 +104,10 @@ class LabellingSession(Generic[Delivered]):
         job = self._job.with_config(output_dir=output_dir and os.fspath(output_dir))
         job = dataclasses.replace(job, replaces_earlier_round=True)
         return self._run(job, self._task.with_answers(list(self._answers.values())))
+
+    def _learnt(self) -> Lesson:
+        taught = [answer for answer in self._answers.values() if answer.teaches]
+        return self._learner.learn(taught, self._class_names)
 
     def _name_of(self, label: str | int) -> str:
         if isinstance(label, str) and label.strip():

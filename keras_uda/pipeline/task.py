@@ -19,15 +19,18 @@ from keras_uda.data.classes import (
 )
 from keras_uda.data.finding import ImageFinder
 from keras_uda.data.given_labels import Answer, has_labels, read_answers, resolve
+from keras_uda.data.goals import check_classes_are_known
 from keras_uda.data.images import check_readable, content_digests
 from keras_uda.data.inputs import check_is_no_pair, read_named
 from keras_uda.data.loading import pooled, without_unreadable
 from keras_uda.data.prompts import texts_for
 from keras_uda.data.sampling import content_order, target_sample
 from keras_uda.data.skewing import skewed_rows
+from keras_uda.edits import Edits, read_edits
 from keras_uda.errors import InputError
 from keras_uda.files import places
 from keras_uda.network.warm_start import TrainedClassifier
+from keras_uda.pipeline.editing import edited_source, edited_target
 from keras_uda.pipeline.given_model import (
     class_names_of,
     in_its_classes,
@@ -35,9 +38,8 @@ from keras_uda.pipeline.given_model import (
     open_given,
     without_images,
 )
-from keras_uda.pipeline.goals import check_classes_are_known
 from keras_uda.pipeline.job import Job
-from keras_uda.records import GIVEN_LABELS, IDENTITY, TO_LABEL, Record
+from keras_uda.records import ANSWERS, GIVEN_LABELS, IDENTITY, TO_LABEL, Record
 from keras_uda.roles import NONE_OF_THESE, OF_NO_CLASS, SOURCE, TARGET, UNLABELLED
 from keras_uda.settings.benchmarks import benchmark_of
 
@@ -58,6 +60,7 @@ class Task:
         answers: what both kinds of given labels were made from.
         base: the same task before any answer, and before its classes were matched.
         sample: the target's rows that adapters and assessments look at; see `sampled`.
+        edits: those of the labelling tool, which the domains already have.
     """
 
     source: Domain
@@ -70,6 +73,7 @@ class Task:
     answers: tuple[Answer, ...] = ()
     base: "Task | None" = None
     sample: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))
+    edits: Edits = dataclasses.field(default_factory=Edits)
     # Shared by all the forms of a task, which have the same target.
     _cache: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
@@ -189,7 +193,10 @@ def _read_domains(job: Job, console: Console) -> Task:
             "outputs.",
             stacklevel=1,
         )
-    task = Task(source, target, test, model=model)
+    edits = _edits(job)
+    task = Task(
+        edited_source(source, edits), edited_target(target, edits), test, model=model, edits=edits
+    )
     has_too_few_classes = task.has_source and source.num_classes < 2
     if config.skip_unreadable and not has_too_few_classes:
         task = task.mapped(without_unreadable)
@@ -224,12 +231,35 @@ def _part(job: Job, name: str) -> tuple[Domain, Domain | None]:
     return load_part(benchmark_of(job.config.dataset or "", folder), folder, name)
 
 
+def _places_of_labels(job: Job) -> tuple[list[Path], list[Path]]:
+    """Those that `labels` names, and the runs that they are or lie in."""
+    named = list(map(Path, places(job.config.labels))) if job.config.labels else []
+    folders = (place if place.is_dir() else place.parent for place in named)
+    return named, [folder for folder in folders if (folder / IDENTITY).exists()]
+
+
+def _files_of_labels(place: Path) -> list[Path]:
+    if not place.is_dir():
+        return [place]
+    filled = [place / name for name in (TO_LABEL, ANSWERS) if has_labels(place / name)]
+    # A run's folder may have all of its labels in its memory.
+    return filled if filled or (place / GIVEN_LABELS).exists() else [place / TO_LABEL]
+
+
+def _edits(job: Job) -> Edits:
+    if job.edits is not None:
+        return job.edits
+    return next(filter(None, map(read_edits, reversed(_places_of_labels(job)[1]))), Edits())
+
+
 def _with_given_labels(job: Job, task: Task) -> Task:
     """The files of `labels`, over what their runs and the run of `model` were told before."""
-    named = list(map(Path, places(job.config.labels))) if job.config.labels else []
-    runs = [place if place.is_dir() else place.parent for place in named]
-    runs = [folder for folder in runs if (folder / IDENTITY).exists()]
+    if job.answers is not None:
+        answers = remembered_labels.as_answers(job.answers, task.finder, must_find=True)
+        return _in_one_set_of_classes(task, answers, [answer.name for answer in answers])
+    named, runs = _places_of_labels(job)
     earlier = [label for folder in runs for label in remembered_labels.read_remembered(folder)]
+    earlier = [label for label in earlier if label["hash"] not in task.edits.withdrawn]
     of_the_model = _labels_of_the_model(job)
     if not (named or of_the_model):
         return _in_one_set_of_classes(task, [], [])
@@ -239,13 +269,7 @@ def _with_given_labels(job: Job, task: Task) -> Task:
         *remembered_labels.as_answers(earlier, finder, must_find=True),
     ]
     accepted = [answer.name for answer in answers if answer.name]
-    files = [place / TO_LABEL if place.is_dir() else place for place in named]
-    # A run's folder may have all of its labels in its memory.
-    files = [
-        file
-        for file, place in zip(files, named, strict=True)
-        if not (place.is_dir() and (place / GIVEN_LABELS).exists()) or has_labels(file)
-    ]
+    files = [file for place in named for file in _files_of_labels(place)]
     names, new = (*task.class_names, *accepted), list[Answer]()
     for file in files:
         questions = remembered_labels.questions_of(file.parent, task.target)

@@ -35,6 +35,7 @@ class Reference(NamedTuple):
         corroboration: from 0 to 1, how far the class names bear out the source's classifier.
         sameness: 1 if the target shows no shift, and near 0 under a large one.
         trial_margins, trials_right: of each taught image's answer, when its label was held out.
+        held_out_logits: the same trials' logits, for every labelled image in order.
     """
 
     logits: np.ndarray
@@ -43,6 +44,7 @@ class Reference(NamedTuple):
     trial_margins: np.ndarray = np.zeros(0)
     trials_right: np.ndarray = np.zeros(0, bool)
     has_levelled_off: bool = False
+    held_out_logits: np.ndarray = np.zeros((0, 1))
 
     @property
     def has_grounds(self) -> bool:
@@ -100,11 +102,12 @@ def cross_validated(
     _, first, members = np.unique(groups[rows], return_index=True, return_inverse=True)
     folds = np.argsort(np.argsort(first))[members] % _FOLDS
     margins, is_right, changed = np.zeros(len(rows)), np.zeros(len(rows), bool), []
+    trials = np.zeros((len(rows), posterior.logits.shape[1]))
     for fold in np.unique(folds):
         held_out, labels = rows[folds == fold], features.labels.copy()
         labels[held_out] = UNLABELLED
         logits = adapter.fit(features.relabelled(given_labels=labels), rng).logits
-        answers = logits.argmax(axis=1)
+        answers, trials[folds == fold] = logits.argmax(axis=1), logits[held_out]
         margins[folds == fold] = margins_of(logits[held_out], answers[held_out])
         is_right[folds == fold] = answers[held_out] == features.labels[held_out]
         changed.append(np.mean(answers != before))
@@ -115,6 +118,7 @@ def cross_validated(
         margins[first],
         is_right[first],
         len(changed) == _FOLDS and float(np.mean(changed)) < _LEVELLED_OFF,
+        trials,
     )
 
 

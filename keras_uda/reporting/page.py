@@ -1,32 +1,34 @@
 """`report.html` and `label.html`, each one offline file."""
 
-import hashlib
-import json
+import re
 import statistics
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from keras_uda import migrations
+from keras_uda.errors import InputError
 from keras_uda.files import replacing
 from keras_uda.records import (
     LABEL_PAGE,
-    NEW_CLASS_COLUMN,
     REPORT,
-    TO_LABEL,
-    TO_LABEL_COLUMNS,
+    SHARED_REPORT,
     Record,
     has_model,
 )
+from keras_uda.reliability.advice import CHECK, NEEDS_LABELS, READY
 from keras_uda.reporting import charts
-from keras_uda.reporting.classes import count_in_words, rate_in_words, threshold_lines
+from keras_uda.reporting.classes import rate_in_words, threshold_lines
+from keras_uda.reporting.label_page import render_label_page
 from keras_uda.reporting.steps import next_command
 from keras_uda.reporting.summary import can_be_told, range_in_words
+from keras_uda.reporting.templates import template
 from keras_uda.roles import NONE_OF_THESE
-from keras_uda.settings import SOLVED_METHODS
-from keras_uda.spreadsheets import as_text, as_unicode
+from keras_uda.settings import METHODS, SOLVED_METHODS
+from keras_uda.settings.fields import rules
+from keras_uda.settings.presets import PRESETS
+from keras_uda.settings.run import RunConfig
 
 _MAX_TABULATED_CLASSES = 15
 _LISTED = 10
@@ -36,44 +38,39 @@ def write_report(folder: Path, results: Record, figures: Record) -> None:
     """And the page to label on, if the run asks for labels."""
     pages = {REPORT: render_report(results, figures, folder)} if has_model(results) else {}
     if figures.get("asked"):
-        pages[LABEL_PAGE] = _render_label_page(results, figures)
+        pages[LABEL_PAGE] = render_label_page(results, figures, folder)
     for name, page in pages.items():
         with replacing(folder / name) as partial:
             partial.write_text(page, encoding="utf-8", errors="replace")
 
 
-def _template(name: str) -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("keras_uda.reporting", ""),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["percent"] = lambda value: "" if value is None else f"{value:.1%}"
-    environment.filters["number"] = lambda value: "" if value is None else f"{value:.3f}"
-    environment.filters["rough"] = lambda value: f"{value:.0%}"
-    environment.filters |= {"count_in_words": count_in_words, "rate_in_words": rate_in_words}
-    return environment.get_template(name)
-
-
-def _render_label_page(results: Record, figures: Record) -> str:
-    images = [
-        {**image, "name": (name := as_unicode(image["path"])), "cell": as_text(name)}
-        for image in figures["asked"]
-    ]
-    job = {
-        "images": images,
-        "classes": list(map(as_unicode, results["class_names"])),
-        "examples": figures["examples"],
-        "none": NONE_OF_THESE,
-        "file": TO_LABEL,
-        "columns": TO_LABEL_COLUMNS,
-        "newColumn": NEW_CLASS_COLUMN,
+def write_shared_report(folder: Path, results: Record, figures: Record) -> None:
+    """Without any image, and without the paths of any file."""
+    if not has_model(results):
+        raise InputError(f"{folder} has no model yet, and so no report.")
+    results = migrations.results(results)
+    fixed = {name for name, rule in rules(RunConfig).items() if rule.choices}
+    fixed |= {name for _, kind in METHODS.values() for name, r in rules(kind).items() if r.choices}
+    settings = {
+        name: "(left out)"
+        if isinstance(value, str) and name not in fixed and value not in PRESETS
+        else value
+        for name, value in results["settings"].items()
     }
-    # All local pages may share one storage, so the work is kept under a name of its own.
-    key = hashlib.sha256(json.dumps(job).encode()).hexdigest()[:16]
-    return _template("label.html").render(job=job | {"key": f"keras_uda {key}"})
+    # These are the only sentences that name a file.
+    warnings = [
+        re.sub(r"(?s), such as that of .*\. Check", ". Check", each)
+        for each in results["verdict"]["warnings"]
+    ]
+    reasons = [each for each in results["reasons"] if settings.get("student") != "(left out)"]
+    results |= {
+        "settings": settings,
+        "reasons": reasons,
+        "verdict": results["verdict"] | {"warnings": warnings},
+    }
+    page = render_report(results, figures | {"least_confident": [], "unknown_groups": []})
+    with replacing(folder / SHARED_REPORT) as partial:
+        partial.write_text(page, encoding="utf-8", errors="replace")
 
 
 def render_report(results: Record, figures: Record, folder: Path | None = None) -> str:
@@ -83,8 +80,11 @@ def render_report(results: Record, figures: Record, folder: Path | None = None) 
     has_trained = results["method"] not in SOLVED_METHODS and results["history"]
     # A control that is delivered has nothing to stand beside.
     results |= {"baseline": None} if results["rejected"] else {}
-    return _template("report.html").render(
+    return template(REPORT).render(
         **results,
+        ships={READY: "Yes", CHECK: "Not yet", NEEDS_LABELS: "No"}.get(
+            results["verdict"]["advice"]
+        ),
         range_in_words=estimate and range_in_words(estimate),
         can_be_told=estimate and can_be_told(estimate),
         threshold_lines=threshold_lines(results["thresholds"]),
@@ -92,7 +92,7 @@ def render_report(results: Record, figures: Record, folder: Path | None = None) 
         can_label=bool(folder and figures.get("asked")),
         coverage=estimate
         and charts.coverage(figures["coverage"], results["settings"]["sure_accuracy"]),
-        weak=estimate and _weak_classes(results),
+        weak=estimate and weak_classes(results),
         unknown_groups=figures.get("unknown_groups"),
         curve_charts=_curves(results) if has_trained else {},
         maps=_maps(figures["map"], colours),
@@ -105,8 +105,8 @@ def render_report(results: Record, figures: Record, folder: Path | None = None) 
     )
 
 
-def _weak_classes(results: Record) -> list[tuple[str, str]]:
-    """Those below the accuracy that is asked for, the weakest first, each with what is known of it.
+def weak_classes(results: Record) -> list[tuple[str, str]]:
+    """Those below the goal, the weakest first, each with what is known of it.
 
     A class that nothing speaks for is the weakest of all.
     """
@@ -116,10 +116,18 @@ def _weak_classes(results: Record) -> list[tuple[str, str]]:
             weak.append((-1.0, name, "never predicted"))
         elif rates:
             recall = rates[name]["recall"]
-            weak.append((recall["estimate"] or 0.0, name, f"recall {rate_in_words(recall)}"))
+            weak.append(
+                (
+                    recall["estimate"] or 0.0,
+                    name,
+                    f"{rate_in_words(recall)} of its images are found"
+                    if recall["images"]
+                    else "no check image shows it",
+                )
+            )
         elif (confidence := results["class_confidences"][number]) is not None:
             weak.append((confidence, name, f"about {confidence:.0%} of these answers are right"))
-    wanted = results["settings"]["sure_accuracy"]
+    wanted = results["settings"].get("goal", results["settings"]["sure_accuracy"])
     return [(name, words) for value, name, words in sorted(weak) if value < wanted]
 
 

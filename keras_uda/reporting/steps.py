@@ -1,11 +1,13 @@
 """What the user can do next, as a sentence and as a command."""
 
+import os
 import re
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 from keras_uda import migrations
-from keras_uda.records import BASELINE_MODEL, LABEL_PAGE, TO_LABEL, Record
+from keras_uda.records import BASELINE_MODEL, POOL, TO_LABEL, Record
 from keras_uda.roles import CHECK, TEACH
 
 _USE = "Use the model, and have a person look at the answers that are not marked sure."
@@ -14,7 +16,7 @@ _USE_ALL = (
     "the confidence rests on no label of the target's own."
 )
 _USE_CONTROL = "Use the baseline, which is the model without adaptation."
-_WHERE = f"in its {LABEL_PAGE} or through result.labelling()"
+_WHERE = "with keras-uda label or through result.labelling()"
 _MORE_IMAGES = "Add images of the target, for all that may be labelled already are."
 _ASK = "Run it again with an `ask` above 0, and label the images that it asks about."
 
@@ -54,19 +56,39 @@ def _prefers_control(verdict: Record) -> bool:
     return bool(is_harmed and verdict["advice"] != "needs_labels")
 
 
+def command_line(words: Sequence[str]) -> str:
+    """Quoted for this system's shell. Windows's takes no single quotes."""
+    if os.name != "nt":
+        return shlex.join(["keras-uda", *words])
+    quoted = (w if re.fullmatch(r"[\w=:./\\-]+", w) else _in_double_quotes(w) for w in words)
+    return " ".join(["keras-uda", *quoted])
+
+
+def _in_double_quotes(word: str) -> str:
+    """As Microsoft's C runtime reads them: backslashes count double before a quote."""
+    return '"' + re.sub(r'(\\*)("|$)', r"\1\1\2\2", word) + '"'
+
+
 def next_command(record: Record, folder: Path) -> str:
     record = migrations.results(record)
     verdict = record["verdict"]
     has_better = _prefers_control(verdict) and (folder / BASELINE_MODEL).exists()
-    model = f"--model={folder / BASELINE_MODEL if has_better else folder}"
-    own = [word for word in record["command"] or () if re.match(r"--method=.*\.py:", word)]
+    model = [f"--model={folder / BASELINE_MODEL if has_better else folder}"]
+    model += [word for word in record["command"] or () if re.match(r"--method=.*\.py:", word)]
     if has_better or verdict["advice"] == "ready":
-        return shlex.join(["keras-uda", "predict", model, *own, "--input=NEW_IMAGES"])
-    if not (record["command"] and verdict["asks"]):
-        return shlex.join(["keras-uda", "evaluate", model, *own, "--input=LABELLED_IMAGES"])
+        return command_line(["predict", *model, "--input=NEW_IMAGES"])
+    if verdict["asks"] and (folder / POOL).exists():
+        return command_line(["label", f"{'--run=' * str(folder).startswith('-')}{folder}"])
+    if verdict["asks"] and record["command"]:
+        return next_round_command(record, folder)
+    return command_line(["evaluate", *model, "--input=LABELLED_IMAGES"])
+
+
+def next_round_command(record: Record, folder: Path) -> str:
+    """The one that learns from `to_label.csv`. The record must be that of a command."""
     name, number = re.fullmatch(r"(.*?)(?:-round(\d+))?", folder.absolute().name).groups()  # type: ignore[union-attr]
     following = (folder if folder.name else folder.absolute()).with_name(
         f"{name}-round{int(number or 1) + 1}"
     )
     more = f"--labels={folder / TO_LABEL}", f"--output_dir={following}"
-    return shlex.join(["keras-uda", *record["command"], *more])
+    return command_line([*record["command"], *more])

@@ -1,0 +1,36 @@
+"""The images of a `predictions.csv` that a person should look at."""
+
+from pathlib import Path
+
+from keras_uda.data.columns import Columns
+from keras_uda.data.images import ImageRows, content_digests
+from keras_uda.data.locating import Locator
+from keras_uda.data.tables import read_rows
+from keras_uda.errors import InputError
+from keras_uda.roles import UNKNOWN, UNSURE
+
+MAX_IMAGES = 1000
+
+
+def doubtful_images(file: Path) -> dict[str, str]:
+    """The paths and digests of the unknown and unsure ones, the least confident first."""
+    if not file.is_file():
+        raise InputError(
+            f"{file} does not exist. `predictions` is a file that predict has written."
+        )
+    rows = read_rows(file, Columns(label="label", others=("status", "confidence")))
+    if not {"status", "confidence"} <= (rows[0].cells or {}).keys():
+        raise InputError(f"{file} has no status and confidence. Give a file that predict wrote.")
+    doubtful = sorted(
+        (row.cells["status"] != UNKNOWN, row.cells["confidence"].replace(",", "."), row.path)
+        for row in rows
+        if row.cells and row.cells["status"] in (UNKNOWN, UNSURE)
+    )[:MAX_IMAGES]
+    paths, missing = Locator([".", str(file.parent)]).locate([path for *_, path in doubtful])
+    if missing:
+        raise InputError(
+            f"{len(missing)} image(s) of {file} are not found, such as {doubtful[missing[0]][2]}. "
+            "Start the command in the folder where predict ran."
+        )
+    digests = content_digests(ImageRows(paths))
+    return {str(Path(p).absolute()): d.tobytes().hex() for p, d in zip(paths, digests, strict=True)}

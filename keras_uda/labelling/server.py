@@ -1,0 +1,137 @@
+"""The labelling tool's addresses. Each starts with a token, and answers this machine alone."""
+
+import contextlib
+import logging
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import flask
+import waitress
+
+from keras_uda.errors import InputError
+from keras_uda.labelling.finisher import Finisher
+from keras_uda.labelling.ledger import ConflictError
+from keras_uda.labelling.sitting import Sitting
+from keras_uda.records import LABEL_PAGE, REPORT
+from keras_uda.reporting.label_page import render_tool
+from keras_uda.roles import CHECK, TEACH
+
+HOST, MAX_SIDE = "127.0.0.1", 8192
+_LOCK = ".keras_uda-label-lock"
+_WITHOUT_SCRIPTS = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; img-src 'self' data:; connect-src 'self'; "
+    "style-src 'unsafe-inline'; script-src 'unsafe-inline'; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def make_app(sitting: Sitting, token: str) -> flask.Flask:
+    app = flask.Flask(__name__, static_folder=None)
+    # Any port, since an SSH tunnel may use another one.
+    app.config.update(TRUSTED_HOSTS=[HOST, "localhost"], MAX_CONTENT_LENGTH=2**24)
+    request, finisher = flask.request, Finisher(sitting)
+
+    @app.before_request
+    def guard() -> None:
+        if request.origin not in (None, f"http://{request.host}"):
+            flask.abort(403, "A page of another site may not use the labelling tool.")
+        if not secrets.compare_digest(request.path.split("/")[1].encode(), token.encode()):
+            flask.abort(403, "Open the whole address that keras-uda label has printed.")
+
+    @app.after_request
+    def add_headers(response: flask.Response) -> flask.Response:
+        for name, value in {**_HEADERS, "Cache-Control": "no-store"}.items():
+            response.headers.setdefault(name, value)
+        return response
+
+    @app.errorhandler(InputError)
+    @app.errorhandler(OSError)
+    def refuse(error: Exception) -> tuple[Any, int]:
+        return {"error": str(error)}, 409 if isinstance(error, ConflictError) else 400
+
+    @app.get(f"/{token}/")
+    @app.get(f"/{token}/{LABEL_PAGE}")
+    def page() -> str:
+        return render_tool(sitting.folder.name)
+
+    @app.get(f"/{token}/state")
+    def state() -> Any:
+        purpose = request.args.get("purpose")
+        found = sitting.state(
+            request.args.get("page", ""),
+            request.args.get("showing"),
+            purpose if purpose in (TEACH, CHECK) else None,
+        )
+        return found | {"finish": finisher.state()}
+
+    @app.post(f"/{token}/change")
+    def change() -> Any:
+        with sitting.lock:
+            finisher.check_is_not_running()
+            try:
+                sitting.change(request.get_json()["answers"], request.get_json().get("classes"))
+            except (KeyError, TypeError, AttributeError) as error:
+                raise InputError("That is no change of answers or classes.") from error
+        return state()
+
+    @app.get(f"/{token}/answers")
+    def answers() -> Any:
+        return sitting.answers()
+
+    @app.get(f"/{token}/grid")
+    def grid() -> Any:
+        return sitting.grid(request.args.get("class"), request.args.get("like"))
+
+    @app.get(f"/{token}/image/<image>")
+    def picture(image: str) -> flask.Response:
+        side = min(max(request.args.get("side", MAX_SIDE, int), 1), MAX_SIDE)
+        cached = {"Cache-Control": "private, max-age=86400"}
+        return flask.Response(sitting.picture(image, side), mimetype="image/jpeg", headers=cached)
+
+    @app.post(f"/{token}/finish")
+    def finish() -> Any:
+        finisher.start()
+        return state()
+
+    @app.get(f"/{token}/{REPORT}")
+    def report() -> flask.Response:
+        # A run's folder may come from someone else, so its page gets no script.
+        policy = {"Content-Security-Policy": _WITHOUT_SCRIPTS}
+        return flask.Response((sitting.folder / REPORT).read_bytes(), headers=policy)
+
+    return app
+
+
+@contextlib.contextmanager
+def listening(folder: Path, port: int, more: dict[str, str]) -> Iterator[tuple[Any, str]]:
+    """A server that is ready to `run()`, and its address. A `port` of 0 takes a free one."""
+    sitting, token = Sitting(folder, more), secrets.token_urlsafe(24)
+    # A page asks for many pictures at once, and waitress would report each wait.
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    with contextlib.closing(sitting), _alone_in(folder):
+        try:
+            server = waitress.create_server(
+                make_app(sitting, token), host=HOST, port=port, threads=8
+            )
+        except OSError as error:
+            raise InputError(
+                f"Cannot listen on port {port}: {error.strerror}. Choose another `port`."
+            ) from error
+        yield server, f"http://{HOST}:{server.effective_port}/{token}/"
+
+
+@contextlib.contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    try:
+        with filelock.FileLock(folder / _LOCK, blocking=False):
+            yield
+    except filelock.Timeout as error:
+        raise InputError(
+            f"The labelling tool is already open on {folder}. Several people can use its address."
+        ) from error

@@ -1,0 +1,200 @@
+// The screen with one image.
+const LARGE = 1280, SMALL = 256, SKIPPED_FOR = 10, MANY_CLASSES = 8, MEANT_AS_NAME_MS = 700;
+const search = byId("search"), frame = byId("frame");
+// `waiting` are the exceptions of a grid. A skipped image comes back after some more answers.
+let current = null, waiting = [], skipped = recalled("skipped", []), drawnClasses = "", lastKey = null;
+
+function upcoming() {
+  const isSkipped = image => skipped.some(each => each.id === image.id);
+  return [...waiting, ...skipped.filter(each => each.wait <= 0), ...state.queue.filter(image => !isSkipped(image)), ...skipped];
+}
+
+async function ask(image) {
+  current = image ?? upcoming()[0] ?? null;
+  if (!current) return open("end");
+  reveal("one");
+  markUnseen();
+  search.value = "";
+  document.activeElement.blur();
+  zoomTo(1);
+  const shown = current;
+  byId("picture").src = store.picture(shown.id, LARGE);
+  byId("name").textContent = `${shown.purpose === "check" ? "A random image, to check" : "To teach"}: ${isolated(shown.name)}`;
+  byId("clear").hidden = !shown.label;
+  byId("like").hidden = !setup.live || shown.purpose === "check";
+  showClasses();
+  const isVisible = await byId("picture").decode().then(() => true, () => false);
+  if (current !== shown) return;
+  if (!isVisible && setup.live) return say("This image cannot be shown: its file is gone or has changed, or the tool has stopped. Skip it.", true);
+  byId("picture").dataset.image = shown.id;
+  markShown();
+  for (const next of upcoming().slice(0, 4)) new Image().src = store.picture(next.id, LARGE);
+}
+
+function forget(ids) {
+  waiting = waiting.filter(image => !ids.includes(image.id));
+  skipped = skipped.filter(image => !ids.includes(image.id)).map(image => ({ ...image, wait: image.wait - 1 }));
+  remember("skipped", skipped);
+  if (ids.includes(current?.id)) current = null;
+}
+
+async function answer(label, event, classes) {
+  if (screen !== "one" || !current || !isDeliberate(event)) return false;
+  const { id, name, purpose, label: was = "" } = current;
+  const words = label ? `${isolated(name)} is ${isolated(label)}.` : `${isolated(name)} has no answer now.`;
+  markUnseen();
+  const isStored = await commit({ answers: [{ id, name, purpose, was, label }], classes }, words);
+  const isTaken = !isStored && (await Promise.resolve(store.answers()).catch(() => [])).some(each => each.id === id);
+  if (!isStored && !isTaken) return markShown();
+  forget([id]);
+  await (was ? open("review") : ask());
+  return isStored;
+}
+
+function skip() {
+  if (isBusy || !current) return;
+  const image = current;
+  forget([image.id]);
+  if (image.label) return open("review");
+  skipped.push({ ...image, wait: SKIPPED_FOR });
+  remember("skipped", skipped);
+  say(`${isolated(image.name)} will come back.`);
+  ask();
+}
+
+function addTyped(event) {
+  const name = search.value.normalize("NFC").trim(), objection = whyNoNewClass(name);
+  if (objection) return say(objection, true);
+  answer(name, event, { was: classList(), now: [...classList(), { name, sources: [] }] });
+}
+
+// Digits are shortcuts, unless a name starts with one. Names of one digit are then their own keys.
+function shortcuts() {
+  const names = state.classes.map(each => each.name), numbered = names.filter(name => /^\d/.test(name));
+  if (!numbered.length) return new Map([["0", setup.none], ...names.slice(0, 9).map((name, place) => [String(place + 1), name])]);
+  return new Map([["Delete", setup.none], ...numbered.every(name => name.length === 1) ? numbered.map(name => [name, name]) : []]);
+}
+
+const matching = () => [...state.classes.map(each => each.name), setup.none].filter(name => loosely(name).includes(loosely(search.value)));
+
+function showClasses() {
+  const drawn = JSON.stringify(state.classes.map(each => [each.name, each.examples]));
+  if (drawn !== drawnClasses) {
+    drawChoices();
+    drawExamples();
+    drawnClasses = drawn;
+  }
+  const shown = new Set(matching());
+  for (const part of [...byId("choices").children, ...byId("examples").children]) part.hidden = !shown.has(part.dataset.name);
+  for (const button of byId("choices").children) button.setAttribute("aria-pressed", button.dataset.name === current?.label);
+  byId("new").disabled = Boolean(whyNoNewClass(search.value.trim()));
+}
+
+function drawChoices() {
+  const keys = new Map([...shortcuts()].map(([key, name]) => [name, key])), names = [...state.classes.map(each => each.name), setup.none];
+  if (JSON.stringify([...byId("choices").children].map(button => button.dataset.name)) === JSON.stringify(names)) return;
+  byId("choices").className = state.classes.length > MANY_CLASSES ? "many" : "";
+  byId("choices").replaceChildren(...names.map(name => {
+    const scroll = () => byId("examples").scrollTo(0, [...byId("examples").children].find(row => row.dataset.name === name)?.offsetTop ?? byId("examples").scrollTop);
+    const button = element("button", { onclick: event => answer(name, event), onpointerenter: scroll, onfocus: scroll },
+      keys.has(name) && element("kbd", { textContent: keys.get(name) }), element("bdi", { textContent: name }));
+    button.dataset.name = name;
+    return button;
+  }));
+}
+
+function drawExamples() {
+  // A row that has not changed stays, and so keeps its pictures.
+  const earlier = new Map([...byId("examples").children].map(row => [row.dataset.drawn, row]));
+  byId("examples").replaceChildren(...state.classes.filter(each => each.examples.length).map(({ name, examples }) => {
+    const drawn = JSON.stringify([name, examples]);
+    if (earlier.has(drawn)) return earlier.get(drawn);
+    const tiles = examples.map(example => element("button", { className: "tile", tabIndex: -1, title: "Compare", onclick: () => compare(example.id, name) },
+      picture(example.id, SMALL), example.is_answer && element("span", { className: "tag", textContent: "your answer" })));
+    const row = element("div", {}, element("h3", {}, element("bdi", { textContent: name })), element("div", { className: "strip" }, ...tiles));
+    Object.assign(row.dataset, { name, drawn });
+    return row;
+  }));
+}
+
+function compare(id, name) {
+  byId("compare-image").src = store.picture(current.id, LARGE);
+  byId("compare-example").src = store.picture(id, LARGE);
+  byId("compare-name").textContent = name;
+  byId("compare").showModal();
+}
+
+function zoomTo(factor) {
+  byId("zoom").value = factor;
+  frame.style.setProperty("--zoom", factor);
+  frame.className = factor > 1 ? "zoomed" : "";
+  frame.scrollTo((frame.scrollWidth - frame.clientWidth) / 2, (frame.scrollHeight - frame.clientHeight) / 2);
+  const whole = factor > 1 && store.picture(current.id);
+  if (whole && byId("picture").getAttribute("src") !== whole) byId("picture").src = whole;
+}
+
+function follow(event) {
+  const box = frame.getBoundingClientRect();
+  frame.scrollTo((event.clientX - box.left) / box.width * (frame.scrollWidth - box.width), (event.clientY - box.top) / box.height * (frame.scrollHeight - box.height));
+}
+
+frame.onclick = event => { zoomTo(frame.className ? 1 : 3); follow(event); };
+frame.onpointermove = event => { if (event.pointerType === "mouse") follow(event); };
+byId("picture").onload = ({ target }) => { byId("zoom").max = Math.max(8, 2 * target.naturalWidth / frame.clientWidth, 2 * target.naturalHeight / frame.clientHeight) || 8; };
+byId("zoom").oninput = event => zoomTo(Number(event.target.value));
+for (const name of ["contrast", "brightness"]) {
+  byId(name).oninput = () => document.body.style.setProperty(`--${name}`, byId(name).value);
+  byId(name).ondblclick = () => { byId(name).value = 1; byId(name).oninput(); };
+}
+for (const slider of byId("sliders").querySelectorAll("input")) slider.onpointerup = () => slider.blur();
+byId("skip").onclick = skip;
+byId("clear").onclick = event => answer("", event);
+byId("new").onclick = addTyped;
+byId("like").onclick = () => { like = current; open("grid"); };
+byId("purpose").onchange = async () => { await refresh(); await ask(); };
+search.oninput = showClasses;
+search.onkeydown = event => { if (event.key === "Enter" && event.shiftKey) { event.preventDefault(); addTyped(); } };
+
+byId("find").onsubmit = event => {
+  event.preventDefault();
+  const typed = search.value.trim(), found = matching();
+  const exact = found.filter(name => keyOf(name) === keyOf(typed)), [name, ...others] = exact.length ? exact : found;
+  if (!typed) say("Type a class's name first.", true);
+  else if (name === undefined) say(`No class is called ${isolated(typed)}. Shift and Enter add it.`, true);
+  else if (others.length) say(`${found.length} classes match ${isolated(typed)}. Type more, or click one.`, true);
+  else answer(name);
+};
+
+// A digit that more of a name follows at once was no shortcut, so its answer is taken back.
+async function retype(key) {
+  const pressed = lastKey;
+  pressed.typed += key;
+  if (pressed.typed.length > 2) return;
+  if (await pressed.answered) await undo();
+  search.value = pressed.typed;
+  search.focus();
+  lastKey = null;
+  showClasses();
+  say("");
+}
+
+document.onkeydown = event => {
+  const isTyping = event.target.matches("input:not([type=range]), select"), isLetter = [...event.key].length === 1;
+  if (!state || byId("compare").open || event.altKey) return;
+  if (event.key === "Escape" && screen === "one") return ask(current);
+  if (isTyping) return;
+  const hasModifier = event.ctrlKey || event.metaKey;
+  if (event.key === "Backspace" || (hasModifier && event.key === "z")) return event.repeat || undo();
+  if (screen === "grid") return moveInGrid(event);
+  if (screen !== "one" || hasModifier || event.target.matches("[type=range]")) return;
+  const isSoon = lastKey && (lastKey.typed.length > 1 || (performance.now() - lastKey.at < MEANT_AS_NAME_MS && !/\d/.test(event.key)));
+  if (isSoon && (isLetter || (event.key === "Enter" && lastKey.typed.length > 1))) {
+    event.preventDefault();
+    if (isLetter) retype(event.key);
+  } else if (shortcuts().has(event.key)) {
+    event.preventDefault();
+    if (isDeliberate(event)) lastKey = { typed: isLetter ? event.key : "", at: isLetter ? performance.now() : -Infinity, answered: answer(shortcuts().get(event.key), event) };
+  } else if (event.key === "ArrowRight") skip();
+  else if (event.key === "+") zoomTo(frame.className ? 1 : 3);
+  else if (isLetter && event.key !== " ") search.focus();
+};

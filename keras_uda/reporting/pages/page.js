@@ -1,0 +1,144 @@
+// What all screens share: the state, edits and Undo, and the progress.
+const store = setup.live ? serverStore() : browserStore();
+const byId = id => document.getElementById(id);
+const edits = recalled("edits", []);
+const POLL_MS = 1000, MAX_UNDONE = 200;
+// Nobody has seen an image in less time, so an answer that quick was meant for the one before.
+const GLANCE_MS = 150, DOUBLE_CLICK_MS = 500;
+let state, screen = "one", isBusy = false, editCount = 0, shownAt = Infinity, actedAt = 0;
+
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children.filter(Boolean));
+  return made;
+}
+
+// Names may run from right to left, and must not reorder the words around them.
+const isolated = name => `\u2068${name}\u2069`;
+const counted = (count, noun, plural = `${noun}s`) => `${count.toLocaleString("en")} ${count === 1 ? noun : plural}`;
+const percent = share => `${Math.round(100 * share)}%`;
+const picture = (id, side) => element("img", { src: store.picture(id, side), alt: "", loading: "lazy" });
+
+// As the run compares names: case, spaces, _ and - do not count. A search ignores accents too.
+function keyOf(name) {
+  name = name.normalize("NFKC").trim();
+  if (/^\d+$/.test(name)) return name.replace(/^0+(?=\d)/, "");
+  return name.length === 1 ? name : name.toLowerCase().replace(/(?<=\p{L})[\s_-]+(?=[\p{L}\p{N}])|(?<=\d)[\s_-]+(?=\p{L})/gu, "");
+}
+const loosely = name => name.normalize("NFKD").replace(/[\p{M}\s_-]/gu, "").toLowerCase();
+const classList = () => state.classes.map(({ name, sources }) => ({ name, sources }));
+
+function say(text, isError = false) {
+  Object.assign(byId("message"), { textContent: text, className: isError ? "error" : "" });
+}
+
+function whyNoNewClass(name, others = state.classes) {
+  if (!name) return "A class needs a name.";
+  if ([setup.none, "none", "unknown"].map(keyOf).includes(keyOf(name))) return `${isolated(name)} is the answer for an image of no class, and cannot be one.`;
+  const same = others.find(each => keyOf(each.name) === keyOf(name));
+  return same && `There is a class ${isolated(same.name)} already.`;
+}
+
+function isDeliberate(event) {
+  const now = performance.now(), isDoubleClick = event?.detail > 1 && now - actedAt < DOUBLE_CLICK_MS;
+  return !isBusy && !event?.repeat && !isDoubleClick && now - shownAt >= GLANCE_MS;
+}
+
+function markUnseen() {
+  shownAt = Infinity;
+  delete document.body.dataset.ready;
+}
+
+function markShown() {
+  const moment = shownAt = performance.now();
+  setTimeout(() => { if (shownAt === moment) document.body.dataset.ready = ""; }, GLANCE_MS + 5);
+}
+
+// The page moves on only once the edit is stored.
+async function commit(edit, words, isUndo = false) {
+  isBusy = true;
+  actedAt = performance.now();
+  editCount += 1;
+  try {
+    state = await store.change(edit, { purpose: byId("purpose").value });
+    if (!isUndo) edits.push({ edit, words });
+    say(words);
+    return true;
+  } catch (error) {
+    say(error.message, true);
+    state = await Promise.resolve(store.state({ purpose: byId("purpose").value })).catch(() => state);
+    return false;
+  } finally {
+    isBusy = false;
+    remember("edits", edits.slice(-MAX_UNDONE));
+    showProgress();
+  }
+}
+
+async function undo() {
+  if (isBusy || !edits.length) return;
+  const { edit, words } = edits.pop();
+  const answers = edit.answers.map(answer => ({ ...answer, was: answer.label, label: answer.was }));
+  const classes = edit.classes && { was: edit.classes.now, now: edit.classes.was };
+  const isUndone = await commit({ answers, classes }, `Undone: ${words}`, true);
+  if (isUndone && screen !== "classes" && answers.length === 1 && !answers[0].label) await ask(answers[0]);
+  else await open(screen);
+}
+
+function showProgress() {
+  const progress = state.progress, accuracy = progress.accuracy;
+  byId("progress").className = progress.is_done ? "done" : "";
+  byId("headline").textContent = `${progress.headline}.`;
+  byId("detail").textContent = progress.detail;
+  byId("undo").disabled = !edits.length;
+  byId("interval").hidden = !accuracy;
+  document.body.toggleAttribute("data-learning", Boolean(progress.is_learning));
+  if (setup.live) byId("counts").textContent = [
+    `${progress.taught} taught, ${progress.checked} checked`,
+    `${state.classes.filter(each => each.answers).length} of ${counted(state.classes.length, "class", "classes")} found`,
+    progress.changed !== null && `your answers changed the class of ${percent(progress.changed)} of the images`,
+    progress.still_learns !== null && (progress.still_learns ? "teaching still helps" : "teaching has levelled off"),
+  ].filter(Boolean).join(" · ");
+  if (!accuracy) return;
+  Object.assign(byId("span").style, { left: percent(accuracy.low), width: percent(accuracy.high - accuracy.low) });
+  byId("goal").style.left = percent(progress.goal);
+  byId("accuracy").textContent = `Accuracy ${percent(accuracy.estimate)}, between ${percent(accuracy.low)} and ${percent(accuracy.high)}. The goal is ${percent(progress.goal)}.`;
+}
+
+async function refresh() {
+  const before = editCount, found = await store.state({ showing: current?.id, purpose: byId("purpose").value });
+  if (isBusy || before !== editCount) return;  // An edit has brought a newer state meanwhile.
+  state = found;
+  showProgress();
+  if (screen === "one") showClasses();
+  if (screen === "end") showEnd();
+}
+
+function reveal(name) {
+  screen = name;
+  for (const section of document.querySelectorAll("main > section")) section.hidden = section.id !== name;
+  for (const tab of document.querySelectorAll("nav button")) tab.setAttribute("aria-current", tab.value === name);
+}
+
+async function open(name) {
+  reveal(name);
+  const show = { one: () => ask(current), grid: showGrid, review: showReview, classes: showClassList, end: showEnd };
+  await show[name]();
+}
+
+async function start() {
+  reveal("one");
+  addEventListener("unhandledrejection", event => say(event.reason.message, true));
+  for (const tab of document.querySelectorAll("nav button")) tab.onclick = () => { say(""); tab.blur(); like = null; open(tab.value); };
+  byId("undo").onclick = undo;
+  byId("finish").onclick = async () => { await open("end"); byId("deliver").focus(); };
+  state = await store.state();
+  showProgress();
+  await ask();
+  say("Click a class, press its key, or type its name and Enter. Click the image to zoom, and an example to compare.");
+  if (!setup.live) addEventListener("storage", refresh);
+  while (setup.live) {
+    await new Promise(resolve => setTimeout(resolve, state.progress.is_learning ? POLL_MS / 4 : POLL_MS));
+    if (!document.hidden) await refresh().catch(error => say(error.message, true));
+  }
+}

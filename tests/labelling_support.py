@@ -1,0 +1,98 @@
+"""Small runs, the labelling tool as a process, and a person at its page."""
+
+import contextlib
+import csv
+import re
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+from keras_uda.cli.main import main
+from keras_uda.models import Method
+from tests.support import ROOT, start, write_images
+
+QUICK = ["--backbone=small_cnn", "--image_size=8", "--method=prototypes", "--nobaseline"]
+expect.set_options(timeout=20_000)
+
+
+def table(path):
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def make_run(monkeypatch, source, target, count, *flags):
+    """In the present folder. A file's name tells its colour, as `class_of` reads it."""
+    monkeypatch.setattr(Method, "export", lambda model, path: path.mkdir(exist_ok=True))
+    for colour in target.values():
+        write_images("-field", {"": colour}, count, seed=1)
+    if source:
+        flags = (*flags, f"--source={write_images('studio', source)}")
+    main(command := ["adapt", *QUICK, "--target=-field", "--output_dir=run", *flags])
+    return command
+
+
+def class_of(text, colours):
+    total = int(re.search(r"(\d+)_\d+\.png", text)[1])
+    return next(name for name, colour in colours.items() if sum(colour) == total)
+
+
+@contextlib.contextmanager
+def tool(run, *flags):
+    """Its process and its address. It runs in another folder than the run did."""
+    process = start(
+        "-m", "keras_uda", "label", Path(run).absolute(), "--nobrowser", *flags, cwd=ROOT
+    )
+    try:
+        line = process.stdout.readline()
+        assert line.startswith("Label at "), line + process.stdout.read()
+        yield process, line.split()[-1]
+    finally:
+        process.kill()
+        process.communicate()
+
+
+class Person:
+    def __init__(self, context, address, colours):
+        self.page, self.colours, self.problems = context.new_page(), colours, []
+        self.page.on("pageerror", lambda error: self.problems.append(error))
+        self.page.on("dialog", lambda dialog: self.problems.append(dialog))
+        self.page.goto(address)
+
+    def look(self):
+        """The class of the image that is shown, once it may be answered."""
+        self.page.wait_for_selector("body[data-ready] #one:visible")
+        return class_of(self.page.inner_text("#name"), self.colours)
+
+    def button(self, name):
+        names = self.page.locator("#choices bdi").all_text_contents()
+        return (
+            self.page.locator("#choices button").nth(names.index(name)) if name in names else None
+        )
+
+    def click(self, name=None):
+        seen = self.look()
+        if button := self.button(name or seen):
+            button.click()
+        else:
+            self.page.fill("#search", name or seen)
+            self.page.click("#new")
+        self.settle()
+
+    def type(self, name=None):
+        name = name or self.look()
+        self.look()
+        self.page.keyboard.type(name)
+        self.page.keyboard.press("Enter" if self.button(name) else "Shift+Enter")
+        self.settle()
+
+    def settle(self):
+        self.page.wait_for_selector("body[data-ready], #end:visible, #review:visible")
+
+    def let_it_learn(self):
+        self.page.wait_for_selector("body:not([data-learning])")
+
+    def go_to(self, screen):
+        self.page.click(f"nav [value={screen}]")
+
+    def says(self, text, where="#message"):
+        expect(self.page.locator(where)).to_contain_text(text)
