@@ -60,5 +60,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[dev,jax,torch,heif,keras-cv,onnx,litert,tensorboard,benchmarks]'
+	$(INSTALL) --editable '.[dev,jax,torch,dicom,heif,keras-cv,onnx,litert,tensorboard,benchmarks]'
 	touch $@ .venv/installed

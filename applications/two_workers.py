@@ -18,7 +18,7 @@ def free_addresses(count):
 
 def start(addresses, index):
     config = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": index}}
-    command = [sys.executable, "-m", "keras_uda", "train", *sys.argv[1:]]
+    command = [sys.executable, "-m", "keras_uda", "train", "--strategy=multi_worker", *sys.argv[1:]]
     return subprocess.Popen(command, env={**os.environ, "TF_CONFIG": json.dumps(config)})
 
 

@@ -1,63 +1,57 @@
-"""Do the exports label a folder as `predict` does? Also with each image cut to another shape.
+"""Does each float export give `predict`'s probabilities and statuses, on files as they are?
 
-python benchmarks/agreement.py --run runs/field --input office31/webcam
+python benchmarks/agreement.py --run runs/field --input photos
 """
 
 import argparse
-import csv
+import resource
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import tensorflow as tf
-from PIL import Image
 
-from keras_uda.cli.main import main as command
-
-CUT_IMAGES = 100
-
-
-def compare(run, images, session, scratch):
-    command(["predict", f"--model={run}", f"--input={images}", f"--output={scratch}/labels.csv"])
-    with Path(scratch, "labels.csv").open(encoding="utf-8-sig") as file:
-        predicted = {Path(row["path"]): row["label"] for row in csv.DictReader(file)}
-    served = tf.saved_model.load(run / "saved_model")
-    names = [name.decode() for name in served.class_names().numpy()]
-
-    def pixels(path):
-        return np.float32(Image.open(path).convert("RGB"))[None]
-
-    exports = {
-        "serve": lambda path: served.serve(pixels(path)),
-        "serve_bytes": lambda path: served.serve_bytes([path.read_bytes()]),
-        "ONNX": lambda path: session.run(None, {"inputs": pixels(path)})[0],
-    }
-    for name, call in exports.items():
-        same = sum(names[np.argmax(call(path))] == label for path, label in predicted.items())
-        print(f"{name} agrees with predict on {same} of {len(predicted)} images", flush=True)
-    return list(predicted)
+from keras_uda import Result, data
+from keras_uda.exporting.writers import EXPORTERS
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--run", type=Path, required=True)
     parser.add_argument("--input", type=Path, required=True)
+    parser.add_argument("--formats", nargs="*", default=["onnx", "litert"])
     options = parser.parse_args()
+    model, images = Result.load(options.run).model, data.load(options.input)
+    expected, answers = model.predict(images, verbose=0), model.answers(images, verbose=0)
+    served = tf.saved_model.load(options.run / "saved_model")
+
+    def pixels(row):
+        return np.float32(images.rows.subset(np.array([row])).take(np.arange(1)))
+
+    calls = {"serve_bytes": lambda row: served.classify_bytes([images.rows.content(row)])}
     with tempfile.TemporaryDirectory() as scratch:
-        onnx, cut = f"{scratch}/model.onnx", Path(scratch, "cut")
-        command(["export", f"--model={options.run}", "--format=onnx", f"--output={onnx}"])
-        session = onnxruntime.InferenceSession(onnx)
-        paths = compare(options.run, options.input, session, scratch)
-        cut.mkdir()
-        for number, path in enumerate(paths[:: -(-len(paths) // CUT_IMAGES)]):
-            image = Image.open(path)
-            across, down = (0.6, 1) if number % 2 else (1, 0.6)
-            image.crop((0, 0, image.width * across, image.height * down)).save(
-                f"{cut}/{number}.jpg"
-            )
-        print("Cut wide or tall:")
-        compare(options.run, cut, session, scratch)
+        for format in options.formats:
+            path = Path(scratch, format)
+            command = ["export", str(options.run), f"--format={format}", f"--output={path}"]
+            subprocess.run([sys.executable, "-m", "keras_uda", *command], check=True)
+            peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
+            print(f"The exports so far took at most {peak:.1f} GB.", flush=True)
+            classify = EXPORTERS[format].load(path)
+            calls[format] = lambda row, classify=classify: classify(pixels(row))
+    for name, call in calls.items():
+        found = [call(row) for row in range(len(images))]
+        rows = [row for row, each in enumerate(found) if np.all(each.get("readable", True))]
+        errors = [np.abs(found[row]["probabilities"] - expected[row]).max() for row in rows]
+        same = sum(
+            np.asarray(found[row]["status"])[0].decode() == answers["status"][row] for row in rows
+        )
+        print(
+            f"{name} reads {len(rows)} of {len(images)} images. {same} have predict's status, and "
+            f"the probabilities differ by at most {max(errors):.1e}.",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Do our SigLIP and DINOv2 give what Transformers' own give?
+"""Do our SigLIP, ViT and DINOv2 give what Transformers' own give?
 
     pip install '.[benchmarks]'
     python benchmarks/towers.py --images office31/webcam
@@ -35,10 +35,10 @@ def report(what, ours, reference):
 
 
 def both_inputs(backbone, files):
-    side, start = backbone.read_size, (backbone.read_size - backbone.image_size) // 2
-    pixels = np.float32([Image.open(file).convert("RGB").resize((side, side)) for file in files])
-    centre = pixels[:, start : side - start, start : side - start]
-    normalised = np.float32(centre * backbone.scale + backbone.offset)
+    images = [Image.open(file).convert("RGB") for file in files]
+    size, resampling = (backbone.image_size,) * 2, Image.Resampling[backbone.filter.upper()]
+    pixels = np.float32([image.resize(size, resampling) for image in images])
+    normalised = np.float32(pixels * backbone.scale + backbone.offset)
     return pixels, torch.from_numpy(normalised).permute(0, 3, 1, 2)
 
 
@@ -46,11 +46,11 @@ def both_inputs(backbone, files):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=Path, required=True)
-    parser.add_argument("--presets", nargs="+", default=["siglip_b16", "dinov2_base"])
+    parser.add_argument("--presets", nargs="+", default=["siglip_b16", "vit_b16", "dinov2_small"])
     options = parser.parse_args()
     files = data.load(options.images).paths[:400:100]
     for preset in options.presets:
-        (siglip_towers if PRETRAINED[preset].has_text_tower else dinov2)(preset, files)
+        (siglip_towers if PRETRAINED[preset].has_text_tower else class_token)(preset, files)
 
 
 def siglip_towers(preset, files):
@@ -66,10 +66,10 @@ def siglip_towers(preset, files):
     report("SigLIP, texts", ours, model.text_model(tokens).pooler_output)
 
 
-def dinov2(preset, files):
+def class_token(preset, files):
     backbone, (_, model) = load_preset(preset), theirs(preset)
     pixels, tensor = both_inputs(backbone, files)
-    report(preset, backbone(pixels), model(tensor).pooler_output)
+    report(preset, backbone(pixels), model(tensor).last_hidden_state[:, 0])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """Read text, and write so that a killed process leaves nothing half done and two do not collide."""
 
+import codecs
 import contextlib
+import errno
 import os
 import re
 import shutil
@@ -21,6 +23,12 @@ def read_lines(path: Path) -> list[str]:
     """The lines of a text file in UTF-8, in UTF-16 with a byte order mark, or in Windows-1252."""
     from bs4 import UnicodeDammit
 
+    with path.open("rb") as file:
+        start = file.read(4096)
+    if b"\0" in start and not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise InputError(
+            f"{path} is not text that can be read. If it is a table, save it in UTF-8."
+        )
     decoded = UnicodeDammit(path.read_bytes() or b"\n", user_encodings=["utf-8", "cp1252"])
     text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
     if (
@@ -67,7 +75,10 @@ def replacing(path: Path) -> Iterator[Path]:
 
     In a folder that exists, only the entries of the same names are replaced.
     """
-    with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=path.parent) as scratch:
+    with (
+        _naming(path),
+        tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=path.parent) as scratch,
+    ):
         partial = Path(scratch, path.name)
         yield partial
         for file in filter(Path.is_file, [partial, *partial.rglob("*")]):
@@ -82,6 +93,18 @@ def replacing(path: Path) -> Iterator[Path]:
                     file.replace(path / entry.name / file.name)
             else:
                 entry.replace(path / entry.name)
+
+
+@contextlib.contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """The system's message names no file, or a scratch one."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        cure = "The disk is full. Make room, and start again to write"
+        raise OSError(error.errno, cure, str(path)) from error
 
 
 @contextlib.contextmanager

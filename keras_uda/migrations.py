@@ -71,12 +71,19 @@ def _detector_from_5(stored: Record) -> Record:
     return {**stored, **arrays, "blanks": None, "novelties": None}
 
 
+def _from_6(config: Record) -> Record:
+    """A preset's own config says whether it crops. Its deep images had no black level."""
+    learnt = {name: value for name, value in config["learnt"].items() if name != "fitting"}
+    return {**config, "learnt": learnt, "crop": True}
+
+
 _MODEL_STEPS: dict[int, Callable[[Record], Record]] = {
     1: _from_1,
     2: _from_2,
     3: _from_3,
     4: _from_4,
     5: _from_5,
+    6: _from_6,
 }
 MODEL_FORMAT = len(_MODEL_STEPS) + 1
 
@@ -163,6 +170,8 @@ def resumed_job(
                 plan[BASELINE], finetune="none", augmentation="auto"
             )
         config = dataclasses.replace(config, unknown="no")
+    if any("crop" not in each for each in checkpoints):  # Up to version 0.3, presets cropped.
+        plan = {method: dataclasses.replace(own, crop=True) for method, own in plan.items()}
     if any(each["finetune"] == "all" for each in checkpoints):
         # Up to version 0.2, `finetune=auto` was `all` on an accelerator.
         for method, settings in plan.items():

@@ -22,7 +22,7 @@ def table(path):
 
 def make_run(monkeypatch, source, target, count, *flags):
     """In the present folder. A file's name tells its colour, as `class_of` reads it."""
-    monkeypatch.setattr(Method, "export", lambda model, path: path.mkdir(exist_ok=True))
+    monkeypatch.setattr(Method, "export", lambda model, path, **_: path.mkdir(exist_ok=True))
     for colour in target.values():
         write_images("-field", {"": colour}, count, seed=1)
     if source:

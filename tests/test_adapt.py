@@ -91,7 +91,7 @@ def test_corrected_predictions_are_set_aside_and_another_run_is_not_saved_over(
 ):
     copy = shutil.copytree(folder, tmp_path / "run")
     (copy / "predictions.csv").write_text("corrected")
-    monkeypatch.setattr(Method, "export", lambda *arguments: None)
+    monkeypatch.setattr(Method, "export", lambda *arguments, **_: None)
     result = Result.load(copy)
     with pytest.warns(UserWarning, match=r"kept as predictions-earlier-1\.csv"):
         result.save(copy)
@@ -103,7 +103,7 @@ def test_corrected_predictions_are_set_aside_and_another_run_is_not_saved_over(
 def test_a_failed_export_and_report_cost_nothing_else_and_are_tried_again(
     data, tmp_path, monkeypatch
 ):
-    def fail(*arguments):
+    def fail(*arguments, **options):
         raise RuntimeError("no room")
 
     command = [

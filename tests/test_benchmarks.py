@@ -29,7 +29,7 @@ STEPS = "--backbone=small_cnn --image_size=8 --hidden_units=8 --min_steps=2 --st
 LIBRARIES = "plain_torch", "reliability_prior", "shifts"
 SCRIPTS = [
     ("ablation", "--data_dir=suite --leave_out office31 --budgets 0 2", "From the labels alone |"),
-    ("agreement", "--run=run --input=suite/plants/lab", "ONNX agrees with predict on 24 of 24"),
+    ("agreement", "--run=run --input=suite/plants/lab --formats", "24 of 24 images. 24 have"),
     (
         "digits",
         "--data_dir=. --tasks mnist:usps --methods source_only --seeds 0 --steps 2",

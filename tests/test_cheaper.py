@@ -22,7 +22,7 @@ from tests.test_defaults import COLOURS, root, tiny_presets  # noqa: F401
 @pytest.fixture
 def folders(root, tiny_presets, monkeypatch):  # noqa: F811
     monkeypatch.setattr("keras_uda.pipeline.run.Run._illustrated", lambda run, result, *_: result)
-    monkeypatch.setattr(models.Method, "export", lambda *_: None)
+    monkeypatch.setattr(models.Method, "export", lambda *_, **__: None)
     return root / "source", root / "target"
 
 

@@ -156,7 +156,12 @@ def test_a_folder_with_someone_else_s_model_is_refused(tmp_path):
 @pytest.mark.processes
 def test_two_workers_go_on_after_sigterm_and_only_the_chief_writes(folders, tmp_path):
     def workers():
-        flags = [*flags_of_the_run(folders), "--nobaseline", "--epochs=30"]
+        flags = [
+            *flags_of_the_run(folders),
+            "--nobaseline",
+            "--epochs=30",
+            "--strategy=multi_worker",
+        ]
         return [
             start("train.py", *flags, f"--output_dir={tmp_path}/{n}", TF_CONFIG=config)
             for n, config in enumerate(cluster())

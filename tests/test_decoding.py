@@ -14,7 +14,7 @@ from keras_uda.data.decoding import decode
 def seen(image, format="png", size=None, **options):
     file = io.BytesIO()
     image.save(file, format, **options)
-    return decode(file, size, 3)
+    return decode(file.getvalue(), size, 3)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_too_many_pixels_are_refused_from_the_header_alone():
     header = b"IHDR" + struct.pack(">IIBBBBB", 20_000, 20_000, 8, 2, 0, 0, 0)
     chunks = struct.pack(">I", 13) + header + struct.pack(">II", zlib.crc32(header), 0) + b"IDAT"
     with pytest.raises(ValueError, match="over 300,000,000 pixels"):
-        decode(io.BytesIO(b"\x89PNG\r\n\x1a\n" + chunks), (8, 8), 3)
+        decode(b"\x89PNG\r\n\x1a\n" + chunks, (8, 8), 3)
 
 
 def test_pillow_s_limit_is_neither_changed_nor_in_the_way(monkeypatch):

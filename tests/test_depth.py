@@ -124,4 +124,4 @@ def test_the_model_says_keeps_and_exports_the_target_s_level(tmp_path):
 
     loaded.export(tmp_path / "served", serving_version=3)
     served = tf.saved_model.load(str(tmp_path / "served/3"))
-    np.testing.assert_allclose(served.serve_bytes([dim.read_bytes()]), expected, atol=0.01)
+    np.testing.assert_allclose(served.serve_bytes([dim.read_bytes()]), expected, atol=1e-4)

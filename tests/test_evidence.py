@@ -24,7 +24,9 @@ BALANCED = np.repeat([0, 1], 100)
 def _in_an_empty_folder(tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     if "export" not in request.node.name:
-        monkeypatch.setattr(models.Method, "export", lambda model, path: path.mkdir(exist_ok=True))
+        monkeypatch.setattr(
+            models.Method, "export", lambda model, path, **_: path.mkdir(exist_ok=True)
+        )
     if "report" not in request.node.name:
         monkeypatch.setattr("keras_uda.pipeline.run.Run._illustrated", lambda _, result, *a: result)
 

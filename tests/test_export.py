@@ -1,19 +1,21 @@
 import io
 import json
+import re
 import zipfile
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from PIL import Image
+from PIL import Image, ImageCms
 
 from keras_uda.data import load
 from keras_uda.errors import InputError
 from keras_uda.exporting.preprocessing import decode
 from keras_uda.exporting.writers import EXPORTERS, Exporter
 from keras_uda.models import SourceOnly
-from tests.support import TARGET, fitted, numpy, tiny
+from keras_uda.ops.resizing import resize
+from tests.support import ROOT, TARGET, fitted, numpy, tiny
 
 
 def test_the_export_holds_the_inference_path_alone(tmp_path):
@@ -74,24 +76,58 @@ def exif(orientation, endian):
     return tags
 
 
+SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+SWAPPED = SRGB.replace(b"rXYZ", b"????").replace(b"bXYZ", b"rXYZ").replace(b"????", b"bXYZ")
+XMP = b'<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
 FILES = [
-    *[("RGB", "jpeg", {"exif": exif(n, "<>"[n % 2]), "subsampling": 0}) for n in range(1, 9)],
+    *[("RGB", "jpeg", {"exif": exif(n, "<>"[n % 2])}) for n in range(1, 9)],
     *[(mode, "png", {}) for mode in ("RGBA", "LA", "L", "P", "1")],
     *[("P", "png", {"bits": 2}), ("P", "png", {"transparency": 0})],
-    *[("L", "jpeg", {}), ("CMYK", "jpeg", {}), ("RGB", "bmp", {}), ("P", "gif", {})],
+    *[("L", "jpeg", {}), ("CMYK", "jpeg", {}), ("P", "gif", {})],
+    *[(mode, "bmp", {}) for mode in ("RGB", "RGBA", "L")],
     *[(mode, "webp", {"lossless": True}) for mode in ("RGB", "RGBA")],
+    *[("RGB", format, {"exif": exif(6, ">")}) for format in ("webp", "png")],
+    *[("RGB", format, {"xmp": XMP}) for format in ("webp", "jpeg")],
+    *[("RGB", format, {"icc_profile": SRGB}) for format in ("webp", "jpeg")],
+]
+UNREADABLE = [
+    *[("RGB", format, {"icc_profile": SWAPPED}) for format in ("jpeg", "png", "webp")],
+    *[("P", "bmp", {}), ("1", "bmp", {}), ("P", "gif", {"transparency": 0}), ("RGB", "tiff", {})],
+    *[("L", "png", {"transparency": 0}), ("RGB", "png", {"transparency": (0, 0, 0)})],
+    ("I;16", "png", {}),
+    *[
+        ("RGB", format, {"save_all": True, "append_images": [Image.new("RGB", (40, 24))]})
+        for format in ("gif", "png", "webp")
+    ],
 ]
 
 
-@pytest.mark.parametrize(("mode", "format", "options"), FILES)
+@pytest.mark.parametrize(("mode", "format", "options"), FILES, ids=lambda each: str(each)[:12])
 def test_serve_bytes_sees_what_predict_sees(preset, tmp_path, mode, format, options):
     model, served = preset
     path = tmp_path / f"picture.{format}"
     picture(mode).save(path, **options)
-    seen = decode(tf.constant(path.read_bytes())).numpy()
-    assert np.abs(seen - load(path).rows.take(np.arange(1))[0]).mean() < 1
+    seen = decode(tf.constant(path.read_bytes()), model.expected.reading).numpy()
+    assert np.abs(seen - load(path).rows.take(np.arange(1))[0]).max() <= (mode == "CMYK")
     expected = model.predict(load(path), verbose=0)
-    np.testing.assert_allclose(served.serve_bytes([path.read_bytes()]), expected, atol=0.02)
+    # This model is 30 times as keen as a real one, and an exact half may round the other way.
+    np.testing.assert_allclose(served.serve_bytes([path.read_bytes()]), expected, atol=5e-3)
+
+
+@pytest.mark.parametrize(("mode", "format", "options"), UNREADABLE, ids=lambda e: str(e)[:12])
+def test_what_it_would_see_otherwise_is_unreadable(preset, mode, format, options):
+    file = io.BytesIO()
+    picture("L" if mode == "I;16" else mode).convert(mode).save(file, format, **options)
+    assert not preset[1].classify_bytes([file.getvalue()])["readable"]
+
+
+@pytest.mark.parametrize("resampling", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("size", [(448, 448), (37, 1001), (224, 100), (9, 5)])
+def test_the_resizing_is_pillow_s(resampling, size):
+    pixels = np.random.default_rng(0).integers(256, size=(*size, 3), dtype="uint8")
+    expected = Image.fromarray(pixels).resize((224, 224), Image.Resampling[resampling.upper()])
+    found = numpy(resize(tf.constant(np.float32(pixels[None])), (224, 224), resampling))[0]
+    assert np.abs(found - expected).max() <= 1 and np.mean(found != expected) < 5e-3
 
 
 def run_onnx(path):
@@ -111,6 +147,30 @@ def run_litert(path):
     return names, lambda images: runner(inputs=images)["probabilities"]
 
 
+def in_opencv(path, images):
+    import cv2
+
+    network = cv2.dnn.readNetFromONNX(str(path))
+    network.setInput(images)
+    return network.forward("probabilities")
+
+
+def in_the_interpreter(path, images):
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(path))
+    interpreter.allocate_tensors()
+    (inputs,) = interpreter.get_input_details()
+    assert inputs["shape"].tolist() == [1, 16, 16, 3]
+    interpreter.set_tensor(inputs["index"], images)
+    interpreter.invoke()
+    output = next(each for each in interpreter.get_output_details() if len(each["shape"]) == 2)
+    return interpreter.get_tensor(output["index"])
+
+
+USUAL_CLIENTS = {"onnx": in_opencv, "litert": in_the_interpreter}
+
+
 @pytest.mark.parametrize(("format", "opened"), [("onnx", run_onnx), ("litert", run_litert)])
 def test_the_portable_formats_hold_the_resizing_and_the_names(preset, tmp_path, format, opened):
     model, served = preset
@@ -120,6 +180,45 @@ def test_the_portable_formats_hold_the_resizing_and_the_names(preset, tmp_path, 
     for size in [(16, 16), (5, 9), (101, 37)]:
         images = np.float32([picture(size=size)] * 3)
         np.testing.assert_allclose(run(images), served.serve(images), atol=1e-4)
+    expected = served.serve(images := np.float32([picture(size=(16, 16))])).numpy()
+    np.testing.assert_allclose(
+        USUAL_CLIENTS[format](tmp_path / "model", images), expected, atol=1e-4
+    )
+
+
+def test_the_manual_s_onnxruntime_program_answers_as_predict_does(
+    preset, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    picture().save("photo.jpg", exif=exif(6, "<"))
+    preset[0].export("runs/field/model.onnx", "onnx", images=load("photo.jpg"))
+    manual = (ROOT / "docs/deploying.md").read_text("utf-8")
+    exec(next(c for c in re.findall(r"```python\n(.*?)```", manual, re.DOTALL) if "onnx" in c), {})
+    label, status, confidence = capsys.readouterr().out.split()[-3:]
+    expected = preset[0].answers(load("photo.jpg"), verbose=0)
+    assert [label, status] == [expected["label"][0], expected["status"][0]]
+    assert float(confidence) == pytest.approx(expected["confidence"][0], abs=2e-3)
+
+
+def test_an_export_is_checked_on_real_images_at_their_own_size(preset, tmp_path, monkeypatch):
+    picture(size=(50, 20)).save(tmp_path / "photo.png")
+    model, served = preset
+
+    def mirrors_wide_images(inputs):
+        return served.classify(inputs[:, :, ::-1] if inputs.shape[2] == 50 else inputs)
+
+    monkeypatch.setitem(
+        EXPORTERS, "onnx", Exporter(lambda _, p: p.touch(), lambda _: mirrors_wide_images)
+    )
+    model.export(tmp_path / "model", "onnx")
+    with pytest.raises(InputError, match="differs from the model"):
+        model.export(tmp_path / "model", "onnx", images=load(tmp_path))
+
+
+def test_brackets_in_the_path_and_a_class_that_is_no_text_do_not_lose_the_export(tmp_path):
+    tiny("source_only", class_names=["K\udce4fer", "b", "c"]).export(tmp_path / "site[2]/model")
+    served = tf.saved_model.load(str((tmp_path / "site[2]").rename(tmp_path / "site") / "model"))
+    assert served.class_names()[0] == b"K%E4fer"
 
 
 @pytest.mark.parametrize("format", ["onnx", "litert"])
@@ -131,7 +230,8 @@ def test_a_transformer_exports(tmp_path, format):
 
 
 def test_an_export_that_differs_is_not_kept_and_the_earlier_one_stays(tmp_path, monkeypatch):
-    wrong = Exporter(lambda _, path: path.write_text("new"), lambda _: lambda _: np.full(3, 1 / 3))
+    even = {"probabilities": np.full((2, 3), 1 / 3), "unknown_score": [0, 0], "status": [b""] * 2}
+    wrong = Exporter(lambda _, path: path.write_text("new"), lambda _: lambda _: even)
     monkeypatch.setitem(EXPORTERS, "onnx", wrong)
     (tmp_path / "model").write_text("earlier")
     with pytest.raises(InputError, match="differs from the model"):

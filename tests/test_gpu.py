@@ -112,7 +112,7 @@ def test_an_export_is_compared_without_tf32(monkeypatch, tmp_path):
 
     def predict(inputs):
         seen.append(is_on())
-        return numpy(model(inputs))
+        return {"probabilities": model(inputs), "unknown_score": [0, 0], "status": [b"unsure"] * 2}
 
     model = tiny("source_only")
     monkeypatch.setitem(

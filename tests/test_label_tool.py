@@ -36,7 +36,7 @@ def template(tmp_path_factory):
 def run(template, tmp_path, monkeypatch):
     """A copy of the run, which still reads the template's images."""
     monkeypatch.chdir(template)
-    monkeypatch.setattr(Method, "export", lambda model, path: path.mkdir(exist_ok=True))
+    monkeypatch.setattr(Method, "export", lambda model, path, **_: path.mkdir(exist_ok=True))
     return shutil.copytree(template / "run", tmp_path / "run")
 
 

@@ -23,7 +23,7 @@ COLOURS = {"red": (200, 0, 1), "blue": (0, 0, 202), "green": (0, 203, 0)}
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder_without_exports(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(models.Method, "export", lambda model, path: path.mkdir(exist_ok=True))
+    monkeypatch.setattr(models.Method, "export", lambda model, path, **_: path.mkdir(exist_ok=True))
 
 
 @pytest.fixture

@@ -160,7 +160,7 @@ def test_every_method_s_step_compiles_with_xla(method):
 @pytest.mark.skipif(not ON_TENSORFLOW, reason="Once is enough.")
 def test_the_manual_s_own_methods_run_from_the_shell_and_from_python(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Method, "export", lambda model, path: path.mkdir(exist_ok=True))
+    monkeypatch.setattr(Method, "export", lambda model, path, **_: path.mkdir(exist_ok=True))
     monkeypatch.setattr(Method, "run_eagerly", property(lambda _: True, lambda *_: None))
     for seed, folder in enumerate(("studio", "field")):
         write_images(folder, COLOURS, seed=seed)

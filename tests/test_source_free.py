@@ -167,7 +167,7 @@ def test_drift_is_another_look_and_not_other_shares(home, inputs, is_found):
 
 def test_from_a_run_to_drift_and_a_new_run_with_the_source_removed(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(models.Method, "export", lambda model, path: path.mkdir())
+    monkeypatch.setattr(models.Method, "export", lambda model, path, **_: path.mkdir())
     write_images("studio", {"red": (200, 0, 1), "blue": (0, 0, 202)}, 24, (8, 8))
     write_images("site 2", {"red": (230, 110, 60), "blue": (60, 110, 231)}, 24, (8, 8))
     tiny_run = "--backbone=small_cnn --image_size=8 --pretrained --nobaseline --output_dir=home"

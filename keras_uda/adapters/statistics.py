@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+# A mean that is stored in a model is one of at least so many images.
+MIN_IMAGES_A_MEAN = 3
+
 
 class ClassStatistics(NamedTuple):
     """Each class's mean and size, and the variance within classes. A model stores them.
@@ -27,6 +30,12 @@ class ClassStatistics(NamedTuple):
         freedom = max(len(rows) - np.count_nonzero(counts), 1)
         variance = np.sum(np.square(rows - means[labels])) / freedom
         return cls(means, counts, rows[:0], float(np.sqrt(variance / rows.shape[1])))
+
+    def without_individuals(self) -> "ClassStatistics | None":
+        """Without the classes whose mean would give an image away; `None` if no other is left."""
+        is_kept = self.counts >= MIN_IMAGES_A_MEAN
+        kept = self._replace(means=self.means * is_kept[:, None], counts=self.counts * is_kept)
+        return kept if is_kept.any() else None
 
     @property
     def variance(self) -> float:

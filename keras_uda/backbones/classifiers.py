@@ -10,7 +10,6 @@ from keras import layers, ops
 from keras_uda.backbones.copying import copy_of
 from keras_uda.backbones.identity import fixed_rows
 from keras_uda.backbones.pooling import Pooled, call_backbone, declared_shape
-from keras_uda.data.decoding import CROP, PAD, SQUEEZE
 from keras_uda.errors import InputError
 from keras_uda.layers.traversal import sublayers
 from keras_uda.ops.precision import true_float32
@@ -30,14 +29,13 @@ _AFTER_A_HEAD = (
 class Split(NamedTuple):
     """`softmax(pooled backbone @ kernel + bias)` is what the classifier predicts.
 
-    `read_size` and `fitting` say what its first layers make of an image of any size.
+    `read_size` is what its first layers make of an image of any size.
     """
 
     backbone: keras.Model
     kernel: np.ndarray
     bias: np.ndarray
     read_size: tuple[int, int] | None
-    fitting: str
 
 
 def warn_if_classifier(backbone: keras.Model, num_classes: int) -> None:
@@ -81,7 +79,9 @@ def parted(classifier: keras.Model) -> Split:
     if kernel.shape[1] == 1:  # The logit of the second of two classes.
         kernel, bias = np.column_stack([0 * kernel, kernel]), np.append(0, bias)
     backbone = _without(whole, [head, *after])
-    found = Split(backbone, kernel, bias.astype(np.float32), *_own_resizing(backbone))
+    resizing = own_resizing(backbone)
+    size = (resizing.height, resizing.width) if resizing else None
+    found = Split(backbone, kernel, bias.astype(np.float32), size)
     _check_against(whole, found, activations)
     return found
 
@@ -169,15 +169,15 @@ def _without(model: keras.Model, removed: list[keras.Layer]) -> keras.Model:
         raise InputError(_NO_HEAD.format("more is computed behind its last layer")) from error
 
 
-def _own_resizing(backbone: keras.Model) -> tuple[tuple[int, int] | None, str]:
+def own_resizing(backbone: keras.Model) -> layers.Resizing | None:
+    """The layer that brings an image of any size to the backbone's."""
     if None in (declared_shape(backbone) or ()):
         for layer in _in_order(backbone):
             if isinstance(layer, layers.Resizing):
-                fitting = PAD if layer.pad_to_aspect_ratio else SQUEEZE
-                return (layer.height, layer.width), CROP if layer.crop_to_aspect_ratio else fitting
+                return layer
             if layer.weights and not isinstance(layer, layers.Normalization):
                 break
-    return None, SQUEEZE
+    return None
 
 
 def _check_against(whole: keras.Model, found: Split, activations: list[str]) -> None:

@@ -1,6 +1,7 @@
 """A checkpoint's files, on Hugging Face or in a local folder."""
 
 import contextlib
+import json
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,31 +13,38 @@ CONFIG, WEIGHTS = "config.json", "model.safetensors"
 
 
 def fetch(handle: str, name: str) -> Path:
-    """One file, which is downloaded if need be. A preset's is that of its pinned revision."""
+    """One file. The network is asked only if it is not in the cache."""
     import huggingface_hub
 
-    if not handle.startswith(PREFIX):
-        return Path(handle, name)
+    if found := _on_disk(handle, name):
+        return found
     repository = handle.removeprefix(PREFIX)
-    return Path(huggingface_hub.hf_hub_download(repository, name, revision=_revision(handle)))
+    return Path(huggingface_hub.hf_hub_download(repository, name, revision=revision(handle)))
 
 
 def pinned(handle: str) -> str:
     """A handle for KerasHub, which can name no revision and calls every failure a missing file."""
     if not handle.startswith(PREFIX):
         return handle
-    fetch(handle, CONFIG)
-    return str(fetch(handle, WEIGHTS).parent) if _revision(handle) else handle
+    config = fetch(handle, CONFIG)
+    # KerasHub's own presets have other files, which it fetches itself.
+    if "registered_name" in json.loads(config.read_bytes()):
+        return handle
+    return str(fetch(handle, WEIGHTS).parent)
 
 
 def is_downloaded(handle: str) -> bool:
+    return _on_disk(handle, WEIGHTS) is not None
+
+
+def _on_disk(handle: str, name: str) -> Path | None:
     import huggingface_hub
 
     if not handle.startswith(PREFIX):
-        return True
+        return Path(handle, name)
     repository = handle.removeprefix(PREFIX)
-    found = huggingface_hub.try_to_load_from_cache(repository, WEIGHTS, revision=_revision(handle))
-    return isinstance(found, str)
+    found = huggingface_hub.try_to_load_from_cache(repository, name, revision=revision(handle))
+    return Path(found) if isinstance(found, str) else None
 
 
 @contextlib.contextmanager
@@ -51,5 +59,6 @@ def hub_errors(name: str, handle: str) -> Iterator[None]:
         ) from error
 
 
-def _revision(handle: str) -> str | None:
+def revision(handle: str) -> str | None:
+    """The one that a preset is pinned to."""
     return next((spec.revision for spec in PRETRAINED.values() if spec.handle == handle), None)

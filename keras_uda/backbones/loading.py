@@ -6,13 +6,16 @@ import re
 
 import keras
 import numpy as np
+from PIL import Image
 
 from keras_uda.backbones import siglip
 from keras_uda.backbones.hub import fetch, hub_errors, is_downloaded, pinned
 from keras_uda.backbones.multilayer import MultilayerBackbone, PyramidBackbone, last_stages
 from keras_uda.backbones.preset import PresetBackbone
 from keras_uda.backbones.side_by_side import SideBySide
+from keras_uda.backbones.transformers import vit_options, with_fixed_positions
 from keras_uda.console import SILENT, Console
+from keras_uda.data.reading import BICUBIC, BILINEAR
 from keras_uda.errors import InputError
 from keras_uda.files import places
 from keras_uda.settings import presets
@@ -29,6 +32,7 @@ def load_preset(
     seed: int = 0,
     pooling_power: float = 1.0,
     console: Console = SILENT,
+    crop: bool = False,
 ) -> PresetBackbone | SideBySide:
     """Build a named preset, a KerasHub handle, or several with commas between.
 
@@ -39,30 +43,38 @@ def load_preset(
     for name in names:
         if (spec := presets.PRETRAINED.get(name)) and not is_downloaded(spec.handle):
             console.say(f"Downloading {name} from Hugging Face, once: {spec.megabytes} MB")
-    parts = [_load(name, image_size, seed, pooling_power) for name in names]
+    parts = [_load(name, image_size, seed, pooling_power, crop) for name in names]
     return parts[0] if len(parts) == 1 else SideBySide(parts)
 
 
-def _load(preset: str, image_size: int | None, seed: int, pooling_power: float) -> PresetBackbone:
+def _load(
+    preset: str, image_size: int | None, seed: int, pooling_power: float, crop: bool
+) -> PresetBackbone:
     if image_size is not None and image_size < SMALLEST_SIZE:
         raise InputError(f"image_size must be at least {SMALLEST_SIZE}. Received: {image_size}.")
     if preset == presets.SMALL_CNN:
         size = image_size or SMALL_CNN_SIZE
         scale, offset = _scale_and_offset(presets.SYMMETRIC)
-        return PresetBackbone(_small_cnn(size, seed), size, size, scale, offset, pretrained=False)
+        return PresetBackbone(
+            _small_cnn(size, seed), size, size, scale, offset, pretrained=False, resampling=BILINEAR
+        )
 
     spec = presets.PRETRAINED.get(preset) or presets.BackboneSpec(
-        preset, normalization=None, image_size=None, has_text_tower=siglip.is_checkpoint(preset)
+        preset,
+        normalization=None,
+        image_size=None,
+        resampling=None,
+        has_text_tower=siglip.is_checkpoint(preset),
     )
     image_size = image_size or spec.image_size
     if spec.has_text_tower:
         return _siglip(preset, spec, image_size)
     with hub_errors(preset, spec.handle):
         network = _download(spec.handle, image_size)
-        if spec.normalization:
-            scale, offset = _scale_and_offset(spec.normalization)
+        if spec.normalization and spec.resampling:
+            (scale, offset), resampling = _scale_and_offset(spec.normalization), spec.resampling
         else:
-            scale, offset = _published_normalization(spec.handle)
+            scale, offset, resampling = _published_preprocessing(spec.handle)
     if len(network.inputs) != 1 or len(network.outputs) != 1:
         raise InputError(
             f"{preset} has {len(network.inputs)} inputs and {len(network.outputs)} outputs, and a "
@@ -70,15 +82,16 @@ def _load(preset: str, image_size: int | None, seed: int, pooling_power: float) 
         )
     size = image_size or network.inputs[0].shape[1] or PRETRAINED_SIZE
     # The papers crop 224 pixels out of 256.
-    read_size = size * 8 // 7 if spec.crops else size
+    read_size = size * 8 // 7 if crop and spec.crops else size
+    reading = size, read_size, scale, offset, True
     if spec.pooling == "multilayer":
-        return PyramidBackbone(last_stages(network), size, read_size, scale, offset, True)
+        return PyramidBackbone(last_stages(network), *reading, resampling=resampling)
     if spec.pooling == "texture":
-        return PresetBackbone(network, size, read_size, scale, offset, True, as_texture=True)
+        return PresetBackbone(network, *reading, as_texture=True, resampling=resampling)
     # The generalised mean needs maps without negative values, as a ResNet's are.
     power = pooling_power if type(network).__name__ == "ResNetBackbone" else 1.0
     has_class_token = any(_CLASS_TOKEN.search(weight.path) for weight in network.weights)
-    return PresetBackbone(network, size, read_size, scale, offset, True, power, has_class_token)
+    return PresetBackbone(network, *reading, power, has_class_token, resampling=resampling)
 
 
 def _siglip(preset: str, spec: presets.BackboneSpec, image_size: int | None) -> PresetBackbone:
@@ -90,35 +103,41 @@ def _siglip(preset: str, spec: presets.BackboneSpec, image_size: int | None) -> 
         raise InputError(f"{preset} takes {side} pixels a side and no other `image_size`.")
     kind = MultilayerBackbone if spec.pooling == "multilayer" else PresetBackbone
     scale, offset = _scale_and_offset(presets.SYMMETRIC)
-    return kind(network, side, side, scale, offset, True, text_tower=spec.handle)
+    return kind(
+        network, side, side, scale, offset, True, text_tower=spec.handle, resampling=BICUBIC
+    )
 
 
 def _download(handle: str, image_size: int | None) -> keras.Model:
     import keras_hub
 
     shape = {"image_shape": (image_size, image_size, 3)} if image_size else {}
-    network = keras_hub.models.Backbone.from_preset(pinned(handle), **shape)
+    folder = pinned(handle)
+    network = keras_hub.models.Backbone.from_preset(folder, **shape, **vit_options(folder))
     # DINOv2 takes any size, and its checkpoints name 518, which is five times the work.
     is_dinov2 = type(network).__name__ == "DINOV2Backbone"
     if not image_size and is_dinov2 and network.inputs[0].shape[1] > PRETRAINED_SIZE:
         return _download(handle, PRETRAINED_SIZE)
-    return network
+    return with_fixed_positions(network) if is_dinov2 else network
 
 
-def _published_normalization(handle: str) -> tuple[list[float], list[float]]:
-    """The pixel scaling that was published with the weights. A guess would go unnoticed."""
+def _published_preprocessing(handle: str) -> tuple[list[float], list[float], str]:
+    """The scaling and the filter that came with the weights. A guess would go unnoticed."""
     import keras_hub
 
     converter = None
     with contextlib.suppress(FileNotFoundError):
-        converter = keras_hub.layers.ImageConverter.from_preset(handle)
+        converter = keras_hub.layers.ImageConverter.from_preset(pinned(handle))
     if converter is not None:
         scale = 1.0 if converter.scale is None else converter.scale
         offset = 0.0 if converter.offset is None else converter.offset
-        return np.broadcast_to(scale, 3).tolist(), np.broadcast_to(offset, 3).tolist()
+        resampling = BICUBIC if converter.interpolation == BICUBIC else BILINEAR
+        return np.broadcast_to(scale, 3).tolist(), np.broadcast_to(offset, 3).tolist(), resampling
     # KerasHub does not convert the preprocessing of a Transformers checkpoint.
     config = json.loads(fetch(handle, "preprocessor_config.json").read_bytes())
-    return _scale_and_offset(presets.Normalization(config["image_mean"], config["image_std"]))
+    rule = presets.Normalization(config["image_mean"], config["image_std"])
+    is_bicubic = config.get("resample") == Image.Resampling.BICUBIC
+    return *_scale_and_offset(rule), BICUBIC if is_bicubic else BILINEAR
 
 
 def _scale_and_offset(rule: presets.Normalization) -> tuple[list[float], list[float]]:

@@ -14,7 +14,8 @@ from keras_uda.ops.resizing import resize
 class PresetBackbone(keras.Model):
     """RGB pixels in 0..255, of any height and width, to one feature vector an image.
 
-    Images are squeezed to `read_size` a side, and the network sees the central `image_size`.
+    Images are squeezed to `read_size` a side by `resampling`, and the network sees the central
+    `image_size`.
     Of a sequence of tokens it takes the first if `has_class_token`, and else the mean.
     `text_tower` is the handle of a checkpoint that puts texts into the space of these features.
     Its weights are no part of this model. `as_texture` gives the standard
@@ -33,6 +34,7 @@ class PresetBackbone(keras.Model):
         has_class_token: bool = True,
         text_tower: str | None = None,
         as_texture: bool = False,
+        resampling: str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(autocast=False, **kwargs)
@@ -46,14 +48,20 @@ class PresetBackbone(keras.Model):
         self.has_class_token = has_class_token
         self.text_tower = text_tower
         self.as_texture = as_texture
+        self.resampling = resampling
         self.built = True
+
+    @property
+    def filter(self) -> str:
+        """Pillow's, for image files."""
+        return self.resampling or "bilinear"
 
     def resize(self, images: Any) -> Any:
         images = ops.cast(images, "float32")
         size = (self.read_size, self.read_size)
         if tuple(images.shape[1:3]) == size:
             return images
-        return resize(images, size)
+        return resize(images, size, self.resampling)
 
     def call(self, images: Any, training: bool = False) -> Any:
         return self.vectors(call_backbone(self.network, self.pixels(images), training))
@@ -97,6 +105,7 @@ class PresetBackbone(keras.Model):
             "has_class_token": self.has_class_token,
             "text_tower": self.text_tower,
             **({"as_texture": True} if self.as_texture else {}),
+            **({"resampling": self.resampling} if self.resampling else {}),
         }
 
     @classmethod

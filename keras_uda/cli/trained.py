@@ -1,6 +1,7 @@
 """The commands that use a finished run: `predict`, `evaluate`, `export` and `report`."""
 
 import dataclasses
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from keras_uda.records import FIGURES, POOL, REPORT, RESULTS, SHARED_REPORT, rea
 from keras_uda.reporting.steps import command_line
 from keras_uda.roles import SURE
 from keras_uda.runtime.framework import choose_backend, only_for_inference
+from keras_uda.settings.base import READING, Settings
 from keras_uda.settings.fields import inherited, setting
 from keras_uda.settings.formats import EXPORT_FORMATS, INT8, is_our_export
 from keras_uda.settings.run import BACKENDS, RunConfig
@@ -44,8 +46,11 @@ class InputFlags(ModelFlags):
         None,
         "The value that is white in files of more than 8 bits. By default the model's.",
         float,
-        low=1e-12,
+        low=-math.inf,
     )
+    black_level: float | None = inherited(Settings, "black_level", None)
+    bands: tuple[int, ...] = inherited(Settings, "bands", ())
+    pages: tuple[int, ...] = inherited(Settings, "pages", ())
     skip_unreadable: bool = setting(False, "Go on without the files that cannot be read.")
 
 
@@ -66,7 +71,9 @@ class ExportFlags(ModelFlags):
     serving_version: int | None = setting(
         None, "Put a SavedModel in a subfolder of this number, for TensorFlow Serving.", int
     )
-    input: str | None = setting(None, f"Images of the target, which {INT8} is checked on.", str)
+    input: str | None = setting(
+        None, "Images of the target to check the export on. By default some of the run's.", str
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,8 +113,9 @@ def predict(arguments: Sequence[str]) -> None:
 
 def _adapt_command(options: PredictFlags) -> str:
     passed_on = {"model": options.model, "target": options.input, "target_root": options.root}
-    for name in ("path_column", "label_column", "white_level", "skip_unreadable", "backend"):
-        passed_on[name] = getattr(options, name)
+    for name in ("path_column", "label_column", *READING, "skip_unreadable", "backend"):
+        value = getattr(options, name)
+        passed_on[name] = ",".join(map(str, value)) if isinstance(value, tuple) else value
     words = (f"--{n}" if v is True else f"--{n}={v}" for n, v in passed_on.items() if v)
     return command_line(["adapt", *words])
 
@@ -140,18 +148,32 @@ def export(arguments: Sequence[str]) -> None:
         written = output if version is None else output / str(version)
         if not options.output and written.exists() and not is_our_export(written):
             raise InputError(f"{written} exists, and is no export of ours. Name another --output.")
-        if (format == INT8) != bool(options.input) or (options.input and version is not None):
+        if format == INT8 and (not options.input or version is not None):
             raise InputError(
-                f"--format={INT8} needs --input, images of the target to check it on. "
-                "No other format takes that, and it takes no --serving_version."
+                f"--format={INT8} needs --input, images of the target to check it on, and takes "
+                "no --serving_version."
             )
         if format == INT8:
             _export_int8(options, output)
         else:
-            _model(options).export(output, format, serving_version=version)
-            print(f"Wrote {written}, and checked it against the model.")
+            model, images = _model(options), _images_to_check_on(options, beside.parent)
+            model.export(output, format, serving_version=version, images=images)
+            inputs = "images of the target" if images else "made-up inputs"
+            print(f"Wrote {written}, and checked it against the model on {inputs}.")
         files = written.rglob("*") if written.is_dir() else [written]
         print(f"Size: {sum(file.stat().st_size for file in files) / 1e6:.1f} MB.")
+
+
+def _images_to_check_on(options: ExportFlags, run: Path) -> "Domain | None":
+    from keras_uda.data import load
+    from keras_uda.labelling.pool import read_pool
+
+    if options.input:
+        return load(places(options.input))
+    if not (run / POOL).exists() or not (pool := read_pool(run)).files:
+        return None
+    paths = (os.path.join(pool.files.directory, pool.paths[row]) for row in pool.sample[:16])
+    return load(found) if (found := list(filter(os.path.isfile, paths))) else None
 
 
 def _export_int8(options: ExportFlags, output: Path) -> None:
@@ -201,11 +223,13 @@ def _model_and_images(options: InputFlags) -> tuple["Method", "Domain"]:
 
     from keras_uda.data import load
 
+    reading = {name: getattr(options, name) for name in READING}
+    reading |= {name: reading[name] or getattr(model.settings, name) for name in ("bands", "pages")}
     return model, load(
         places(options.input),
         root=options.root,
         skip_unreadable=options.skip_unreadable,
         path_column=options.path_column,
         label_column=options.label_column,
-        white_level=options.white_level,
+        **reading,
     )

@@ -18,9 +18,20 @@ ID_HEADERS = ("imagename", "imageid", "imgid", "idcode", "id")
 # In the order of preference: names say more than ids.
 LABEL_HEADERS = (
     ("classname", "labelname", "categoryname", "class", "label", "labels", "category"),
-    ("classid", "labelid", "classindex", "categoryid", "target", "y"),
+    ("choice", "groundtruth", "classid", "labelid", "classindex", "categoryid", "target", "y"),
 )
-_NOT_LABELS = ("", "id", "index", "unnamed0", "split", "date", "domain", "confidence")
+_NOT_LABELS: tuple[str, ...] = (
+    "",
+    "id",
+    "index",
+    "unnamed0",
+    "split",
+    "date",
+    "domain",
+    "confidence",
+)
+# Label Studio's own.
+_NOT_LABELS += ("annotationid", "annotator", "createdat", "updatedat", "leadtime")
 WHOLE_NUMBER = re.compile(r"(-?\d+)(?:[.,]0+)?")
 _IS_SET = {"1": True, "true": True, "0": False, "false": False, "": False}
 

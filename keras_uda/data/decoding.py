@@ -1,24 +1,23 @@
 """An image file as the pixels that a viewer shows."""
 
 import contextlib
+import functools
 import importlib.util
 import io
-import re
-import sys
 import threading
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageCms, ImageFile, ImageOps
+from PIL import Image, ImageCms, ImageFile
 
-from keras_uda.data.depth import Span, in_eight_bits
-
-File = str | IO[bytes]
+from keras_uda.data import depth, scientific
+from keras_uda.data.depth import Span, Window
+from keras_uda.data.reading import Reading
+from keras_uda.data.scientific import MAX_PIXELS, Raster
 
 # Raise it whenever a file would give other pixels, for stored features are named by it.
-VERSION = 1
-MAX_PIXELS = 300_000_000
+VERSION = 2
 # Pillow knows more, but some of those run another program on the file.
 FORMATS: tuple[str, ...] = (
     "JPEG",
@@ -38,12 +37,19 @@ FORMATS += ("HEIF",) * READS_HEIF
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".gif", ".tif", ".tiff", ".tga"),
     *(".webp", ".avif", ".heic", ".heif", ".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm"),
+    *(".dcm", ".dicom"),
 )
-ERRORS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
 MODES = {1: "L", 3: "RGB"}
-# How a picture of another shape gets to a size.
-SQUEEZE, CROP, PAD, WITHIN = "squeeze", "crop", "pad", "within"
-_FITTERS: dict[str, Any] = {SQUEEZE: Image.Image.resize, CROP: ImageOps.fit, PAD: ImageOps.pad}
+_ORIENTATION = 0x0112
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class _PillowLimit:
@@ -75,100 +81,126 @@ if READS_HEIF:
 
 
 def decode(
-    file: File,
+    content: bytes,
     size: tuple[int, int] | None,
     channels: int,
-    white: float | None = None,
-    fitting: str = SQUEEZE,
+    reading: Reading = Reading(),  # noqa: B008  It is frozen.
+    window: Window | None = None,
 ) -> np.ndarray:
-    """uint8 `(height, width, channels)`: upright, in sRGB, over white, and resized to `size`.
+    """`(height, width, channels)`, at `size`: uint8, or float32 from a model's own resizing.
 
-    `white` is the value that shows as white if the file has more than 8 bits. Without it, each
-    file is scaled by itself.
+    `window` scales a file of more than 8 bits. Without it, each file is scaled by itself.
     """
-    return decode_and_measure(file, size, channels, white, fitting)[0]
+    image = picture(content, reading, window)[0].convert(MODES[channels])
+    if size and reading.resize:
+        return reading.resize(np.atleast_3d(np.asarray(image)))
+    if size:
+        image = image.resize(size[::-1], Image.Resampling[reading.resampling.upper()])
+    return np.atleast_3d(np.asarray(image))
 
 
-def decode_and_measure(
-    file: File,
-    size: tuple[int, int] | None,
-    channels: int,
-    white: float | None,
-    fitting: str = SQUEEZE,
-) -> tuple[np.ndarray, Span | None]:
-    """The same, with the span of its values if the file has more than 8 bits."""
-    with _opened(file) as opened:
-        if size:  # A large JPEG decodes several times faster at a fraction of its size.
-            opened.draft(None, (2 * max(size),) * 2)
-        has_deep_colour = white is not None and _has_deep_colour(opened)
-        ImageOps.exif_transpose(opened, in_place=True)
-        profile = opened.info.get("icc_profile")
-        image: Image.Image = opened
-        span = None
-        # `convert` would clip deeper pixels, and show nearly all of them white.
-        if has_deep_colour or opened.mode.startswith(("I", "F")):
-            values = _deep_colours(file, opened) if has_deep_colour else np.asarray(opened)
-            pixels, span = in_eight_bits(values, opened.mode, white)
-            image = Image.fromarray(pixels)
-            if opened.mode == "RGBA":
-                image.putalpha(opened.getchannel("A"))
-        if image.has_transparency_data:
-            paper = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(paper, image.convert("RGBA"))
-        if image.mode not in ("L", "RGB", "CMYK"):
-            image = image.convert("RGB")
-        if size and fitting == WITHIN:
-            image.thumbnail(size[::-1])
-        elif size:
-            image = _FITTERS[fitting](image, size[::-1], Image.Resampling.BILINEAR)
-        if profile:
-            image = _in_srgb(image, profile)
-        return np.atleast_3d(np.asarray(image.convert(MODES[channels]))), span
+def picture(
+    content: bytes, reading: Reading, window: Window | None, least_side: int | None = None
+) -> tuple[Image.Image, Span | None]:
+    """Upright, in sRGB and over white, with the span of its values if it has more than 8 bits.
+
+    With `least_side`, a JPEG may come at a fraction of its size, which is several times faster.
+    """
+    found, span = _opened(content, reading, least_side), None
+    if isinstance(found, Raster):
+        values, orientation, profile = found.values, found.orientation, found.profile
+        if values.dtype != np.uint8:
+            span = depth.span_of(values)
+            values = depth.in_eight_bits(values, window or depth.window_of_one(span))
+        values = 255 - values if found.is_negative else values
+        image = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
+        if found.opacity is not None:
+            image.putalpha(Image.fromarray(found.opacity))
+    else:
+        image, orientation, profile = found, _orientation(found), found.info.get("icc_profile")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    if image.mode not in ("L", "RGB", "CMYK"):
+        image = image.convert("RGB")
+    if isinstance(profile, bytes) and (transform := _to_srgb(profile, image.mode)):
+        image = transform.apply(image)
+    return image.transpose(_UPRIGHT[orientation]) if orientation in tuple(_UPRIGHT) else image, span
+
+
+def _opened(content: bytes, reading: Reading, least_side: int | None) -> Raster | Image.Image:
+    page = None
+    if scientific.is_dicom(content):
+        return scientific.read_dicom(content, reading)
+    if scientific.is_tiff(content):
+        if isinstance(found := scientific.read_tiff(content, reading), Raster):
+            return found
+        page = found
+    with _by_pillow(content) as image:
+        # A phone's JPEG or HEIC holds further pictures, such as a depth map, beside its own.
+        if page is None and image.format not in ("MPO", "HEIF"):
+            page, *others = scientific.chosen_pages(getattr(image, "n_frames", 1), reading.pages)
+            if others:
+                raise ValueError("its frames cannot be joined. Choose one of them as `pages`")
+        if page:
+            image.seek(page)
+        if least_side:
+            image.draft(None, (least_side, least_side))
+        image.load()
+        # Pillow would keep only a colour's high byte, and `convert` would clip a deep grey.
+        if image.format == "PNG" and content[24] == 16:
+            return _of_deep_png(content, image)
+        if image.mode.startswith(("I", "F")):
+            return Raster(np.atleast_3d(np.asarray(image)), orientation=_orientation(image))
+        return image
+
+
+def _of_deep_png(content: bytes, image: Image.Image) -> Raster:
+    import imagecodecs
+
+    values, opacity = np.atleast_3d(imagecodecs.png_decode(content)), None
+    if values.shape[2] in (2, 4):
+        values, opacity = values[..., :-1], np.round(values[..., -1] / 257).astype(np.uint8)
+    return Raster(values, opacity, False, _orientation(image), image.info.get("icc_profile"))
 
 
 @contextlib.contextmanager
-def _opened(file: File) -> Iterator[ImageFile.ImageFile]:
-    with _RAISED_LIMIT, Image.open(file, formats=FORMATS) as opened:
-        if opened.width * opened.height > MAX_PIXELS:
-            raise ValueError(f"{opened.width} x {opened.height} is over {MAX_PIXELS:,} pixels")
-        yield opened
+def _by_pillow(content: bytes) -> Iterator[ImageFile.ImageFile]:
+    with _RAISED_LIMIT:
+        image = Image.open(io.BytesIO(content), formats=FORMATS)
+        scientific.check_size(*image.size)
+        yield image
 
 
-def _layout(tile: Any) -> str:
-    return str(tile.args[0] if isinstance(tile.args, tuple) else tile.args)
-
-
-def _has_deep_colour(image: ImageFile.ImageFile) -> bool:
-    return image.format in ("PNG", "TIFF") and any(
-        re.fullmatch(r"RGB[AX]?;16[BLN]", _layout(tile)) for tile in image.tile
-    )
-
-
-def _deep_colours(file: File, high_bytes: Image.Image) -> np.ndarray:
-    """Pillow keeps only a 16-bit colour's high byte. Told the other order, it keeps the low one."""
-    other = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
-    with _opened(file) as low_bytes:
-        for number, tile in enumerate(low_bytes.tile):
-            layout = _layout(tile)[:-1] + other[_layout(tile)[-1]]
-            arguments = (layout, *tile.args[1:]) if isinstance(tile.args, tuple) else layout
-            low_bytes.tile[number] = tile._replace(args=arguments)
-        ImageOps.exif_transpose(low_bytes, in_place=True)
-        return (np.asarray(high_bytes, np.uint16) << 8 | np.asarray(low_bytes))[..., :3]
+def _orientation(image: Image.Image) -> Any:
+    # A viewer, too, shows a picture whose tags it cannot read.
+    with contextlib.suppress(Exception):
+        return image.getexif().get(_ORIENTATION)
 
 
 def is_image(path: str) -> bool:
     """Whether a file whose name does not tell starts like an image."""
     try:
+        with open(path, "rb") as file:
+            if scientific.is_tiff(start := file.read(132)) or scientific.is_dicom(start):
+                return True
         with _RAISED_LIMIT, Image.open(path, formats=[name for name in FORMATS if name != "TGA"]):
             return True
-    except ERRORS:
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError):
         return False
 
 
-def _in_srgb(image: Image.Image, profile: bytes) -> Image.Image:
+@functools.lru_cache(maxsize=16)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """`None` for one of sRGB's own profiles, and for one that does not fit, as in a viewer."""
     try:
         srgb = ImageCms.createProfile("sRGB")
-        converted = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB")
-    except ImageCms.PyCMSError:  # A viewer too passes over a profile that does not fit.
-        return image
-    return converted or image
+        # Without its cache, one transform can serve several threads.
+        transform = ImageCms.buildTransform(
+            io.BytesIO(profile), srgb, mode, "RGB", flags=ImageCms.Flags.NOCACHE
+        )
+    except ImageCms.PyCMSError:
+        return None
+    levels = np.linspace(0, 255, 18).astype(np.uint8)
+    colours = np.stack(np.meshgrid(levels, levels, levels), axis=-1).reshape(18, -1, 3)
+    moved = np.asarray(transform.apply(Image.fromarray(colours).convert(mode)), int) - colours
+    return transform if np.abs(moved).max() > 1 else None

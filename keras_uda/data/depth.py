@@ -1,6 +1,7 @@
 """One scale for all of a domain's images that have more than 8 bits.
 
-Such a file does not say what white is: a 10-bit camera writes 0..1023 into 16 bits.
+Such a file does not say what black and white are. A 10-bit camera writes 0..1023 into 16 bits, and
+a thermal one writes a room as 29,500 to 30,000.
 """
 
 import statistics
@@ -13,53 +14,87 @@ import numpy as np
 _USUAL_LEVELS = (2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)
 # Resampled floats overshoot a little.
 _OVERSHOOT = 1.05
+# One pixel in so many may be dead or hot.
+_PIXELS_A_DEFECT = 10_000
 
 
 class Span(NamedTuple):
-    """The values of one image."""
+    """The values of one image. `low` and `high` leave out its few most extreme pixels."""
 
     lowest: float
     highest: float
     is_float: bool
+    low: float
+    high: float
 
 
-def in_eight_bits(values: np.ndarray, mode: str, white: float | None) -> tuple[np.ndarray, Span]:
-    values = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
-    span = Span(float(values.min()), float(values.max()), mode == "F")
-    if white is None:
-        whites = (1, 255, 2**16 - 1) if span.is_float else (2**16 - 1,)
-        white = next((white for white in whites if span.highest <= _OVERSHOOT * white), 2**31 - 1)
-    return np.round(np.clip(values / white, 0, 1) * 255).astype(np.uint8), span
+class Window(NamedTuple):
+    """The values that show as black and as white."""
+
+    black: float
+    white: float
 
 
-def white_level_of(spans: Sequence[Span]) -> float:
-    """The least usual level that holds the brightest pixel, or else that pixel's value.
+def span_of(values: np.ndarray) -> Span:
+    known = values[np.isfinite(values)] if values.dtype.kind == "f" else values.ravel()
+    known = known if known.size else np.zeros(1)
+    channels = values.size // (values.shape[0] * values.shape[1])
+    defects = known.size // _PIXELS_A_DEFECT + 2 * channels * (known.size >= 256 * channels)
+    low, high = np.partition(known, [defects, -1 - defects])[[defects, -1 - defects]]
+    is_float = values.dtype.kind == "f"
+    return Span(float(known.min()), float(known.max()), is_float, float(low), float(high))
 
-    >>> [white_level_of([Span(0, top, isinstance(top, float))]) for top in (900, 0.7, 3.5)]
-    [1023.0, 1.0, 3.5]
+
+def in_eight_bits(values: np.ndarray, window: Window) -> np.ndarray:
+    """A value that is missing or infinite is black."""
+    shares = (values.astype(np.float32) - np.float32(window.black)) / (window.white - window.black)
+    shares = np.nan_to_num(shares, copy=False, posinf=0, neginf=0)
+    return np.asarray(np.round(shares.clip(0, 1) * 255), np.uint8)
+
+
+def window_of_one(span: Span) -> Window:
+    """For a file that belongs to no domain."""
+    whites = (1, 255, 2**16 - 1) if span.is_float else (2**16 - 1,)
+    return Window(0, next((w for w in whites if span.highest <= _OVERSHOOT * w), 2**31 - 1))
+
+
+def window_of(spans: Sequence[Span]) -> Window:
+    """From 0 to the least usual level that holds the values. Values that lie further from 0 than
+    they spread, or below it, get a window of their own.
+
+    >>> [tuple(window_of([Span(low, top, False, low, top)])) for low, top in [(7, 900), (700, 900)]]
+    [(0.0, 1023.0), (700, 900)]
     """
-    highest = max(span.highest for span in spans)
+    lowest, highest = min(span.lowest for span in spans), max(span.highest for span in spans)
+    low, high = min(span.low for span in spans), max(span.high for span in spans)
+    if spread := high - low:
+        # A defect lies further from the other pixels than those do from each other.
+        lowest = lowest if low - lowest <= spread else low
+        highest = highest if highest - high <= spread else high
+        if lowest > highest - lowest or lowest < (1 - _OVERSHOOT) * highest:
+            return Window(lowest, highest)
     if not any(span.is_float for span in spans):
         beyond = 2 ** int(highest).bit_length() - 1
-        return float(next((level for level in _USUAL_LEVELS if highest <= level), beyond))
+        return Window(0.0, float(next((n for n in _USUAL_LEVELS if highest <= n), beyond)))
     near = (level for level in (1, *_USUAL_LEVELS) if level / 4 <= highest <= _OVERSHOOT * level)
-    return float(next(near, highest if highest > 0 else 1))
+    return Window(0.0, float(next(near, highest if highest > 0 else 1)))
 
 
-def warn_of_scale(spans: Sequence[Span], white: float, was_found: bool, role: str) -> None:
-    """Say which level was found, and what a level loses."""
+def warn_of_scale(spans: Sequence[Span], window: Window, was_found: bool, role: str) -> None:
+    """Say which levels were found, and what given ones lose."""
     lowest, highest = min(span.lowest for span in spans), max(span.highest for span in spans)
-    remarks = []
-    if highest > _OVERSHOOT * white:
+    (black, white), remarks = window, []
+    margin = (_OVERSHOOT - 1) * (white - black)
+    if max(span.high for span in spans) > white + margin:
         remarks.append("Brighter pixels are cut off.")
-    if lowest < (1 - _OVERSHOOT) * white:
-        remarks.append("Negative ones are black: shift the values if they matter.")
-    if statistics.median(span.highest for span in spans) < white / 16:
+    if min(span.low for span in spans) < black - margin:
+        remarks.append("Darker pixels are cut off.")
+    if statistics.median(span.highest for span in spans) < black + (white - black) / 16:
         remarks.append("Most images are nearly black at that scale.")
-    if remarks or (was_found and white != _USUAL_LEVELS[-1]):
+    if remarks or (was_found and window != (0, _USUAL_LEVELS[-1])):
         warnings.warn(
             f"The {role}'s images of more than 8 bits hold values from {lowest:g} to {highest:g}, "
-            f"and are read with {white:g} as white. "
-            + " ".join([*remarks, "`white_level` sets it."]),
+            f"and are read with {black:g} as black and {white:g} as white. "
+            + " ".join([*remarks, "`black_level` and `white_level` set these."]),
             stacklevel=1,
         )

@@ -69,6 +69,14 @@ class ImageFinder:
             self.by_name.setdefault(parts[-1], []).append(row)
 
     @functools.cached_property
+    def by_stem(self) -> dict[str, list[int]]:
+        """FiftyOne names an image without its extension."""
+        rows: dict[str, list[int]] = {}
+        for row, parts in enumerate(self.parts):
+            rows.setdefault(os.path.splitext(parts[-1])[0], []).append(row)
+        return rows
+
+    @functools.cached_property
     def by_hash(self) -> dict[str, list[int]]:
         rows: dict[str, list[int]] = {}
         for row, digest in enumerate(self.digests):
@@ -84,6 +92,8 @@ class ImageFinder:
         """The target may have moved, or be named from another folder."""
         parts = parts_of(path)
         namesakes = self.by_name.get(parts[-1], []) if parts else []
+        if not namesakes and parts and len(stems := self.by_stem.get(parts[-1], [])) == 1:
+            return stems[0]
         found = [row for row in namesakes if self.parts[row] == parts][:1]
         if not found and os.path.isfile(path):  # Perhaps the source's image of the same name.
             found = [row for row in namesakes if _is_same(path, self.paths[row])][:1]

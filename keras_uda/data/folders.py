@@ -1,12 +1,15 @@
 """Find the images in a folder, and the class that each one's place gives it."""
 
 import os
+import re
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 from keras_uda.console import listed
 from keras_uda.data import decoding
 from keras_uda.data.classes import Listing
+from keras_uda.data.tool_exports import means_unlabelled
 from keras_uda.errors import InputError
 
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
@@ -18,6 +21,13 @@ _NOT_IMAGES = (
 # Cameras' raw files start like a TIFF, whose first picture is only a thumbnail.
 _RAW = (".dng", ".cr2", ".nef", ".arw", ".orf", ".rw2", ".pef")
 
+_MANIFESTS = "metadata.jsonl", "metadata.csv", "_classes.csv", "labels.json", "annotations.xml"
+_MASK_ENDING = re.compile(r"(?i)[-_. ](masks?|seg|segmentation|gt|label)([-_]\d+)?$")
+_MASK_FOLDER = re.compile(
+    r"(?i)masks?|labels|annotations|ground_?truth|gt|Segmentation(Class|Object)"
+)
+_IMAGE_FOLDERS = "images", "Images", "image", "img", "imgs", "JPEGImages", "test"
+
 Parts = tuple[str, ...]
 
 
@@ -28,10 +38,13 @@ def read_folder(root: Path) -> Listing:
     if not walk.images:
         others = f" It has files of other kinds, such as {walk.others[0]}." if walk.others else ""
         raise InputError(f"{root} is empty: it holds no images.{others}")
+    masks = _masks_among(walk.images)
+    walk.images = [(path, parts) for path, parts in walk.images if path not in masks]
     tops = {parts[0] for _, parts in walk.images if parts}
     level = 1 if {top.lower() for top in tops} == {"images"} else 0
     names = [parts[level] if len(parts) > level else None for _, parts in walk.images]
-    filled = set(names)
+    filled = set(names) | {part for parts in masks.values() for part in parts}
+    names = [None if name and means_unlabelled(name) else name for name in names]
     empty = [
         parts[-1]
         for parts in walk.folders
@@ -39,18 +52,38 @@ def read_folder(root: Path) -> Listing:
     ]
     for what, found in {
         "subfolders hold no image, and so are no classes": empty if any(filled) else [],
+        "images are the masks of others, and are left out": list(masks),
         "links lead nowhere": walk.dangling,
         "files are in no format that can be read, and are left out": walk.others,
     }.items():
         if found:
             warnings.warn(f"In {root}, these {what}: {listed(found, 5)}.", stacklevel=1)
-    for manifest in filter(Path.exists, (root / "metadata.jsonl", root / "metadata.csv")):
+    for manifest in filter(Path.exists, map(root.joinpath, _MANIFESTS)):
         warnings.warn(
             f"A folder's classes are its subfolders, and {manifest} is not read. "
             "To take them from that file, give it in the folder's place.",
             stacklevel=1,
         )
     return Listing([path for path, _ in walk.images], names)
+
+
+def _masks_among(images: Sequence[tuple[str, Parts]]) -> dict[str, Parts]:
+    """Those that bear another image's name, with a mask's ending or in a folder of masks."""
+    stems = [os.path.splitext(os.path.basename(path))[0] for path, _ in images]
+    places = {(parts, stem) for (_, parts), stem in zip(images, stems, strict=True)}
+    found = {}
+    for (path, parts), stem in zip(images, stems, strict=True):
+        bare = _MASK_ENDING.sub("", stem)
+        # `mask` may be a class, so its images must have namesakes in a folder called `images`.
+        folders = [
+            (*parts[:level], name, *parts[level + 1 :])
+            for level, part in enumerate(parts)
+            for name in _IMAGE_FOLDERS
+            if _MASK_FOLDER.fullmatch(part)
+        ]
+        if any((folder, bare) in places for folder in (*folders, *[parts] * (bare != stem))):
+            found[path] = parts
+    return found
 
 
 class _Walk:

@@ -17,9 +17,9 @@ from keras_uda.data.tables import Row, read_rows
 from keras_uda.errors import InputError
 from keras_uda.files import read_lines
 from keras_uda.records import ID_COLUMN, NEW_CLASS_COLUMN
-from keras_uda.roles import CHECK, NONE_OF_THESE, OF_NO_CLASS, TEACH, UNKNOWN, UNLABELLED
+from keras_uda.roles import CHECK, NONE_OF_THESE, OF_NO_CLASS, TEACH, UNLABELLED
 
-_PURPOSE = "purpose"
+_PURPOSE, _UNNAMED = "purpose", Columns()
 _NO_CLASS = frozenset(map(class_key, (NONE_OF_THESE, "none", "unknown")))
 _YES = frozenset(("yes", "y", "true", "1", "x"))
 _NO = frozenset(("no", "n", "false", "0", "-", ""))
@@ -79,9 +79,9 @@ def is_no_class(name: str) -> bool:
     return class_key(name) in _NO_CLASS
 
 
-def _rows(file: Path, class_names: Sequence[str]) -> list[Row]:
+def _rows(file: Path, class_names: Sequence[str], columns: Columns = _UNNAMED) -> list[Row]:
     others = _PURPOSE, ID_COLUMN, NEW_CLASS_COLUMN
-    return read_rows(file, Columns(others=others, classes=class_names))
+    return read_rows(file, columns._replace(others=others, classes=class_names))
 
 
 def resolve(
@@ -138,23 +138,22 @@ def _spelling(name: str, names: Sequence[str], numbers: dict[str, int]) -> str:
 
 
 def read_answers(
-    file: Path, finder: ImageFinder, class_names: Sequence[str], questions: Questions
+    file: Path,
+    finder: ImageFinder,
+    class_names: Sequence[str],
+    questions: Questions,
+    columns: Columns = _UNNAMED,
 ) -> list[Answer]:
     if not file.is_file():
         raise InputError(f"{file} does not exist. `labels` is a run's to_label.csv, filled in.")
-    rows = _rows(file, class_names)
+    rows = _rows(file, class_names, columns)
     if not any(row.label for row in rows):
         raise InputError(
             f"{file} has no label yet. Fill in its column of labels, or use the file that "
             "label.html saves, which a browser puts among its downloads."
         )
-    if "confidence" in (rows[0].cells or {}):
-        warnings.warn(
-            f"{file} holds a model's own answers, and each line teaches. Remove those that you "
-            f"have not looked at. A line whose status is still {UNKNOWN} is passed over, unless "
-            f"it names a new class or says {NONE_OF_THESE}.",
-            stacklevel=1,
-        )
+    if {"confidence", "runnerup"} <= (rows[0].cells or {}).keys():
+        rows = _corrections(file, rows, class_names)
     answers, lost = [], []
     for row, where, name, teaches in _lines(file, rows, class_names):
         cells, image, draw = row.cells or {}, None, None
@@ -182,6 +181,25 @@ def read_answers(
     return answers
 
 
+def _corrections(file: Path, rows: Sequence[Row], class_names: Sequence[str]) -> list[Row]:
+    """Of a model's predictions, the lines that only a person can have written."""
+    own = [
+        row
+        for row in rows
+        if row.label
+        and (row.label not in class_names or row.label == (row.cells or {})["runnerup"])
+    ]
+    message = (
+        f"{file} holds a model's own answers, which must not teach it. Only {len(own)} of its "
+        f"{len(rows)} lines are plainly corrections. To teach with every line, keep those that you "
+        "have looked at, and delete the column confidence."
+    )
+    if not own:
+        raise InputError(message)
+    warnings.warn(f"{message} The others are passed over.", stacklevel=1)
+    return own
+
+
 def warn_of_lost_images(paths: Sequence[str]) -> None:
     if paths:
         warnings.warn(
@@ -200,8 +218,7 @@ def _lines(
         where, name = f"{file}, line {row.line}", row.label or ""
         name = name if name in class_names else by_value.get(_value(name), name)
         teaches = _purpose(row, where) == TEACH
-        is_the_model_s = (row.cells or {}).get("status") == UNKNOWN and name in class_names
-        if (name or not teaches) and not is_the_model_s:
+        if name or not teaches:
             yield row, where, name, teaches
 
 

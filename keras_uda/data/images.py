@@ -1,12 +1,12 @@
 """Image files, decoded on demand."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
-import io
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,12 +17,13 @@ from PIL import UnidentifiedImageError
 from keras_uda.console import SILENT, Advance, Console
 from keras_uda.data import decoding, depth
 from keras_uda.data.domain import FeatureRows, Rows, Shape, digests_of, index_batches
+from keras_uda.data.reading import Reading
 from keras_uda.errors import InputError
 from keras_uda.migrations import WHITE_LEVEL_PER_FILE
 
 # A file's path, or its content as an array of bytes.
 File = str | np.ndarray
-_CHECKED_SIZE = (8, 8)
+_CHECKED_SIDE = 8
 
 
 class _Survey(NamedTuple):
@@ -34,42 +35,53 @@ class _Survey(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ImageRows:
-    """Files as uint8 pixels, resized to `size` (height, width) if it is given.
-
-    `white_level` scales the files of more than 8 bits. Without it, they all decide it together.
-    """
+    """Files as pixels in 0..255, resized to `size` (height, width) if it is given."""
 
     files: Sequence[File]
     size: tuple[int, int] | None = None
     channels: int = 3
-    white_level: float | None = None
-    # Shared with the copies that `read_as` makes, so that the files are checked once.
-    _findings: list[_Survey] = dataclasses.field(default_factory=list)
-    fitting: str = decoding.SQUEEZE
+    reading: Reading = dataclasses.field(default_factory=Reading)
+    # By the chosen bands and pages. The copies that `read_as` makes share it, and check once.
+    _findings: dict[object, _Survey] = dataclasses.field(default_factory=dict)
+    # What `digests` must give for a file at the moment when it is decoded.
+    _digests: np.ndarray | None = None
 
     @functools.cached_property
     def shape(self) -> tuple[int, ...]:
-        return (*self.size, self.channels) if self.size else self._read(0, None).shape
+        return (*self.size, self.channels) if self.size else self._read(0).shape
 
     @functools.cached_property
-    def white(self) -> float | None:
-        """The level of the deep files; `None` if there are none, or each has its own."""
-        spans = self.survey().spans
-        if not spans or self.white_level == WHITE_LEVEL_PER_FILE:
+    def window(self) -> depth.Window | None:
+        """That of the deep files; `None` if there are none, or each has its own."""
+        spans, white, black = (
+            self.survey().spans,
+            self.reading.white_level,
+            self.reading.black_level,
+        )
+        if not spans or (white == WHITE_LEVEL_PER_FILE and black is None):
             return None
-        return self.white_level or depth.white_level_of(spans)
+        found = depth.window_of(spans) if white is None else depth.Window(0.0, white)
+        window = found if black is None else found._replace(black=black)
+        if window.black >= window.white:
+            raise InputError(f"`black_level` must lie below the white level, {window.white:g}.")
+        return window
+
+    @property
+    def is_checked(self) -> bool:
+        return self._choice in self._findings
+
+    @property
+    def _choice(self) -> object:
+        return tuple(self.reading.bands), tuple(self.reading.pages)
 
     def __len__(self) -> int:
         return len(self.files)
 
-    def read_as(self, shape: Shape | None, white_level: float | None = None) -> "ImageRows":
-        """The same files, read at the size and with the channels that a model takes.
-
-        A white level that the files already have stays.
-        """
-        white_level = white_level if self.white_level is None else self.white_level
+    def read_as(self, shape: Shape | None, reading: Reading | None = None) -> "ImageRows":
+        """The same files, read as a model takes them. An option that they already have stays."""
+        reading = self.reading.over(reading) if reading else self.reading
         if shape is None:
-            return dataclasses.replace(self, white_level=white_level)
+            return dataclasses.replace(self, reading=reading)
         if len(shape) != 3 or shape[2] not in decoding.MODES:
             raise InputError(
                 "Image files need a backbone that takes (height, width, 1 or 3 channels). "
@@ -77,13 +89,17 @@ class ImageRows:
             )
         height, width, channels = shape
         size = (height, width) if height and width else self.size
-        return dataclasses.replace(self, size=size, channels=channels or 3, white_level=white_level)
+        return dataclasses.replace(self, size=size, channels=channels or 3, reading=reading)
+
+    def held_to(self, digests: np.ndarray) -> "ImageRows":
+        """The same, but a file that no longer has its digest is refused."""
+        return dataclasses.replace(self, _digests=digests)
 
     def take(self, indices: np.ndarray) -> np.ndarray:
-        batch = np.empty((len(indices), *self.shape), np.uint8)
-        for row, pixels in enumerate(
-            _decoders().map(functools.partial(self._read, white=self.white), indices)
-        ):
+        is_float = self.size and self.reading.resize
+        batch = np.empty((len(indices), *self.shape), np.float32 if is_float else np.uint8)
+        self.survey()  # It needs the threads, and the window needs it.
+        for row, pixels in enumerate(_decoders().map(self._read, indices)):
             if pixels.shape != self.shape:
                 raise InputError(
                     f"{self._name(indices[row])} has shape {pixels.shape}, but {self._name(0)} has "
@@ -95,29 +111,34 @@ class ImageRows:
 
     def thumbnail(self, index: int, side: int) -> np.ndarray:
         """One file in RGB and in its own proportions, decoded no larger than `side` needs."""
-        small = dataclasses.replace(self, size=(side, side), channels=3, fitting=decoding.WITHIN)
-        return small._read(index, self.white)
+        with self._naming(index):
+            image = decoding.picture(self.content(index), self.reading, self.window, side)[0]
+        image.thumbnail((side, side))
+        return np.asarray(image.convert("RGB"))
 
-    @property
-    def reading(self) -> dict[str, Any]:
-        """The arguments that make other `ImageRows` read their files as these are read."""
-        return {"white_level": self.white}
+    def fixed_options(self) -> dict[str, Any]:
+        """Those of a `Reading` that shows any one of these files as it shows among them."""
+        black, white = self.window or (None, None)
+        chosen = {"bands": self.reading.bands, "pages": self.reading.pages}
+        return {"white_level": white, "black_level": black, **chosen}
 
     def subset(self, indices: np.ndarray) -> "ImageRows":
         """Once the whole has been checked, a part keeps its findings, and so its scale."""
-        findings = [
-            _Survey({n: faults[i] for n, i in enumerate(indices.tolist()) if i in faults}, spans)
-            for faults, spans in self._findings
-        ]
+        findings = {
+            choice: _Survey(
+                {n: faults[i] for n, i in enumerate(indices.tolist()) if i in faults}, spans
+            )
+            for choice, (faults, spans) in self._findings.items()
+        }
         files = [self.files[index] for index in indices]
-        return dataclasses.replace(self, files=files, _findings=findings)
+        return dataclasses.replace(self, files=files, _findings=findings, _digests=None)
 
     def unreadable(self) -> dict[int, str]:
         """What is wrong with each file that does not decode, by its row."""
         return self.survey().faults
 
     def survey(self, advance: Advance = lambda count: None) -> _Survey:
-        if not self._findings:
+        if not self.is_checked:
             survey = _Survey({}, [])
             for indices in index_batches(len(self), 256):
                 for index, found in zip(
@@ -128,13 +149,18 @@ class ImageRows:
                     elif found:
                         survey.spans.append(found)
                 advance(len(indices))
-            self._findings.append(survey)
-        return self._findings[0]
+            self._findings[self._choice] = survey
+        return self._findings[self._choice]
 
     def digests(self) -> np.ndarray:
-        reading = f"{decoding.VERSION} {self.size} {self.channels} {self.white}"
-        reading += f" {self.fitting}" * (self.fitting != decoding.SQUEEZE)
-        return digests_of(reading, map(self.content, range(len(self))))
+        return digests_of(self._described, map(self.content, range(len(self))))
+
+    @functools.cached_property
+    def _described(self) -> str:
+        """How the files are read. A run's folder knows its data by this, so it must not change."""
+        black, white = self.window or (0, None)
+        more = [black, *self._choice] if black or self.reading.bands or self.reading.pages else []  # type: ignore[misc]
+        return " ".join(map(str, (1, self.size, self.channels, white, *more)))
 
     def fingerprint(self, indices: np.ndarray) -> str:
         digest = hashlib.sha256(f"{self.size} {self.channels}".encode())
@@ -146,22 +172,30 @@ class ImageRows:
         file = self.files[index]
         return Path(file).read_bytes() if isinstance(file, str) else file.tobytes()
 
-    def _file(self, index: int) -> decoding.File:
-        file = self.files[index]
-        return file if isinstance(file, str) else io.BytesIO(file.tobytes())
-
-    def _read(self, index: int, white: float | None) -> np.ndarray:
-        try:
-            return decoding.decode(self._file(index), self.size, self.channels, white, self.fitting)
-        except decoding.ERRORS as error:
-            raise InputError(f"Cannot read the image {self._describe(index, error)}") from error
+    def _read(self, index: int) -> np.ndarray:
+        window = self.window
+        with self._naming(index):
+            content, wanted = self.content(index), self._digests
+            if (
+                wanted is not None
+                and (digests_of(self._described, [content]) != wanted[index]).any()
+            ):
+                raise ValueError("it has changed while it was being read. Start again")
+            return decoding.decode(content, self.size, self.channels, self.reading, window)
 
     def _look(self, index: int) -> str | depth.Span | None:
         """A file's fault, or else its span if it is deep."""
         try:
-            return decoding.decode_and_measure(self._file(index), _CHECKED_SIZE, 3, 1.0)[1]
-        except decoding.ERRORS as error:
+            return decoding.picture(self.content(index), self.reading, None, _CHECKED_SIDE)[1]
+        except Exception as error:  # Decoders raise every kind of error on a damaged file.
             return self._describe(index, error)
+
+    @contextlib.contextmanager
+    def _naming(self, index: int) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise InputError(f"Cannot read the image {self._describe(index, error)}") from error
 
     def _describe(self, index: int, error: Exception) -> str:
         name, cause = self._name(index), getattr(error, "strerror", None) or error
@@ -185,7 +219,7 @@ def check_readable(*all_rows: object, console: Console = SILENT) -> None:
                 f"None of the {len(rows)} listed images is found, such as {rows.files[0]}. "
                 "Give the folder that holds them as `root`, or as `source_root` and `target_root`."
             )
-    unchecked = sum(len(rows) for rows in images if not rows._findings)
+    unchecked = sum(len(rows) for rows in images if not rows.is_checked)
     with (console if unchecked else SILENT).stage(
         "Checking the files", unchecked, "image"
     ) as advance:
@@ -211,26 +245,27 @@ def content_digests(rows: Rows) -> np.ndarray:
 
 
 def warn_of_scale(rows: Rows, role: str) -> None:
-    if (images := images_behind(rows)) and images.white:
-        depth.warn_of_scale(images.survey().spans, images.white, images.white_level is None, role)
+    if (images := images_behind(rows)) and images.window:
+        was_found = images.reading.white_level is None
+        depth.warn_of_scale(images.survey().spans, images.window, was_found, role)
 
 
-def white_level_to_keep(by_role: Mapping[str, Rows]) -> float | None:
-    """The level of the last domain that has deep images. Warnings say what was found."""
-    found = {}
+def window_to_keep(by_role: Mapping[str, Rows]) -> depth.Window | None:
+    """That of the last domain that has deep images. Warnings say what was found."""
+    windows, was_found = {}, False
     for role, rows in by_role.items():
         warn_of_scale(rows, role)
-        if (images := images_behind(rows)) and images.white:
-            found[role] = images
-    if len({each.white for each in found.values()}) > 1 and any(
-        e.white_level is None for e in found.values()
-    ):
-        levels = " and ".join(f"{each.white:g} in the {role}" for role, each in found.items())
+        if (images := images_behind(rows)) and images.window:
+            windows[role] = images.window
+            was_found |= images.reading.white_level is None
+    if len(set(windows.values())) > 1 and was_found:
+        levels = " and ".join(f"{each.white:g} in the {role}" for role, each in windows.items())
         warnings.warn(
-            f"White is {levels}. If one kind of camera took both, set `white_level` to the larger.",
+            f"White is {levels}. If one kind of camera took both, set `white_level` to the larger, "
+            "and any `black_level` to the smaller.",
             stacklevel=1,
         )
-    return list(found.values())[-1].white if found else None
+    return list(windows.values())[-1] if windows else None
 
 
 @functools.cache

@@ -12,10 +12,10 @@ import numpy as np
 from keras_uda.console import listed
 from keras_uda.data import classes
 from keras_uda.data.checks import check_shape, check_values, integer_labels, is_one_hot
-from keras_uda.data.decoding import SQUEEZE
 from keras_uda.data.domain import ArrayRows, Domain, FeatureRows, Shape
 from keras_uda.data.images import ImageRows
 from keras_uda.data.ordering import check_order, in_fixed_order
+from keras_uda.data.reading import Reading
 from keras_uda.data.streams import (
     Part,
     as_stream,
@@ -42,9 +42,8 @@ class Expected:
         shape: the shape of a row, with `None` for a free size; `None` if unknown.
         read_shape: the shape to decode image files to.
         class_ids: the ids that the source's list gave the classes.
-        white_level: of image files with more than 8 bits; `None` lets them decide.
+        reading: how to decode them.
         takes_pixels: whether the values must be pixels in 0..255.
-        fitting: how a file of another shape gets to `read_shape`.
     """
 
     num_classes: int
@@ -52,9 +51,8 @@ class Expected:
     shape: Shape | None
     read_shape: Shape | None
     class_ids: Sequence[str] | None = None
-    white_level: float | None = None
+    reading: Reading = dataclasses.field(default_factory=Reading)
     takes_pixels: bool = False
-    fitting: str = SQUEEZE
 
 
 class Given(NamedTuple):
@@ -204,10 +202,8 @@ def read_parts(
             data.subset(np.arange(first_rows)) if first_rows and first_rows < len(data) else data
         )
         if isinstance(domain.rows, ImageRows):
-            files = domain.rows.read_as(expected.read_shape, expected.white_level)
-            domain = dataclasses.replace(
-                domain, rows=dataclasses.replace(files, fitting=expected.fitting)
-            )
+            files = domain.rows.read_as(expected.read_shape, expected.reading)
+            domain = dataclasses.replace(domain, rows=files)
         yield Given(
             domain if isinstance(domain.rows, FeatureRows) else _checked(domain, role, expected)
         )

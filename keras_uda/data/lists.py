@@ -28,8 +28,8 @@ def read_list(file: Path, roots: Sequence[Path] = (), columns: Columns = _UNNAME
         names = [name and by_id.get(name, name) for name in names]
 
     near = file.parent, file.absolute().parent.parent, Path()
-    # The images of train.csv often lie in train/.
-    bases = roots or (near[0], file.with_suffix(""), *near[1:])
+    # The images of train.csv often lie in train/, and those of FiftyOne's files in data/.
+    bases = roots or (near[0], file.with_suffix(""), near[0] / "data", *near[1:])
     paths, missing = Locator(list(map(str, bases))).locate([row.path for row in rows])
     if missing:
         row = rows[missing[0]]

@@ -13,14 +13,14 @@ from keras_uda.console import listed
 from keras_uda.data import tfds
 from keras_uda.data.classes import Listing, numbered, row_names, warn_of_merged_classes
 from keras_uda.data.columns import Columns
-from keras_uda.data.decoding import SUFFIXES
+from keras_uda.data.decoding import SUFFIXES, is_image
 from keras_uda.data.domain import Domain
 from keras_uda.data.folders import read_folder
 from keras_uda.data.images import ImageRows
 from keras_uda.data.lists import read_list
+from keras_uda.data.reading import Reading
 from keras_uda.errors import InputError
 from keras_uda.settings import Settings
-from keras_uda.settings.fields import rules
 
 Place = str | os.PathLike[str]
 
@@ -43,8 +43,10 @@ _OTHER_FILES = {
         ".ods",
         ".numbers",
     ): "a workbook. Save its sheet as CSV, and give that.",
+    (".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".mts", ".flv"): (
+        "a video. Save its frames in a folder, as by: ffmpeg -i VIDEO -vf fps=1 frames/%05d.png"
+    ),
     (
-        ".json",
         ".parquet",
         ".arrow",
     ): "no list that is read here. Convert it to CSV or JSON Lines.",
@@ -66,6 +68,9 @@ def load(
     path_column: str | None = None,
     label_column: str | None = None,
     white_level: float | None = None,
+    black_level: float | None = None,
+    bands: Sequence[int] = (),
+    pages: Sequence[int] = (),
 ) -> Domain:
     """List the images of a domain. They are decoded later, on demand; see docs/data.md.
 
@@ -75,7 +80,10 @@ def load(
         root: where a list's images are, if not near the list. For `tfds://`, its `data_dir`.
         skip_unreadable: decode every file now, and leave out with a warning those that fail.
         path_column, label_column: a manifest's headers, where they are not evident.
-        white_level: the value that is white in files of more than 8 bits, such as 4095.
+        white_level, black_level: the values that are white and black in files of more than 8
+            bits, such as 4095 and 0.
+        bands, pages: which to show of a file that has several, counted from 1: one, or three as
+            red, green and blue.
 
     >>> source = load("photos/studio")  # doctest: +SKIP
     >>> source.class_names  # doctest: +SKIP
@@ -87,11 +95,16 @@ def load(
     base = None if root is None else Path(root).expanduser()
     columns = Columns(path_column, label_column)
     domain = pooled([domain_of(_read(os.fspath(place), base, columns)) for place in places])
-    if white_level is not None:
-        white_level = rules(Settings)["white_level"].check("white_level", white_level)
-        rows = dataclasses.replace(cast(ImageRows, domain.rows), white_level=white_level)
-        domain = dataclasses.replace(domain, rows=rows)
+    options = {"white_level": white_level, "black_level": black_level}
+    checked = Settings.from_recipe(**options, bands=bands, pages=pages)
+    domain = with_reading(domain, Reading.of(vars(checked)))
     return without_unreadable(domain) if skip_unreadable else domain
+
+
+def with_reading(domain: Domain, reading: Reading) -> Domain:
+    if not isinstance(domain.rows, ImageRows):
+        return domain
+    return dataclasses.replace(domain, rows=domain.rows.read_as(None, reading))
 
 
 def domain_of(listing: Listing) -> Domain:
@@ -117,7 +130,8 @@ def pooled(domains: Sequence[Domain]) -> Domain:
     ids = {name: i for domain in domains for name, i in _ids(domain).items()}
     kept = {name: ids.get(name, "") for name in names if name}
     are_sound = all(kept.values()) and len(set(kept.values())) == len(kept)
-    return domain_of(Listing(files, names, kept if are_sound else None))
+    joined = domain_of(Listing(files, names, kept if are_sound else None))
+    return with_reading(joined, cast(ImageRows, domains[0].rows).reading)
 
 
 def _ids(domain: Domain) -> dict[str, str]:
@@ -149,7 +163,7 @@ def _read(place: str, root: Path | None, columns: Columns) -> Listing:
         return read_folder(path)
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a folder of images, a list or a manifest.")
-    if path.suffix.lower() in SUFFIXES:
+    if path.suffix.lower() in SUFFIXES or is_image(str(path)):
         return Listing([str(path)], [None])
     for suffixes, advice in _OTHER_FILES.items():
         if path.suffix.lower() in suffixes:

@@ -1,6 +1,5 @@
 """What to tell a text tower about each class."""
 
-import csv
 import re
 import warnings
 from collections.abc import Sequence
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from keras_uda.console import listed
 from keras_uda.data.classes import class_key
+from keras_uda.data.tables import cells_of
 from keras_uda.errors import InputError
 from keras_uda.files import read_lines
 from keras_uda.spreadsheets import from_text
@@ -61,7 +61,5 @@ def _read(file: Path, class_names: Sequence[str]) -> dict[str, list[str]]:
 
 def _cells(line: str) -> list[str]:
     match = _LINE.fullmatch(line)
-    name, *rest = next(
-        csv.reader([line], delimiter=match[2] if match else ",", skipinitialspace=True), None
-    ) or [""]
+    name, *rest = cells_of(line, match[2] if match else ",") or [""]
     return [from_text(name.strip()), *(" ".join(cell.split()) for cell in rest)]

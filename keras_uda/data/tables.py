@@ -5,11 +5,13 @@ import itertools
 import json
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from keras_uda.console import listed
+from keras_uda.data import tool_exports
+from keras_uda.data.classes import class_key
 from keras_uda.data.columns import (
     ID_HEADERS,
     LABEL_HEADERS,
@@ -26,7 +28,9 @@ from keras_uda.files import read_lines
 from keras_uda.spreadsheets import from_text
 
 _SEVERAL = "\0"  # Stands for a JSON value that is no single cell.
-_MAX_TITLE_LINES = 1000
+_MAX_TITLE_LINES, _MAX_NAME = 1000, 255
+# A column beside ours may hold a whole mask. The limit is the process's, and is only ever raised.
+csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
 _DELIMITERS = "\t,;|"
 _SUFFIX = "|".join(map(re.escape, SUFFIXES))
 _HAS_IMAGE = re.compile(rf"(?:{_SUFFIX})(?!\w)|^\S*[/\\]\S*\s+\d+\s*$", re.IGNORECASE)
@@ -48,12 +52,50 @@ class Row(NamedTuple):
 
 def read_rows(file: Path, columns: Columns) -> list[Row]:
     """The rows of a list or a manifest. Titles, comments and blank lines are passed over."""
-    lines = read_lines(file)
-    is_json = file.suffix.lower() in (".jsonl", ".ndjson")
-    rows = _json_rows(file, lines, columns) if is_json else _text_rows(file, lines, columns)
+    suffix = file.suffix.lower()
+    if suffix == ".xml":
+        rows = _of_entries(file, tool_exports.read_cvat(file), columns)
+    elif suffix == ".json":
+        found = tool_exports.read_json(file, "\n".join(read_lines(file)))
+        is_plain = bool(found) and isinstance(found[0], dict)
+        rows = (
+            _json_rows(file, list(map(json.dumps, found)), columns)
+            if is_plain
+            else _of_entries(file, found, columns)
+        )
+    else:
+        read = _json_rows if suffix in (".jsonl", ".ndjson") else _text_rows
+        rows = read(file, read_lines(file), columns)
     if not rows:
         raise InputError(f"{file} is empty: it has no rows.")
+    rows = [row._replace(path=tool_exports.local_path(row.path)) for row in rows]
+    _check_one_class_a_cell(file, rows, columns)
     return _without_missing_values(file, rows, columns)
+
+
+def _of_entries(file: Path, entries: Iterable[tool_exports.Entry], columns: Columns) -> list[Row]:
+    rows = []
+    for number, (path, names) in enumerate(entries, start=1):
+        if len(set(names)) > 1:
+            raise InputError(f"{file}: {path} has several classes, {listed(names)}. Keep one.")
+        rows.append(Row(number, path, _label(names[0].strip(), columns) if names else None))
+    return rows
+
+
+def _check_one_class_a_cell(file: Path, rows: list[Row], columns: Columns) -> None:
+    """Tools write several classes, a box or a mask into one cell."""
+    lines = {row.label: row.line for row in reversed(rows) if row.label}
+    known = set(map(class_key, (*lines, *columns.classes)))
+    for label, line in lines.items():
+        parts = re.split(r"\s*[,;|]\s*|\s+(?=\d)", label[:_MAX_NAME])
+        is_several = len(parts) > 1 and all(class_key(part) in known for part in parts)
+        is_structure = re.fullmatch(r"\[.*[\"',\]].*\]|\[\]|\{.*\}", label[:_MAX_NAME], re.DOTALL)
+        is_wrong = is_several or is_structure or "\n" in label or len(label) > _MAX_NAME
+        if is_wrong and label not in columns.classes:
+            raise InputError(
+                f"{file}, line {line}: {label[:60]!r} is not the name of one class. Give each "
+                "image one, or name another column as `label_column`."
+            )
 
 
 def _text_rows(file: Path, lines: list[str], columns: Columns) -> list[Row]:
@@ -88,7 +130,7 @@ def _names_an_image(line: str) -> bool:
     return _is_content(line) and bool(_HAS_IMAGE.search(line))
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
+def cells_of(line: str, delimiter: str) -> list[str]:
     cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
     return [cell.strip() for cell in cells]
 
@@ -112,7 +154,7 @@ def _header(lines: list[str], columns: Columns, is_whole_file: bool) -> int | No
 def _delimiter(sample: list[str], header: str | None) -> str | None:
     """The character that splits the header, or else the most rows."""
     lines = sample if header is None else [header]
-    splits = {d: sum(len(_cells(line, d)) > 1 for line in lines) for d in _DELIMITERS}
+    splits = {d: sum(len(cells_of(line, d)) > 1 for line in lines) for d in _DELIMITERS}
     best = max(splits, key=splits.__getitem__)
     return best if sample and splits[best] > len(lines) / 2 else None
 
@@ -140,10 +182,18 @@ def _table_rows(
     records = list(_records(file, lines, start, delimiter))
     if not records:
         return []
-    width = len(records[0][1])
+    for _, cells in records if header is None else ():
+        # Vertex AI may put the split before the address, and leave a missing label out.
+        if cells[1:] and cells[1].startswith("gs://"):
+            del cells[0]
+    width = (
+        max(len(cells) for _, cells in records)
+        if records[0][1][0].startswith("gs://")
+        else len(records[0][1])
+    )
     # A header in other words is the line above, if that has as many cells.
     above = next((line for line in reversed(lines[:start]) if _is_content(line)), "")
-    names = _cells(above, delimiter)
+    names = cells_of(above, delimiter)
     if header is None and (len(names) != width or sum(map(bool, names)) < 2):
         names = [""] * width
     if (
@@ -170,7 +220,9 @@ def _json_rows(file: Path, lines: list[str], columns: Columns) -> list[Row]:
     objects = []
     for number, line in enumerate(lines, start=1):
         try:
-            objects += [(number, {**json.loads(line)})] if line.strip() else []
+            objects += (
+                [(number, tool_exports.flattened({**json.loads(line)}))] if line.strip() else []
+            )
         except (ValueError, TypeError) as error:
             raise InputError(f"{file}, line {number}: not one JSON object ({error}).") from error
     names = list(dict.fromkeys(name for _, each in objects for name in each))
@@ -199,6 +251,10 @@ def _by_columns(
     if not records:
         return []
     table = [cells for _, cells in records]
+    if columns.others:  # In a file of labels, the columns that were named may be the source's.
+        keys = set(map(header_key, names))
+        asked, label = (each if each and header_key(each) in keys else None for each in columns[:2])
+        columns = columns._replace(path=asked, label=label)
     path = path_column(file, names, table, columns.path)
     label_of = label_reader(file, names, table, path, columns)
     for number, cells in records:
@@ -235,7 +291,7 @@ def _label(cell: str, columns: Columns) -> str | None:
         return from_text(cell)
     if number := WHOLE_NUMBER.fullmatch(cell):  # pandas writes 3.0 in a column with gaps.
         cell = number[1]
-    return None if cell in _NO_LABEL else from_text(cell)
+    return None if cell in _NO_LABEL or tool_exports.means_unlabelled(cell) else from_text(cell)
 
 
 def _without_missing_values(file: Path, rows: list[Row], columns: Columns) -> list[Row]:

@@ -1,17 +1,27 @@
 """Export, check the result against the model, and only then put it in its place."""
 
+import dataclasses
 import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 
+from keras_uda.backbones.side_by_side import SideBySide
+from keras_uda.data.domain import FeatureRows
+from keras_uda.data.images import ImageRows
+from keras_uda.data.inputs import read_unlabelled
 from keras_uda.errors import InputError, check_choice
+from keras_uda.evaluation.probes import sample
 from keras_uda.files import replacing
+from keras_uda.network.answers import answers_of
 from keras_uda.network.network import Network
 from keras_uda.ops.precision import true_float32
 from keras_uda.runtime.backends import backend
@@ -20,6 +30,7 @@ from keras_uda.settings import Settings
 from keras_uda.settings.fields import rules
 from keras_uda.settings.formats import EXPORT_FORMATS, INT8
 
+CHECKED_IMAGES, TOLERANCE = 4, 2e-3
 _NEEDS = {
     "onnx": ("onnx", "onnxruntime", "tf2onnx"),
     "litert": ("ai_edge_litert",),
@@ -48,51 +59,73 @@ def check_place(model: Network, path: Path, format: str) -> None:
         )
 
 
-def export(model: Network, path: Path, format: str) -> None:
+class Probe(NamedTuple):
+    """Inputs, and what the model makes of them: rows of `Predictor.scored`."""
+
+    inputs: np.ndarray
+    scored: np.ndarray
+
+
+def export(model: Network, path: Path, format: str, images: Any = None) -> None:
+    """It is checked on made-up inputs, and on some of `images` as `predict` reads them."""
     check_place(model, path, format)
     replicas = replicas_of(model)
     if not replicas.is_chief:
         return
-    inputs = _probe(model)
     with true_float32():
-        expected = keras.ops.convert_to_numpy(backend().infer(model, inputs))
+        probes = [_made_up_probe(model), *([] if images is None else _real_probes(model, images))]
     needs_plain_variables = replicas.workers > 1 or (replicas.is_strategy and format in _NEEDS)
     if keras.backend.backend() == "tensorflow" and not needs_plain_variables:
-        _export_here(model, path, format, inputs, expected)
+        _export_here(model, path, format, probes)
     else:
-        _export_in_another_process(model, path, format, inputs, expected)
+        _export_in_another_process(model, path, format, probes)
 
 
 def export_saved(scratch: str, path: str, format: str) -> None:
     """The other process's part."""
     model = keras.saving.load_model(Path(scratch, "model.keras"), compile=False)
-    with np.load(Path(scratch, "probe.npz")) as probe:
-        _export_here(model, Path(path), format, probe["inputs"], probe["expected"])
+    probes = [Probe(**np.load(file)) for file in sorted(Path(scratch).glob("probe-*.npz"))]
+    _export_here(model, Path(path), format, probes)
 
 
-def _export_here(
-    model: Network, path: Path, format: str, inputs: np.ndarray, expected: np.ndarray
-) -> None:
+def _export_here(model: Network, path: Path, format: str, probes: Sequence[Probe]) -> None:
     from keras_uda.exporting.writers import EXPORTERS
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as partial, true_float32():
-        EXPORTERS[format].write(model, partial)
-        difference = EXPORTERS[format].verify(partial, inputs, expected)
-        tolerance = 1e-3 if _is_float32(model) else 5e-2
-        if format != INT8 and not difference <= tolerance:
-            raise InputError(
-                f"The {format} export differs from the model by up to "
-                f"{difference:.2g} in probability, so it was not kept. "
-                "A layer of the backbone may not suit this format; try another."
-            )
+    # TensorFlow takes a path for a pattern, in which a user's brackets would match nothing.
+    with tempfile.TemporaryDirectory() as scratch, true_float32():
+        EXPORTERS[format].write(model, written := Path(scratch, EXPORT_FORMATS[format]))
+        if format != INT8:
+            classify = EXPORTERS[format].load(written)
+            for probe in probes:
+                _compare(model, format, classify(probe.inputs), probe.scored)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as partial:
+            shutil.move(written, partial)
+
+
+def _compare(model: Network, format: str, found: Mapping[str, Any], scored: np.ndarray) -> None:
+    ours = np.column_stack([found["probabilities"], found["unknown_score"]])
+    difference, tolerance = np.abs(ours - scored).max(), TOLERANCE if _is_float32(model) else 5e-2
+    # Next to a threshold, a difference within the tolerance may rightly change a status.
+    statuses = [each.decode() for each in np.asarray(found["status"])]
+    is_either = [answers_of(model, each)["status"] == statuses for each in (scored, ours)]
+    if not (difference <= tolerance and np.any(is_either, axis=0).all()):
+        what = (
+            f"by up to {difference:.2g} in probability"
+            if not difference <= tolerance
+            else "in status"
+        )
+        raise InputError(
+            f"The {format} export differs from the model {what}, so it was not kept. "
+            "A layer of the backbone may not suit this format; try another."
+        )
 
 
 def _is_float32(model: Network) -> bool:
     return all(layer.compute_dtype == "float32" for layer in model.backbone.layers)
 
 
-def _probe(model: Network) -> np.ndarray:
+def _made_up_probe(model: Network) -> Probe:
     """Two rows: of small values and, for images, of pixels. A preset's are not square."""
     shape = model.expected.shape
     assert shape is not None
@@ -100,7 +133,29 @@ def _probe(model: Network) -> np.ndarray:
     rows = np.random.default_rng(0).random((2, *shape), np.float32)
     if len(shape) == 3:
         rows[1] *= 255
-    return rows
+    return Probe(rows, _scored(model, rows))
+
+
+def _real_probes(model: Network, images: Any) -> list[Probe]:
+    """The export gets each file at its own size, and so has to resize it as `predict` does."""
+    rows = read_unlabelled(images, "images", model.expected).rows
+    rows = rows.subset(sample(len(rows), CHECKED_IMAGES))
+    rows = rows.origin if isinstance(rows, FeatureRows) else rows
+    probes = []
+    for one in (rows.subset(np.array([row])) for row in range(len(rows))):
+        inputs = read = one.take(np.arange(1))
+        if isinstance(one, ImageRows):
+            inputs = dataclasses.replace(one, size=None).take(np.arange(1))
+            # Presets side by side each resize the original.
+            read = inputs if isinstance(model.backbone, SideBySide) else read
+        probes.append(Probe(np.float32(inputs), _scored(model, np.float32(read))))  # type: ignore[arg-type]
+    return probes
+
+
+def _scored(model: Network, rows: np.ndarray) -> np.ndarray:
+    filled = rows.repeat(backend().least_batch() if len(rows) == 1 else 1, axis=0)
+    scored = backend().infer(model.predictor.scored, keras.ops.convert_to_tensor(filled))
+    return np.asarray(keras.ops.convert_to_numpy(scored)[: len(rows)])
 
 
 def _without_its_method(model: Network) -> Network:
@@ -119,14 +174,15 @@ def _without_its_method(model: Network) -> Network:
 
 
 def _export_in_another_process(
-    model: Network, path: Path, format: str, inputs: np.ndarray, expected: np.ndarray
+    model: Network, path: Path, format: str, probes: Sequence[Probe]
 ) -> None:
     """A process cannot change its backend or leave its cluster, but a saved model loads on any."""
     with tempfile.TemporaryDirectory() as scratch:
         replicas_of(model).alone(
             lambda: _without_its_method(model).save(Path(scratch, "model.keras"))
         )
-        np.savez(Path(scratch, "probe.npz"), inputs=inputs, expected=expected)
+        for number, probe in enumerate(probes):
+            np.savez(Path(scratch, f"probe-{number}.npz"), **probe._asdict())
         package_parent = str(Path(__file__).parents[2])
         search_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), package_parent]))
         # This process may hold all of a GPU's memory.

@@ -1,4 +1,4 @@
-"""A writer for each format. Each loads what it wrote, and returns its outputs for some inputs."""
+"""A writer and a loader for each format."""
 
 import contextlib
 import dataclasses
@@ -6,119 +6,28 @@ import functools
 import io
 import json
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_uda.backbones.side_by_side import SideBySide
-from keras_uda.exporting.preprocessing import decode, map_readable
-from keras_uda.network.answers import class_names_of
-from keras_uda.network.calibration import confidences_of, status_numbers
+from keras_uda.exporting.serving import FILES, Serving, endpoint
+from keras_uda.layers.substitution import run_on_values
 from keras_uda.network.network import Network
-from keras_uda.ops.resizing import resize
 from keras_uda.ops.tensors import Tensor
 from keras_uda.roles import STATUSES
 from keras_uda.settings.formats import INT8
 
-Predict = Callable[[np.ndarray], Any]
+# From inputs to `probabilities`, `unknown_score` and `status`, the last as bytes.
+Classify = Callable[[np.ndarray], Mapping[str, Any]]
 
 _ONNX_OPSET = 17
 # Programs may take it by its position.
 _FIRST_OUTPUT = "probabilities"
-_FILES = tf.TensorSpec((None,), tf.string, "files")
-
-
-class _Serving:
-    """A model's inference path, behind the resizing that lets it take images of any size."""
-
-    def __init__(self, model: Network) -> None:
-        shape, read_shape = model.expected.shape, model.expected.read_shape
-        assert shape is not None and read_shape is not None
-        if isinstance(model.backbone, SideBySide) or model.learnt.read_size:
-            # It resizes the original itself.
-            read_shape = shape
-        self.names, self.calibration = class_names_of(model), model.calibration
-        self.channels = shape[2] if len(shape) == 3 and shape[2] in (1, 3) else None
-        self.size: Any = read_shape[:2] if self.channels and None not in read_shape else None
-        served = (None, None, self.channels) if self.channels else shape
-        self.white_level = model.expected.white_level
-        self.spec = tf.TensorSpec((None, *served), tf.float32, "inputs")
-        # One trace of the network serves every endpoint.
-        self.network = _endpoint(
-            model.predictor.scored, tf.TensorSpec((None, *read_shape), tf.float32)
-        )
-        self.decoded = _endpoint(self._decoded, _FILES)
-        self.module = tf.Module()
-        self.module.weights = [variable.value for variable in model.predictor.variables]
-
-    def resized(self, images: Tensor) -> Tensor:
-        return tf.image.resize(images, self.size, antialias=True) if self.size else images
-
-    def serve(self, inputs: Tensor) -> Tensor:
-        return self.network(self.resized(inputs))[:, :-1]
-
-    def serve_portably(self, inputs: Tensor) -> dict[str, Tensor]:
-        resized = resize(inputs, self.size) if self.size else inputs
-        return self._named(self.network(resized))
-
-    def serve_bytes(self, files: Tensor) -> Tensor:
-        scored, readable = self._of_files(files)
-        message = tf.strings.reduce_join(tf.strings.as_string(tf.where(~readable)), separator=", ")
-        check = tf.Assert(
-            tf.reduce_all(readable), ["Cannot decode the files at positions:", message]
-        )
-        with tf.control_dependencies([check]):
-            return tf.identity(scored[:, :-1])
-
-    def classify(self, inputs: Tensor) -> dict[str, Tensor]:
-        return self._named(self.network(self.resized(inputs)))
-
-    def classify_bytes(self, files: Tensor) -> dict[str, Tensor]:
-        """A broken file costs the others nothing: it gets empty texts, and zeros."""
-        scored, readable = self._of_files(files)
-        named = self._named(tf.where(readable[:, None], scored, 0.0))
-        texts = {name: tf.where(readable, named[name], "") for name in ("label", "status")}
-        return {**named, **texts, "readable": readable}
-
-    def _named(self, scored: Tensor) -> dict[str, Tensor]:
-        probabilities, scores = scored[:, :-1], scored[:, -1]
-        confidences = confidences_of(self.calibration, probabilities, keras.ops)
-        statuses = status_numbers(self.calibration, confidences, scores, tf.where)
-        return {
-            "label": tf.gather(self.names, tf.argmax(probabilities, axis=1)),
-            "confidence": confidences,
-            "status": tf.gather(STATUSES, statuses),
-            "unknown_score": scores,
-            "probabilities": probabilities,
-        }
-
-    def _of_files(self, files: Tensor) -> tuple[Tensor, Tensor]:
-        if self.size:
-            images, readable = self.decoded(files)
-            return self.network(images), readable
-        # Images of different sizes cannot share a batch.
-        _, readable = self.decoded(files)
-        nothing = tf.zeros(len(self.names) + 1)
-
-        def one(pair: tuple[Tensor, Tensor]) -> Tensor:
-            return tf.cond(
-                pair[1], lambda: self.network(self._pixels(pair[0])[None])[0], lambda: nothing
-            )
-
-        return tf.map_fn(one, (files, readable), fn_output_signature=tf.float32), readable
-
-    def _decoded(self, files: Tensor) -> tuple[Tensor, Tensor]:
-        return map_readable(
-            self._pixels if self.size else lambda file: tf.size(self._pixels(file)), files
-        )
-
-    def _pixels(self, file: Tensor) -> Tensor:
-        rgb = decode(file, self.white_level)
-        return self.resized(tf.image.rgb_to_grayscale(rgb) if self.channels == 1 else rgb)
+# Smaller weights stay constants, which the converter can fold.
+_MIN_LARGE_WEIGHT = 4096
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,27 +36,23 @@ class Exporter:
 
     Attributes:
         write: puts a model's inference path at a place.
-        load: opens what was written, as a function from inputs to probabilities.
+        load: opens what was written, as its users would.
     """
 
     write: Callable[[Network, Path], None]
-    load: Callable[[Path], Predict]
-
-    def verify(self, path: Path, inputs: np.ndarray, expected: np.ndarray) -> float:
-        """The largest difference from the `expected` probabilities."""
-        return float(np.abs(np.asarray(self.load(path)(inputs)) - expected).max())
+    load: Callable[[Path], Classify]
 
 
 def write_saved_model(model: Network, path: Path) -> None:
-    serving = _Serving(model)
+    serving = Serving(model)
     endpoints = {
-        "serve": _endpoint(serving.serve, serving.spec),
-        "classify": _endpoint(serving.classify, serving.spec),
-        "class_names": _endpoint(lambda: tf.constant(serving.names)),
+        "serve": endpoint(serving.serve, serving.spec),
+        "classify": endpoint(serving.classify, serving.spec),
+        "class_names": endpoint(lambda: tf.constant(serving.names)),
     }
     if serving.channels:
-        endpoints["serve_bytes"] = _endpoint(serving.serve_bytes, _FILES)
-        endpoints["classify_bytes"] = _endpoint(serving.classify_bytes, _FILES)
+        endpoints["serve_bytes"] = endpoint(serving.serve_bytes, FILES)
+        endpoints["classify_bytes"] = endpoint(serving.classify_bytes, FILES)
     for name, function in endpoints.items():
         setattr(serving.module, name, function)
     signatures = {"serving_default": endpoints["serve"], **endpoints}
@@ -155,58 +60,86 @@ def write_saved_model(model: Network, path: Path) -> None:
     tf.saved_model.save(serving.module, str(path), signatures, options)
 
 
-def load_saved_model(path: Path) -> Predict:
+def load_saved_model(path: Path) -> Classify:
     loaded = tf.saved_model.load(str(path))
     # The function alone would not keep the variables alive.
-    return lambda inputs: loaded.serve(inputs)
+    return lambda inputs: loaded.classify(inputs)
 
 
 def write_onnx(model: Network, path: Path) -> None:
+    """The converter copies its graph dozens of times, so the large weights go in afterwards."""
     import onnx
     import tf2onnx
 
-    serving = _Serving(model)
-    function = _endpoint(serving.serve_portably, serving.spec)
-    graph, _ = tf2onnx.convert.from_function(
-        function, [serving.spec], _ONNX_OPSET, custom_op_handlers={"Erfc": (_as_erf, [])}
+    serving = Serving(model)
+    large = {
+        f"weight_{number}": weight
+        for number, weight in enumerate(model.predictor.variables)
+        if np.prod(weight.shape) >= _MIN_LARGE_WEIGHT
+    }
+
+    def classify(inputs: Tensor, *values: Tensor) -> dict[str, Tensor]:
+        def scored() -> Tensor:
+            return model.predictor.scored(serving.resized(inputs))
+
+        return serving.numbered(run_on_values(scored, list(large.values()), values)[0])
+
+    specs = [serving.spec, *(tf.TensorSpec(w.shape, w.dtype, name) for name, w in large.items())]
+    function = endpoint(classify, *specs)
+    converted, _ = tf2onnx.convert.from_function(
+        function, specs, _ONNX_OPSET, custom_op_handlers={"Erfc": (_as_erf, [])}
     )
-    # tf2onnx takes a constant that a layer holds, such as a ViT's positions, for an input.
+    # tf2onnx also takes a constant that a layer holds, such as a ViT's positions, for an input.
     held = {inner.name: outer for outer, inner in function.get_concrete_function().graph.captures}
-    for extra in [each for each in graph.graph.input if each.name in held]:
-        graph.graph.input.remove(extra)
-        graph.graph.initializer.append(
-            onnx.numpy_helper.from_array(held[extra.name].numpy(), extra.name)
-        )
-    graph.graph.output.sort(key=lambda output: output.name != _FIRST_OUTPUT)
-    onnx.helper.set_model_props(graph, {"class_names": json.dumps(serving.names)})
-    onnx.save(graph, path)
+    graph, held = converted.graph, held | large
+    for extra in [each for each in graph.input if each.name in held]:
+        graph.input.remove(extra)
+        graph.initializer.append(onnx.numpy_helper.from_array(held[extra.name].numpy(), extra.name))
+    graph.output.sort(key=lambda output: output.name != _FIRST_OUTPUT)
+    names = {"class_names": json.dumps(serving.names), "statuses": json.dumps(STATUSES)}
+    onnx.helper.set_model_props(converted, names)
+    onnx.save(converted, path)
 
 
-def load_onnx(path: Path) -> Predict:
+def load_onnx(path: Path) -> Classify:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    return lambda inputs: session.run(None, {"inputs": inputs})[0]
+    names = [output.name for output in session.get_outputs()]
+
+    def classify(inputs: np.ndarray) -> dict[str, Any]:
+        found = dict(zip(names, session.run(None, {"inputs": inputs}), strict=True))
+        return found | {"status": np.array(STATUSES, bytes)[found["status_id"]]}
+
+    return classify
 
 
 def write_litert(model: Network, path: Path, is_int8: bool = False) -> None:
-    serving = _Serving(model)
-    function = _endpoint(serving.serve_portably, serving.spec).get_concrete_function()
+    from ai_edge_litert import schema_py_generated as schema
+
+    serving = Serving(model)
+    function = endpoint(serving.classify, serving.spec).get_concrete_function()
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function], serving.module)
     # Weights in 8 bits. Each product rounds its inputs as they come, so nothing needs calibrating.
     converter.optimizations = [tf.lite.Optimize.DEFAULT] * is_int8
     with contextlib.redirect_stdout(io.StringIO()):
-        path.write_bytes(converter.convert())
+        content = bytearray(converter.convert())
+    # A client resizes its photo to the input's shape, where the converter writes 1 for a free size.
+    graph = schema.Model.GetRootAs(content).Subgraphs(0)
+    graph.Tensors(graph.Inputs(0)).ShapeAsNumpy()[1:] = [
+        side or 224 for side in serving.usual_shape
+    ]
+    path.write_bytes(content)
     # LiteRT's own way to carry a label file: a zip archive at the end of the model.
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr("labels.txt", "\n".join(serving.names) + "\n")
 
 
-def load_litert(path: Path) -> Predict:
+def load_litert(path: Path) -> Classify:
     from ai_edge_litert.interpreter import Interpreter
 
-    runner = Interpreter(str(path)).get_signature_runner()
-    return lambda inputs: runner(inputs=inputs)["probabilities"]
+    runner = Interpreter(model_content=path.read_bytes()).get_signature_runner()
+    return lambda inputs: runner(inputs=inputs)
 
 
 def _as_erf(graph: Any, node: Any, name: str, arguments: Any) -> None:
@@ -215,10 +148,6 @@ def _as_erf(graph: Any, node: Any, name: str, arguments: Any) -> None:
     one = graph.make_const(f"{node.name}_one", np.float32(1))
     node.type = "Sub"
     graph.replace_inputs(node, [one.output[0], erf.output[0]])
-
-
-def _endpoint(function: Callable[..., Any], *specs: Any) -> Any:
-    return tf.function(function, input_signature=specs, autograph=False)
 
 
 EXPORTERS = {

@@ -134,6 +134,6 @@ def _room() -> tuple[Path, float]:
     """Beside the store, since the folder for temporary files may lie in memory."""
     store = Store()
     store.claim([])
-    if not store.is_usable:
+    if not store.is_usable or store.is_read_only:
         return store.path.parent, 0
     return store.path.parent, min(store.most_bytes, shutil.disk_usage(store.path.parent).free / 2)

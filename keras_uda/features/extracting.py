@@ -13,8 +13,10 @@ from keras_uda.backbones.identity import digest_of, fixed_rows, foreign_code
 from keras_uda.backbones.preset import PresetBackbone
 from keras_uda.backbones.side_by_side import SideBySide, joined
 from keras_uda.console import SILENT, Advance, Console, counted
+from keras_uda.data import decoding
 from keras_uda.data.domain import ArrayRows, FeatureRows, Rows, index_batches
 from keras_uda.data.images import ImageRows
+from keras_uda.data.reading import Reading
 from keras_uda.features.store import Store
 from keras_uda.ops.tensors import Tensor
 from keras_uda.runtime.backends import backend
@@ -63,7 +65,9 @@ class Joined(Features):
         found = []
         for number, extractor in enumerate(self.extractors, start=1):
             side = extractor.network.read_size
-            own = rows.read_as((side, side, 3)) if isinstance(rows, ImageRows) else rows
+            own = rows
+            if isinstance(rows, ImageRows):
+                own = rows.read_as((side, side, 3), Reading(resampling=extractor.network.filter))
             found.append(extractor.all(own, console, f"{role}, {number} of {len(self.extractors)}"))
         for piece in index_batches(len(rows), _ROWS_AT_ONCE):
             yield keras.ops.convert_to_numpy(joined([each.take(piece) for each in found]))
@@ -98,6 +102,7 @@ class Extractor(Features):
     ) -> Iterator[np.ndarray]:
         store = Store()
         trunk = self._name_in(store, rows)
+        rows = rows.held_to(digests) if isinstance(rows, ImageRows) else rows
 
         def keys(indices: np.ndarray) -> list[bytes]:
             return [hashlib.sha256(trunk + digests[index].tobytes()).digest() for index in indices]
@@ -130,6 +135,9 @@ class Extractor(Features):
         missing = np.flatnonzero(
             self.inference.replicas.on_any(np.array([v is None for v in found]))
         )
+        # Equal images pass once.
+        first = {keys[place]: place for place in reversed(missing.tolist())}
+        missing = np.array(sorted(first.values()), int)
         places = iter(missing.tolist())
         for batch in inference.batches(rows, indices=indices[missing]) if len(missing) else ():
             filled = list(itertools.islice(places, len(batch)))
@@ -137,11 +145,11 @@ class Extractor(Features):
             for place, vector in zip(filled, batch, strict=True):
                 found[place] = vector
             advance(len(batch))
-        return np.array(found, np.float32)
+        return np.array([found[first.get(key, n)] for n, key in enumerate(keys)], np.float32)
 
     def _name_in(self, store: Store, rows: Rows) -> bytes:
         # An accelerator may multiply in TF32.
-        name = digest_of(self.network) + bytes([backend().has_accelerator()])
+        name = digest_of(self.network) + bytes([backend().has_accelerator(), decoding.VERSION])
         name += self.precision.encode() * (self.precision != "float32")
         if not foreign_code(self.network):
             return name

@@ -52,11 +52,16 @@ class Store:
         self.path = cache_folder() / f"features-v{FORMAT_VERSION}.sqlite"
         self.most_bytes = _most_bytes()
         self.is_usable = self.most_bytes > 0
+        may_write = os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
+        self.is_read_only = os.path.isfile(self.path) and not may_write
 
     def claim(self, keys: Sequence[bytes]) -> list[bool]:
         """Whether each key has an entry. Those that do count as just used, and go last."""
         found = [False] * len(keys)
         with self._transaction() as database:
+            if self.is_read_only:
+                query = "SELECT 1 FROM uses WHERE key = ?"
+                return [bool(database.execute(query, (key,)).fetchone()) for key in keys]
             note = "UPDATE uses SET time = ? WHERE key = ?"
             found = [database.execute(note, (time.time(), key)).rowcount > 0 for key in keys]
         return found
@@ -74,6 +79,8 @@ class Store:
 
     def put(self, keys: Sequence[bytes], vectors: np.ndarray) -> None:
         """Add entries, and drop the least recently used ones that no longer fit."""
+        if self.is_read_only:
+            return
         with self._transaction() as database:
             for key, row in zip(keys, vectors.astype("<f4"), strict=True):
                 entry = key, zlib.crc32(key + row.tobytes()), row.tobytes()
@@ -102,7 +109,10 @@ class Store:
     def _connect(self) -> sqlite3.Connection:
         while self.is_usable:
             try:
-                self.path.parent.mkdir(parents=True, exist_ok=True)
+                if self.is_read_only:
+                    return sqlite3.connect(f"{self.path.absolute().as_uri()}?mode=ro", uri=True)
+                # Features tell much about their images.
+                self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
                 return _opened(self.path)
             except (OSError, sqlite3.DatabaseError) as error:
                 self._recover(error)

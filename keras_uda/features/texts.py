@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from keras_uda.backbones import siglip
-from keras_uda.backbones.hub import PREFIX, hub_errors
+from keras_uda.backbones.hub import hub_errors, revision
 from keras_uda.backbones.side_by_side import presets_in
 from keras_uda.features.store import Store
 
@@ -34,14 +34,12 @@ def text_kernel(backbone: keras.Model, texts: Sequence[Sequence[str]]) -> np.nda
 
 
 def _embedded(handle: str, texts: Sequence[str]) -> Sequence[np.ndarray]:
-    """Through the store, so that the tower is loaded once. A local folder's weights may change."""
-    store, keys = (
-        Store(),
-        [hashlib.sha256(f"{handle}\n{text!a}".encode()).digest() for text in texts],
-    )
+    """Through the store, so that the tower is loaded once. Unpinned weights may change."""
+    store, tower = Store(), f"{handle}@{revision(handle)}"
+    keys = [hashlib.sha256(f"{tower}\n{text!a}".encode()).digest() for text in texts]
     store.claim(keys)
     found = [each for each in store.get(keys) if each is not None]
-    if handle.startswith(PREFIX) and len(found) == len(keys):
+    if revision(handle) and len(found) == len(keys):
         return found
     with hub_errors("the text tower", handle):
         vectors = siglip.embed_texts(handle, texts)

@@ -58,7 +58,7 @@ class Files:
         origins: for each class of the source, its name among the pool's, or `None`.
         locked: the classes that an option or a given model names, which so cannot change.
         examples: for each base class, the paths and digests of some of its source images.
-        reading: by domain, the arguments of `ImageRows` that show its files as the model saw them.
+        reading: by domain, the options that show its files as the model saw them.
         asked: the rows that the run would teach with first.
     """
 

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from keras_uda.data.images import ImageRows, content_digests
 from keras_uda.data.pictures import jpeg_of
+from keras_uda.data.reading import Reading
 from keras_uda.errors import InputError
 from keras_uda.labelling.learner import Learner, Lesson
 from keras_uda.labelling.ledger import Change, Class, ConflictError, Ledger
@@ -167,9 +168,9 @@ class Sitting:
             files, is_the_source_s = self.ledger.files, image in self.sources
             path = self.sources[image] if is_the_source_s else self.ledger.paths[self._row(image)]
         reading = files.reading[SOURCE if is_the_source_s else TARGET]
-        rows = ImageRows([os.path.join(files.directory, path)], **reading)
-        if not os.path.isfile(rows.files[0]):
-            raise InputError(f"{rows.files[0]} is gone.")
+        if not os.path.isfile(path := os.path.join(files.directory, path)):
+            raise InputError(f"{path} is gone.")
+        rows = ImageRows([path], reading=Reading.of(reading))
         if content_digests(rows)[0].tobytes().hex()[:16] != image:
             raise InputError(f"{path} has changed since the run.")
         return jpeg_of(rows, 0, side) or b""

@@ -230,7 +230,7 @@ class Method(Step):
             format: `tf_saved_model`, `onnx`, `litert`, or `litert_int8` for weights of 8 bits.
             serving_version: write a SavedModel into the subfolder of this number, where
                 TensorFlow Serving looks for it.
-            images: of the target, as `predict` takes them. `litert_int8` is checked on these.
+            images: of the target, to check the export on. `litert_int8` needs them.
         """
         path = Path(filepath).expanduser()
         if serving_version is not None:
@@ -239,7 +239,5 @@ class Method(Step):
             path /= str(serving_version)
         if format == INT8:
             export_int8(self, path, images)
-        elif images is None:
-            export(self, path, format)
         else:
-            raise InputError(f"`images` goes with the {INT8} format alone.")
+            export(self, path, format, images)

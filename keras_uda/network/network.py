@@ -2,23 +2,25 @@
 
 import dataclasses
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_uda import migrations
 from keras_uda.adapters.statistics import ClassStatistics
-from keras_uda.backbones.classifiers import IS_A_CLASSIFIER, warn_if_classifier
+from keras_uda.backbones.classifiers import IS_A_CLASSIFIER, own_resizing, warn_if_classifier
+from keras_uda.backbones.hub import PREFIX
 from keras_uda.backbones.loading import load_preset
 from keras_uda.backbones.pooling import Pooled, declared_shape
 from keras_uda.backbones.side_by_side import presets_in
 from keras_uda.console import Console
 from keras_uda.data.augmentation import Augmentation
-from keras_uda.data.decoding import SQUEEZE
 from keras_uda.data.domain import Shape
 from keras_uda.data.inputs import Expected
+from keras_uda.data.reading import Reading
 from keras_uda.data.sampling import generator
 from keras_uda.errors import InputError
 from keras_uda.network import array_text, freezing
@@ -46,11 +48,11 @@ class Learnt:
 
     Attributes:
         class_ids: the ids that the source's list gave the classes.
-        white_level: that of the target's deep images, or else of the source's.
+        white_level, black_level: those of the target's deep images, or else of the source's.
         target_shares: each class's share of the target, if the classifier was given them.
         is_inherited: whether it began as a trained classifier, by `from_model`.
         names_skill: that of the class names on the source; see `ZeroShot`.
-        read_size, fitting: what the backbone's own resizing makes of images of any size.
+        read_size: what the backbone's own `Resizing` layer makes of images of any size.
     """
 
     class_ids: Sequence[str] | None = None
@@ -58,7 +60,7 @@ class Learnt:
     target_shares: Sequence[float] | None = None
     is_inherited: bool = False
     read_size: Sequence[int] | None = None
-    fitting: str = SQUEEZE
+    black_level: float | None = None
     names_skill: float = 0.0
 
 
@@ -133,10 +135,9 @@ class Network(keras.Model):
         """The method on a preset, which takes RGB pixels in 0..255 of any height and width.
 
         Args:
-            preset: `resnet18`, `resnet50`, `resnet50_288`, `resnet101`, `vit_b16`, `dinov2_small`,
-                `dinov2_base`, `dinov2_texture`, `siglip_b16`, `siglip_b16_multilayer`, `small_cnn`
-                (untrained), or a KerasHub handle. Several, with commas between, stand side by
-                side and stay frozen.
+            preset: a name from docs/settings.md, such as `resnet50`, `vit_b16` or the untrained
+                `small_cnn`; or a KerasHub handle. Several, with commas between, stand side by side
+                and stay frozen.
             num_classes: at least 2.
             image_size: the side that the network sees; 224, or 32 for `small_cnn`.
             **settings: as for the constructor.
@@ -145,7 +146,9 @@ class Network(keras.Model):
         own = {key: value for key, value in settings.items() if key not in ("name", "class_names")}
         checked = cls.settings_class.from_recipe(**without_layer(own))
         seed = seeded(checked.seed)
-        backbone = load_preset(str(preset), image_size, seed, checked.pooling_power, _AsWarning())
+        backbone = load_preset(
+            str(preset), image_size, seed, checked.pooling_power, _AsWarning(), checked.crop
+        )
         # This backbone is ours, so its flags can say the truth, and setting them has an effect.
         backbone.trainable = resolved(checked, backbone).finetune != "none"
         model = cls(backbone, num_classes, **{**settings, "seed": seed})
@@ -218,33 +221,36 @@ class Network(keras.Model):
         """How to read the inputs of the target domain."""
         shape = self.row_shape or declared_shape(self.backbone)
         read_shape = shape = None if shape is None else tuple(shape)
-        if is_preset := bool(presets_in(self.backbone)):
+        reading, learnt = Reading.of(vars(self.settings)), self.learnt
+        if presets := presets_in(self.backbone):
             side = self.backbone.read_size
             shape, read_shape = (None, None, 3), (side, side, 3)
-        elif shape and self.learnt.read_size:
-            read_shape = (*self.learnt.read_size, shape[-1])
-        white_level = (
-            self.settings.white_level
-            if self.learnt.white_level is None
-            else self.learnt.white_level
-        )
+            reading = dataclasses.replace(reading, resampling=presets[0].filter)
+        elif shape and learnt.read_size:
+            read_shape = (*learnt.read_size, shape[-1])
+            reading = dataclasses.replace(reading, resize=_by_image(own_resizing(self.backbone)))
+        if learnt.white_level is not None:
+            reading = Reading(learnt.white_level, learnt.black_level).over(reading)
         return Expected(
             self.num_classes,
             self.class_names,
             shape,
             read_shape,
             self.learnt.class_ids,
-            white_level,
-            is_preset,
-            self.learnt.fitting,
+            reading,
+            bool(presets),
         )
 
     @property
     def expected_in_training(self) -> Expected:
-        """The same, but each domain finds its own white level, unless one is set."""
+        """The same, but each domain finds its own levels, unless they are set."""
         if self.learnt.white_level == migrations.WHITE_LEVEL_PER_FILE:
             return self.expected
-        return dataclasses.replace(self.expected, white_level=self.settings.white_level)
+        levels = {name: getattr(self.settings, name) for name in ("white_level", "black_level")}
+        expected = self.expected
+        return dataclasses.replace(
+            expected, reading=dataclasses.replace(expected.reading, **levels)
+        )
 
     @property
     def feature_width(self) -> int:
@@ -267,19 +273,25 @@ class Network(keras.Model):
         )
 
     def get_config(self) -> dict[str, Any]:
+        """People hand the file on, so it holds no path of theirs, and no image's features."""
+        source, backbone = (
+            self.remembered.source,
+            keras.saving.serialize_keras_object(self.backbone),
+        )
         return {
             "format_version": migrations.MODEL_FORMAT,
             "name": self.name,
-            "backbone": keras.saving.serialize_keras_object(self.backbone),
+            "backbone": _without_folders(backbone) if presets_in(self.backbone) else backbone,
             "frozen_weights": None if self.held.awaits_thaw else list(self.held.frozen_by_flags),
             "learnt": dataclasses.asdict(self.learnt),
             "calibration": self.calibration and self.calibration.get_config(),
             "neck": keras.saving.serialize_keras_object(self.given_neck),
-            "summary": array_text.as_config(self.remembered.source),
+            "summary": array_text.as_config(source and source.without_individuals()),
             "num_classes": self.num_classes,
             "class_names": None if self.class_names is None else list(self.class_names),
             # All of them, so that a later change of a default leaves a saved model as it was.
             **dataclasses.asdict(self.settings),
+            **({"prompts": None} if hasattr(self.settings, "prompts") else {}),
         }
 
     @classmethod
@@ -315,6 +327,21 @@ class Network(keras.Model):
         if self.settings.unit_features:
             layers.append(keras.layers.UnitNormalization(dtype=HEADS))
         return float32_sequence(layers or [keras.layers.Identity(dtype=HEADS)], "neck")
+
+
+def _by_image(resizing: Any) -> Callable[[np.ndarray], np.ndarray]:
+    """Files of different sizes share no batch, so each passes the model's layer on its own."""
+    return lambda pixels: ops.convert_to_numpy(resizing(np.float32(pixels[None]), training=False))[
+        0
+    ]
+
+
+def _without_folders(backbone: dict[str, Any]) -> dict[str, Any]:
+    """A preset's config, without the local folder that its text tower was read from."""
+    for preset in (backbone, *backbone["config"].get("parts", ())):
+        if not str(preset["config"].get("text_tower") or PREFIX).startswith(PREFIX):
+            preset["config"]["text_tower"] = None
+    return backbone
 
 
 def _without(variables: list[keras.Variable], others: list[keras.Variable]) -> list[keras.Variable]:

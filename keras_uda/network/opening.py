@@ -14,7 +14,8 @@ from keras_uda.records import MODEL
 
 HOLDS_CODE = (
     "a Lambda layer is stored as code, which keras_uda never loads. Write it as a layer class, or "
-    "open the model with keras.saving.load_model(path, safe_mode=False) if you trust it."
+    "register its function with Keras. A file that you trust opens with "
+    "keras.saving.load_model(path, safe_mode=False)."
 )
 
 
@@ -30,6 +31,11 @@ def open_keras_file(
         )
     path = path / MODEL if path.is_dir() else path
     if path.suffix != ".keras" or not zipfile.is_zipfile(path):
+        if path.suffix == ".keras" and path.exists():
+            raise InputError(
+                f"{path} is not a whole .keras file: it was cut short or damaged. Copy it again, "
+                "or remove it and start its run again."
+            )
         state = "is not a whole .keras file" if path.exists() else "does not exist"
         raise InputError(f"{path} {state}. Give a run's folder, or its {MODEL}.")
     try:

@@ -229,7 +229,7 @@ class Step(Compiled):
         outputs = stage(rows, training=training, **by_domain)
         added, is_own = _ADDED_LOSSES.get(), any(stage is each for each in self.encoder)
         if added is not None and is_own and (losses := activation_losses(stage)):
-            own = sum(ops.sum(as_float(loss)) for loss in losses)
+            own: Tensor = sum(ops.sum(as_float(loss)) for loss in losses)
             added.setdefault(stage.name, []).append(ops.mean(backend().gather(own[None])))
         if len(parts) == 1:
             return [as_float(outputs)]

@@ -21,6 +21,7 @@ from keras_uda.network.calibration import Calibration
 from keras_uda.network.network import HEADS, Learnt, Network, float32_sequence
 from keras_uda.network.resolving import tunes_unasked
 from keras_uda.network.step import Step
+from keras_uda.settings.base import READING
 
 Model = TypeVar("Model", bound=Step)
 
@@ -92,7 +93,7 @@ def split_model(model: keras.Model, is_shared: bool = True) -> TrainedClassifier
             float32_sequence([keras.Input((width,)), layers.Identity(dtype=HEADS)], "neck"),
             found.kernel,
             found.bias,
-            Learnt(is_inherited=True, read_size=found.read_size, fitting=found.fitting),
+            Learnt(is_inherited=True, read_size=found.read_size),
             {"pretrained": depth >= MIN_PRETRAINED_LAYERS},
         )
     if not model.built or model.overrides_call:
@@ -107,7 +108,7 @@ def split_model(model: keras.Model, is_shared: bool = True) -> TrainedClassifier
         model.classifier.kernel.numpy(),
         model.classifier.bias.numpy(),
         dataclasses.replace(model.learnt, is_inherited=True),
-        {name: getattr(model.settings, name) for name in ("pretrained", "white_level")},
+        {name: getattr(model.settings, name) for name in ("pretrained", *READING)},
         model.class_names and tuple(model.class_names),
         model.calibration,
         model.remembered.source,
@@ -119,7 +120,7 @@ def warm_start(
     kind: type[Model], trained: TrainedClassifier, is_only_user: bool = True, **settings: Any
 ) -> Model:
     """A model of that kind. Frozen ones share the backbone, and one that trains it has its own."""
-    settings |= {n: v for n, v in trained.settings.items() if settings.get(n) is None}
+    settings |= {n: v for n, v in trained.settings.items() if settings.get(n) in (None, ())}
     backbone = trained.backbone
     if kind.is_solved:
         settings["finetune"] = "none"

@@ -44,7 +44,10 @@ def _with_frozen_candidate(job: Job) -> Job:
     """Fine-tuning has to beat the default method on the backbone as it was."""
     asked = next(iter(job.plan.values()))
     settings = SolvedSettings.from_recipe(
-        pretrained=asked.pretrained, pooling_power=asked.pooling_power, **job.settings_for_any()
+        pretrained=asked.pretrained,
+        pooling_power=asked.pooling_power,
+        crop=asked.crop,
+        **job.settings_for_any(),
     )
     return dataclasses.replace(job, plan={**job.plan, GAUSSIAN_PROCESS: settings})
 

@@ -11,6 +11,7 @@ from keras_uda.adapters.neighbours import unit
 from keras_uda.data.domain import FeatureRows, Rows
 from keras_uda.data.images import ImageRows
 from keras_uda.data.pictures import jpeg_of
+from keras_uda.data.reading import Reading
 from keras_uda.evaluation import embed
 from keras_uda.evaluation.probes import sample
 from keras_uda.network.answers import answers_of, decisions
@@ -34,9 +35,9 @@ def figures(
     task: Task, after: Candidate, before: Candidate | None, scored: np.ndarray, record: Record
 ) -> Record:
     """`scored` holds the delivered model's probabilities and unknown scores."""
-    confidences, white_level = (
+    confidences, reading = (
         answers_of(after.model, scored)["confidence"],
-        after.model.expected.white_level,
+        after.model.expected.reading,
     )
     predicted, is_marked = decisions(scored)
     names = task.target.paths or [f"image {row}" for row in range(len(task.target))]
@@ -46,7 +47,7 @@ def figures(
             "path": names[row],
             "label": int(predicted[row]),
             "confidence": float(confidences[row]),
-            "jpeg": _picture(_as_read(task.target.rows, white_level), row, _THUMBNAIL_SIDE),
+            "jpeg": _picture(_as_read(task.target.rows, reading), row, _THUMBNAIL_SIDE),
         }
 
     delivered = dataclasses.replace(after, probabilities=scored[:, :-1])
@@ -61,19 +62,19 @@ def figures(
             {"share": share, "images": list(map(shown, rows))}
             for share, rows in _unknown_groups(after, is_marked)
         ],
-        "asked": asked_images(task, record, white_level),
+        "asked": asked_images(task, record, reading),
         "examples": _examples(task, after),
     }
 
 
-def asked_images(task: Task, record: Record, white_level: float | None) -> list[Record]:
+def asked_images(task: Task, record: Record, reading: Reading) -> list[Record]:
     """What `label.html` shows."""
     return [
         {
             "path": task.image_names[row],
             "purpose": purpose,
             "id": question_id,
-            "jpeg": _picture(_as_read(task.target.rows, white_level), row, _ASKED_SIDE),
+            "jpeg": _picture(_as_read(task.target.rows, reading), row, _ASKED_SIDE),
         }
         for row, purpose, question_id in questions_in(migrations.results(record))
     ]
@@ -154,5 +155,5 @@ def _picture(rows: Rows, row: int, side: int) -> str | None:
     return base64.b64encode(jpeg).decode() if jpeg else None
 
 
-def _as_read(rows: Rows, white_level: float | None) -> Rows:
-    return rows.read_as(None, white_level) if isinstance(rows, ImageRows) else rows
+def _as_read(rows: Rows, reading: Reading) -> Rows:
+    return rows.read_as(None, reading) if isinstance(rows, ImageRows) else rows

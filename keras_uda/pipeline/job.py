@@ -12,7 +12,7 @@ from keras_uda.pipeline.own_method import load_method, names_a_file
 from keras_uda.records import Record
 from keras_uda.roles import BASELINE, SOURCE, TARGET
 from keras_uda.settings import METHODS, SOLVED_METHODS, Settings
-from keras_uda.settings.base import check_fits_a_model
+from keras_uda.settings.base import READING, check_fits_a_model
 from keras_uda.settings.fields import rules
 from keras_uda.settings.presets import SMALL_CNN
 from keras_uda.settings.run import (
@@ -57,7 +57,7 @@ class Job:
         """What the user has asked of every model, also of one that the run adds by itself."""
         asked = self.plan.get(BASELINE) or next(iter(self.plan.values()))
         exact = {"precision": "float32"} if asked.precision == "float32" else {}
-        return {"seed": asked.seed, "white_level": asked.white_level, **exact}
+        return {"seed": asked.seed, **{name: getattr(asked, name) for name in READING}, **exact}
 
     def with_config(self, **changes: Any) -> "Job":
         return dataclasses.replace(self, config=dataclasses.replace(self.config, **changes))

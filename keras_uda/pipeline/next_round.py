@@ -17,6 +17,6 @@ def next_round(folder: Path) -> tuple[Job, str]:
         pool.config, labels=None, strategy="auto", output_dir=str(folder.absolute())
     )
     plan = {name: METHODS[name][1].from_recipe(**own) for name, own in ledger.files.plan.items()}
-    command = ledger.files.command and tuple(ledger.files.command)
+    command = tuple(ledger.files.command or ())
     job = Job(config, plan, {}, command or None, None, True, ledger.edits, ledger.records())
     return job, ledger.files.directory

@@ -69,7 +69,10 @@ def with_files(pool: Pool, job: Job, task: Task, after: Candidate | None, result
         {name: name for name in base if name not in renamed.values()} | dict(renamed),
         list(base) if job.config.model or has_prompts else named,
         examples,
-        {role: rows.reading if rows else {} for role, rows in ((SOURCE, source), (TARGET, target))},
+        {
+            role: rows.fixed_options() if rows else {}
+            for role, rows in ((SOURCE, source), (TARGET, target))
+        },
         migrations.results(results)["asked"].get(TEACH, []),
     )
     return dataclasses.replace(pool, files=files)

@@ -10,7 +10,7 @@ import numpy as np
 from keras_uda.adapters.neighbours import unit
 from keras_uda.console import SILENT, Console
 from keras_uda.data import Domain
-from keras_uda.data.images import check_readable, warn_of_scale
+from keras_uda.data.images import check_readable, content_digests, warn_of_scale
 from keras_uda.data.inputs import read_scored, read_unlabelled
 from keras_uda.errors import InputError
 from keras_uda.evaluation.probes import sample
@@ -71,7 +71,13 @@ def predict_to_csv(
         return answers | dict(zip(columns, batch.T, strict=False))
 
     batches = model.predictor.batches(images.rows, console)
-    write_answers(path, domain.paths or (), map(counted, batches), columns)
+    write_answers(
+        path,
+        domain.paths or (),
+        map(counted, batches),
+        columns,
+        content_digests(images.rows).tobytes(),
+    )
     tally, moved = model.calibration.tally if model.calibration else None, {}
     if tally is not None:
         shares = np.column_stack([tally.answers / tally.answers.sum(), sizes / sizes.sum()])

@@ -48,7 +48,8 @@ def results(job: Job, task: Task, fit: Fit, rejected: Candidate | None) -> Recor
     return {
         **_of_the_task(job, task, config, model.settings),
         "source_rows_read": len(after.task.source),
-        "white_level": model.expected.white_level,
+        "white_level": model.expected.reading.white_level,
+        "black_level": model.expected.reading.black_level,
         **_of_one_model(task, after, metric),
         "baseline": before and _of_one_model(task, before, metric),
         "rejected": rejected and _of_one_model(task, rejected, metric),

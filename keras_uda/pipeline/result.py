@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from keras_uda import migrations, records
+from keras_uda.data import Domain
 from keras_uda.data.remembered_labels import read_remembered
 from keras_uda.edits import Edits, read_edits
 from keras_uda.errors import IncompleteRunWarning, InputError, check_format
@@ -59,6 +60,7 @@ class Result:
     _labelling: Callable[["Result"], "LabellingSession[Result]"] | None = None
     _edits: Edits = dataclasses.field(default_factory=Edits)
     _pool: Pool | None = None
+    _target: Domain | None = None
 
     @property
     def verdict(self) -> Verdict:
@@ -223,7 +225,9 @@ def write_extras(result: Result, folder: Path, replace: bool) -> None:
     if can_draw and (replace or not all((folder / name).exists() for name in pages)):
         attempt("The report", report)
     if model is not None and (replace or not (folder / records.SAVED_MODEL).exists()):
-        attempt("The export", lambda: model.export(folder / records.SAVED_MODEL))
+        attempt(
+            "The export", lambda: model.export(folder / records.SAVED_MODEL, images=result._target)
+        )
 
 
 def attempt(what: str, action: Callable[[], None]) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,10 @@ from keras_uda.adapters import Adapter
 from keras_uda.adapters.gaussian_process import GaussianProcessAdapter
 from keras_uda.backbones.copying import classes_in
 from keras_uda.console import SILENT, Console, counted
+from keras_uda.data import Domain
+from keras_uda.data.reading import Reading
 from keras_uda.data.remembered_labels import as_records
+from keras_uda.errors import InputError
 from keras_uda.labelling.pool import Pool
 from keras_uda.layers.traversal import sublayers
 from keras_uda.models import Method
@@ -85,6 +87,12 @@ def _suited_to(task: Task, job: Job) -> Job:
     return dataclasses.replace(other, command=job.command).with_config(strategy=job.config.strategy)
 
 
+def _is_stored_as_code(layer: keras.Layer) -> bool:
+    """A function that is registered with Keras is stored by its name."""
+    is_lambda = isinstance(layer, keras.layers.Lambda)
+    return is_lambda and layer.function not in keras.saving.get_custom_objects().values()
+
+
 class Run:
     """Every worker takes part in training. The chief alone touches the folder, and the others
     wait for it, since a cluster takes a worker's exit for a crash.
@@ -102,8 +110,8 @@ class Run:
             job = job.with_config(output_dir=str(self.folder))
             backbone = task.model.backbone if task.model else job.own.get("backbone")
             layers = () if backbone is None else sublayers(backbone)
-            if any(isinstance(layer, keras.layers.Lambda) for layer in layers):
-                warnings.warn(f"This run's folder will not open again: {HOLDS_CODE}", stacklevel=1)
+            if any(map(_is_stored_as_code, layers)):
+                raise InputError(f"This run's folder would not open again: {HOLDS_CODE}")
         self.job = job
         self.replicas = replicas_of(keras.Model())
 
@@ -177,6 +185,7 @@ class Run:
             given_labels=self.given_labels,
             _labelling=self._labelling,
             _edits=task.edits,
+            _target=Domain(task.target.rows),
         )
         with self.console.stage(
             "Saving and reporting" if self.folder else "Reporting", 3 if self.folder else 1, "part"
@@ -219,6 +228,7 @@ class Run:
         # The data counts by its content, so its files may have other names by now.
         has_moved = result._paths != task.target.paths
         result = dataclasses.replace(result, _paths=task.target.paths, _labelling=self._labelling)
+        result = dataclasses.replace(result, _target=Domain(task.target.rows))
         if has_moved or not (folder / records.PROBABILITIES).exists():
             write_probabilities(result, folder)
         if has_moved or not (folder / records.PREDICTIONS).exists():
@@ -226,6 +236,7 @@ class Run:
         if not (folder / records.TO_LABEL).exists():
             write_to_label(result, folder)
         if can_be_opened(self.job, task) and (has_moved or not (folder / records.POOL).exists()):
+            assert result.model is not None
             shown = self._examined(result.teacher or result.model)
             result = self._with_pool(result, prepared(self.job, task), shown)
         write_extras(result, folder, replace=False)
@@ -243,8 +254,7 @@ class Run:
 
         def find() -> None:
             if after is None:
-                white_level = self.job.settings_for_any()["white_level"]
-                asked = asked_images(task, result.record, white_level)
+                asked = asked_images(task, result.record, Reading.of(self.job.settings_for_any()))
                 drawn = {"asked": asked, "examples": [[]] * len(task.class_names)}
                 parts.update(_figures=records.as_stored(drawn))
                 return

@@ -44,7 +44,7 @@ def new_student(job: Job, task: Task, console: Console) -> models.Method:
     backbone = load_preset(
         job.config.student, None, shared["seed"], Settings.pooling_power, console
     )
-    classes = {"num_classes": len(task.class_names), "class_names": task.class_names}
+    classes: Record = {"num_classes": len(task.class_names), "class_names": task.class_names}
     student: models.Method
     if backbone.pretrained:
         backbone.trainable = False
@@ -52,7 +52,7 @@ def new_student(job: Job, task: Task, console: Console) -> models.Method:
     else:
         # A mirror may change a class.
         augmentation = named.pop() if named in ({"none"}, {"crop"}) else "auto"
-        length = {"batch_size": _BATCH_SIZE, "min_steps": STEPS}
+        length: Record = {"batch_size": _BATCH_SIZE, "min_steps": STEPS}
         student = models.SourceOnly(
             backbone, **classes, **shared, **length, augmentation=augmentation
         )

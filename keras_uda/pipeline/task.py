@@ -17,13 +17,15 @@ from keras_uda.data.classes import (
     unknown_classes,
     warn_of_unknown_classes,
 )
+from keras_uda.data.columns import Columns
 from keras_uda.data.finding import ImageFinder
 from keras_uda.data.given_labels import Answer, has_labels, read_answers, resolve
 from keras_uda.data.goals import check_classes_are_known
 from keras_uda.data.images import check_readable, content_digests
 from keras_uda.data.inputs import check_is_no_pair, read_named
-from keras_uda.data.loading import pooled, without_unreadable
+from keras_uda.data.loading import pooled, with_reading, without_unreadable
 from keras_uda.data.prompts import texts_for
+from keras_uda.data.reading import Reading
 from keras_uda.data.sampling import content_order, target_sample
 from keras_uda.data.skewing import skewed_rows
 from keras_uda.edits import Edits, read_edits
@@ -197,13 +199,17 @@ def _read_domains(job: Job, console: Console) -> Task:
     task = Task(
         edited_source(source, edits), edited_target(target, edits), test, model=model, edits=edits
     )
+    chosen = (model.settings if model else {}), job.settings_for_any()
+    reading = Reading(**{n: chosen[1][n] or chosen[0].get(n, ()) for n in ("bands", "pages")})
+    task = task.mapped(lambda domain: with_reading(domain, reading))
     has_too_few_classes = task.has_source and source.num_classes < 2
     if config.skip_unreadable and not has_too_few_classes:
         task = task.mapped(without_unreadable)
     if task.has_source and task.source.num_classes < 2:
         raise InputError(
             f"The source {config.source} has {'one class' if source.num_classes else 'no labels'}. "
-            "It needs at least two classes: a subfolder for each, or a manifest with labels."
+            "It needs at least two classes: a subfolder for each, or a manifest with labels. "
+            "There an empty label, or -1, means none."
         )
     if task.has_source:
         check_classes_are_not_splits(task.source, SOURCE)
@@ -221,9 +227,23 @@ def _read_source(job: Job, named: str, model: TrainedClassifier | None) -> Domai
     check_is_no_pair(job.own.get(SOURCE), job.own.get(TARGET))
     names = (model.class_names or numbers_of(model)) if model else job.own.get("class_names")
     source = _read(job, SOURCE, named, job.config.source_root, names, model)
+    source = _labelled_part(source)
     if names and not model and source.class_names not in (None, tuple(names)):
         raise InputError("`class_names` names bare labels, and this source names its own.")
     return source
+
+
+def _labelled_part(source: Domain) -> Domain:
+    """Labelling tools also export the images that nobody got to."""
+    if source.labels is None or not len(rows := np.flatnonzero(source.labels == UNLABELLED)):
+        return source
+    example = source.paths[rows[0]] if source.paths else f"row {rows[0]}"
+    warnings.warn(
+        f"{len(rows)} of the source's images have no label or lie outside the class folders, such "
+        f"as {example}, and are left out.",
+        stacklevel=1,
+    )
+    return source.subset(np.flatnonzero(source.labels != UNLABELLED))
 
 
 def _part(job: Job, name: str) -> tuple[Domain, Domain | None]:
@@ -271,9 +291,10 @@ def _with_given_labels(job: Job, task: Task) -> Task:
     accepted = [answer.name for answer in answers if answer.name]
     files = [file for place in named for file in _files_of_labels(place)]
     names, new = (*task.class_names, *accepted), list[Answer]()
+    columns = Columns(job.config.path_column, job.config.label_column)
     for file in files:
         questions = remembered_labels.questions_of(file.parent, task.target)
-        new += read_answers(file, finder, names, questions)
+        new += read_answers(file, finder, names, questions, columns)
     kept = {answer.image: answer for answer in answers}
     for answer in new:
         if answer.name:

@@ -116,14 +116,19 @@ class Trainer:
         config, settings = job.config, job.plan[method]
         assert config.backbone is not None and settings.seed is not None
         name = DEFAULT_BACKBONE if config.backbone == AUTO else config.backbone
-        key = name, config.image_size, settings.pooling_power
+        key = name, config.image_size, settings.pooling_power, settings.crop
         if (backbone := self._frozen.get((*key, settings.finetune))) is not None:
             return backbone
         if (own := job.own.get("backbone")) is not None:
             backbone = copy_of(own, declared_shape(own) or task.row_shape)
         else:
             backbone = load_preset(
-                name, config.image_size, settings.seed, settings.pooling_power, self.console
+                name,
+                config.image_size,
+                settings.seed,
+                settings.pooling_power,
+                self.console,
+                settings.crop,
             )
         finetune = resolved(settings, backbone).finetune
         if finetune == "none":
@@ -145,8 +150,11 @@ class Trainer:
             if given is domain.rows and backbone is model.backbone:
                 return dataclasses.replace(domain, rows=features)
         rows = read_unlabelled(domain, role, model.expected_in_training).rows
-        if isinstance(rows, ImageRows) and rows.white:
-            self.console.say(f"In the {role}'s deep images, {rows.white:g} is white.")
+        if isinstance(rows, ImageRows) and rows.window:
+            black, white = rows.window
+            self.console.say(
+                f"In the {role}'s deep images, {black:g} is black and {white:g} white."
+            )
         read = model.predictor.cached(dataclasses.replace(domain, rows=rows), self.console, role)
         if model.predictor.trunk:
             self._features.append((domain.rows, model.backbone, read.rows))

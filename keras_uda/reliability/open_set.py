@@ -14,6 +14,7 @@ from scipy import linalg
 
 from keras_uda.adapters import Features, Posterior
 from keras_uda.adapters.neighbours import nearest_neighbours, unit
+from keras_uda.adapters.statistics import MIN_IMAGES_A_MEAN
 from keras_uda.reliability.drift import ReferenceDistribution
 from keras_uda.roles import OF_NO_CLASS, UNLABELLED
 
@@ -161,6 +162,14 @@ class OpenSet:
             known[present] = unit(statistics.means[present] - origin)
         rows = unit(features.target - origin)
         known = unit(known + one_hot[predicted[is_known]].T @ rows[is_known])
+        counts = np.bincount(predicted[is_known], minlength=len(known)).astype(float)
+        if statistics is not None:
+            counts[present] += statistics.counts[present]
+        # A model stores these, and one image's centroid would be its features.
+        for label in np.flatnonzero((counts > 0) & (counts < MIN_IMAGES_A_MEAN)):
+            nearest = rows[np.argsort(-rows @ known[label])[:MIN_IMAGES_A_MEAN]]
+            known[label] += nearest.mean(axis=0)
+        known = unit(known)
         known, floor = known[known.any(axis=1) | ~known.any()], -1.0
         if is_known.any() and len(known) > 1:
             second, best = _best_two(rows[is_known] @ known.T).T

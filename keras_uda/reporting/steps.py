@@ -10,6 +10,7 @@ from keras_uda import migrations
 from keras_uda.records import BASELINE_MODEL, POOL, TO_LABEL, Record
 from keras_uda.roles import CHECK, TEACH
 
+IS_WINDOWS = os.name == "nt"
 _USE = "Use the model, and have a person look at the answers that are not marked sure."
 _USE_ALL = (
     "Use the model. The accuracy is that of all its answers: few are marked sure, because "
@@ -58,7 +59,7 @@ def _prefers_control(verdict: Record) -> bool:
 
 def command_line(words: Sequence[str]) -> str:
     """Quoted for this system's shell. Windows's takes no single quotes."""
-    if os.name != "nt":
+    if not IS_WINDOWS:
         return shlex.join(["keras-uda", *words])
     quoted = (w if re.fullmatch(r"[\w=:./\\-]+", w) else _in_double_quotes(w) for w in words)
     return " ".join(["keras-uda", *quoted])

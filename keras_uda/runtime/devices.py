@@ -19,8 +19,6 @@ _SUPPORTED = {
 def open_strategy(name: str, cpu_devices: int) -> tuple[str, Any]:
     """The strategy with `auto` decided, and the scope to make models in."""
     backend = keras.backend.backend()
-    if name == "auto" and os.environ.get("TF_CONFIG"):
-        name = "multi_worker"
     if name not in ("auto", *_SUPPORTED[backend]) or (backend == "torch" and cpu_devices > 1):
         asked = f"`strategy={name}`" if cpu_devices == 1 else "More than one device"
         raise InputError(
@@ -41,6 +39,11 @@ def _on_tensorflow(name: str, cpu_devices: int) -> tuple[str, Any]:
 
     if tf.distribute.has_strategy():  # The caller's own.
         return "mirrored" if name == "auto" else name, contextlib.nullcontext()
+    if name == "auto" and os.environ.get("TF_CONFIG"):
+        raise InputError(
+            "TF_CONFIG is set. A cluster listens on every network interface without "
+            "authentication, so ask for it with `strategy=multi_worker`, or say `strategy=single`."
+        )
     kind = "GPU"
     if cpu_devices > 1:
         kind, parts = "CPU", [tf.config.LogicalDeviceConfiguration()] * cpu_devices

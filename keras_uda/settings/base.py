@@ -1,11 +1,15 @@
 """The settings that every method has."""
 
 import dataclasses
+import math
 from collections.abc import Collection
 from typing import Any, ClassVar, Self
 
 from keras_uda.errors import InputError, check_choice
 from keras_uda.settings.fields import rules, setting
+
+# The settings that say how image files become pixels.
+READING = "white_level", "black_level", "bands", "pages"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +26,7 @@ class Settings:
         "head_steps": 0,
         "freeze_batch_norm": False,
         "pooling_power": 1.0,
+        "crop": True,
         "head_batch_norm": False,
         "dropout": 0.0,
     }
@@ -90,7 +95,20 @@ class Settings:
         "The value that is white in image files of more than 8 bits, such as 4095. "
         "By default each domain's brightest pixel decides.",
         float,
-        low=1e-12,
+        low=-math.inf,
+    )
+    black_level: float | None = setting(
+        None,
+        "The value that is black in those files. By default 0, unless all values lie far from it.",
+        float,
+        low=-math.inf,
+    )
+    bands: tuple[int, ...] = setting(
+        (), "Of a TIFF's bands, from 1: one to show, or three as red, green and blue.", low=1
+    )
+    pages: tuple[int, ...] = setting((), "The same of a file's pages or frames.", low=1)
+    crop: bool = setting(
+        False, "Show a ResNet, ViT or DINOv2 preset only the central 7/8 of a picture."
     )
 
     def check_batch_size(self, batch_size: int) -> None:
@@ -103,13 +121,24 @@ class Settings:
         for name in chosen:
             check_choice("setting", name, known)
         values = {**cls.PAPER, **chosen} if chosen.get("recipe") == "paper" else chosen
-        return cls(
+        settings = cls(
             **{
                 name: known[name].check(name, value)
                 for name, value in values.items()
                 if value is not None or getattr(cls, name) is not None
             }
         )
+        _check_reading(settings)
+        return settings
+
+
+def _check_reading(settings: Settings) -> None:
+    for name in ("bands", "pages"):
+        if len(chosen := getattr(settings, name)) not in (0, 1, 3):
+            raise InputError(f"`{name}` takes one number, or three. Received: {list(chosen)}.")
+    white, black = settings.white_level, settings.black_level or 0
+    if white is not None and white <= black:
+        raise InputError(f"`white_level` must lie above the black level, {black:g}.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -195,8 +224,8 @@ class ClusteringSettings(AdaptationSettings):
 
 def check_fits_a_model(names: Collection[str]) -> None:
     """Refuse the options that would shape a network, where a trained one is given."""
-    shaping = "backbone", "image_size", "pooling_power", "hidden_units", "head_batch_norm"
-    for name in (*shaping, "unit_features", "head_steps"):
+    shaping = "backbone", "image_size", "pooling_power", "crop", "hidden_units"
+    for name in (*shaping, "head_batch_norm", "unit_features", "head_steps"):
         if name in names:
             raise InputError(
                 f"`{name}` does not go with `model`, whose own backbone and head are kept."

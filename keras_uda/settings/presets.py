@@ -33,7 +33,8 @@ class BackboneSpec:
         revision: the commit that the published figures were measured with.
         megabytes: the size of the download.
         normalization, image_size: `None` takes those that were published with the weights.
-        crops: whether the network sees the central 7/8 of a picture, as in the papers.
+        crops: whether `crop` applies, which shows the central 7/8 of a picture, as in the papers.
+        resampling: the filter that the weights were published with; `None` reads it from there.
         pooling: `output` is the network's usual vector. `texture` is the standard deviation over
             its patch tokens. `multilayer` joins what three depths of the network give.
         has_text_tower: whether it is a SigLIP checkpoint, which also embeds class names.
@@ -45,6 +46,7 @@ class BackboneSpec:
     normalization: Normalization | None = IMAGENET
     image_size: int | None = 224
     crops: bool = True
+    resampling: str | None = "bicubic"
     pooling: str = "output"
     has_text_tower: bool = False
 
@@ -84,6 +86,7 @@ PRETRAINED = {
         "3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3",
         346,
         SYMMETRIC,
+        resampling="bilinear",
     ),
     "dinov2_small": _DINOV2_SMALL,
     # Uncropped, since a defect may lie at the edge.

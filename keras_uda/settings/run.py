@@ -138,8 +138,8 @@ class RunConfig:
     )
     strategy: str = setting(
         "auto",
-        "auto is multi_worker if TF_CONFIG is set, and else uses all local GPUs: "
-        "mirrored on tensorflow, data_parallel on jax.",
+        "auto uses all local GPUs: mirrored on tensorflow, data_parallel on jax. multi_worker "
+        "joins the cluster of TF_CONFIG.",
         choices=("auto", "single", "mirrored", "multi_worker", "data_parallel"),
     )
     cpu_devices: int = setting(1, "Split the CPU into devices, to try a strategy.", low=1, high=64)

@@ -3,11 +3,11 @@
 import dataclasses
 
 from keras_uda.errors import InputError
-from keras_uda.settings.base import ClusteringSettings, Settings
+from keras_uda.settings.base import READING, ClusteringSettings, Settings
 from keras_uda.settings.fields import inherited, rules, setting
 
 # Those of every method that still mean something here.
-_FREE = ("pretrained", "seed", "pooling_power", "white_level")
+_FREE = ("pretrained", "seed", "pooling_power", "crop", *READING)
 _RESOLVED = {"finetune": "none", "precision": "float32", "augmentation": "none"}
 
 

@@ -73,7 +73,7 @@ def start(
 
 def _changes(model: Step, domains: Sequence[Domain], console: Console) -> np.ndarray | None:
     """How augmentation moves the backbone's features, if the first pseudo-labels will ask."""
-    if not (model.settings.pretrained and getattr(model.settings, "backbone_labels", 0)):
+    if not (model.settings.pretrained and vars(model.settings).get("backbone_labels")):
         return None
     found: list[np.ndarray | None] = []
     for domain in domains if model.clusters_target else ():

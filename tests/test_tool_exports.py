@@ -1,0 +1,157 @@
+"""What labelling tools write, as a source and as a file of labels."""
+
+import json
+import tracemalloc
+from pathlib import Path
+
+import pytest
+
+from keras_uda.data import load
+from keras_uda.data.classes import row_names
+from keras_uda.errors import InputError
+from keras_uda.pipeline.defaults import configure_adapt
+from keras_uda.pipeline.task import read_task
+from tests.support import write_images
+
+NAMES = {"a b.png": "cat", "c.png": "dog", "d.png": None}
+LOCAL = "/data/local-files/?d=data/{}"
+
+
+def lines(header, line):
+    return "\n".join([header, *(line(path, name or "") for path, name in NAMES.items())]).strip()
+
+
+def task(path, name):
+    done = [{"result": [{"value": {"choices": [name]}}]}] if name else []
+    return {"data": {"image": f"/data/upload/3/0a1b2c3d-{path}"}, "annotations": done}
+
+
+def vertex(path, name):
+    label = {"classificationAnnotation": {"displayName": name}} if name else {}
+    return json.dumps({"imageGcsUri": f"gs://bucket/set/{path}", **label})
+
+
+def tagged(path, name):
+    return f'<image name="{path}">' + f'<tag label="{name}"/>' * bool(name) + "</image>"
+
+
+EXPORTS = {
+    "studio.csv": lines(
+        "annotation_id,annotator,animal,created_at,id,image,lead_time",
+        lambda path, name: f"7,1,{name},2024-01-01,9,{LOCAL.format(path.replace(' ', '%20'))},2.5",
+    ),
+    "studio.json": json.dumps([task(*each) for each in NAMES.items()]),
+    "studio-min.json": json.dumps(
+        [{"image": LOCAL.format(p), "choice": n} for p, n in NAMES.items()]
+    ),
+    "annotations.xml": lines("<annotations>", tagged) + "</annotations>",
+    "labels.json": json.dumps({"classes": ["dog", "cat"], "labels": {"a b": 1, "c": 0, "d": None}}),
+    "fiftyone.csv": lines("filepath,ground_truth", lambda path, name: f"{path},{name}"),
+    "_classes.csv": lines(
+        "filename, Unlabeled, cat, dog",
+        lambda path, name: ", ".join([path, *(str(int(name == n)) for n in ("", "cat", "dog"))]),
+    ),
+    "vertex.jsonl": lines("", vertex),
+    "vertex.csv": lines("", lambda path, name: f"training,gs://bucket/{path},{name}".strip(",")),
+}
+
+
+@pytest.fixture(autouse=True)
+def images(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_images("source", {"cat": (200, 0, 1), "dog": (0, 0, 202)}, 2)
+    for file, name in zip(
+        sorted(write_images(Path("data"), {"": (9, 9, 9)}, 3).iterdir()), NAMES, strict=True
+    ):
+        file.rename(file.with_name(name))
+
+
+def task_of(**options):
+    return read_task(configure_adapt(**{"source": "source", "target": "data"} | options))
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_an_export_is_a_source_and_a_file_of_labels(name):
+    Path(name).write_text(EXPORTS[name])
+    with pytest.warns(UserWarning, match="1 of the source's images have no label"):
+        source = task_of(source=name).source
+    assert [Path(path).name for path in source.paths] == list(NAMES)[:2]
+    assert row_names(source) == ["cat", "dog"]
+    assert task_of(labels=name).given_labels.tolist() == [0, 1, -1]
+
+
+def test_a_named_column_applies_to_the_file_that_has_it():
+    Path("named.csv").write_text("image,who,kind\ndata/c.png,Kim,dog\n")
+    Path("usual.csv").write_text("path,label\ndata/d.png,cat\n")
+    found = task_of(labels="named.csv,usual.csv", label_column="kind")
+    assert found.given_labels.tolist() == [-1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    "cell", ['"{""choices"": [""cat"", ""dog""]}"', "\"['cat', 'dog']\"", "cat|dog", "1 2 " * 99]
+)
+def test_a_cell_that_is_not_one_class_is_refused(cell):
+    Path("m.csv").write_text(f"path,label\na b.png,cat\nc.png,dog\nd.png,{cell}\n")
+    with pytest.raises(InputError, match=r"line 4.*not the name of one class"):
+        load("m.csv")
+
+
+def test_boxes_and_several_tags_are_refused_with_the_cure():
+    boxes = {"data": {"image": "c.png"}, "annotations": [{"result": [{"value": {"x": 1}}]}]}
+    for name, text, message in [
+        ("boxes.json", json.dumps([boxes]), "Export image classification"),
+        ("coco.json", '{"images": [], "annotations": []}', "Export image classification"),
+        (
+            "two.xml",
+            '<a><image name="c.png"><tag label="a"/><tag label="b"/></image></a>',
+            "Keep one",
+        ),
+    ]:
+        Path(name).write_text(text)
+        with pytest.raises(InputError, match=message):
+            load(name)
+
+
+def test_a_long_cell_beside_the_class_does_no_harm():
+    Path("m.csv").write_text(
+        f"ImageId,ClassId,EncodedPixels\nc.png,1,5 2\nd.png,3,{'123 4 ' * 30_000}"
+    )
+    assert load("m.csv").class_names == ("1", "3")
+
+
+def test_labels_of_one_and_minus_one_name_the_cause():
+    Path("m.csv").write_text("path,label\nc.png,1\nd.png,-1\n")
+    with pytest.warns(UserWarning), pytest.raises(InputError, match="-1, means none"):
+        task_of(source="m.csv")
+
+
+@pytest.mark.parametrize("folder", ["no_label", "_unlabeled"])
+def test_a_folder_of_unlabelled_images_is_no_class(folder):
+    write_images("source", {folder: (9, 99, 9)})
+    with pytest.warns(UserWarning, match="4 of the source's images have no label"):
+        found = task_of()
+    assert (found.class_names, len(found.source)) == (("cat", "dog"), 4)
+
+
+@pytest.mark.parametrize("place", ["cat/images/{}_mask.png", "cat/masks/{}.png"])
+def test_masks_are_left_out_and_a_class_called_mask_is_not(place):
+    write_images("set", {"cat/images": (9, 9, 9), "mask": (9, 9, 9)}, 2)
+    for file in Path("set/cat/images").glob("*_?.png"):
+        (mask := Path("set", place.format(file.stem))).parent.mkdir(exist_ok=True)
+        mask.write_bytes(file.read_bytes())
+    with pytest.warns(UserWarning, match="masks of others"):
+        assert row_names(load("set")) == ["cat", "cat", "mask", "mask"]
+
+
+@pytest.mark.parametrize(("name", "message"), [("film.mp4", "ffmpeg"), ("film.bin", "not text")])
+def test_a_video_is_refused_unread(name, message):
+    with Path(name).open("wb") as file:
+        file.write(b"\0\0\0\x18ftypmp42")
+        file.truncate(20 << 20)
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match=message):
+            load(name)
+        assert tracemalloc.get_traced_memory()[1] < 2 << 20
+    finally:
+        tracemalloc.stop()
