@@ -1,12 +1,13 @@
-"""`adapt` from a cold and a warm feature store, and then `predict` on ten images.
+"""How long a person waits: a round on stored features, `predict`, and one image through an export.
 
-    python benchmarks/time_to_model.py --source office31/amazon --target office31/webcam
+    python benchmarks/time_to_model.py --source suite/waste/web --target suite/waste/trashnet
 
-The yardstick is one pass of plain PyTorch's SigLIP over all the images, worked out from batches
-before and after the cold run. What follows `--` goes to `adapt`.
+The commands take turns with `python -c "import keras"`, and each time is given as a multiple of
+that one's: the median and the range. What follows `--` goes to `adapt`.
 """
 
 import argparse
+import collections
 import csv
 import os
 import shutil
@@ -17,98 +18,113 @@ import time
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from keras_uda import data
+from keras_uda.settings.formats import EXPORT_FORMATS
 
-BATCH = 16
-
-
-def torch_seconds_an_image():
-    import torch
-    from frozen_pass import in_torch
-
-    model, pixels, times = in_torch("siglip_b16").eval(), torch.randn(BATCH, 3, 224, 224), []
-    for _ in range(3):
-        started = time.perf_counter()
-        torch.inference_mode()(model)(pixels)
-        times.append((time.perf_counter() - started) / BATCH)
-    return times[1:]
+BATCH, PREDICTED = 16, 10
+IMPORT = "import keras"
 
 
-def timed(*arguments, cache):
-    environment = {**os.environ, "KERAS_UDA_CACHE": str(cache), "KERAS_UDA_CACHE_GB": "10"}
-    started = time.perf_counter()
-    done = subprocess.run(
-        [sys.executable, *arguments], env=environment, capture_output=True, text=True
-    )
-    if done.returncode:
-        sys.exit(done.stderr)
-    return time.perf_counter() - started, done.stdout
+def timed(*arguments):
+    """The seconds until the process says how its answers divide, and until it ends."""
+    started, verdict, lines = time.perf_counter(), None, []
+    with subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    ) as process:
+        for line in process.stdout:
+            lines.append(line)
+            if line.startswith("Answers:"):
+                verdict = time.perf_counter() - started
+    if process.returncode:
+        sys.exit("".join(lines))
+    return verdict, time.perf_counter() - started
+
+
+def command(*arguments):
+    return timed("-m", "keras_uda", *arguments)
 
 
 def fill_in(asked, filled):
     with asked.open(encoding="utf-8-sig") as read, filled.open("w", newline="") as written:
         header, *rows = csv.reader(read)
-        filled = ([path, Path(path).parent.name, *rest] for path, _, *rest in rows)
-        csv.writer(written).writerows([header, *filled])
+        answers = ([path, Path(path).parent.name, *rest] for path, _, *rest in rows)
+        csv.writer(written).writerows([header, *answers])
 
 
-def shown(name, seconds):
-    low, middle, high = np.percentile(seconds, [0, 50, 100])
-    print(f"{name}: {middle:.1f} s ({low:.1f} to {high:.1f})", flush=True)
+def new_images(paths, folder):
+    """Copies that no store has seen."""
+    folder.mkdir()
+    for number, path in enumerate(paths):
+        pixels = np.array(Image.open(path).convert("RGB"))
+        pixels[0, :3] = np.random.default_rng().integers(256, size=(3, 3))
+        Image.fromarray(pixels).save(folder / f"{number}.png")
+    return folder
 
 
-def measure(options, scratch):
-    domains = f"--source={options.source.absolute()}", f"--target={options.target.absolute()}"
-    cache, run = options.cache or scratch / "cache", scratch / "run"
+def show(name, values, unit):
+    low, middle, high = np.percentile(values, [0, 50, 100])
+    print(f"{name}: {middle:.2f} ({low:.2f} to {high:.2f}) {unit}", flush=True)
 
-    def adapt(*flags):
-        shutil.rmtree(run, ignore_errors=True)
-        return timed(
-            "-m",
-            "keras_uda",
-            "adapt",
-            *domains,
-            f"--output_dir={run}",
-            *options.flags,
-            *flags,
-            cache=cache,
-        )
 
-    images = [Path(path) for path in data.load([options.source, options.target]).paths]
-    if not options.cache:
-        before, (cold, said) = torch_seconds_an_image(), adapt()
-        print(said)
-        shown("PyTorch's pass", len(images) * np.array(before + torch_seconds_an_image()))
-        shown("Cold", [cold])
-    kinds = {"Warm": adapt, "With labels": lambda: adapt(f"--labels={scratch / 'labels.csv'}")}
-    seconds = {name: [] for name in kinds}
-    for name in [*kinds] * options.rounds:
-        seconds[name].append(kinds[name]()[0])
-        if name == "Warm":
-            fill_in(run / "to_label.csv", scratch / "labels.csv")
+def commands(options, scratch, first):
+    adapt = "adapt", options.source, options.target, *options.flags
+    print(f"The first run: {command(*adapt, f'--output_dir={first}')[1]:.0f} s", flush=True)
+    fill_in(first / "to_label.csv", scratch / "labels.csv")
+    paths, seconds = data.load(options.target).paths[:PREDICTED], collections.defaultdict(list)
+    for number in range(options.rounds):
+        seconds[IMPORT].append(timed("-c", IMPORT)[1])
+        run, images = scratch / "round", new_images(paths, scratch / str(number))
+        verdict, whole = command(*adapt, f"--labels={scratch}/labels.csv", f"--output_dir={run}")
+        seconds["A round, to its verdict"].append(verdict)
+        seconds["A round, to all its files"].append(whole)
+        for name in ("new", "stored"):
+            took = command("predict", run, images, f"--output={scratch}/{name}{number}.csv")[1]
+            seconds[f"predict, on {name} images"].append(took)
+        shutil.rmtree(run)
+    show(IMPORT, imports := seconds.pop(IMPORT), "s")
     for name, own in seconds.items():
-        shown(name, own)
-    (scratch / "ten").mkdir()
-    for number, image in enumerate(images[-10:]):
-        shutil.copy(image, scratch / "ten" / f"{number}.jpg")
-    flags = f"--model={run}", f"--input={scratch / 'ten'}", f"--output={scratch / 'ten.csv'}"
-    runs = [
-        timed("-m", "keras_uda", "predict", *flags, cache=scratch / str(n))
-        for n in range(options.rounds)
-    ]
-    shown("predict", [each for each, _ in runs])
+        show(name, np.divide(own, imports), "times that")
+
+
+def exports(options, run):
+    from keras_uda import Result
+    from keras_uda.exporting.writers import EXPORTERS
+
+    backbone = Result.load(run).model.backbone
+    size = sum(file.stat().st_size for file in run.rglob("*") if file.is_file())
+    ratio = size / sum(weight.numpy().nbytes for weight in backbone.weights)
+    print(f"The run's folder: {size / 1e6:.0f} MB, {ratio:.2f} times the backbone's", flush=True)
+    pixels = np.random.default_rng(0).random((BATCH, 224, 224, 3), np.float32) * 255
+    for format in options.formats:
+        if not (path := run / EXPORT_FORMATS[format]).exists():
+            command("export", run, f"--format={format}")
+        classify, seconds = EXPORTERS[format].load(path), {1: [], BATCH: []}
+        for count in [1, BATCH] * options.rounds:
+            classify(pixels[:count])  # A runtime may plan anew for each size of batch.
+            started = time.perf_counter()
+            classify(pixels[:count])
+            seconds[count].append((time.perf_counter() - started) / count)
+        unit = f"times its share of a batch, which is {1000 * np.median(seconds[BATCH]):.0f} ms"
+        show(f"One image through {format}", np.divide(seconds[1], seconds[BATCH]), unit)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--source", type=Path, required=True)
-    parser.add_argument("--target", type=Path, required=True)
-    parser.add_argument("flags", nargs="*")
-    parser.add_argument("--cache", type=Path, help="a warm store, to skip the cold run")
+    parser.add_argument("--target", type=Path, required=True, help="with a folder for each class")
+    parser.add_argument("--formats", nargs="*", default=["tf_saved_model", "onnx", "litert"])
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("flags", nargs="*")
+    options = parser.parse_args()
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     with tempfile.TemporaryDirectory() as scratch:
-        measure(parser.parse_args(), Path(scratch))
+        commands(options, Path(scratch), Path(scratch, "first"))
+        exports(options, Path(scratch, "first"))
 
 
 if __name__ == "__main__":

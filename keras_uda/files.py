@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import errno
+import hashlib
 import os
 import re
 import shutil
@@ -135,3 +136,8 @@ def remove_if_empty(folder: Path) -> None:
     with contextlib.suppress(OSError):
         (folder / _LOCK).unlink(missing_ok=True)
         folder.rmdir()
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

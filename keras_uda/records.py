@@ -14,6 +14,8 @@ FORMAT_VERSION = 1
 IDENTITY, RESULTS, CHECKPOINTS = "run.json", "results.json", "checkpoints"
 MODEL, BASELINE_MODEL, SAVED_MODEL = "model.keras", "baseline.keras", "saved_model"
 TEACHER_MODEL, REJECTED_MODEL = "teacher.keras", "rejected.keras"
+# In the place of those files, a model that shares the delivered one's preset is stored without it.
+HEADS = {BASELINE_MODEL: "baseline_head.npz", REJECTED_MODEL: "rejected_head.npz"}
 PREDICTIONS, PROBABILITIES = "predictions.csv", "probabilities.npz"
 FIGURES, REPORT = "figures.json", "report.html"
 TO_LABEL, LABEL_PAGE, GIVEN_LABELS = "to_label.csv", "label.html", "given_labels.json"
@@ -22,7 +24,7 @@ SHARED_REPORT = "report-shared.html"
 OUTPUTS = (
     *(MODEL, BASELINE_MODEL, TEACHER_MODEL, REJECTED_MODEL, SAVED_MODEL, PREDICTIONS),
     *(PROBABILITIES, RESULTS, FIGURES, REPORT, TO_LABEL, LABEL_PAGE, GIVEN_LABELS),
-    *(POOL, ANSWERS, EDITS),
+    *(POOL, ANSWERS, EDITS, *HEADS.values()),
 )
 PREDICTION_COLUMNS = ("path", "label", "confidence", "runner_up", "status", "unknown_score")
 # Before a class's name, so that no name can be taken for another column, or for a formula.
@@ -34,6 +36,11 @@ TO_LABEL_COLUMNS = ("path", "label", "purpose", ID_COLUMN)
 def has_model(results: Record) -> bool:
     """A run that knows fewer than two classes has none, and only asks for labels."""
     return "finetune" in results
+
+
+def stored_model(folder: Path, name: str) -> Path | None:
+    """The file of that name, or the head in its place, if the run has either."""
+    return next(filter(Path.exists, (folder / name, folder / HEADS.get(name, name))), None)
 
 
 def questions_in(results: Record) -> list[tuple[int, str, str]]:

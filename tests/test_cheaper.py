@@ -9,7 +9,6 @@ from keras_uda.data.domain import ArrayRows
 from keras_uda.errors import InputError
 from keras_uda.exporting import quantized
 from keras_uda.features.extracting import Extractor
-from keras_uda.network import predictor
 from keras_uda.pipeline import fitting, outcome, task
 from keras_uda.pipeline.defaults import configure_adapt
 from keras_uda.pipeline.identity import default_folder, identity_of
@@ -41,22 +40,18 @@ def test_a_large_source_is_sampled_unless_the_backbone_is_named(
     assert ("Learnt from 9 of the source's 18" in str(result)) == (count == 9)
 
 
-def test_a_long_pass_takes_bfloat16_and_predicting_does_not(folders, monkeypatch):
+def test_bfloat16_is_asked_for_and_then_serves_a_run_and_predict_alike(folders, monkeypatch):
     monkeypatch.setattr(backend(), "has_fast_bfloat16", lambda: True)
-    monkeypatch.setattr(predictor, "MIN_BFLOAT16_ROWS", 18)
-    model = models.Prototypes.from_preset("siglip_b16", 3)
-    images = data.load(folders[1])
-    images = type(images)(images.rows.read_as((8, 8, 3)))
-    rough, exact, few = (
-        model.predictor.cached(images).rows.array,
-        model.predictor.backbone_features(images, predictor.SILENT, "", is_exact=True).rows.array,
-        model.predictor.cached(images.subset(np.arange(17))).rows.array,
+    exact, rough = (
+        adapt(*folders, verbose=0, backbone="siglip_b16", **options)
+        for options in ({}, {"precision": "bfloat16"})
     )
-    assert 1e-4 < np.linalg.norm(rough - exact) / np.linalg.norm(exact) < 0.1
-    np.testing.assert_array_equal(few, exact[:17])
-    pixels = images.rows.take(np.arange(18))
-    np.testing.assert_allclose(model.predict(images, verbose=0), model(pixels), atol=1e-4)
-    assert type(model)(model.backbone, 3, precision="float32").pass_precision == "float32"
+    images = data.load(folders[1])
+    pixels = images.rows.read_as((8, 8, 3)).take(np.arange(18))
+    np.testing.assert_allclose(exact.probabilities, exact.model(pixels), atol=2e-3)
+    assert np.abs(rough.probabilities - exact.probabilities).max() > 0
+    for result in (exact, rough):
+        np.testing.assert_allclose(result.probabilities, result.model.predict(images), atol=1e-5)
 
 
 def test_a_student_is_delivered_and_calibrated_on_images_it_has_not_seen(
@@ -105,7 +100,8 @@ def test_a_wrong_student_is_refused_at_once(name):
 def test_adapt_stays_frozen_unless_fine_tuning_does_better(gain, finetune, monkeypatch):
     monkeypatch.setattr("keras_uda.pipeline.run.Run._illustrated", lambda run, result, *_: result)
     monkeypatch.setattr(
-        fitting, "frozen_agreement", lambda each, _: {"ami": gain * (not each.model.is_solved)}
+        "keras_uda.pipeline.training.frozen_agreement",
+        lambda each, _: {"ami": gain * (not each.model.is_solved)},
     )
     options = {"finetune": "all", "head_steps": 0, "min_steps": 5}
     monkeypatch.setattr("keras_uda.pipeline.job.AUTO_CANDIDATES", ["source_only"])

@@ -105,7 +105,7 @@ def test_backbones_side_by_side_survive_the_store_and_saving(root, tiny_presets,
     [
         ({"backbone": "siglip_b16,small_cnn"}, "must be pretrained"),
         ({"backbone": "auto", "finetune": "all"}, "name a backbone"),
-        ({"backbone": "siglip_b16", "image_size": 12}, "no other `image_size`"),
+        ({"backbone": "siglip_b16", "image_size": 10}, "multiple of 4"),
         ({"prompts": "nowhere.csv"}, "does not exist"),
     ],
 )

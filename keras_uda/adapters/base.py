@@ -169,6 +169,19 @@ class Posterior(NamedTuple):
         """Whether at least two classes are known, and so can be told apart."""
         return int(np.sum(self.head.bias != NEVER_PREDICTED)) >= 2
 
+    @property
+    def source_shift(self) -> np.ndarray | None:
+        """What moves the source's features to where the head expects the target's."""
+        if (source := self.features.source_statistics) is None:
+            return None
+        moved = (self.features.target_mean - source.balanced_mean) * (self.shift > 0)
+        return np.asarray(moved, np.float32)
+
+    @property
+    def statistics(self) -> ClassStatistics:
+        """Those of the target, by the classes that it gives."""
+        return self.features.statistics_by(self.logits.argmax(axis=1))
+
 
 class Adapter(Protocol):
     """A frozen dataclass of hyperparameters."""

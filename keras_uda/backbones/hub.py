@@ -1,11 +1,13 @@
 """A checkpoint's files, on Hugging Face or in a local folder."""
 
 import contextlib
+import hashlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
 
 from keras_uda.errors import InputError
+from keras_uda.files import file_hash
 from keras_uda.settings.presets import PRETRAINED
 
 PREFIX = "hf://"
@@ -51,6 +53,8 @@ def _on_disk(handle: str, name: str) -> Path | None:
 def hub_errors(name: str, handle: str) -> Iterator[None]:
     try:
         yield
+    except InputError:
+        raise
     except Exception as error:  # Hub clients raise many kinds, and each means the same here.
         raise InputError(
             f"Cannot load the pretrained weights of {name!r} from {handle}: {error}\n"
@@ -62,3 +66,11 @@ def hub_errors(name: str, handle: str) -> Iterator[None]:
 def revision(handle: str) -> str | None:
     """The one that a preset is pinned to."""
     return next((spec.revision for spec in PRETRAINED.values() if spec.handle == handle), None)
+
+
+def version_of(handle: str) -> str | None:
+    """What changes whenever the weights do; `None` if nothing here can tell."""
+    if handle.startswith(PREFIX) or not Path(handle).is_dir():
+        return revision(handle)
+    files = filter(Path.is_file, sorted(Path(handle).iterdir()))
+    return hashlib.sha256("".join(map(file_hash, files)).encode()).hexdigest()

@@ -97,10 +97,8 @@ def _load(
 def _siglip(preset: str, spec: presets.BackboneSpec, image_size: int | None) -> PresetBackbone:
     """It was trained on whole pictures, squeezed to a square."""
     with hub_errors(preset, spec.handle):
-        network = siglip.image_tower(spec.handle)
+        network = siglip.image_tower(spec.handle, image_size)
     side = network.inputs[0].shape[1]
-    if image_size not in (None, side):
-        raise InputError(f"{preset} takes {side} pixels a side and no other `image_size`.")
     kind = MultilayerBackbone if spec.pooling == "multilayer" else PresetBackbone
     scale, offset = _scale_and_offset(presets.SYMMETRIC)
     return kind(

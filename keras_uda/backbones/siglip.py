@@ -14,6 +14,8 @@ import keras
 import numpy as np
 
 from keras_uda.backbones.hub import fetch
+from keras_uda.backbones.transformers import resized_positions
+from keras_uda.errors import InputError
 
 # What a checkpoint's config leaves out.
 _DEFAULTS = {
@@ -26,6 +28,7 @@ _DEFAULTS = {
     "vocab_size": 32_000,
     "max_position_embeddings": 64,
 }
+_POSITIONS = "embeddings.position_embedding.weight"
 Read = Callable[[str], np.ndarray]
 
 
@@ -36,19 +39,25 @@ def is_checkpoint(handle: str) -> bool:
     return handle.startswith("hf://google/siglip-") and "i18n" not in handle
 
 
-def image_tower(handle: str) -> keras.Model:
-    """From pixels in -1..1 to a vector in the space that it shares with texts."""
+def image_tower(handle: str, image_size: int | None = None) -> keras.Model:
+    """From pixels in -1..1 to a vector in the space that it shares with texts.
+
+    At another size than its own, the positions are interpolated, as in Transformers.
+    """
     import keras_hub
 
     config, read = _opened(handle, "vision")
-    side = config["image_size"]
+    side, patch = image_size or config["image_size"], config["patch_size"]
+    if image_size and side % patch:
+        raise InputError(f"This backbone's `image_size` must be a multiple of {patch}.")
     tower = keras_hub.models.SigLIPVisionEncoder(
         config["patch_size"], **_sizes(config), image_shape=(side, side, 3)
     )
     patches = tower.embedding.patch_embedding
     patches.kernel.assign(read("embeddings.patch_embedding.weight").transpose(2, 3, 1, 0))
     patches.bias.assign(read("embeddings.patch_embedding.bias"))
-    _fill_encoder(tower, read, "post_layernorm")
+    positions = resized_positions(read(_POSITIONS), side // patch)
+    _fill_encoder(tower, read, positions, "post_layernorm")
     head = tower.head
     head.probe.assign(read("head.probe"))
     joined = (np.split(read(f"head.attention.in_proj_{part}"), 3) for part in ("weight", "bias"))
@@ -69,7 +78,7 @@ def embed_texts(handle: str, texts: Sequence[str]) -> np.ndarray:
         config["vocab_size"], config["hidden_size"], **_sizes(config), max_sequence_length=length
     )
     tower.embedding.token_embedding.embeddings.assign(read("embeddings.token_embedding.weight"))
-    _fill_encoder(tower, read, "final_layer_norm")
+    _fill_encoder(tower, read, read(_POSITIONS), "final_layer_norm")
     _fill_dense(tower.head, read, "head")
     tokens = _tokens(handle, texts, length)
     batches = (
@@ -108,10 +117,8 @@ def _sizes(config: dict[str, Any]) -> dict[str, int]:
     }
 
 
-def _fill_encoder(tower: keras.Model, read: Read, last_norm: str) -> None:
-    tower.embedding.position_embedding.embeddings.assign(
-        read("embeddings.position_embedding.weight")
-    )
+def _fill_encoder(tower: keras.Model, read: Read, positions: np.ndarray, last_norm: str) -> None:
+    tower.embedding.position_embedding.embeddings.assign(positions)
     for number, block in enumerate(tower.encoder_layers):
         name = f"encoder.layers.{number}"
         block.layer_norm1.set_weights(_pair(read, f"{name}.layer_norm1"))

@@ -30,17 +30,23 @@ def with_fixed_positions(dinov2: Any) -> keras.Model:
     old, new = round((table.shape[1] - 1) ** 0.5), side // dinov2.patch_size
     if old == new or dinov2.embeddings.antialias_in_interpolation:
         return dinov2
-    weights = _torch_bicubic(old, new)
-    grid = np.einsum(
-        "ia,jb,abd->ijd", weights, weights, table[0, 1:].reshape(old, old, -1), optimize=True
-    )
-    table = np.concatenate([table[:, :1], grid.reshape(1, new * new, -1)], axis=1)
+    table = np.concatenate([table[:, :1], resized_positions(table[0, 1:], new)[None]], axis=1)
     fixed = type(dinov2).from_config(
         dinov2.get_config() | {"position_embedding_shape": (side, side)}
     )
     for ours, theirs in zip(fixed.weights, dinov2.weights, strict=True):
         ours.assign(table if ours.name.endswith("position_embeddings") else theirs)
     return fixed
+
+
+def resized_positions(table: np.ndarray, side: int) -> np.ndarray:
+    """From a square grid's `(patches, width)` to that of `side` patches a side."""
+    old = round(len(table) ** 0.5)
+    if old == side:
+        return table
+    weights, grid = _torch_bicubic(old, side), table.reshape(old, old, -1)
+    resized = np.einsum("ia,jb,abd->ijd", weights, weights, grid, optimize=True)
+    return np.asarray(resized.reshape(side * side, -1), np.float32)
 
 
 def _torch_bicubic(old: int, new: int) -> np.ndarray:

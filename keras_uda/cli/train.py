@@ -14,7 +14,7 @@ from keras_uda.pipeline.defaults import configure_adapt
 from keras_uda.pipeline.job import Job, configure
 from keras_uda.pipeline.own_method import load_method, names_a_file
 from keras_uda.reporting.steps import next_command
-from keras_uda.reporting.summary import summary
+from keras_uda.reporting.summary import Verdict, summary
 from keras_uda.roles import SOURCE, TARGET
 from keras_uda.runtime.framework import choose_backend
 from keras_uda.settings import METHODS, Settings
@@ -71,17 +71,22 @@ def deliver(job: Job, console: Console) -> None:
 
     # A failed export is told each time, though Python shows a warning only once.
     warnings.simplefilter("always", IncompleteRunWarning)
-    if (result := run(job, console, on_disk=True)) is None:
-        return
-    folder = Path(job.config.output_dir or result.record["settings"]["output_dir"]).expanduser()
-    print(f"The run is in {folder}", *summary(result.record), sep="\n")
-    print(result.verdict.next_step, f"Next: {next_command(result.record, folder)}", sep="\n")
-    wanted = (records.SAVED_MODEL, records.REPORT) if result.model else ()
-    if missing := [n for n in wanted if not (folder / n).exists()]:
-        raise InputError(
-            f"{' and '.join(missing)} could not be written; see the warning. The model and the "
-            "results are kept. Run the same command again to retry that part alone."
-        )
+    found: list[records.Record] = []
+
+    def announce(record: records.Record) -> None:
+        found.append(record)
+        print(*summary(record), Verdict.of(record).next_step, sep="\n", flush=True)
+
+    run(job, console, True, announce, needs_result=False)
+    for record in found:  # A cluster's other workers have none.
+        folder = Path(job.config.output_dir or record["settings"]["output_dir"]).expanduser()
+        print(f"The run is in {folder}", f"Next: {next_command(record, folder)}", sep="\n")
+        wanted = (records.SAVED_MODEL, records.REPORT) if records.has_model(record) else ()
+        if missing := [name for name in wanted if not (folder / name).exists()]:
+            raise InputError(
+                f"{' and '.join(missing)} could not be written; see the warning. The model and the "
+                "results are kept. Run the same command again to retry that part alone."
+            )
 
 
 def _as_flags(given: Mapping[str, Any]) -> Iterator[str]:

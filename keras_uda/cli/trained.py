@@ -25,6 +25,7 @@ from keras_uda.settings.run import BACKENDS, RunConfig
 if TYPE_CHECKING:
     from keras_uda.data import Domain
     from keras_uda.models import Method
+    from keras_uda.pipeline.candidate import Classifier
 
 
 @dataclasses.dataclass(frozen=True)
@@ -216,10 +217,15 @@ def _model(options: ModelFlags) -> "Method":
     return open_model(options.model)
 
 
-def _model_and_images(options: InputFlags) -> tuple["Method", "Domain"]:
+def _model_and_images(options: InputFlags) -> tuple["Classifier", "Domain"]:
+    from keras_uda.pipeline.model_cache import quickest_model
+
+    def opened() -> "Method":
+        with only_for_inference():
+            return _model(options)
+
     choose_backend(options.backend)
-    with only_for_inference():
-        model = _model(options)
+    model = quickest_model(Path(options.model).expanduser(), opened)
 
     from keras_uda.data import load
 

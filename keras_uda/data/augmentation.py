@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any
 
-import keras
 import numpy as np
 
 from keras_uda.errors import InputError
@@ -34,6 +33,8 @@ class Augmentation:
             return np.stack(list(map(distorted, rows, map(np.random.default_rng, seeds))))
         if self.kind != "custom":
             return augment(rows, self.kind, random, first_row)
+        import keras
+
         # Seeding the layer anew makes its views, too, a function of the seed and the step.
         for variable in getattr(self.layer, "variables", ()):
             if "seed_generator" in variable.path:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import json
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,17 +21,22 @@ from keras_uda.data.domain import FeatureRows, Rows, Shape, digests_of, index_ba
 from keras_uda.data.reading import Reading
 from keras_uda.errors import InputError
 from keras_uda.migrations import WHITE_LEVEL_PER_FILE
+from keras_uda.store import Store
 
 # A file's path, or its content as an array of bytes.
 File = str | np.ndarray
 _CHECKED_SIDE = 8
+_HAS_CHANGED = "it has changed while it was being read. Start again"
 
 
 class _Survey(NamedTuple):
-    """What decoding every file has shown: the faults by row, and the spans of the deep files."""
+    """What decoding every file has shown: the faults by row, the spans of the deep files, and the
+    `content_digests`.
+    """
 
     faults: dict[int, str]
     spans: list[depth.Span]
+    digests: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -126,9 +132,11 @@ class ImageRows:
         """Once the whole has been checked, a part keeps its findings, and so its scale."""
         findings = {
             choice: _Survey(
-                {n: faults[i] for n, i in enumerate(indices.tolist()) if i in faults}, spans
+                {n: faults[i] for n, i in enumerate(indices.tolist()) if i in faults},
+                spans,
+                digests[indices],
             )
-            for choice, (faults, spans) in self._findings.items()
+            for choice, (faults, spans, digests) in self._findings.items()
         }
         files = [self.files[index] for index in indices]
         return dataclasses.replace(self, files=files, _findings=findings, _digests=None)
@@ -139,15 +147,9 @@ class ImageRows:
 
     def survey(self, advance: Advance = lambda count: None) -> _Survey:
         if not self.is_checked:
-            survey = _Survey({}, [])
+            survey, store = _Survey({}, [], np.zeros((len(self), 32), np.uint8)), Store()
             for indices in index_batches(len(self), 256):
-                for index, found in zip(
-                    indices.tolist(), _decoders().map(self._look, indices), strict=True
-                ):
-                    if isinstance(found, str):
-                        survey.faults[index] = found
-                    elif found:
-                        survey.spans.append(found)
+                self._look_at(indices, survey, store)
                 advance(len(indices))
             self._findings[self._choice] = survey
         return self._findings[self._choice]
@@ -180,13 +182,38 @@ class ImageRows:
                 wanted is not None
                 and (digests_of(self._described, [content]) != wanted[index]).any()
             ):
-                raise ValueError("it has changed while it was being read. Start again")
+                raise ValueError(_HAS_CHANGED)
             return decoding.decode(content, self.size, self.channels, self.reading, window)
 
-    def _look(self, index: int) -> str | depth.Span | None:
+    def _look_at(self, indices: np.ndarray, survey: _Survey, store: Store) -> None:
+        """Add these files to the survey. The store knows those that have been decoded before."""
+        survey.digests[indices] = list(_decoders().map(self._content_digest, indices))
+        trial = f"decodes {decoding.VERSION} {self._choice}".encode()
+        keys = [hashlib.sha256(trial + each.tobytes()).digest() for each in survey.digests[indices]]
+        store.claim(keys)
+        new, notes = dict[bytes, bytes](), store.read(keys)
+        looks = _decoders().map(self._look, indices, notes, survey.digests[indices])
+        for index, key, note, found in zip(indices.tolist(), keys, notes, looks, strict=True):
+            if isinstance(found, str):
+                survey.faults[index] = found
+                continue
+            survey.spans.extend([found] if found else [])
+            new |= {} if note else {key: json.dumps(found).encode()}
+        store.write(list(new), list(new.values()))
+
+    def _content_digest(self, index: int) -> np.ndarray:
+        with contextlib.suppress(OSError):  # `_look` names the cause.
+            return np.asarray(digests_of("", [self.content(index)])[0])
+        return np.zeros(32, np.uint8)
+
+    def _look(self, index: int, note: bytes | None, digest: np.ndarray) -> str | depth.Span | None:
         """A file's fault, or else its span if it is deep."""
+        if note:
+            return (span := json.loads(note)) and depth.Span(*span)
         try:
-            return decoding.picture(self.content(index), self.reading, None, _CHECKED_SIDE)[1]
+            if (digests_of("", [content := self.content(index)]) != digest).any():
+                raise ValueError(_HAS_CHANGED)
+            return decoding.picture(content, self.reading, None, _CHECKED_SIDE)[1]
         except Exception as error:  # Decoders raise every kind of error on a damaged file.
             return self._describe(index, error)
 
@@ -240,6 +267,8 @@ def images_behind(rows: Rows) -> ImageRows | None:
 def content_digests(rows: Rows) -> np.ndarray:
     """`(rows, 32)` bytes: a hash of each image's file, however it is read, or of each array row."""
     if images := images_behind(rows):
+        if images.is_checked and not images.unreadable():
+            return images.survey().digests
         return digests_of("", map(images.content, range(len(images))))
     return rows.digests()
 

@@ -9,7 +9,6 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-import keras
 import numpy as np
 
 from keras_uda.errors import InputError
@@ -52,7 +51,7 @@ def as_stream(data: Any, role: str, row_rank: int | None) -> Stream | None:
     tf, torch_data = sys.modules.get("tensorflow"), sys.modules.get("torch.utils.data")
     if tf and isinstance(data, tf.data.Dataset):
         return _from_tf(data, role, row_rank, tf)
-    if isinstance(data, keras.utils.PyDataset):
+    if (keras := sys.modules.get("keras")) and isinstance(data, keras.utils.PyDataset):
         is_endless = data.num_batches is None
         numbers = itertools.count() if is_endless else range(data.num_batches)
         return Stream((data[index] for index in numbers), True, True, is_endless)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 from keras_uda.evaluation.probes import balanced, domain_error, probe_errors
-from keras_uda.ops import nocco
 
 _EPSILON = 1e-2
 _MAX_EXACT_ROWS, _RANK, _MAX_ROWS = 1024, 256, 50_000
@@ -18,6 +17,8 @@ def domain_dependence(source: np.ndarray, target: np.ndarray) -> float:
     It takes equally many rows of each domain, and above 1,024 of each it uses rank 256.
     Values for different numbers of rows are not comparable.
     """
+    from keras_uda.ops import nocco
+
     rows, domains = balanced(source, target, _MAX_ROWS)
     rank = _RANK if len(rows) > 2 * _MAX_EXACT_ROWS else None
     return float(nocco(rows, domains, _EPSILON, rank))

@@ -8,6 +8,8 @@ import numpy as np
 from keras_uda.errors import check_choice
 from keras_uda.evaluation.probes import domain_error
 
+# So many rows of each domain are scored.
+MAX_TARGET_ROWS, MAX_SOURCE_ROWS = 3000, 1000
 _CLUSTERINGS = 3
 _CLUSTERED_WIDTH = 64
 

@@ -16,10 +16,10 @@ from keras_uda.data.augmentation import Augmentation
 from keras_uda.data.domain import ArrayRows, Rows
 from keras_uda.data.sampling import generator
 from keras_uda.features.cutting import Cut
-from keras_uda.features.store import Store
 from keras_uda.ops.tensors import as_float
 from keras_uda.runtime.inference import Inference
 from keras_uda.runtime.modes import Change, under
+from keras_uda.store import Store
 
 # The image as it is, and augmented ones. Each costs a pass.
 MAX_VIEWS = 4

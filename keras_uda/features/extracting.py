@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import itertools
-import tempfile
 from collections.abc import Callable, Iterator
 
 import keras
@@ -14,42 +13,23 @@ from keras_uda.backbones.preset import PresetBackbone
 from keras_uda.backbones.side_by_side import SideBySide, joined
 from keras_uda.console import SILENT, Advance, Console, counted
 from keras_uda.data import decoding
-from keras_uda.data.domain import ArrayRows, FeatureRows, Rows, index_batches
+from keras_uda.data.domain import ArrayRows, Rows, index_batches
 from keras_uda.data.images import ImageRows
 from keras_uda.data.reading import Reading
-from keras_uda.features.store import Store
+from keras_uda.features.base import ROWS_AT_ONCE, FeatureSource, keys_of
 from keras_uda.ops.tensors import Tensor
 from keras_uda.runtime.backends import backend
 from keras_uda.runtime.fusing import fusing_changes, with_constant_weights
 from keras_uda.runtime.inference import Inference
 from keras_uda.runtime.modes import precision_changes, under
+from keras_uda.store import Store
 
-_ROWS_AT_ONCE, MIN_FOLDED_ROWS = 2048, 700
+MIN_FOLDED_ROWS = 700
 # Above what another kernel changes; on an accelerator, above what TF32 does.
 _TOLERANCE, _TF32_TOLERANCE = 1e-4, 1e-2
 
 
-class Features:
-    """What a trunk makes of rows."""
-
-    def parts(
-        self, rows: Rows, console: Console, role: str, digests: np.ndarray
-    ) -> Iterator[np.ndarray]:
-        """The features in order, some rows at a time."""
-        raise NotImplementedError
-
-    def all(self, rows: Rows, console: Console = SILENT, role: str = "input") -> FeatureRows:
-        """The features of all rows, mapped from a nameless temporary file."""
-        digests = rows.digests()
-        with tempfile.TemporaryFile() as file:
-            for part in self.parts(rows, console, role, digests):
-                file.write(part.tobytes())
-            file.flush()
-            features = np.memmap(file, np.float32, "r", shape=(len(rows), part.shape[1]))
-        return FeatureRows(features, rows, digests)
-
-
-class Joined(Features):
+class Joined(FeatureSource):
     """Of presets side by side. Each reads the files at its own size, and has its own entries."""
 
     def __init__(self, backbone: SideBySide, model: keras.Model, precision: str) -> None:
@@ -69,11 +49,11 @@ class Joined(Features):
             if isinstance(rows, ImageRows):
                 own = rows.read_as((side, side, 3), Reading(resampling=extractor.network.filter))
             found.append(extractor.all(own, console, f"{role}, {number} of {len(self.extractors)}"))
-        for piece in index_batches(len(rows), _ROWS_AT_ONCE):
+        for piece in index_batches(len(rows), ROWS_AT_ONCE):
             yield keras.ops.convert_to_numpy(joined([each.take(piece) for each in found]))
 
 
-class Extractor(Features):
+class Extractor(FeatureSource):
     """The features that `trunk`, a function of `network`'s present weights, gives."""
 
     def __init__(
@@ -89,6 +69,19 @@ class Extractor(Features):
             changes += fusing_changes(network)
         self.trunk, self.model, self.mode = trunk, model, functools.partial(under, changes)
         self.inference = Inference(trunk, model, self.mode)
+        self._digest: bytes | None = None
+
+    def fix_weights(self) -> bytes:
+        """Promise that the weights stay as they are, so that they are hashed only this once."""
+        self._digest = digest_of(self.network)
+        return self._digest
+
+    def name(self) -> bytes:
+        """The same for all that computes the same features, unless it runs the user's code."""
+        # An accelerator may multiply in TF32.
+        flags = bytes([backend().has_accelerator(), decoding.VERSION])
+        precision = self.precision.encode() * (self.precision != "float32")
+        return (self._digest or digest_of(self.network)) + flags + precision
 
     def inference_for(self, count: int) -> Inference:
         """The quickest for so many rows. It must not outlast a change of the weights."""
@@ -104,11 +97,8 @@ class Extractor(Features):
         trunk = self._name_in(store, rows)
         rows = rows.held_to(digests) if isinstance(rows, ImageRows) else rows
 
-        def keys(indices: np.ndarray) -> list[bytes]:
-            return [hashlib.sha256(trunk + digests[index].tobytes()).digest() for index in indices]
-
-        pieces = list(index_batches(len(rows), _ROWS_AT_ONCE))
-        stored = sum(sum(store.claim(keys(piece))) for piece in pieces)
+        pieces = list(index_batches(len(rows), ROWS_AT_ONCE))
+        stored = sum(sum(store.claim(keys_of(trunk, digests[piece]))) for piece in pieces)
         title = f"Features of the {role}"
         if stored:
             console.say(f"{title}: {counted(stored, 'image')} from the store")
@@ -119,7 +109,8 @@ class Extractor(Features):
         shown = console if stored < len(rows) else SILENT
         with shown.stage(title, len(rows) - stored, "image") as advance:
             for piece in pieces:
-                yield self._piece(inference, rows, piece, keys(piece), store, advance)
+                keys = keys_of(trunk, digests[piece])
+                yield self._piece(inference, rows, piece, keys, store, advance)
 
     def _piece(
         self,
@@ -148,9 +139,7 @@ class Extractor(Features):
         return np.array([found[first.get(key, n)] for n, key in enumerate(keys)], np.float32)
 
     def _name_in(self, store: Store, rows: Rows) -> bytes:
-        # An accelerator may multiply in TF32.
-        name = digest_of(self.network) + bytes([backend().has_accelerator(), decoding.VERSION])
-        name += self.precision.encode() * (self.precision != "float32")
+        name = self.name()
         if not foreign_code(self.network):
             return name
         # That code may read values from anywhere. A fixed row's features tell.

@@ -1,6 +1,5 @@
 """Methods that take no steps: an adapter solves for a linear classifier on a frozen backbone."""
 
-import dataclasses
 from collections.abc import Sequence
 
 import keras
@@ -8,8 +7,6 @@ import numpy as np
 from scipy.special import softmax
 
 from keras_uda.adapters import Adapter, Posterior
-from keras_uda.adapters.gaussian_process import GaussianProcessAdapter
-from keras_uda.adapters.prototypes import PrototypeAdapter
 from keras_uda.console import Console
 from keras_uda.data.domain import Domain
 from keras_uda.data.images import content_digests
@@ -17,19 +14,11 @@ from keras_uda.data.sampling import content_order, source_sample, target_sample
 from keras_uda.errors import InputError
 from keras_uda.migrations import without_class_shares
 from keras_uda.models.base import Method
-from keras_uda.network.adapter_inputs import extract
+from keras_uda.network.adapter_inputs import adapter_for, extract
 from keras_uda.ops import entropy
 from keras_uda.ops.tensors import Tensor
 from keras_uda.roles import SOURCE
-from keras_uda.settings import Settings
 from keras_uda.settings.solved import PrototypeSettings, SolvedSettings
-
-
-def adapter_for(settings: Settings) -> Adapter:
-    assert isinstance(settings, SolvedSettings)
-    if isinstance(settings, PrototypeSettings):
-        return PrototypeAdapter(rounds=settings.rounds, neighbours=settings.neighbours)
-    return GaussianProcessAdapter(rounds=settings.rounds)
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")
@@ -70,7 +59,7 @@ class GaussianProcess(Method):
 
     def take(self, posterior: Posterior) -> None:
         """Become the posterior's classifier, and remember where it was learnt."""
-        features, (kernel, bias, logit_kernel) = posterior.features, posterior.head
+        kernel, bias, logit_kernel = posterior.head
         # An inherited neck has the former head's logits behind the backbone's features.
         more = self.feature_width - len(kernel)
         kernel = np.pad(kernel, [(0, more), (0, 0)])
@@ -79,19 +68,10 @@ class GaussianProcess(Method):
             old_bias = without_class_shares(old_bias, self.learnt.target_shares)
             kernel, bias = kernel + old_kernel @ logit_kernel, bias + old_bias @ logit_kernel
         self.classifier.set_weights([np.float32(kernel), np.float32(bias)])
-        if (source := features.source_statistics) is not None:
-            moved = (features.target_mean - source.balanced_mean) * (posterior.shift > 0)
-            self.source_shift.assign(np.pad(moved, (0, more)).astype(np.float32))
-        self.remembered.source = features.statistics_by(posterior.logits.argmax(axis=1))
-        skill = features.zero_shot.skill if features.zero_shot else 0.0
-        self.learnt = dataclasses.replace(
-            self.learnt,
-            target_shares=None,
-            # Without a source, the skill was assumed. That of prompts is not the names'.
-            names_skill=self.learnt.names_skill
-            if features.source is None or self.settings.prompts or self.settings.names != "auto"
-            else skill,
-        )
+        if (moved := posterior.source_shift) is not None:
+            self.source_shift.assign(np.pad(moved, (0, more)))
+        self.remembered.source = posterior.statistics
+        self.learnt = self.learnt.after_solving(posterior.features, self.settings)
 
     def stage_outputs(
         self, inputs: Tensor, domain: str, encoder: Sequence[keras.Layer] | None = None

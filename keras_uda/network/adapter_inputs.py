@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keras_uda.adapters import Features
+from keras_uda.adapters import Adapter, Features, GaussianProcessAdapter, PrototypeAdapter
 from keras_uda.adapters.neighbours import unit
 from keras_uda.adapters.zero_shot import ZeroShot, skill_of, zero_shot_accuracy
 from keras_uda.console import SILENT, Console
@@ -10,10 +10,12 @@ from keras_uda.data.augmentation import distorted
 from keras_uda.data.domain import ArrayRows, Domain, FeatureRows
 from keras_uda.data.prompts import texts_for
 from keras_uda.errors import InputError
-from keras_uda.features.texts import reads_text, text_kernel
+from keras_uda.features.texts import text_kernel
 from keras_uda.migrations import without_class_shares
-from keras_uda.network.network import Network
+from keras_uda.network.answers import Classifier
 from keras_uda.roles import SOURCE, TARGET
+from keras_uda.settings import Settings
+from keras_uda.settings.solved import PrototypeSettings, SolvedSettings
 
 # So many images of a domain pass the backbone a second time, distorted.
 AUGMENTED_IMAGES = 96
@@ -21,8 +23,15 @@ AUGMENTED_IMAGES = 96
 _BLANK_FRAMES = (0, 0), (128, 0), (255, 0), (8, 3), (247, 3)
 
 
+def adapter_for(settings: Settings) -> Adapter:
+    assert isinstance(settings, SolvedSettings)
+    if isinstance(settings, PrototypeSettings):
+        return PrototypeAdapter(rounds=settings.rounds, neighbours=settings.neighbours)
+    return GaussianProcessAdapter(rounds=settings.rounds)
+
+
 def extract(
-    model: Network, source: Domain | None, target: Domain, console: Console = SILENT
+    model: Classifier, source: Domain | None, target: Domain, console: Console = SILENT
 ) -> Features:
     """The domains are read as the model reads them, and are samples in random order.
 
@@ -54,7 +63,7 @@ def extract(
 
 
 def zero_shot_of(
-    model: Network, source: np.ndarray | None, labels: np.ndarray | None
+    model: Classifier, source: np.ndarray | None, labels: np.ndarray | None
 ) -> ZeroShot | None:
     """The class names' skill is measured on the source, or else remembered from an earlier one.
 
@@ -63,7 +72,8 @@ def zero_shot_of(
     use, prompts = model.settings.names, model.settings.prompts  # type: ignore[attr-defined]
     if use == "no":
         return None
-    if not (reads_text(model.backbone) and model.class_names):
+    towers = model.predictor.text_towers
+    if not (any(handle for _, handle in towers) and model.class_names):
         if use == "yes" or prompts:
             raise InputError("`names` and `prompts` need class names, and a SigLIP `backbone`.")
         return None
@@ -72,14 +82,14 @@ def zero_shot_of(
         skill = model.learnt.names_skill
     if not skill:
         return None
-    kernel = text_kernel(model.backbone, texts_for(model.class_names, prompts))
+    kernel = text_kernel(towers, texts_for(model.class_names, prompts))
     if use != "yes" and source is not None and labels is not None:
         skill = skill_of(zero_shot_accuracy(kernel, source, labels), len(np.unique(labels)))
     return ZeroShot(kernel, skill)
 
 
 def augmentation_changes(
-    model: Network, source: Domain, seed: int, console: Console
+    model: Classifier, source: Domain, seed: int, console: Console
 ) -> np.ndarray | None:
     """How distortion moves the first of a domain's features. `None` if they are not of pictures."""
     assert isinstance(source.rows, FeatureRows)
@@ -94,7 +104,7 @@ def augmentation_changes(
     return unit(_all_rows(changed)) - unit(source.rows.take(rows))
 
 
-def blank_features(model: Network, target: Domain) -> np.ndarray:
+def blank_features(model: Classifier, target: Domain) -> np.ndarray:
     """Those of even frames, with and without a sensor's noise. Only pictures have any."""
     rows = target.rows.origin if isinstance(target.rows, FeatureRows) else target.rows
     if len(rows.shape) != 3 or rows.shape[2] not in (1, 3):

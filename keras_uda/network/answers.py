@@ -1,13 +1,20 @@
 """A model's answers as people read them."""
 
+from typing import TYPE_CHECKING, TypeAlias
+
 import numpy as np
 
 from keras_uda.network.calibration import UNKNOWN_ABOVE, confidences_of, status_numbers
-from keras_uda.network.network import Network
 from keras_uda.roles import STATUSES
 
+if TYPE_CHECKING:
+    from keras_uda.network.linear import LinearClassifier
+    from keras_uda.network.network import Network
 
-def class_names_of(model: Network) -> list[str]:
+Classifier: TypeAlias = "Network | LinearClassifier"
+
+
+def class_names_of(model: Classifier) -> list[str]:
     return list(model.class_names or map(str, range(model.num_classes)))
 
 
@@ -16,7 +23,7 @@ def decisions(scored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return scored[:, :-1].argmax(axis=1), scored[:, -1] > UNKNOWN_ABOVE
 
 
-def answers_of(model: Network, scored: np.ndarray) -> dict[str, np.ndarray]:
+def answers_of(model: Classifier, scored: np.ndarray) -> dict[str, np.ndarray]:
     """The columns of `predictions.csv` but the path, from rows of `Predictor.scored`."""
     probabilities, scores = scored[:, :-1], scored[:, -1]
     best, second = np.argsort(-probabilities, axis=1, kind="stable")[:, :2].T

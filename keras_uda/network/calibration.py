@@ -2,18 +2,19 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from keras import ops
 from scipy.special import expit
 
 from keras_uda.network.array_text import as_config, from_config
-from keras_uda.ops.tensors import Tensor, unit_rows
 from keras_uda.reliability.drift import ReferenceDistribution
 from keras_uda.reliability.measurement import Tally
 from keras_uda.reliability.open_set import UNUSUAL_FROM, Detector
 from keras_uda.roles import STATUSES, SURE, UNKNOWN, UNSURE
+
+# A NumPy array, or a tensor if `xp` is the `ops` of Keras.
+Tensor: TypeAlias = Any
 
 UNKNOWN_ABOVE = 0.5
 # No confidence reaches it. A model that was never calibrated has no ground to be sure.
@@ -44,15 +45,15 @@ class Calibration:
     weights: Sequence[float] | None = None
     tally: Tally | None = None
 
-    def probabilities(self, logits: Tensor, features: Tensor) -> Tensor:
+    def probabilities(self, logits: Tensor, features: Tensor, xp: Any = np) -> Tensor:
         """Those of an unknown thing fade to nearly even. `features` are the backbone's."""
-        above = (unknown_scores(self, features)[:, None] - UNKNOWN_ABOVE) / _FADING
-        kept = (1 - self.smoothing) * (1 - _MAX_FADED * ops.clip(above, 0, 1))
-        found = kept * ops.softmax(logits / self.temperature) + (1 - kept) / logits.shape[-1]
+        above = (unknown_scores(self, features, xp)[:, None] - UNKNOWN_ABOVE) / _FADING
+        kept = (1 - self.smoothing) * (1 - _MAX_FADED * xp.clip(above, 0, 1))
+        odds = xp.exp((logits - xp.max(logits, axis=1, keepdims=True)) / self.temperature)
+        found = kept * _as_shares(odds, xp) + (1 - kept) / logits.shape[-1]
         if self.weights is None:
             return found
-        weighted = found * _tensor(self.weights)
-        return weighted / ops.sum(weighted, axis=1, keepdims=True)
+        return _as_shares(found * xp.array(np.array(self.weights, np.float32)), xp)
 
     def get_config(self) -> dict[str, Any]:
         return {**vars(self), **{name: as_config(getattr(self, name)) for name in _TUPLES}}
@@ -65,11 +66,13 @@ class Calibration:
         return cls(**config | tuples)
 
 
-def unknown_scores(calibration: Calibration | None, features: Tensor) -> Tensor:
-    """From 0 to 1, for the backbone's features. Without a detector, 0."""
+def unknown_scores(calibration: Calibration | None, features: Tensor, xp: Any = np) -> Tensor:
+    """From 0 to 1, for the backbone's features in float32. Without a detector, 0."""
     if calibration is None or calibration.detector is None:
-        return ops.zeros_like(features[:, 0], "float32")
-    return ops.sigmoid(calibration.detector.log_odds(unit_rows(features), calibration.usual, ops))
+        return xp.zeros_like(features[:, 0])
+    squares = xp.maximum(xp.sum(features * features, axis=1, keepdims=True), 1e-20)
+    log_odds = calibration.detector.log_odds(features / xp.sqrt(squares), calibration.usual, xp)
+    return (1 + xp.tanh(log_odds / 2)) / 2
 
 
 def confidences_of(calibration: Calibration | None, probabilities: Tensor, xp: Any = np) -> Tensor:
@@ -95,5 +98,5 @@ def status_numbers(
     return where(scores > UNKNOWN_ABOVE, unknown, where(is_sure, sure, unsure))
 
 
-def _tensor(array: Sequence[float]) -> Tensor:
-    return ops.convert_to_tensor(np.array(array, np.float32))
+def _as_shares(values: Tensor, xp: Any) -> Tensor:
+    return values / xp.sum(values, axis=1, keepdims=True)

@@ -25,8 +25,9 @@ from keras_uda.data.sampling import generator
 from keras_uda.errors import InputError
 from keras_uda.network import array_text, freezing
 from keras_uda.network.calibration import Calibration
+from keras_uda.network.learnt import Learnt, Remembered
 from keras_uda.network.predictor import Predictor
-from keras_uda.network.resolving import pass_precision, resolved, seeded, without_layer
+from keras_uda.network.resolving import resolved, seeded, without_layer
 from keras_uda.ops.tensors import Tensor, as_float
 from keras_uda.runtime.modes import changed
 from keras_uda.settings import Settings
@@ -40,37 +41,6 @@ class _AsWarning(Console):
 
     def say(self, line: str) -> None:
         warnings.warn(line, stacklevel=4)
-
-
-@dataclasses.dataclass(frozen=True)
-class Learnt:
-    """What `fit` has found out about this model's inputs.
-
-    Attributes:
-        class_ids: the ids that the source's list gave the classes.
-        white_level, black_level: those of the target's deep images, or else of the source's.
-        target_shares: each class's share of the target, if the classifier was given them.
-        is_inherited: whether it began as a trained classifier, by `from_model`.
-        names_skill: that of the class names on the source; see `ZeroShot`.
-        read_size: what the backbone's own `Resizing` layer makes of images of any size.
-    """
-
-    class_ids: Sequence[str] | None = None
-    white_level: float | None = None
-    target_shares: Sequence[float] | None = None
-    is_inherited: bool = False
-    read_size: Sequence[int] | None = None
-    black_level: float | None = None
-    names_skill: float = 0.0
-
-
-@dataclasses.dataclass
-class Remembered:
-    """`source` describes the features of the domain that the head fits, and which so is the source
-    of any next adaptation. It holds while the backbone stays as it is.
-    """
-
-    source: ClassStatistics | None = None
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")
@@ -108,7 +78,6 @@ class Network(keras.Model):
         # In a plain object, so that the user's layer is neither saved nor exported.
         self.augmentation = Augmentation(self.settings.augmentation, settings.get("augmentation"))
         self.seed_is_drawn = settings.get("seed") is None
-        self.pass_precision = pass_precision(settings.get("precision"), backbone)
         self.num_classes = int(num_classes)
         self.class_names = None if class_names is None else tuple(class_names)
         self.learnt = Learnt()
@@ -205,7 +174,7 @@ class Network(keras.Model):
         logits = self.logits(features, training)
         if self.calibration is None or training:
             return ops.softmax(logits)
-        return self.calibration.probabilities(logits, backbone_features)
+        return self.calibration.probabilities(logits, as_float(backbone_features), ops)
 
     def calibrate(self, calibration: Calibration | None) -> None:
         """It holds for the present weights alone, so whatever changes those passes `None`."""
@@ -219,18 +188,22 @@ class Network(keras.Model):
     @property
     def expected(self) -> Expected:
         """How to read the inputs of the target domain."""
+        return self._expected(self.learnt.reading(self.settings))
+
+    @property
+    def expected_in_training(self) -> Expected:
+        return self._expected(self.learnt.reading(self.settings, in_training=True))
+
+    def _expected(self, reading: Reading) -> Expected:
         shape = self.row_shape or declared_shape(self.backbone)
         read_shape = shape = None if shape is None else tuple(shape)
-        reading, learnt = Reading.of(vars(self.settings)), self.learnt
         if presets := presets_in(self.backbone):
             side = self.backbone.read_size
             shape, read_shape = (None, None, 3), (side, side, 3)
             reading = dataclasses.replace(reading, resampling=presets[0].filter)
-        elif shape and learnt.read_size:
-            read_shape = (*learnt.read_size, shape[-1])
+        elif shape and self.learnt.read_size:
+            read_shape = (*self.learnt.read_size, shape[-1])
             reading = dataclasses.replace(reading, resize=_by_image(own_resizing(self.backbone)))
-        if learnt.white_level is not None:
-            reading = Reading(learnt.white_level, learnt.black_level).over(reading)
         return Expected(
             self.num_classes,
             self.class_names,
@@ -239,17 +212,6 @@ class Network(keras.Model):
             self.learnt.class_ids,
             reading,
             bool(presets),
-        )
-
-    @property
-    def expected_in_training(self) -> Expected:
-        """The same, but each domain finds its own levels, unless they are set."""
-        if self.learnt.white_level == migrations.WHITE_LEVEL_PER_FILE:
-            return self.expected
-        levels = {name: getattr(self.settings, name) for name in ("white_level", "black_level")}
-        expected = self.expected
-        return dataclasses.replace(
-            expected, reading=dataclasses.replace(expected.reading, **levels)
         )
 
     @property
@@ -297,7 +259,9 @@ class Network(keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
         config = migrations.model_config(config)
-        backbone = keras.saving.deserialize_keras_object(config.pop("backbone"), custom_objects)
+        backbone = config.pop("backbone")
+        if not isinstance(backbone, keras.Model):  # A stored head comes with another model's.
+            backbone = keras.saving.deserialize_keras_object(backbone, custom_objects)
         frozen, learnt = config.pop("frozen_weights"), Learnt(**config.pop("learnt"))
         calibration, summary = config.pop("calibration"), config.pop("summary")
         if neck := config.pop("neck"):

@@ -9,8 +9,9 @@ from typing import Any
 import keras
 
 from keras_uda.errors import InputError
+from keras_uda.network.stored_head import load_head
 from keras_uda.network.warm_start import TrainedClassifier, split_model
-from keras_uda.records import MODEL
+from keras_uda.records import HEADS, MODEL
 
 HOLDS_CODE = (
     "a Lambda layer is stored as code, which keras_uda never loads. Write it as a layer class, or "
@@ -22,8 +23,12 @@ HOLDS_CODE = (
 def open_keras_file(
     place: str | Path, custom_objects: Mapping[str, Any] | None = None
 ) -> keras.Model:
-    """A `.keras` file, or the one in a run's folder."""
+    """A `.keras` file, the one in a run's folder, or a head beside that."""
     path = Path(place).expanduser()
+    if path.name in HEADS.values() and path.exists():
+        return load_head(
+            path, open_keras_file(path.parent, custom_objects).backbone, custom_objects
+        )
     if (path / "saved_model.pb").exists() or (path.suffix in (".h5", ".hdf5") and path.exists()):
         raise InputError(
             f"{path} is in an older format. Load the model in the program that made it, and save "
@@ -37,7 +42,7 @@ def open_keras_file(
                 "or remove it and start its run again."
             )
         state = "is not a whole .keras file" if path.exists() else "does not exist"
-        raise InputError(f"{path} {state}. Give a run's folder, or its {MODEL}.")
+        raise InputError(f"{path} {state}. Give a run's folder, or a model's file in it.")
     try:
         model = keras.saving.load_model(
             path, dict(custom_objects or {}), compile=False, safe_mode=True

@@ -9,21 +9,24 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_uda.backbones.side_by_side import SideBySide
+from keras_uda.adapters.base import LinearHead
+from keras_uda.backbones.preset import PresetBackbone
+from keras_uda.backbones.side_by_side import SideBySide, presets_in
 from keras_uda.console import SILENT, Console
 from keras_uda.data.domain import ArrayRows, Domain, FeatureRows, Rows
 from keras_uda.data.images import ImageRows
 from keras_uda.evaluation.validators import Outputs
 from keras_uda.features.activations import changes_for
-from keras_uda.features.extracting import Extractor, Features, Joined
+from keras_uda.features.base import FeatureSource
+from keras_uda.features.extracting import Extractor, Joined
+from keras_uda.features.texts import TextTowers
 from keras_uda.network.calibration import unknown_scores
-from keras_uda.ops.tensors import Tensor
+from keras_uda.ops.tensors import Tensor, as_float
 from keras_uda.roles import TARGET
+from keras_uda.runtime.backends import backend
 from keras_uda.runtime.inference import Inference
 from keras_uda.runtime.modes import under
-
-# A shorter pass gains too little from bfloat16 to give up float32's features.
-MIN_BFLOAT16_ROWS = 200
+from keras_uda.runtime.replicas import Replicas, replicas_of
 
 
 class Predictor:
@@ -62,7 +65,7 @@ class Predictor:
 
     def _scored_behind_trunk(self, features: Tensor) -> Tensor:
         pooled = self._through_tail(features, False)
-        scores = unknown_scores(self.network.calibration, pooled)
+        scores = unknown_scores(self.network.calibration, as_float(pooled), ops)
         return ops.concatenate([self.network.classify(pooled, False), scores[:, None]], axis=1)
 
     def _through_tail(self, features: Tensor, training: bool) -> Tensor:
@@ -76,6 +79,39 @@ class Predictor:
         layers = self.network.backbone, self.network.neck, self.network.classifier
         return [variable for layer in layers for variable in layer.variables]
 
+    @property
+    def workers(self) -> Replicas:
+        return replicas_of(self.network)
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it is one layer on a frozen preset's unit features, as `LinearClassifier` is."""
+        network, settings = self.network, self.network.settings
+        is_preset = isinstance(network.backbone, PresetBackbone) and self.trunk
+        has_neck = network.has_given_neck or settings.hidden_units or not settings.unit_features
+        return bool(
+            is_preset and not has_neck and type(network).__module__.startswith("keras_uda.")
+        )
+
+    @property
+    def image_size(self) -> int | None:
+        return getattr(self.network.backbone, "image_size", None)
+
+    @property
+    def text_towers(self) -> TextTowers:
+        parts = presets_in(self.network.backbone)
+        return [(part.compute_output_shape((None,))[1], part.text_tower) for part in parts]
+
+    @property
+    def head(self) -> LinearHead:
+        """The classifier's last layer."""
+        return LinearHead(*self.network.classifier.get_weights())
+
+    def set_head(self, head: LinearHead) -> None:
+        """The model then counts as trained."""
+        self.network.classifier.set_weights([np.float32(head.kernel), np.float32(head.bias)])
+        self.network.steps_trained.assign(1)
+
     def forget_compiled(self) -> None:
         self._compiled = {}
 
@@ -83,15 +119,11 @@ class Predictor:
         """The domain as a training step takes it: behind the trunk, if there is one."""
         return self.backbone_features(domain, console, role) if self.trunk else domain
 
-    def backbone_features(
-        self, domain: Domain, console: Console, role: str, is_exact: bool = False
-    ) -> Domain:
+    def backbone_features(self, domain: Domain, console: Console, role: str) -> Domain:
         """The domain behind the whole backbone as it is now, through the store."""
         if isinstance(domain.rows, FeatureRows):
             return domain
-        is_long = len(domain) >= MIN_BFLOAT16_ROWS and not is_exact
-        extractor = self._extractor(self.network.pass_precision if is_long else "float32")
-        return dataclasses.replace(domain, rows=extractor.all(domain.rows, console, role))
+        return dataclasses.replace(domain, rows=self._features.all(domain.rows, console, role))
 
     def batches(
         self, rows: Rows, console: Console = SILENT, size: int | None = None
@@ -103,7 +135,7 @@ class Predictor:
         if isinstance(rows, FeatureRows):
             yield from behind_trunk.batches(rows, size)
         elif self.trunk and isinstance(rows, ImageRows) and not self.network.overrides_call:
-            for part in self._extractor("float32").parts(rows, console, "input", rows.digests()):
+            for part in self._features.parts(rows, console, "input", rows.digests()):
                 yield from behind_trunk.batches(ArrayRows(part), size)
         else:
             whole = self._once("whole", lambda: Inference(self.scored, self.network))
@@ -144,16 +176,29 @@ class Predictor:
         probabilities = ops.softmax(self.network.logits(features, training=False))
         return ops.concatenate([pooled, features, probabilities], axis=1)
 
-    def _extractor(self, precision: str) -> Features:
-        network = self.network
+    def extractor(self) -> Extractor:
+        """A new one, for a backbone that is not several side by side."""
+        trunk = functools.partial(self.network.pooled, training=False)
+        return Extractor(trunk, self.network.backbone, self.network, self._precision)
 
-        def make() -> Features:
-            if isinstance(network.backbone, SideBySide):
-                return Joined(network.backbone, network, precision)
-            trunk = functools.partial(network.pooled, training=False)
-            return Extractor(trunk, network.backbone, network, precision)
+    @property
+    def _precision(self) -> str:
+        """One for all passes, so that an image passes once, and always gets the same answer."""
+        may_round = self.trunk and presets_in(self.network.backbone)
+        return (
+            self.network.settings.precision
+            if may_round and backend().has_fast_bfloat16()
+            else "float32"
+        )
 
-        return cast(Features, self._once(f"trunk in {precision}", make))
+    @property
+    def _features(self) -> FeatureSource:
+        def make() -> FeatureSource:
+            if isinstance(self.network.backbone, SideBySide):
+                return Joined(self.network.backbone, self.network, self._precision)
+            return self.extractor()
+
+        return cast(FeatureSource, self._once("trunk", make))
 
     def _once(self, name: str, make: Callable[[], Any]) -> Any:
         key = name, id(keras.distribution.distribution())

@@ -66,9 +66,3 @@ def resolved(settings: Settings, backbone: keras.Model) -> Settings:
         augmentation=augmentation,
         seed=seeded(settings.seed),
     )
-
-
-def pass_precision(asked: str | None, backbone: keras.Model) -> str:
-    """What a long pass over a frozen backbone computes in, before training."""
-    may_round = asked in (None, "auto", "bfloat16") and presets_in(backbone) and backbone.pretrained
-    return "bfloat16" if may_round and backend().has_fast_bfloat16() else "float32"

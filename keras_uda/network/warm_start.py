@@ -18,7 +18,8 @@ from keras_uda.data.classes import check_class_names
 from keras_uda.data.domain import Shape
 from keras_uda.errors import InputError
 from keras_uda.network.calibration import Calibration
-from keras_uda.network.network import HEADS, Learnt, Network, float32_sequence
+from keras_uda.network.learnt import Learnt
+from keras_uda.network.network import HEADS, Network, float32_sequence
 from keras_uda.network.resolving import tunes_unasked
 from keras_uda.network.step import Step
 from keras_uda.settings.base import READING

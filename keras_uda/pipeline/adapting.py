@@ -38,7 +38,10 @@ def adapt(source: Any = None, target: Any = None, *, verbose: int = 1, **options
 
     from keras_uda.pipeline.run import run
 
-    result = run(job, open_console(verbose and not is_quiet), on_disk=bool(job.config.output_dir))
-    if result is not None:
-        open_console(verbose).say("\n".join(summary(result.record)))
+    result = run(
+        job,
+        open_console(verbose and not is_quiet),
+        bool(job.config.output_dir),
+        lambda record: open_console(verbose).say("\n".join(summary(record))),
+    )
     return cast("Result", result)  # `None` only on a cluster's other workers.

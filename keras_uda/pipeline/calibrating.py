@@ -9,13 +9,12 @@ from keras_uda.adapters.gaussian_process import GaussianProcessAdapter
 from keras_uda.adapters.neighbours import unit
 from keras_uda.data.goals import costs_of
 from keras_uda.data.sampling import generator
-from keras_uda.models import GaussianProcess
-from keras_uda.network.adapter_inputs import blank_features
+from keras_uda.network.adapter_inputs import adapter_for, blank_features
 from keras_uda.network.answers import decisions
 from keras_uda.network.calibration import NEVER, Calibration
+from keras_uda.pipeline.candidate import Candidate
 from keras_uda.pipeline.fitting import Fit
 from keras_uda.pipeline.job import Job
-from keras_uda.pipeline.trainer import Candidate
 from keras_uda.reliability.assessment import Assessment, assess
 from keras_uda.reliability.drift import ReferenceDistribution, reference_of
 from keras_uda.reliability.measurement import Sample, Tally, tally_of
@@ -23,7 +22,6 @@ from keras_uda.reliability.open_set import Detector, OpenSet
 from keras_uda.reliability.reference import Reference, cross_validated
 from keras_uda.reliability.sampling import Population
 from keras_uda.roles import BASELINE, UNLABELLED
-from keras_uda.runtime.replicas import replicas_of
 
 
 class Calibrator:
@@ -42,7 +40,7 @@ class Calibrator:
 
     def _reference(self, after: Candidate, frozen: Posterior | None) -> tuple[Posterior, Reference]:
         model, rng = after.model, generator(self.job.seed, "adapter", 0)
-        adapter = model.adapter if isinstance(model, GaussianProcess) else GaussianProcessAdapter()
+        adapter = adapter_for(model.settings) if model.is_solved else GaussianProcessAdapter()
         if frozen:
             return frozen, cross_validated(frozen, adapter, self.groups, rng)
         features = self._own_features(after)
@@ -64,10 +62,11 @@ class Calibrator:
         """Returns the assessment, and the model's probabilities and unknown scores for the target.
 
         Args:
-            held_out: the sampled images that it has not trained on, if it has on some.
+            held_out: of a student, the sampled images that it has not trained on.
         """
         config, model, task = self.job.config, candidate.model, candidate.task
-        if self.screened and not model.predictor.tail:
+        is_student = held_out is not None
+        if self.screened and not (model.predictor.tail or is_student):
             features = self.screened.features
         else:
             features = self._own_features(candidate)
@@ -92,7 +91,7 @@ class Calibrator:
         self._share(candidate, dataclasses.replace(calibration, tally=self._tally(scored)))
 
         # What a later adaptation starts from.
-        if candidate.method != BASELINE or held_out is not None:
+        if candidate.method != BASELINE or is_student:
             model.remembered.source = features.statistics_by(logits.argmax(axis=1))
         elif task.model is None:  # Its head fits the source, and not the target.
             model.remembered.source = features.source_statistics
@@ -119,7 +118,7 @@ class Calibrator:
         return tally_of(*decisions(scored), self.checks, scored.shape[1] - 1)
 
     def _share(self, candidate: Candidate, calibration: Calibration) -> None:
-        shared = replicas_of(candidate.model).broadcast_from_chief(calibration.get_config)
+        shared = candidate.model.predictor.workers.broadcast_from_chief(calibration.get_config)
         candidate.model.calibrate(Calibration.from_config(shared))
 
     def _own_features(self, candidate: Candidate) -> Features:
@@ -136,5 +135,4 @@ class Calibrator:
 
 
 def _logits(candidate: Candidate) -> np.ndarray:
-    kernel, bias = candidate.model.classifier.get_weights()
-    return np.asarray(candidate.target.features @ kernel + bias)
+    return candidate.model.predictor.head(candidate.target.features)

@@ -15,10 +15,10 @@ from keras_uda.data.reading import Reading
 from keras_uda.evaluation import embed
 from keras_uda.evaluation.probes import sample
 from keras_uda.network.answers import answers_of, decisions
+from keras_uda.pipeline.candidate import Candidate
 from keras_uda.pipeline.pooling import typical_source_rows
 from keras_uda.pipeline.record import confusion_of, features_of, target_classes_of
 from keras_uda.pipeline.task import Task
-from keras_uda.pipeline.trainer import Candidate
 from keras_uda.records import Record, questions_in
 from keras_uda.reliability.confidence import running_means
 from keras_uda.reliability.open_set import k_means

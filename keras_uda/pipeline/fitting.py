@@ -1,36 +1,33 @@
-"""From a task to an adapted model and its control: solved for, or trained and chosen."""
+"""From a task to an adapted model and its control, for the methods that take no steps."""
 
 import dataclasses
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, cast
 
-import numpy as np
-
-from keras_uda import models
 from keras_uda.adapters import Adapter, Features, Posterior
-from keras_uda.adapters.gaussian_process import GaussianProcessAdapter
-from keras_uda.adapters.neighbours import unit
 from keras_uda.adapters.probes import LinearProbe
-from keras_uda.data.domain import Domain, index_batches, split_off
+from keras_uda.data.domain import split_off
 from keras_uda.data.sampling import MAX_SOURCE_ROWS, generator, source_sample
 from keras_uda.evaluation.validators import agreement, clusterings
-from keras_uda.network.adapter_inputs import extract
+from keras_uda.network.adapter_inputs import adapter_for, extract
+from keras_uda.network.linear import LinearClassifier
+from keras_uda.pipeline.candidate import Candidate, Classifier, untrained
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.task import Task
-from keras_uda.pipeline.trainer import Candidate, Trainer, untrained
+from keras_uda.pipeline.trainer import Trainer
 from keras_uda.records import Record
 from keras_uda.reliability.open_set import OpenSet
-from keras_uda.reliability.verdict import choose
-from keras_uda.roles import BASELINE, OF_NO_CLASS, TARGET, UNLABELLED
-from keras_uda.runtime.replicas import replicas_of
-from keras_uda.settings import GAUSSIAN_PROCESS
+from keras_uda.roles import BASELINE
 from keras_uda.settings.run import AUTO
-from keras_uda.training.fitting import prepare
-from keras_uda.training.inherited import warn_if_source_is_strange
+
+if TYPE_CHECKING:
+    from keras_uda.models import GaussianProcess
 
 # What `backbone=auto` reads of a source. Each further image costs a pass, and gains little.
 AUTO_SOURCE_ROWS = 1000
-_ROWS_AT_ONCE = 4096
+
+# Gets the fit to a large target's sample, before the other images are read.
+Offer = Callable[[Task, Posterior], None]
 
 
 class Fit(NamedTuple):
@@ -55,37 +52,60 @@ class Fit(NamedTuple):
         return self.posterior if is_general else None
 
 
-def solve(job: Job, method: str, task: Task, trainer: Trainer) -> Fit:
+def solve(job: Job, method: str, task: Task, trainer: Trainer, offer: Offer | None = None) -> Fit:
     """The default path: features, an adapter's posterior, and a model with its linear head."""
     model, task, features = read_features(job, method, task, trainer)
-    posterior = fit_adapter(job, model.adapter, features, bool(model.settings.pretrained))
+    adapter = adapter_for(model.settings)
+    posterior = fit_adapter(job, adapter, features, bool(model.settings.pretrained))
     if not posterior.has_classes:
         return Fit(None, None, posterior)
-    source = task.source if task.has_source else None
-    if source and task.model:
-        warn_if_source_is_strange(model, source)
-    prepare(model, source, task.target)
-    model.take(posterior)
-    model.steps_trained.assign(1)
+    if offer and len(task.sample) < len(task.target):
+        offer(task, posterior)
+    task = trainer.read(task, model)
+    _prepare(model, task)
+    cast("GaussianProcess", model).take(posterior)
     control = _control(job, task, features, trainer) if job.config.method == method else None
-    return Fit(untrained(job, method, model, task), control, posterior)
+    after = untrained(method, model, task, job.config.holdout, trainer.validators)
+    return Fit(after, control, posterior)
 
 
 def read_features(
     job: Job, method: str, task: Task, trainer: Trainer
-) -> tuple[models.GaussianProcess, Task, Features]:
-    """A new model of a method that takes no steps, the task as it reads it, and its inputs."""
-    model, source = trainer.new_model(job, method, task), None
-    assert isinstance(model, models.GaussianProcess)
+) -> tuple[Classifier, Task, Features]:
+    """A new model of a method that takes no steps, the task as it reads it, and its inputs.
+
+    Of a large target only the sample is read.
+    """
+    model, source = trainer.new_classifier(job, method, task), None
     if task.has_source:
         total = AUTO_SOURCE_ROWS if job.config.backbone == AUTO else MAX_SOURCE_ROWS
         sample = task.source.subset(source_sample(task.source, job.seed, total))
         task = dataclasses.replace(task, source=sample)
-    task = trainer.read(task, model)
+    if len(task.sample) == len(task.target):
+        task = trainer.read(task, model)
+    target = task.target.subset(task.sample)
+    sampled = trainer.read(dataclasses.replace(task, target=target, test=None), model)
     if task.has_source:
-        source = split_off(task.source, job.config.holdout)[0]
-    features = extract(model, source, task.target.subset(task.sample), trainer.console)
+        source = split_off(sampled.source, job.config.holdout)[0]
+    features = extract(model, source, sampled.target, trainer.console)
+    task = dataclasses.replace(task, source=sampled.source)
     return model, task, features.relabelled(num_classes=len(task.class_names))
+
+
+def _prepare(model: Classifier, task: Task) -> None:
+    """Note in a model that is about to get its head what the data says."""
+    source = task.source if task.has_source else None
+    if isinstance(model, LinearClassifier):
+        model.learnt = model.learnt.of_domains(source, task.target, model.num_classes)
+        return
+
+    from keras_uda.training.fitting import prepare
+    from keras_uda.training.inherited import warn_if_source_is_strange
+
+    if source and task.model:
+        warn_if_source_is_strange(model, source)
+    prepare(model, source, task.target)
+    model.steps_trained.assign(1)
 
 
 def fit_adapter(job: Job, adapter: Adapter, features: Features, is_pretrained: bool) -> Posterior:
@@ -103,95 +123,13 @@ def _control(job: Job, task: Task, features: Features, trainer: Trainer) -> Cand
     """The given model, or else a linear probe of the same source images."""
     if BASELINE not in job.plan:
         return None
-    model = trainer.new_model(job, BASELINE, task)
+    model = trainer.new_classifier(job, BASELINE, task)
     if task.model is None:
-        prepare(model, task.source, task.target)
-        head = LinearProbe().fit(features, generator(job.seed, "adapter", 0)).head
-        model.classifier.set_weights([head.kernel, head.bias])
-        model.steps_trained.assign(1)
-    return untrained(job, BASELINE, model, task)
-
-
-def train(job: Job, task: Task, trainer: Trainer, folder: Path | None) -> Fit:
-    """Train each method of the job. With several, choose without the target's labels."""
-    config, kept, posterior = job.config, dict[str, Candidate](), None
-    is_unknown = task.given_labels == OF_NO_CLASS
-    scores: dict[str, dict[str, float]] = {}
-    chosen, fallback, choice = config.method, BASELINE, None
-    # An untrained backbone can tell unknown things only once it has learnt the source.
-    is_control_first = config.unknown == "yes"
-    for method in sorted(job.plan, key=lambda name: is_control_first and name != BASELINE):
-        if method == GAUSSIAN_PROCESS:
-            if not kept[BASELINE].model.settings.pretrained:
-                continue
-            candidate, fallback = solve(job, method, task, trainer).after, method
-            assert candidate is not None
-        else:
-            model = trainer.new_model(job, method, task)
-            read = trainer.read(task, model)
-            knows_images = model.settings.pretrained or task.model or not model.predictor.tail
-            if posterior is None and knows_images:
-                posterior, is_unknown = _screened(job, model, read, trainer)
-            if task.model and method == BASELINE:
-                candidate = untrained(job, method, model, read)
-            else:
-                candidate = trainer.train(job, method, model, read, is_unknown, folder)
-            if posterior is None and method == BASELINE:
-                posterior, is_unknown = _screened(job, model, read, trainer)
-        kept[method] = candidate
-        if config.method == AUTO:
-            scores[method] = _scores_to_choose_by(
-                candidate, posterior, GAUSSIAN_PROCESS in job.plan
-            )
-            chosen, reason = choose(scores, fallback)
-            choice = {"method": chosen, "reason": reason, "candidates": scores}
-            # The best so far stays too, for it may still beat a later fallback.
-            best = max(scores, key=lambda name: scores[name]["ami"])
-            kept = {name: kept[name] for name in (BASELINE, chosen, best)}
-    return Fit(kept.pop(chosen), kept.get(BASELINE), posterior, choice)
-
-
-def _screened(
-    job: Job, model: models.Method, task: Task, trainer: Trainer
-) -> tuple[Posterior, np.ndarray]:
-    """The posterior by the model's backbone as it is now, and all the target's unknown images."""
-    source = task.source.subset(source_sample(task.source, job.seed)) if task.has_source else None
-    features = extract(model, source, task.target.subset(task.sample), trainer.console)
-    posterior = fit_adapter(
-        job, GaussianProcessAdapter(), features, bool(model.settings.pretrained)
-    )
-    is_unknown = np.zeros(len(task.target), bool)
-    if len(task.sample) < len(task.target) and not posterior.features.is_known.all():
-        is_unknown = _detected(job, posterior, model, task.target, trainer)
-    is_unknown[task.sample] = ~posterior.features.is_known
-    labels = task.given_labels
-    is_unknown = np.where(labels == UNLABELLED, is_unknown, labels == OF_NO_CLASS)
-    # Workers round differently, and must train on the same images.
-    return posterior, np.array(replicas_of(model).broadcast_from_chief(is_unknown.tolist))
-
-
-def _detected(
-    job: Job, posterior: Posterior, model: models.Method, target: Domain, trainer: Trainer
-) -> np.ndarray:
-    rng, predicted = generator(job.seed, "detector", 0), posterior.logits.argmax(axis=1)
-    detector = OpenSet().detector(posterior.features, predicted, rng)
-    rows = model.predictor.backbone_features(target, trainer.console, TARGET).rows
-    batches = index_batches(len(rows), _ROWS_AT_ONCE)
-    return np.concatenate([detector.marks(unit(rows.take(batch))) for batch in batches])
-
-
-def _scores_to_choose_by(
-    candidate: Candidate, posterior: Posterior | None, has_frozen_rival: bool
-) -> dict[str, float]:
-    """A fine-tuned backbone has clusters wherever its pseudo-labels were. Beside a frozen rival,
-    all are therefore judged by the frozen backbone's clusters.
-    """
-    if not (has_frozen_rival and posterior and candidate.model.settings.pretrained):
-        return candidate.validators
-    scores = replicas_of(candidate.model).broadcast_from_chief(
-        lambda: frozen_agreement(candidate, posterior)
-    )
-    return candidate.validators | scores
+        _prepare(model, task)
+        model.predictor.set_head(
+            LinearProbe().fit(features, generator(job.seed, "adapter", 0)).head
+        )
+    return untrained(BASELINE, model, task, job.config.holdout, trainer.validators)
 
 
 def frozen_agreement(candidate: Candidate, posterior: Posterior) -> dict[str, float]:

@@ -11,15 +11,16 @@ from keras_uda.errors import InputError, check_same_settings
 from keras_uda.files import claimed, remove_if_empty
 from keras_uda.pipeline.identity import OF_A_ROUND, OF_THE_DOMAINS
 from keras_uda.records import (
-    BASELINE_MODEL,
     CHECKPOINTS,
     FIGURES,
     GIVEN_LABELS,
+    HEADS,
     IDENTITY,
     LABEL_PAGE,
     MODEL,
     OUTPUTS,
-    REJECTED_MODEL,
+    POOL,
+    PREDICTIONS,
     REPORT,
     RESULTS,
     SAVED_MODEL,
@@ -45,7 +46,8 @@ def occupied(folder: Path, identity: Record) -> Iterator[None]:
         except InputError:
             # A run that was refused before it stored anything must not block its corrected form.
             has_checkpoints = any(map(checkpoints.listed, folder.glob(f"{CHECKPOINTS}/*/")))
-            if not (has_checkpoints or any((folder / name).exists() for name in (MODEL, RESULTS))):
+            stored = (folder / name for name in (MODEL, RESULTS, PREDICTIONS, POOL))
+            if not (has_checkpoints or any(map(Path.exists, stored))):
                 (folder / IDENTITY).unlink()
             raise
 
@@ -73,7 +75,7 @@ def make_way(folder: Path, identity: Record, labels: Sequence[Record], is_edited
                 f"{lost[0]}. Choose another folder."
             )
         write_json(folder / GIVEN_LABELS, {"labels": labels})
-        for name in (RESULTS, FIGURES, REPORT, LABEL_PAGE, BASELINE_MODEL, REJECTED_MODEL):
+        for name in (RESULTS, FIGURES, REPORT, LABEL_PAGE, *HEADS, *HEADS.values()):
             (folder / name).unlink(missing_ok=True)
         if (folder / SAVED_MODEL).is_dir():  # A failed export must not leave the older model.
             shutil.rmtree(folder / SAVED_MODEL)

@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,12 +15,15 @@ from keras_uda.data.classes import check_class_names, numbered_as, unknown_class
 from keras_uda.data.domain import ArrayRows, Domain
 from keras_uda.errors import InputError
 from keras_uda.files import read_lines
-from keras_uda.network.opening import open_classifier
-from keras_uda.network.warm_start import TrainedClassifier
 from keras_uda.pipeline.job import Job
 
+if TYPE_CHECKING:
+    from keras_uda.network.warm_start import TrainedClassifier
 
-def open_given(job: Job) -> TrainedClassifier:
+
+def open_given(job: Job) -> "TrainedClassifier":
+    from keras_uda.network.opening import open_classifier
+
     names, given = class_names_of(job), open_classifier(job.own.get("model", job.config.model))
     return given if names is None else given.named(names)
 
@@ -38,12 +42,12 @@ def without_images(class_names: Sequence[str], class_ids: Sequence[str] | None =
     return Domain(no_rows, no_labels, tuple(class_names), None, tuple(class_ids or ()) or None)
 
 
-def numbers_of(given: TrainedClassifier) -> tuple[str, ...]:
+def numbers_of(given: "TrainedClassifier") -> tuple[str, ...]:
     """What a model's classes are called if they have no names."""
     return tuple(map(str, range(len(given.bias))))
 
 
-def in_its_classes(given: TrainedClassifier, source: Domain | None) -> Domain:
+def in_its_classes(given: "TrainedClassifier", source: Domain | None) -> Domain:
     """The source by the model's class order. Without one, a domain of those classes and no rows."""
     names, ids = given.class_names, given.learnt.class_ids
     if source is None:

@@ -7,20 +7,20 @@ from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.run import Run
 from keras_uda.pipeline.task import read_task
 from keras_uda.pipeline.trainer import Trainer
-from keras_uda.runtime.devices import open_strategy
+from keras_uda.runtime.devices import Devices
 
 
 def run_grid(jobs: Sequence[Job], console: Console) -> bool:
     """Returns whether this process is the chief. Jobs of one task must follow each other."""
-    strategy, scope = open_strategy(jobs[0].config.strategy, jobs[0].config.cpu_devices)
-    trainer, task, domains, record = Trainer(), None, None, None
-    with scope:
+    with Devices(jobs[0].config.strategy, jobs[0].config.cpu_devices) as devices:
+        devices.open()
+        trainer, task, domains, record = Trainer(devices=devices), None, None, None
         for number, job in enumerate(jobs, start=1):
             config = job.config
             wanted = config.dataset, config.data_dir, config.source, config.target, config.skew
             if task is None or domains != wanted:
                 task, domains = read_task(job), wanted
-            if record := Run(job.with_config(strategy=strategy), task, trainer).measure():
+            if record := Run(job, task, trainer).measure():
                 accuracy = record["target_accuracy"]
                 shown = "no labels" if accuracy is None else f"{accuracy:.1%}"
                 console.say(f"{number}/{len(jobs)} {config.output_dir}: {shown}")

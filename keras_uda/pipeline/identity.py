@@ -7,18 +7,19 @@ import json
 from collections.abc import Iterator
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from keras_uda.backbones.identity import describe_code, digest_of, foreign_code
 from keras_uda.data.domain import fingerprints, short_hash
-from keras_uda.files import places
-from keras_uda.network.warm_start import TrainedClassifier
+from keras_uda.files import file_hash, places
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.task import Task
 from keras_uda.records import Record
 from keras_uda.roles import SOURCE, TARGET
 from keras_uda.settings.presets import PRESETS
 from keras_uda.settings.run import AUTO, NOT_PART_OF_A_RUN
+
+if TYPE_CHECKING:
+    from keras_uda.network.warm_start import TrainedClassifier
 
 # What a further round of labelling changes.
 OF_A_ROUND = "the classes", "the target's labelling", "the given labels"
@@ -51,7 +52,8 @@ def identity_of(job: Job, task: Task) -> Record:
                 if a is not None
             )
         ),
-        **dict(_of_the_user_s_own(job)),
+        **dict(_of_the_files(job)),
+        **dict(_of_the_objects(job)),
         **({"the methods": list(job.plan)} if config.method == AUTO else {}),
     }
     return dict(json.loads(json.dumps(identity)))
@@ -62,48 +64,46 @@ def default_folder(method: str, identity: Record) -> Path:
     return Path("runs", f"{method}-{_hash(identity)[:8]}")
 
 
-def _of_the_user_s_own(job: Job) -> Iterator[tuple[str, str]]:
+def _of_the_files(job: Job) -> Iterator[tuple[str, str]]:
+    """What can change behind an unchanged path."""
+    for settings in job.plan.values():
+        if prompts := getattr(settings, "prompts", None):
+            yield "the prompts", file_hash(Path(prompts).expanduser())[:16]
+    names = [] if "backbone" in job.own else places(job.config.backbone or "")
+    if folders := [Path(name) for name in names if name not in PRESETS and Path(name).is_dir()]:
+        files = [file for folder in folders for file in sorted(folder.iterdir()) if file.is_file()]
+        yield "the backbone", _hash(list(map(file_hash, files)))
+
+
+def _of_the_objects(job: Job) -> Iterator[tuple[str, str]]:
     """What can change behind an unchanged name."""
+    if job.own.keys().isdisjoint(("method", "augmentation", "backbone")):
+        return
+
+    from keras_uda.backbones.identity import describe_code, digest_of, foreign_code
+
     if "method" in job.own:
         classes = takewhile(
             lambda each: not each.__module__.startswith("keras_uda."), job.own["method"].__mro__
         )
-        yield (
-            "the method's code",
-            _hash([describe_code(each, with_values=True) for each in classes]),
-        )
-    for settings in job.plan.values():
-        if prompts := getattr(settings, "prompts", None):
-            yield "the prompts", _file_hash(Path(prompts).expanduser())[:16]
+        code = [describe_code(each, with_values=True) for each in classes]
+        yield "the method's code", _hash(code)
     if "augmentation" in job.own and hasattr(job.own["augmentation"], "weights"):
         yield "the augmentation", digest_of(job.own["augmentation"]).hex()[:16]
     if "backbone" in job.own:
         backbone = job.own["backbone"]
-        closures = [
-            describe_code(each, with_values=True)
-            for each in foreign_code(backbone)
-            if inspect.isfunction(each)
-        ]
+        functions = filter(inspect.isfunction, foreign_code(backbone))
+        closures = [describe_code(each, with_values=True) for each in functions]
         flags = [weight.trainable for weight in backbone.weights]
         yield "the backbone", _hash([digest_of(backbone).hex(), flags, closures])
-    elif folders := [
-        Path(name)
-        for name in places(job.config.backbone or "")
-        if name not in PRESETS and Path(name).is_dir()
-    ]:
-        files = [file for folder in folders for file in sorted(folder.iterdir()) if file.is_file()]
-        yield "the backbone", _hash(list(map(_file_hash, files)))
 
 
-def _of_the_model(model: TrainedClassifier) -> str:
+def _of_the_model(model: "TrainedClassifier") -> str:
+    from keras_uda.backbones.identity import digest_of
+
     arrays = model.kernel, model.bias, *(model.summary or ())[:3]
     networks = [digest_of(part).hex() for part in (model.backbone, model.neck)]
     return _hash([*networks, short_hash(*arrays), model.learnt.white_level])
-
-
-def _file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _hash(value: Any) -> str:

@@ -14,7 +14,7 @@ from keras_uda.roles import BASELINE, SOURCE, TARGET
 from keras_uda.settings import METHODS, SOLVED_METHODS, Settings
 from keras_uda.settings.base import READING, check_fits_a_model
 from keras_uda.settings.fields import rules
-from keras_uda.settings.presets import SMALL_CNN
+from keras_uda.settings.presets import DEFAULT_BACKBONE, SMALL_CNN
 from keras_uda.settings.run import (
     AUTO,
     AUTO_CANDIDATES,
@@ -52,6 +52,10 @@ class Job:
     @property
     def seed(self) -> int:
         return next(iter(self.plan.values())).seed or 0
+
+    @property
+    def backbone_name(self) -> str:
+        return DEFAULT_BACKBONE if self.config.backbone == AUTO else self.config.backbone or ""
 
     def settings_for_any(self) -> dict[str, Any]:
         """What the user has asked of every model, also of one that the run adds by itself."""

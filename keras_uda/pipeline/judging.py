@@ -6,14 +6,13 @@ import numpy as np
 
 from keras_uda.console import listed
 from keras_uda.data.goals import goal_of
-from keras_uda.models import Method
 from keras_uda.network.answers import answers_of, decisions
+from keras_uda.pipeline.candidate import Candidate, Classifier
 from keras_uda.pipeline.evidence import Samples
 from keras_uda.pipeline.fitting import Fit, frozen_agreement
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.record import metric_of
 from keras_uda.pipeline.task import Task
-from keras_uda.pipeline.trainer import Candidate
 from keras_uda.records import Record
 from keras_uda.reliability import verdict as verdicts
 from keras_uda.reliability.advice import CHECK, NEEDS_LABELS, READY, Advice, advise
@@ -72,7 +71,7 @@ def _signals(candidate: Candidate, fit: Fit) -> Signals:
         candidate.probabilities,
         candidate.source.probabilities,
         candidate.source_labels,
-        candidate.model.history.history,
+        candidate.curves.history,
         is_solved=candidate.model.is_solved,
         is_taught=bool(np.any(candidate.task.given_labels >= 0)),
         is_unshifted=bool(posterior and not posterior.shift and candidate.model.is_solved),
@@ -83,7 +82,7 @@ def _signals(candidate: Candidate, fit: Fit) -> Signals:
 def findings(
     job: Job,
     task: Task,
-    model: Method,
+    model: Classifier,
     assessment: Assessment,
     scored: np.ndarray,
     samples: Samples,

@@ -8,12 +8,13 @@ import numpy as np
 
 from keras_uda import records
 from keras_uda.adapters import Posterior
-from keras_uda.pipeline import evidence, fitting, judging, record, student
+from keras_uda.pipeline import evidence, fitting, judging, record
 from keras_uda.pipeline.asking import questions_after
 from keras_uda.pipeline.calibrating import Calibrator
+from keras_uda.pipeline.candidate import Candidate
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.task import Task
-from keras_uda.pipeline.trainer import Candidate, Trainer
+from keras_uda.pipeline.trainer import Trainer
 from keras_uda.records import Record
 from keras_uda.reliability.sampling import Population
 from keras_uda.reporting.steps import with_next_step
@@ -51,16 +52,26 @@ def prepared(job: Job, task: Task) -> Task:
 
 
 def outcome_of(
-    job: Job, task: Task, trainer: Trainer, folder: Path | None = None, may_reject: bool = True
+    job: Job,
+    task: Task,
+    trainer: Trainer,
+    folder: Path | None = None,
+    may_reject: bool = True,
+    offer: fitting.Offer | None = None,
 ) -> Outcome:
     """Without `may_reject`, the adapted model is kept even if it did harm, so as to measure it."""
     started, config, task = time.monotonic(), job.config, prepared(job, task)
-    # Made first, so that a wrong name or input costs nothing.
-    pupil = student.new_student(job, task, trainer.console) if config.student else None
+    pupil = None
+    if config.student:  # Made first, so that a wrong name or input costs nothing.
+        from keras_uda.pipeline import student
+
+        pupil = student.new_student(job, task, trainer.console)
     if config.method in SOLVED_METHODS:
-        fit = fitting.solve(job, config.method, task, trainer)
+        fit = fitting.solve(job, config.method, task, trainer, offer)
     else:
-        fit = fitting.train(job, task, trainer, folder)
+        from keras_uda.pipeline.training import train
+
+        fit = train(job, task, trainer, folder)
     population = _population(job, task, fit)
     if not config.dataset:
         task = task.without_scoring(~population.may_score)

@@ -2,19 +2,23 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 
 import numpy as np
 
 from keras_uda import migrations
-from keras_uda.adapters import Adapter, Features
+from keras_uda.adapters import Adapter, Features, Posterior
 from keras_uda.adapters.neighbours import unit
 from keras_uda.data.goals import by_class
 from keras_uda.data.images import ImageRows, content_digests, images_behind
 from keras_uda.labelling.pool import Files, Pool
-from keras_uda.pipeline.asking import next_draw
+from keras_uda.network.adapter_inputs import adapter_for
+from keras_uda.pipeline.asking import next_draw, questions_after
+from keras_uda.pipeline.candidate import Candidate
+from keras_uda.pipeline.evidence import population_of
 from keras_uda.pipeline.job import Job
+from keras_uda.pipeline.record import without_a_model
 from keras_uda.pipeline.task import Task
-from keras_uda.pipeline.trainer import Candidate
 from keras_uda.records import Record
 from keras_uda.reliability.sampling import Population
 from keras_uda.roles import SOURCE, TARGET, TEACH
@@ -51,17 +55,19 @@ def can_be_opened(job: Job, task: Task) -> bool:
     return not job.own and isinstance(rows, ImageRows) and isinstance(rows.files[0], str)
 
 
-def with_files(pool: Pool, job: Job, task: Task, after: Candidate | None, results: Record) -> Pool:
+def with_files(
+    pool: Pool, job: Job, task: Task, typical: Sequence[np.ndarray], results: Record
+) -> Pool:
+    """`task` is as a model reads it, and `typical` has some of its source's rows for each class."""
     base, renamed = task.base_classes, task.edits.renamed
     named = [base[n] for o in BY_CLASS for n in by_class(job.config, o, base)]
     has_prompts = any(getattr(settings, "prompts", None) for settings in job.plan.values())
-    source = images_behind(after.task.source.rows) if after else None
+    source, target = images_behind(task.source.rows), images_behind(task.target.rows)
     examples: list[dict[str, str]] = []
-    if after and source and isinstance(source.files[0], str):
-        for own in (source.subset(rows) for rows in typical_source_rows(after)[: len(base)]):
+    if source and isinstance(source.files[0], str):
+        for own in (source.subset(rows) for rows in typical[: len(base)]):
             digests = (each.tobytes().hex() for each in content_digests(own))
             examples.append(dict(zip(map(str, own.files), digests, strict=True)))
-    target = images_behind(after.task.target.rows if after else task.target.rows)
     files = Files(
         os.getcwd(),
         {method: dataclasses.asdict(settings) for method, settings in job.plan.items()},
@@ -79,13 +85,33 @@ def with_files(pool: Pool, job: Job, task: Task, after: Candidate | None, result
 
 
 def typical_source_rows(after: Candidate) -> list[np.ndarray]:
+    found = typical_rows(
+        after.source.backbone_features, after.source_labels, after.model.num_classes
+    )
+    return [after.source_rows[rows] for rows in found]
+
+
+def typical_rows(features: np.ndarray, labels: np.ndarray, num_classes: int) -> list[np.ndarray]:
     """For each class, some of its images. They are spread over its more typical two thirds."""
     found = []
-    for label in range(after.model.num_classes):
-        own = np.flatnonzero(after.source_labels == label)
-        rows = unit(after.source.backbone_features[own])
+    for label in range(num_classes):
+        own = np.flatnonzero(labels == label)
+        rows = unit(features[own])
         own = own[np.argsort(-rows @ rows.sum(axis=0), kind="stable")]
         count = min(EXAMPLES_A_CLASS, len(own))
         places = np.linspace(0, max(2 * len(own) // 3, count - 1), count).astype(int)
-        found.append(after.source_rows[own[places]])
+        found.append(own[places])
     return found
+
+
+def early_pool(job: Job, task: Task, posterior: Posterior) -> Pool:
+    """From the fit to a large target's sample, so that labelling can start before the run ends."""
+    population, typical = population_of(task, posterior.features), []
+    results = without_a_model(job, task)
+    results |= questions_after(job, task, population, posterior, results)
+    if task.source.labels is not None and task.has_source:
+        features = task.source.rows.take(np.arange(len(task.source)))
+        typical = typical_rows(features, task.source.labels, len(task.class_names))
+    adapter = adapter_for(job.plan[job.config.method])
+    pool = pool_of(job, task, adapter, posterior.features, population, results)
+    return with_files(pool, job, task, typical, results)

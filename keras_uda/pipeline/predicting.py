@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,9 +14,8 @@ from keras_uda.data.images import check_readable, content_digests, warn_of_scale
 from keras_uda.data.inputs import read_scored, read_unlabelled
 from keras_uda.errors import InputError
 from keras_uda.evaluation.probes import sample
-from keras_uda.models import Method
 from keras_uda.network.answers import answers_of, class_names_of, decisions
-from keras_uda.network.opening import open_keras_file
+from keras_uda.pipeline.candidate import Classifier
 from keras_uda.pipeline.predictions import write_answers
 from keras_uda.records import PROBABILITY_PREFIX, Record
 from keras_uda.reliability.drift import Drift, drift_from, moved_shares
@@ -24,12 +23,18 @@ from keras_uda.reliability.measurement import corrected_counts, tally_of
 from keras_uda.reliability.scoring import accuracies, confusion_matrix
 from keras_uda.roles import STATUSES, UNKNOWN
 
+if TYPE_CHECKING:
+    from keras_uda.models import Method
+
 # A sample settles the share, and bounds the cost where features are not stored.
 _MAX_WATCHED = 256
 
 
-def open_model(place: str | Path, custom_objects: Mapping[str, Any] | None = None) -> Method:
+def open_model(place: str | Path, custom_objects: Mapping[str, Any] | None = None) -> "Method":
     """A `.keras` file, or the one in a run's folder. No code in it is run."""
+    from keras_uda.models import Method
+    from keras_uda.network.opening import open_keras_file
+
     model = open_keras_file(place, custom_objects)
     if not isinstance(model, Method):
         raise InputError(
@@ -54,7 +59,7 @@ class Predicted(NamedTuple):
 
 
 def predict_to_csv(
-    model: Method, domain: Domain, path: Path, console: Console, has_probabilities: bool = False
+    model: Classifier, domain: Domain, path: Path, console: Console, has_probabilities: bool = False
 ) -> Predicted:
     """Holds only some images at a time."""
     images = read_unlabelled(domain, "input", model.expected)
@@ -95,17 +100,17 @@ def predict_to_csv(
     )
 
 
-def drift_of(model: Method, images: Domain) -> Drift | None:
+def drift_of(model: Classifier, images: Domain) -> Drift | None:
     """`None` if the model has no note of the images that it was adapted to."""
     usual = model.calibration.usual if model.calibration else None
     if usual is None:
         return None
     some = images.subset(sample(len(images), _MAX_WATCHED))
-    features = model.predictor.backbone_features(some, SILENT, "input", is_exact=True).rows
+    features = model.predictor.backbone_features(some, SILENT, "input").rows
     return drift_from(usual, unit(features.take(np.arange(len(some)))))
 
 
-def evaluate(model: Method, domain: Domain, console: Console) -> dict[str, Any]:
+def evaluate(model: Classifier, domain: Domain, console: Console) -> dict[str, Any]:
     """The accuracies on the rows that have one of the model's classes."""
     scored = next(read_scored(domain, "input", model.expected)).domain
     assert scored.labels is not None

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_uda.features.store import Store
 from keras_uda.files import replacing
 from keras_uda.records import PREDICTION_COLUMNS
 from keras_uda.spreadsheets import write_csv
+from keras_uda.store import Store
 
 
 def write_answers(

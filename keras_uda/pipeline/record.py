@@ -2,9 +2,9 @@
 
 import dataclasses
 import platform
+import sys
 from importlib import metadata
 
-import keras
 import numpy as np
 
 from keras_uda import __version__, evaluation
@@ -14,19 +14,19 @@ from keras_uda.console import counted
 from keras_uda.data.domain import index_batches
 from keras_uda.data.sampling import MAX_SOURCE_ROWS
 from keras_uda.evaluation.probes import sample
+from keras_uda.pipeline.candidate import Candidate
 from keras_uda.pipeline.fitting import Fit
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.task import Task
-from keras_uda.pipeline.trainer import Candidate
 from keras_uda.records import Record
 from keras_uda.reliability.advice import NEEDS_LABELS
 from keras_uda.reliability.scoring import accuracies, confusion_matrix
 from keras_uda.reliability.verdict import class_shares
 from keras_uda.roles import CHECK, STUDENT, TEACH, UNLABELLED
+from keras_uda.runtime.framework import backend_name
 from keras_uda.settings import Settings
 from keras_uda.settings.benchmarks import BENCHMARKS, FOLDERS
-from keras_uda.settings.presets import DEFAULT_BACKBONE
-from keras_uda.settings.run import AUTO, RunConfig
+from keras_uda.settings.run import RunConfig
 
 _ROWS_AT_ONCE = 4096
 # The distances between the domains are measured on random samples of these sizes.
@@ -40,9 +40,9 @@ def results(job: Job, task: Task, fit: Fit, rejected: Candidate | None) -> Recor
     model = after.model
     config = dataclasses.replace(
         job.config,
-        image_size=getattr(model.backbone, "image_size", None),
-        epochs=model.history.params["epochs"],
-        steps_per_epoch=model.history.params["steps"],
+        image_size=model.predictor.image_size,
+        epochs=after.curves.epochs,
+        steps_per_epoch=after.curves.steps,
     )
     names = _names(config, task, after, fit.posterior) if model.is_solved else None
     return {
@@ -53,7 +53,7 @@ def results(job: Job, task: Task, fit: Fit, rejected: Candidate | None) -> Recor
         **_of_one_model(task, after, metric),
         "baseline": before and _of_one_model(task, before, metric),
         "rejected": rejected and _of_one_model(task, rejected, metric),
-        "history": model.history.history,
+        "history": after.curves.history,
         "choice": fit.choice,
         "shift": fit.posterior and fit.posterior.shift,
         "names": names,
@@ -92,13 +92,12 @@ def without_a_model(job: Job, task: Task) -> Record:
 
 
 def _of_the_task(job: Job, task: Task, config: RunConfig, settings: Settings) -> Record:
-    backbone = DEFAULT_BACKBONE if config.backbone == AUTO else config.backbone
     checks = 0 if task.check_labels is None else int(np.sum(task.check_labels != UNLABELLED))
     return {
         "settings": dataclasses.asdict(config)
         | dataclasses.asdict(settings)
-        | {"backbone": backbone},
-        "versions": _versions(),
+        | {"backbone": job.backbone_name or None},
+        "versions": versions(),
         "command": job.command,
         "class_names": list(task.class_names),
         "added_classes": list(task.class_names[len(task.base_classes) :]),
@@ -229,7 +228,7 @@ def features_of(examined: Candidate) -> tuple[np.ndarray, np.ndarray]:
     source, target = examined.source.features, examined.target.features
     if not examined.model.is_solved:
         return source, target
-    kernel = examined.model.classifier.kernel.numpy()
+    kernel = examined.model.predictor.head.kernel
     kernel = kernel - kernel.mean(axis=1, keepdims=True)
     return source @ kernel, target @ kernel
 
@@ -242,7 +241,6 @@ def metric_of(config: RunConfig) -> str:
 
 
 def _of_one_model(task: Task, candidate: Candidate, metric: str) -> Record:
-    assert candidate.monitor is not None
     confusion = confusion_of(task, candidate)
     scores = {} if confusion is None else accuracies(confusion)
     predicted = candidate.probabilities.argmax(axis=1)
@@ -253,9 +251,9 @@ def _of_one_model(task: Task, candidate: Candidate, metric: str) -> Record:
         "scored_rows": sum(scores.get("class_rows", ())),
         "class_accuracies": scores.get("class_accuracies"),
         "predicted_shares": class_shares(predicted, len(task.class_names)).tolist(),
-        "delivered_epoch": candidate.monitor.best_epoch,
+        "delivered_epoch": candidate.curves.best_epoch,
         "validators": candidate.validators,
-        "curves": candidate.monitor.scores,
+        "curves": candidate.curves.scores,
     }
 
 
@@ -277,11 +275,12 @@ def target_classes_of(task: Task, candidate: Candidate) -> tuple[np.ndarray, boo
     return np.where(true >= 0, true, predicted), bool((true >= 0).all())
 
 
-def _versions() -> dict[str, str]:
-    backend = keras.backend.backend()
+def versions() -> dict[str, str]:
+    """The backend's is among them once it has been loaded."""
+    backend = sys.modules.get(backend_name())
     return {
         "keras_uda": __version__,
         "python": platform.python_version(),
-        backend: __import__(backend).__version__,
+        **({backend.__name__: backend.__version__} if backend else {}),
         **{package: metadata.version(package) for package in ("keras", "keras-hub", "numpy")},
     }

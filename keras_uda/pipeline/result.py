@@ -8,7 +8,7 @@ import warnings
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from keras_uda.edits import Edits, read_edits
 from keras_uda.errors import IncompleteRunWarning, InputError, check_format
 from keras_uda.files import replacing
 from keras_uda.labelling.pool import Pool, write_pool
-from keras_uda.models import Method
 from keras_uda.network.answers import answers_of
 from keras_uda.pipeline.folder import occupied, stored_identity
 from keras_uda.pipeline.predicting import open_model
@@ -28,6 +27,9 @@ from keras_uda.pipeline.session import LabellingSession
 from keras_uda.records import Record, has_model, read_json, write_json
 from keras_uda.reporting.summary import Verdict, summary
 from keras_uda.roles import BASELINE
+
+if TYPE_CHECKING:
+    from keras_uda.models import Method
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -45,8 +47,8 @@ class Result:
         given_labels: every label that the run was given, as `given_labels.json` holds them.
     """
 
-    model: Method | None
-    baseline: Method | None
+    model: "Method | None"
+    baseline: "Method | None"
     probabilities: np.ndarray | None
     record: Record
     _identity: Record
@@ -54,8 +56,8 @@ class Result:
     _paths: tuple[str, ...] | None = None
     _unknown_scores: np.ndarray | None = None
     _figures: Record | None = None
-    teacher: Method | None = None
-    rejected: Method | None = None
+    teacher: "Method | None" = None
+    rejected: "Method | None" = None
     given_labels: Sequence[Record] = ()
     _labelling: Callable[["Result"], "LabellingSession[Result]"] | None = None
     _edits: Edits = dataclasses.field(default_factory=Edits)
@@ -65,7 +67,7 @@ class Result:
     @property
     def verdict(self) -> Verdict:
         """What was found, and what to do next."""
-        return Verdict(migrations.results(self.record)["verdict"])
+        return Verdict.of(self.record)
 
     def labelling(self) -> "LabellingSession[Result]":
         """Start the loop of asking and answering from this result; see docs/labelling.md."""
@@ -85,7 +87,8 @@ class Result:
                 "Save it alone, with result.model.save()."
             )
         with occupied(path, self._identity):
-            write_essentials(self, path)
+            write_answers_and_questions(self, path)
+            write_models(self, path)
             write_extras(self, path, replace=True)
 
     @classmethod
@@ -103,11 +106,12 @@ class Result:
             raise InputError(f"{path} has no {records.RESULTS}. Give the folder of a finished run.")
         record = read_json(path / records.RESULTS)
         model = open_model(path, custom_objects) if has_model(record) else None
-        baseline = model if record["method"] == BASELINE else None
-        if (path / records.BASELINE_MODEL).exists():
-            baseline = open_model(path / records.BASELINE_MODEL, custom_objects)
-        teacher, rejected = path / records.TEACHER_MODEL, path / records.REJECTED_MODEL
-        probabilities, scores, paths = _read_probabilities(path / records.PROBABILITIES)
+        teacher = _other_model(path, records.TEACHER_MODEL, model, custom_objects)
+        rejected = _other_model(path, records.REJECTED_MODEL, model, custom_objects)
+        baseline = _other_model(path, records.BASELINE_MODEL, model, custom_objects)
+        if baseline is None and record["method"] == BASELINE:
+            baseline = model
+        probabilities, scores, paths = read_probabilities(path / records.PROBABILITIES)
         figures = read_json(path / records.FIGURES) if (path / records.FIGURES).exists() else None
         identity = stored_identity(path) if (path / records.IDENTITY).exists() else {"method": None}
         return cls(
@@ -120,8 +124,8 @@ class Result:
             paths,
             scores,
             figures,
-            open_model(teacher, custom_objects) if teacher.exists() else None,
-            open_model(rejected, custom_objects) if rejected.exists() else None,
+            teacher,
+            rejected,
             read_remembered(path),
             _edits=read_edits(path),
         )
@@ -139,7 +143,20 @@ class Result:
         return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:45rem;border:0"></iframe>'
 
 
-def steps_of(model: Method | None) -> int:
+def _other_model(
+    folder: Path, name: str, delivered: "Method | None", custom_objects: Mapping[str, Any] | None
+) -> "Method | None":
+    if (path := records.stored_model(folder, name)) is None:
+        return None
+    if path.name == name or delivered is None:
+        return open_model(path, custom_objects)
+
+    from keras_uda.network.stored_head import load_head
+
+    return load_head(path, delivered.backbone, custom_objects)
+
+
+def steps_of(model: "Method | None") -> int:
     return 0 if model is None else int(model.steps_trained.numpy())
 
 
@@ -153,17 +170,11 @@ def scored_of(result: Result) -> np.ndarray:
     return np.column_stack([result.probabilities, result._unknown_scores])
 
 
-def write_essentials(result: Result, folder: Path) -> None:
-    """What only training again could bring back. `results.json` comes last, and marks the end."""
+def write_answers_and_questions(result: Result, folder: Path) -> None:
+    """All that a person can go on with, before any model is written."""
     if result.given_labels:
         write_json(folder / records.GIVEN_LABELS, {"labels": result.given_labels})
     result._edits.write(folder)
-    models = {records.MODEL: result.model, records.BASELINE_MODEL: result.baseline}
-    models |= {records.TEACHER_MODEL: result.teacher, records.REJECTED_MODEL: result.rejected}
-    for name, model in models.items():
-        if model is not None and (name == records.MODEL or model is not result.model):
-            with replacing(folder / name) as partial:
-                model.save(partial)
     write_probabilities(result, folder)
     write_predictions(result, folder)
     has_asked_the_same = (folder / records.RESULTS).exists() and read_json(
@@ -171,6 +182,31 @@ def write_essentials(result: Result, folder: Path) -> None:
     ).get("asked") == result.record.get("asked")
     if not (has_asked_the_same and (folder / records.TO_LABEL).exists()):  # It may be filled in.
         write_to_label(result, folder)
+    write_pool_of(result, folder)
+
+
+def write_pool_of(result: Result, folder: Path) -> None:
+    if pool := result._pool:
+        attempt("The file for labelling", lambda: write_pool(folder, pool))
+
+
+def write_models(result: Result, folder: Path) -> None:
+    """What only training again could bring back. `results.json` comes last, and marks the end."""
+    if (delivered := result.model) is not None:
+        from keras_uda.network.stored_head import save_head, shares_its_preset
+
+        with replacing(folder / records.MODEL) as partial:
+            delivered.save(partial)
+        others = {records.BASELINE_MODEL: result.baseline, records.TEACHER_MODEL: result.teacher}
+        for name, model in (others | {records.REJECTED_MODEL: result.rejected}).items():
+            if model is None or model is delivered:
+                continue
+            is_head = name in records.HEADS and shares_its_preset(model, delivered)
+            with replacing(folder / (records.HEADS[name] if is_head else name)) as partial:
+                if is_head:
+                    save_head(model, partial)
+                else:
+                    model.save(partial)
     write_json(folder / records.RESULTS, result.record)
 
 
@@ -216,8 +252,6 @@ def write_extras(result: Result, folder: Path, replace: bool) -> None:
         write_json(folder / records.FIGURES, result._figures, indent=None)
         write_report(folder, result.record, result._figures)
 
-    if pool := result._pool:
-        attempt("The file for labelling", lambda: write_pool(folder, pool))
     model = result.model
     pages = [records.FIGURES, *[records.REPORT] * (model is not None)]
     pages += [records.LABEL_PAGE] if (result._figures or {}).get("asked") else []
@@ -243,7 +277,7 @@ def attempt(what: str, action: Callable[[], None]) -> None:
         )
 
 
-def _read_probabilities(
+def read_probabilities(
     path: Path,
 ) -> tuple[np.ndarray | None, np.ndarray | None, tuple[str, ...] | None]:
     if not path.exists():

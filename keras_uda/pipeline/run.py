@@ -2,28 +2,24 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+import sys
+import zipfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import keras
-
 from keras_uda import migrations, records
-from keras_uda.adapters import Adapter
+from keras_uda.adapters import Adapter, Posterior
 from keras_uda.adapters.gaussian_process import GaussianProcessAdapter
-from keras_uda.backbones.copying import classes_in
 from keras_uda.console import SILENT, Console, counted
 from keras_uda.data import Domain
 from keras_uda.data.reading import Reading
 from keras_uda.data.remembered_labels import as_records
-from keras_uda.errors import InputError
-from keras_uda.labelling.pool import Pool
-from keras_uda.layers.traversal import sublayers
-from keras_uda.models import Method
-from keras_uda.models.solved import adapter_for
-from keras_uda.network.adapter_inputs import extract
-from keras_uda.network.opening import HOLDS_CODE
-from keras_uda.pipeline import fitting, record
+from keras_uda.labelling.pool import Pool, write_pool
+from keras_uda.network.adapter_inputs import adapter_for, extract
+from keras_uda.network.linear import LinearClassifier
+from keras_uda.pipeline import fitting, model_cache, own_objects, record
+from keras_uda.pipeline.candidate import Candidate, Classifier, examine
 from keras_uda.pipeline.evidence import population_of
 from keras_uda.pipeline.figures import asked_images, figures
 from keras_uda.pipeline.folder import (
@@ -36,45 +32,67 @@ from keras_uda.pipeline.folder import (
 from keras_uda.pipeline.identity import default_folder, identity_of
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.outcome import Outcome, outcome_of, prepared
-from keras_uda.pipeline.pooling import can_be_opened, pool_of, with_files
+from keras_uda.pipeline.pooling import (
+    can_be_opened,
+    early_pool,
+    pool_of,
+    typical_source_rows,
+    with_files,
+)
 from keras_uda.pipeline.result import (
     Result,
     attempt,
     has_report,
+    read_probabilities,
     scored_of,
     steps_of,
-    write_essentials,
+    write_answers_and_questions,
     write_extras,
+    write_models,
+    write_pool_of,
     write_predictions,
     write_probabilities,
     write_to_label,
 )
 from keras_uda.pipeline.session import LabellingSession
 from keras_uda.pipeline.task import Task, read_task
-from keras_uda.pipeline.trainer import Candidate, Trainer, examine
+from keras_uda.pipeline.trainer import Trainer, is_linear
 from keras_uda.records import Record, read_json, write_json
+from keras_uda.reporting.steps import command_line
 from keras_uda.roles import BASELINE
-from keras_uda.runtime.devices import open_strategy
-from keras_uda.runtime.hardware import describe_devices, warn_of_unused_gpu
-from keras_uda.runtime.replicas import replicas_of
+from keras_uda.runtime.devices import Devices
+from keras_uda.runtime.framework import backend_name
 from keras_uda.settings import SOLVED_METHODS
 
+# Gets the run's record as soon as there is one.
+Announce = Callable[[Record], None]
 
-def run(job: Job, console: Console, on_disk: bool) -> Result | None:
-    """Train, judge and export, or go on with that. Only a cluster's chief gets the result."""
-    strategy, scope = open_strategy(job.config.strategy, job.config.cpu_devices)
-    with scope:
-        replicas = replicas_of(keras.Model())
-        console = console if replicas.is_chief else SILENT
-        console.say(f"Device: {describe_devices(replicas.count)}")
-        warn_of_unused_gpu()
+
+def run(
+    job: Job,
+    console: Console,
+    on_disk: bool,
+    announce: Announce = lambda record: None,
+    needs_result: bool = True,
+) -> Result | None:
+    """Train, judge and export, or go on with that. Only a cluster's chief gets the result.
+
+    Without `needs_result`, the models of a run that is complete are not opened.
+    """
+    config = job.config
+    with Devices(config.strategy, config.cpu_devices) as devices:
+        is_plain = config.strategy in ("auto", "single") and config.cpu_devices == 1
+        # A caller who has imported Keras may have opened a cluster.
+        if not (is_linear(job) and is_plain) or "keras" in sys.modules:
+            devices.open(console)
+        console = console if devices.workers.is_chief else SILENT
         task = read_task(job, console)
         source = f"{counted(len(task.source), 'image')} in" if task.has_source else "none,"
         console.say(
             f"Source: {source} {len(task.class_names)} classes. "
             f"Target: {counted(len(task.target), 'image')}."
         )
-        return Run(job.with_config(strategy=strategy), task, Trainer(console), on_disk).deliver()
+        return Run(job, task, Trainer(console, devices), on_disk).deliver(announce, needs_result)
 
 
 def _suited_to(task: Task, job: Job) -> Job:
@@ -87,19 +105,13 @@ def _suited_to(task: Task, job: Job) -> Job:
     return dataclasses.replace(other, command=job.command).with_config(strategy=job.config.strategy)
 
 
-def _is_stored_as_code(layer: keras.Layer) -> bool:
-    """A function that is registered with Keras is stored by its name."""
-    is_lambda = isinstance(layer, keras.layers.Lambda)
-    return is_lambda and layer.function not in keras.saving.get_custom_objects().values()
-
-
 class Run:
     """Every worker takes part in training. The chief alone touches the folder, and the others
     wait for it, since a cluster takes a worker's exit for a crash.
     """
 
     def __init__(self, job: Job, task: Task, trainer: Trainer, on_disk: bool = True) -> None:
-        job = _suited_to(task, job).with_config(backend=keras.backend.backend())
+        job = _suited_to(task, job).with_config(backend=backend_name())
         self.task, self.trainer, self.console = task, trainer, trainer.console
         self.identity = identity_of(job, task)
         self.given_labels = as_records(task.answers, task.target)
@@ -108,24 +120,31 @@ class Run:
             place = job.config.output_dir or default_folder(job.config.method, self.identity)
             self.folder = Path(place).expanduser()
             job = job.with_config(output_dir=str(self.folder))
-            backbone = task.model.backbone if task.model else job.own.get("backbone")
-            layers = () if backbone is None else sublayers(backbone)
-            if any(map(_is_stored_as_code, layers)):
-                raise InputError(f"This run's folder would not open again: {HOLDS_CODE}")
+            own_objects.check_can_be_stored(job, task)
         self.job = job
-        self.replicas = replicas_of(keras.Model())
+        self.replicas = trainer.devices.workers
 
-    def deliver(self) -> Result | None:
+    def deliver(
+        self, announce: Announce = lambda record: None, needs_result: bool = True
+    ) -> Result | None:
         results: list[Result] = []
+
+        def reopen() -> None:
+            assert self.folder is not None
+            if needs_result or not self._is_complete():
+                self.trainer.devices.open()
+                results.append(self.replicas.alone(self._reopened))
+            announce(read_json(self.folder / records.RESULTS))
+
         with self._holding_the_folder(records.MODEL) as has_finished:
             if has_finished:
                 self.console.say("This run has already finished.")
-                self.replicas.broadcast_from_chief(
-                    lambda: results.append(self.replicas.alone(self._reopened))
-                )
+                self.replicas.broadcast_from_chief(reopen)
             else:
-                trained = self._train()
-                self.replicas.broadcast_from_chief(lambda: results.append(self._delivered(trained)))
+                outcome = self._train()
+                self.replicas.broadcast_from_chief(
+                    lambda: results.append(self._delivered(outcome, announce))
+                )
         return results[0] if results else None
 
     def measure(self) -> Record | None:
@@ -165,47 +184,98 @@ class Run:
             )
             config, plan = migrations.resumed_job(job.config, job.plan, *stored)
             job = dataclasses.replace(job, config=config, plan=plan)
-        return outcome_of(job, self.task, self.trainer, self.folder, may_reject)
+        offer = self._offer if may_reject and folder and can_be_opened(job, self.task) else None
+        outcome = outcome_of(job, self.task, self.trainer, folder, may_reject, offer)
+        outcome.record["settings"]["strategy"] = self.trainer.devices.strategy
+        return outcome
 
-    def _delivered(self, outcome: Outcome) -> Result:
+    def _offer(self, task: Task, posterior: Posterior) -> None:
+        assert self.folder is not None
+        if not self.replicas.is_chief:
+            return
+        if self.given_labels:
+            write_json(self.folder / records.GIVEN_LABELS, {"labels": self.given_labels})
+        task.edits.write(self.folder)
+        write_pool(self.folder, early_pool(self.job, task, posterior))
+        self.console.say(
+            f"Adapted on {len(task.sample):,} images. While the others are read, you can start "
+            f"labelling in another terminal: {command_line(['label', str(self.folder)])}"
+        )
+
+    def _delivered(self, outcome: Outcome, announce: Announce) -> Result:
+        """The answers first, since a person waits for them, and then the models and the pages."""
         task, results, after, scored, before, teacher, rejected, _, _ = outcome
-        model = after.model if after else None
         control = (teacher or after) if after and after.method == BASELINE else before
+        shown = {"model": after, "baseline": control, "teacher": teacher, "rejected": rejected}
+        # Until they are built below, some are stand-ins for Keras models.
+        models: dict[str, Any] = {name: each and each.model for name, each in shown.items()}
         result = Result(
-            model,
-            control.model if control else None,
-            None if scored is None else scored[:, :-1],
-            results,
-            self.identity,
-            steps_of(model),
-            self.task.target.paths,
-            None if scored is None else scored[:, -1],
-            teacher=teacher.model if teacher else None,
-            rejected=rejected.model if rejected else None,
+            probabilities=None if scored is None else scored[:, :-1],
+            record=results,
             given_labels=self.given_labels,
+            _identity=self.identity,
+            _steps_trained=0,
+            _paths=self.task.target.paths,
+            _unknown_scores=None if scored is None else scored[:, -1],
             _labelling=self._labelling,
             _edits=task.edits,
             _target=Domain(task.target.rows),
+            **models,
         )
-        with self.console.stage(
-            "Saving and reporting" if self.folder else "Reporting", 3 if self.folder else 1, "part"
-        ) as advance:
+        result = self._with_pool(result, task, teacher or after, outcome)
+        if self.folder:
+            write_answers_and_questions(result, self.folder)
+        announce(results)
+
+        title = "Writing the model and the report" if self.folder else "Drawing the report"
+        with self.console.stage(title, 3 if self.folder else 1, "step") as advance:
+            result = self._in_keras(result, models)
             if self.folder:
-                write_essentials(result, self.folder)
+                write_models(result, self.folder)
+                if isinstance(models["model"], LinearClassifier):
+                    model_cache.remember(models["model"], self.folder)
                 advance(1)
             result = self._illustrated(result, after, None if rejected else before, task)
-            result = self._with_pool(result, task, teacher or after, outcome)
             advance(1)
             if self.folder:
                 write_extras(result, self.folder, replace=True)
                 advance(1)
         return result
 
+    def _in_keras(self, result: Result, models: dict[str, Any]) -> Result:
+        with self.trainer.silently():
+            built = {
+                name: model.in_keras() if isinstance(model, LinearClassifier) else model
+                for name, model in models.items()
+            }
+        return dataclasses.replace(
+            result,
+            record={**result.record, "versions": record.versions()},
+            _steps_trained=steps_of(built["model"]),
+            **built,
+        )
+
+    def _is_complete(self) -> bool:
+        """Whether the finished run's folder has every file, for the images under their names."""
+        folder = self.folder
+        assert folder is not None
+        names = [records.PREDICTIONS, records.FIGURES, records.REPORT, records.SAVED_MODEL]
+        names += [records.POOL] * can_be_opened(self.job, self.task)
+        if records.questions_in(migrations.results(read_json(folder / records.RESULTS))):
+            names += [records.TO_LABEL, records.LABEL_PAGE]
+        probabilities, _, paths = read_probabilities(folder / records.PROBABILITIES)
+        return (
+            probabilities is not None
+            and paths == self.task.target.paths
+            and all((folder / name).exists() for name in names)
+            and zipfile.is_zipfile(folder / records.MODEL)
+        )
+
     def _reopened(self) -> Result:
         """The finished run, with whatever its folder lacks made again."""
         folder, task = self.folder, self.task
         assert folder is not None
-        result = Result.load(folder, self._own_classes())
+        result = Result.load(folder, own_objects.classes_of(self.job, task))
         assert result.model is not None
         if migrations.is_from_0_1(result._identity):
             scores = record.recomputed(result.record, task, self._examined(result.model))
@@ -239,10 +309,11 @@ class Run:
             assert result.model is not None
             shown = self._examined(result.teacher or result.model)
             result = self._with_pool(result, prepared(self.job, task), shown)
+            write_pool_of(result, folder)
         write_extras(result, folder, replace=False)
         return result
 
-    def _examined(self, model: Method) -> Candidate:
+    def _examined(self, model: Classifier) -> Candidate:
         task = prepared(self.job, self.task)
         return examine(self.job.config.method, model, self.trainer.read(task, model))
 
@@ -301,13 +372,6 @@ class Run:
     ) -> Result:
         if not can_be_opened(self.job, task):
             return result
-        pool = with_files(self._pool(result, task, outcome), self.job, task, shown, result.record)
+        read, typical = (shown.task, typical_source_rows(shown)) if shown else (task, [])
+        pool = with_files(self._pool(result, task, outcome), self.job, read, typical, result.record)
         return dataclasses.replace(result, _pool=pool)
-
-    def _own_classes(self) -> dict[str, type]:
-        own = self.job.own
-        classes = classes_in(own["backbone"]) if "backbone" in own else {}
-        classes |= classes_in(self.task.model.backbone) if self.task.model else {}
-        if "method" in own:
-            classes[keras.saving.get_registered_name(own["method"])] = own["method"]
-        return classes

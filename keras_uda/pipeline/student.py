@@ -18,10 +18,11 @@ from keras_uda.data.sampling import source_sample
 from keras_uda.errors import InputError
 from keras_uda.evaluation.probes import sample
 from keras_uda.network.calibration import UNKNOWN_ABOVE
+from keras_uda.pipeline.candidate import Candidate, Classifier, examine
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.monitor import Monitor
 from keras_uda.pipeline.task import Task
-from keras_uda.pipeline.trainer import Candidate, Trainer, examine
+from keras_uda.pipeline.trainer import Trainer
 from keras_uda.records import CHECKPOINTS, Record
 from keras_uda.roles import SOURCE, STUDENT, TARGET, UNLABELLED
 from keras_uda.settings import Settings
@@ -90,7 +91,7 @@ def distilled(
         model.fit(
             _beside(labelled, task, model), labelled, verbose=0, callbacks=[*callbacks, shown]
         )
-    trained = examine(teacher.method, model, trainer.read(task, model), monitor)
+    trained = examine(teacher.method, model, trainer.read(task, model), monitor.curves)
     return trained, np.isin(sampled, unseen if len(unseen) else sampled)
 
 
@@ -131,8 +132,9 @@ def in_words(preset: str, found: Record) -> str:
     )
 
 
-def _cost(model: models.Method, task: Task) -> Record:
+def _cost(model: Classifier, task: Task) -> Record:
     """The size of the inference path's weights, and its median time here, without decoding."""
+    assert isinstance(model, models.Method)
     images = read_unlabelled(task.target, TARGET, model.expected).rows
     pixels, times = ArrayRows(images.take(np.arange(_TIMED_IMAGES) % len(images))), []
     for _ in range(1 + _TIMINGS):

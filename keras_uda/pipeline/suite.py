@@ -14,6 +14,7 @@ from keras_uda.data.sampling import generator
 from keras_uda.errors import InputError
 from keras_uda.evaluation import budgets
 from keras_uda.evaluation.budgets import NATURAL, Case
+from keras_uda.network.adapter_inputs import adapter_for
 from keras_uda.pipeline.fitting import read_features
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.task import read_task
@@ -48,7 +49,14 @@ def shifts(jobs: Sequence[Job], console: Console) -> Iterator[Shift]:
         features = dataclasses.replace(features, target=features.target[truth >= 0])
         family = Path(config.data_dir).name if config.dataset and config.data_dir else "own"
         case = Case(NATURAL, features, truth[truth >= 0])
-        yield Shift(family, str(config.source), str(config.target), job.seed, case, model.adapter)
+        yield Shift(
+            family,
+            str(config.source),
+            str(config.target),
+            job.seed,
+            case,
+            adapter_for(model.settings),
+        )
 
 
 def measure(

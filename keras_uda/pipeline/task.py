@@ -4,10 +4,10 @@ import dataclasses
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from keras_uda.backbones.pooling import declared_shape
 from keras_uda.console import SILENT, Console
 from keras_uda.data import Domain, digits, load, remembered_labels
 from keras_uda.data.benchmarks import load_part
@@ -18,6 +18,7 @@ from keras_uda.data.classes import (
     warn_of_unknown_classes,
 )
 from keras_uda.data.columns import Columns
+from keras_uda.data.domain import Shape
 from keras_uda.data.finding import ImageFinder
 from keras_uda.data.given_labels import Answer, has_labels, read_answers, resolve
 from keras_uda.data.goals import check_classes_are_known
@@ -31,7 +32,6 @@ from keras_uda.data.skewing import skewed_rows
 from keras_uda.edits import Edits, read_edits
 from keras_uda.errors import InputError
 from keras_uda.files import places
-from keras_uda.network.warm_start import TrainedClassifier
 from keras_uda.pipeline.editing import edited_source, edited_target
 from keras_uda.pipeline.given_model import (
     class_names_of,
@@ -44,6 +44,9 @@ from keras_uda.pipeline.job import Job
 from keras_uda.records import ANSWERS, GIVEN_LABELS, IDENTITY, TO_LABEL, Record
 from keras_uda.roles import NONE_OF_THESE, OF_NO_CLASS, SOURCE, TARGET, UNLABELLED
 from keras_uda.settings.benchmarks import benchmark_of
+
+if TYPE_CHECKING:
+    from keras_uda.network.warm_start import TrainedClassifier
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +74,7 @@ class Task:
     unknown_classes: tuple[str, ...] = ()
     of_unknown_class: np.ndarray | None = None
     check_labels: np.ndarray | None = None
-    model: TrainedClassifier | None = None
+    model: "TrainedClassifier | None" = None
     answers: tuple[Answer, ...] = ()
     base: "Task | None" = None
     sample: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))
@@ -221,7 +224,7 @@ def _read_domains(job: Job, console: Console) -> Task:
     return task
 
 
-def _read_source(job: Job, named: str, model: TrainedClassifier | None) -> Domain:
+def _read_source(job: Job, named: str, model: "TrainedClassifier | None") -> Domain:
     if job.config.dataset:
         return pooled([_part(job, name)[0] for name in named.split(",")])
     check_is_no_pair(job.own.get(SOURCE), job.own.get(TARGET))
@@ -355,7 +358,7 @@ def _read(
     named: str,
     root: str | None,
     class_names: Sequence[str] | None,
-    model: TrainedClassifier | None,
+    model: "TrainedClassifier | None",
 ) -> Domain:
     """A domain from where an option names it, or from the object that it holds."""
     config = job.config
@@ -366,5 +369,9 @@ def _read(
             path_column=config.path_column,
             label_column=config.label_column,
         )
-    shape = declared_shape(job.own["backbone"]) if "backbone" in job.own else (None, None, 3)
+    shape: Shape | None = (None, None, 3)
+    if "backbone" in job.own:
+        from keras_uda.backbones.pooling import declared_shape
+
+        shape = declared_shape(job.own["backbone"])
     return read_named(job.own[role], role, model.row_shape if model else shape, class_names)

@@ -37,3 +37,9 @@ def open_set_scores(
     known, unknown = float(np.mean(recalls or 0)), float(is_marked[is_unknown].mean())
     h_score = 2 * known * unknown / max(known + unknown, 1e-12)
     return {"h_score": h_score, "known_recall": known, "unknown_recall": unknown}
+
+
+def labelled_accuracy(guessed: np.ndarray, labels: np.ndarray) -> float | None:
+    """On the rows where both are a class."""
+    both = (guessed >= 0) & (labels >= 0)
+    return float(np.mean(guessed[both] == labels[both])) if both.any() else None

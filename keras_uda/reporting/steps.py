@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from keras_uda import migrations
-from keras_uda.records import BASELINE_MODEL, POOL, TO_LABEL, Record
+from keras_uda.records import BASELINE_MODEL, POOL, TO_LABEL, Record, stored_model
 from keras_uda.roles import CHECK, TEACH
 
 IS_WINDOWS = os.name == "nt"
@@ -73,10 +73,10 @@ def _in_double_quotes(word: str) -> str:
 def next_command(record: Record, folder: Path) -> str:
     record = migrations.results(record)
     verdict = record["verdict"]
-    has_better = _prefers_control(verdict) and (folder / BASELINE_MODEL).exists()
-    model = [f"--model={folder / BASELINE_MODEL if has_better else folder}"]
+    better = _prefers_control(verdict) and stored_model(folder, BASELINE_MODEL)
+    model = [f"--model={better or folder}"]
     model += [word for word in record["command"] or () if re.match(r"--method=.*\.py:", word)]
-    if has_better or verdict["advice"] == "ready":
+    if better or verdict["advice"] == "ready":
         return command_line(["predict", *model, "--input=NEW_IMAGES"])
     if verdict["asks"] and (folder / POOL).exists():
         return command_line(["label", f"{'--run=' * str(folder).startswith('-')}{folder}"])

@@ -15,6 +15,10 @@ class Verdict(dict[str, Any]):
     attributes.
     """
 
+    @classmethod
+    def of(cls, record: Record) -> "Verdict":
+        return cls(migrations.results(record)["verdict"])
+
     def __getattr__(self, name: str) -> Any:
         if name not in self:
             raise AttributeError(name)

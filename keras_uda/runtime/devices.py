@@ -5,9 +5,10 @@ import os
 import warnings
 from typing import Any
 
-import keras
-
+from keras_uda.console import SILENT, Console
 from keras_uda.errors import InputError
+from keras_uda.runtime.framework import backend_name
+from keras_uda.runtime.workers import Workers
 
 _SUPPORTED = {
     "tensorflow": ("single", "mirrored", "multi_worker"),
@@ -16,9 +17,43 @@ _SUPPORTED = {
 }
 
 
+class Devices(contextlib.ExitStack):
+    """Those of a run, opened when it first needs its framework, and held until it ends.
+
+    Attributes:
+        strategy: with `auto` decided. A run that has not opened them has used a single device.
+    """
+
+    def __init__(self, strategy: str, cpu_devices: int) -> None:
+        super().__init__()
+        self._asked: tuple[str, int] | None = strategy, cpu_devices
+        self.strategy, self.workers = "single", Workers()
+
+    def open(self, console: Console = SILENT) -> None:
+        if self._asked is None:
+            return
+
+        import keras
+
+        from keras_uda.runtime.hardware import describe_devices, warn_of_unused_gpu
+        from keras_uda.runtime.replicas import replicas_of
+
+        self.strategy, scope = open_strategy(*self._asked)
+        self._asked = None
+        self.enter_context(scope)
+        self.workers = replicas = replicas_of(keras.Model())
+        if replicas.is_chief:
+            console.say(f"Device: {describe_devices(replicas.count)}")
+        warn_of_unused_gpu()
+
+    def __exit__(self, *exception: Any) -> Any:
+        self._asked = None
+        return super().__exit__(*exception)
+
+
 def open_strategy(name: str, cpu_devices: int) -> tuple[str, Any]:
     """The strategy with `auto` decided, and the scope to make models in."""
-    backend = keras.backend.backend()
+    backend = backend_name()
     if name not in ("auto", *_SUPPORTED[backend]) or (backend == "torch" and cpu_devices > 1):
         asked = f"`strategy={name}`" if cpu_devices == 1 else "More than one device"
         raise InputError(
@@ -68,6 +103,7 @@ def _cluster(tf: Any) -> Any:
 
 def _on_jax(name: str, cpu_devices: int) -> tuple[str, Any]:
     import jax
+    import keras
 
     if keras.distribution.distribution() is not None:  # The caller's own.
         return "data_parallel", contextlib.nullcontext()

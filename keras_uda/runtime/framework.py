@@ -2,10 +2,12 @@
 
 import contextlib
 import importlib.util
+import json
 import os
 import platform
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from keras_uda.errors import InputError, check_choice
 from keras_uda.settings.run import BACKENDS
@@ -29,6 +31,17 @@ def choose_backend(name: str | None) -> None:
     if platform.machine().lower() in ("x86_64", "amd64"):
         # TensorFlow leaves oneDNN off on older x86 processors, where it more than doubles speed.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
+def backend_name() -> str:
+    """The one that Keras runs on, or will when it is imported."""
+    if keras := sys.modules.get("keras"):
+        return str(keras.backend.backend())
+    configuration = Path(os.environ.get("KERAS_HOME", "~/.keras"), "keras.json").expanduser()
+    name = os.environ.get("KERAS_BACKEND")
+    with contextlib.suppress(OSError, ValueError):
+        name = name or json.loads(configuration.read_bytes()).get("backend")
+    return name or "tensorflow"
 
 
 @contextlib.contextmanager

@@ -5,9 +5,7 @@ computes the heads and the losses on the whole batch, so the result is that of o
 """
 
 import contextlib
-import json
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import keras
@@ -17,27 +15,22 @@ from keras_uda.data.batches import Batch
 from keras_uda.errors import InputError
 from keras_uda.ops.tensors import Tensor
 from keras_uda.runtime.backends import Logs, Variables, backend
+from keras_uda.runtime.workers import Workers
 
 Step = Callable[[Batch], Logs]
 # Wraps the function that runs all replicas, once, and not in each replica's own thread.
 Mode = Callable[[Callable[[Any], Any]], Callable[[Any], Any]]
 
 
-class Replicas:
+class Replicas(Workers):
     """One device. The subclasses spread the same calls over several."""
 
     count = 1
-    workers = 1
-    worker = 0
     # Under tf.distribute Keras divides losses by `count`, and batch norm needs synchronising.
     is_strategy = False
 
     def __init__(self, model: keras.Model) -> None:
         self.model = model
-
-    @property
-    def is_chief(self) -> bool:
-        return self.worker == 0
 
     def share(self, rows: int) -> slice:
         """The part of a batch that this process reads."""
@@ -61,42 +54,6 @@ class Replicas:
     ) -> Callable[[Any], Tensor]:
         """`function`, from this process's share of the rows to the outputs of all rows."""
         return self._compiled(mode(function), self.model.variables)
-
-    def exchange(self, message: bytes) -> list[bytes]:
-        """Every worker's message, the chief's first. All workers must call it together."""
-        return [message]
-
-    def alone(self, action: Callable[[], Any]) -> Any:
-        """Do what the other workers take no part in."""
-        if self.workers == 1:
-            return action()
-        # Keras's saving makes scratch variables, and in the strategy's scope each would be sent
-        # to the other workers. A scope belongs to its thread.
-        with ThreadPoolExecutor(1) as outside:
-            return outside.submit(action).result()
-
-    def from_chief(self, produce: Callable[[], bytes]) -> bytes:
-        """What `produce` gives on the chief, which alone calls it. Its refusal reaches all."""
-        if self.workers == 1:
-            return produce()
-        try:
-            message = b"+" + produce() if self.is_chief else b""
-        except (InputError, OSError) as error:
-            message = b"-" + str(error).encode()
-        message = self.exchange(message)[0]
-        if message.startswith(b"-"):
-            raise InputError(message[1:].decode())
-        return message[1:]
-
-    def broadcast_from_chief(self, produce: Callable[[], Any]) -> Any:
-        """`from_chief`, for what JSON can hold."""
-        return json.loads(self.from_chief(lambda: json.dumps(produce()).encode()))
-
-    def on_any(self, marks: np.ndarray) -> np.ndarray:
-        """Which entries of a boolean vector are set on any worker."""
-        return np.any(
-            [np.frombuffer(each, bool) for each in self.exchange(marks.tobytes())], axis=0
-        )
 
     def _compiled(self, function: Callable[[Any], Any], state: Variables) -> Callable[[Any], Any]:
         if self.model.run_eagerly:

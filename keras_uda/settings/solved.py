@@ -7,8 +7,8 @@ from keras_uda.settings.base import READING, ClusteringSettings, Settings
 from keras_uda.settings.fields import inherited, rules, setting
 
 # Those of every method that still mean something here.
-_FREE = ("pretrained", "seed", "pooling_power", "crop", *READING)
-_RESOLVED = {"finetune": "none", "precision": "float32", "augmentation": "none"}
+_FREE = ("pretrained", "seed", "pooling_power", "crop", "precision", *READING)
+_RESOLVED = {"finetune": "none", "augmentation": "none"}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,7 +12,6 @@ import numpy as np
 from keras_uda.backbones.identity import digest_of_weights
 from keras_uda.console import open_console
 from keras_uda.data.domain import Domain, fingerprints, short_hash
-from keras_uda.data.images import window_to_keep
 from keras_uda.errors import InputError
 from keras_uda.network.clones import follow_backbone
 from keras_uda.network.step import Step
@@ -130,13 +129,7 @@ def prepare(
         model.remembered.source = None
     if source and source.class_names and source.num_classes == model.num_classes:
         model.class_names = source.class_names
-        model.learnt = dataclasses.replace(model.learnt, class_ids=source.class_ids)
-    domains = {SOURCE: source} if source else {}
-    domains |= {} if source and target.rows is source.rows else {TARGET: target}
-    if window := window_to_keep({role: domain.rows for role, domain in domains.items()}):
-        model.learnt = dataclasses.replace(
-            model.learnt, white_level=window.white, black_level=window.black
-        )
+    model.learnt = model.learnt.of_domains(source, target, model.num_classes)
     model.class_weights = None if class_weight is None else _as_vector(class_weight, model)
     model.has_given_labels = target.given_labels is not None
     if not model.compiled:

@@ -1,10 +1,11 @@
-"""Vectors by key, in one SQLite file.
+"""Vectors and small records by key, in one SQLite file.
 
 SQLite gives what a folder of arrays does not: a kill loses one transaction, processes take turns,
 and no file is ever mapped or replaced.
 """
 
 import contextlib
+import json
 import math
 import os
 import sqlite3
@@ -13,6 +14,7 @@ import warnings
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +22,7 @@ from keras_uda.errors import InputError
 
 FORMAT_VERSION = 2
 DEFAULT_GIGABYTES = 10.0
-_WAIT_SECONDS = 120
+_WAIT_SECONDS, _PAGE_BYTES = 120, 4096
 # When an entry was last used is kept apart, so that noting it does not write the vector again.
 _SCHEMA = """
 PRAGMA auto_vacuum = FULL;
@@ -68,26 +70,40 @@ class Store:
 
     def get(self, keys: Sequence[bytes]) -> list[np.ndarray | None]:
         """Each key's vector, or `None` if it is missing or damaged."""
-        found: list[np.ndarray | None] = [None] * len(keys)
+        return [np.frombuffer(value, "<f4") if value else None for value in self.read(keys)]
+
+    def put(self, keys: Sequence[bytes], vectors: np.ndarray) -> None:
+        self.write(keys, [row.tobytes() for row in vectors.astype("<f4")])
+
+    def recall(self, key: bytes) -> Any:
+        """What `remember` was given, as JSON gives it back; or `None`."""
+        value = self.claim([key])[0] and self.read([key])[0]
+        return json.loads(value) if value else None
+
+    def remember(self, key: bytes, record: Any) -> None:
+        self.write([key], [json.dumps(record).encode()])
+
+    def read(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        found: list[bytes | None] = [None] * len(keys)
         with self._transaction() as database:
             for place, key in enumerate(keys):
                 query = "SELECT checksum, CAST(vector AS BLOB) FROM vectors WHERE key = ?"
-                checksum, vector = database.execute(query, (key,)).fetchone() or (None, None)
-                if vector and checksum == zlib.crc32(key + vector):
-                    found[place] = np.frombuffer(vector, "<f4")
+                checksum, value = database.execute(query, (key,)).fetchone() or (None, None)
+                if value and checksum == zlib.crc32(key + value):
+                    found[place] = value
         return found
 
-    def put(self, keys: Sequence[bytes], vectors: np.ndarray) -> None:
+    def write(self, keys: Sequence[bytes], values: Sequence[bytes]) -> None:
         """Add entries, and drop the least recently used ones that no longer fit."""
-        if self.is_read_only:
+        if self.is_read_only or not keys:
             return
         with self._transaction() as database:
-            for key, row in zip(keys, vectors.astype("<f4"), strict=True):
-                entry = key, zlib.crc32(key + row.tobytes()), row.tobytes()
+            for key, value in zip(keys, values, strict=True):
+                entry = key, zlib.crc32(key + value), value
                 database.execute("REPLACE INTO vectors VALUES (?, ?, ?)", entry)
                 database.execute("REPLACE INTO uses VALUES (?, ?)", (key, time.time()))
             while (excess := _used_bytes(database) - self.most_bytes) > 0:
-                count = min(math.ceil(excess / (vectors[0].nbytes + 200)), 256)
+                count = min(math.ceil(excess / max(len(values[0]) + 200, _PAGE_BYTES)), 256)
                 oldest = database.execute("SELECT key FROM uses ORDER BY time LIMIT ?", (count,))
                 if not (dropped := oldest.fetchall()):
                     break
