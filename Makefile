@@ -18,12 +18,18 @@ ON_EVERY_BACKEND := $(addprefix tests/test_,contrast.py gpu.py jcl_step.py layer
 	tests/test_freezing.py::test_unfreezing_and_freezing_again_keep_what_was_learnt
 ALL_ON_EVERY_BACKEND := $(addprefix tests/test_,contract.py contrast.py freezing.py gpu.py \
 	jcl_step.py keras_interface.py layers.py modes.py more_losses.py own_model.py released.py \
-	source_free.py store.py stored.py tails.py trust.py)
+	source_free.py store.py stored.py last_stage.py trust.py)
 
 .PHONY: demo test test-backends test-all lint test-devices test-jax test-torch test-scripts
 
-demo: .venv/installed
-	$(BIN)/keras-uda adapt
+# The tool waits for a person, so it is started only in a terminal.
+demo: runs/demo/run/results.json
+	@if [ -t 0 ]; then $(BIN)/keras-uda label runs/demo/run; fi
+
+runs/demo/run/results.json: | .venv/installed
+	$(BIN)/python applications/digit_folders.py runs/demo
+	$(BIN)/keras-uda adapt runs/demo/paper runs/demo/photos --output_dir=runs/demo/run \
+		--backbone=efficientnet_b0_multilayer --image_size=96
 
 test: .venv/installed-dev
 	$(PARALLEL) -m 'not processes and not scripts'

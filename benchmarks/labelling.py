@@ -22,11 +22,11 @@ from PIL import Image
 
 from keras_uda.adapters import Features, GaussianProcessAdapter
 from keras_uda.adapters.neighbours import unit
-from keras_uda.data.finding import Draw
 from keras_uda.data.images import ImageRows, content_digests
+from keras_uda.data.matching import Draw
 from keras_uda.data.sampling import content_order, target_sample
 from keras_uda.labelling.pool import Files, Pool, write_pool
-from keras_uda.labelling.sitting import Sitting
+from keras_uda.labelling.session import ToolSession
 from keras_uda.reliability.sampling import Population
 from keras_uda.settings.run import RunConfig
 
@@ -110,7 +110,7 @@ def sitting(options, folder):
         shared = {"backbone": options.backbone, "baseline": False, "verbose": 0}
         first = adapt(source, target, output_dir=folder / place.name, **shared)
         session = first.labelling()
-        with contextlib.closing(Sitting(folder / place.name)) as tool:
+        with contextlib.closing(ToolSession(folder / place.name)) as tool:
             for _ in range(options.answers):
                 while (state := tool.state("script"))["progress"]["is_learning"]:
                     time.sleep(0.02)

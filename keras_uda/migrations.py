@@ -72,7 +72,7 @@ def _detector_from_5(stored: Record) -> Record:
 
 
 def _from_6(config: Record) -> Record:
-    """A preset's own config says whether it crops. Its deep images had no black level."""
+    """A preset's own config says whether it crops. Its 16-bit images had no black level."""
     learnt = {name: value for name, value in config["learnt"].items() if name != "fitting"}
     return {**config, "learnt": learnt, "crop": True}
 
@@ -193,7 +193,7 @@ def resumed_job(
 
 
 def check_run_from_0_1(folder: Path, stored: Record, recomputed: Record) -> None:
-    """Version 0.1 noted only a sample of the images, so its scores must vouch for the data."""
+    """Version 0.1 noted only a sample of the images, so its scores must confirm the data."""
     if any(stored[name] != value for name, value in recomputed.items()):
         raise InputError(
             f"{folder} holds a run on other data: its results are not those of its "

@@ -90,7 +90,7 @@ def resnet_folder(tmp_path_factory):
 
 @pytest.mark.parametrize("power", [1, 3])
 def test_a_local_preset_normalises_crops_the_centre_and_pools(resnet_folder, power):
-    backbone = load_preset(resnet_folder, image_size=64, pooling_power=power)
+    backbone = load_preset(resnet_folder, image_size=64, pooling_power=power, crop=True)
     images = np.random.default_rng(0).uniform(0, 255, (2, 73, 73, 3)).astype("float32")
     maps = numpy(backbone.network(images[:, 4:68, 4:68] * 0.5 - 3))
     expected = np.mean(maps**power, axis=(1, 2)) ** (1 / power)
@@ -133,6 +133,7 @@ def test_a_fine_tuned_dinov2_predicts_the_same_after_saving(tmp_path):
 def test_a_preset_is_fetched_at_its_revision_and_a_failure_names_its_cause(monkeypatch):
     download = mock.Mock(side_effect=ConnectionError("no route"))
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
     with pytest.raises(InputError, match=r"pretrained weights of 'resnet50'.*no route"):
         JCL.from_preset("resnet50", 3)
     assert re.fullmatch("[0-9a-f]{40}", download.call_args.kwargs["revision"])
@@ -143,7 +144,7 @@ def as_preset(network, folder):
     (folder / "preprocessor_config.json").write_text(
         '{"image_mean": [0, 0, 0], "image_std": [1, 1, 1]}'
     )
-    return load_preset(str(folder))
+    return load_preset(str(folder), crop=True)
 
 
 @pytest.mark.parametrize("use_class_token", [True, False])

@@ -8,7 +8,7 @@ from keras_uda.cli.main import main
 from keras_uda.data.domain import ArrayRows
 from keras_uda.errors import InputError
 from keras_uda.exporting import quantized
-from keras_uda.features.extracting import Extractor
+from keras_uda.features.extractor import Extractor
 from keras_uda.pipeline import fitting, outcome, task
 from keras_uda.pipeline.defaults import configure_adapt
 from keras_uda.pipeline.identity import default_folder, identity_of
@@ -47,7 +47,7 @@ def test_bfloat16_is_asked_for_and_then_serves_a_run_and_predict_alike(folders, 
         for options in ({}, {"precision": "bfloat16"})
     )
     images = data.load(folders[1])
-    pixels = images.rows.read_as((8, 8, 3)).take(np.arange(18))
+    pixels = images.rows.read_as((8, 8, 3), exact.model.expected.reading).take(np.arange(18))
     np.testing.assert_allclose(exact.probabilities, exact.model(pixels), atol=2e-3)
     assert np.abs(rough.probabilities - exact.probabilities).max() > 0
     for result in (exact, rough):
@@ -133,7 +133,7 @@ def test_an_export_in_8_bits_is_smaller_and_kept_only_if_it_agrees(tmp_path, mon
 
 
 def test_a_long_pass_with_folded_weights_follows_a_change_of_them(monkeypatch):
-    monkeypatch.setattr("keras_uda.features.extracting.MIN_FOLDED_ROWS", 2)
+    monkeypatch.setattr("keras_uda.features.extractor.MIN_FOLDED_ROWS", 2)
     model = models.Prototypes.from_preset("small_cnn", 2, image_size=8, seed=0)
     images = data.Domain(ArrayRows(np.arange(384, dtype="uint8").reshape(2, 8, 8, 3)))
     for _ in range(2):

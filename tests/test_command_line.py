@@ -93,7 +93,12 @@ def test_a_piped_log_is_short_plain_and_ends_with_the_verdict_and_a_command(run,
     assert len(log.splitlines()) <= 36 and log.replace("\n", "").isprintable()
     assert re.search(r"^Device: \w.*, on tensorflow$", log, re.MULTILINE)
     headline = json.loads((run / "results.json").read_text())["verdict"]["headline"]
-    assert re.search(rf"^{headline}\n(.*\n)+Next: keras-uda label .*{run}", log, re.MULTILINE)
+    assert headline in log.splitlines()
+    quality, weak, _, command = log.splitlines()[-4:]
+    assert re.fullmatch(r"The model .* Its accuracy is 100% \(95% interval: .*\)\.", quality)
+    assert weak == "Weak classes: none found." and re.match(
+        f"Next: keras-uda label .*{run}", command
+    )
 
 
 def test_predictions_name_each_image_s_class_as_text(run):
@@ -200,7 +205,7 @@ def test_two_workers_go_on_after_sigterm_and_only_the_chief_writes(folders, tmp_
         ("--epoch=3", "Did you mean --epochs"),
         ("--hidden_units=8,x", "Each of hidden_units"),
         ("--method=jcl --cond_weight=1", "not a setting of jcl, but of: mci"),
-        ("jcl", "Unexpected argument 'jcl'"),
+        ("a b jcl", "Unexpected argument 'jcl'"),
         ("--flagfile={}/nowhere", "nowhere"),
         ("--source={}/source", "both --source and --target"),
         ("--source= --target=", "source is empty"),
@@ -223,13 +228,21 @@ def test_a_mistake_ends_in_one_message(flags, message, folders):
     ],
 )
 def test_help_lists_every_setting_and_loads_no_framework(program):
-    done = python("-X", "importtime", *program, "--help")
+    done = python("-X", "importtime", *program, "--helpfull")
     assert done.returncode == 0
     for _, settings_class in METHODS.values():
         assert all(f"--{name}" in done.stdout for name in rules(settings_class))
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "keras_uda.cli.main" in imported
     assert not imported & {"keras", "tensorflow", "jax", "torch"}
+
+
+@pytest.mark.parametrize("command", ["adapt", "train"])
+def test_the_short_help_has_an_example_and_fits_a_screen(command, capsys):
+    main([command, "--help"])
+    shown = capsys.readouterr().out
+    assert f"keras-uda {command} studio field" in shown and "--helpfull" in shown
+    assert len(shown.splitlines()) < 60
 
 
 def test_a_mistake_has_a_status_and_no_traceback():

@@ -29,7 +29,7 @@ adapting_methods = pytest.mark.parametrize("method", some(ADAPTING, "jcl", "mci"
 
 
 def weights_of(method):
-    """Consistency needs images, and test_tails.py has it."""
+    """Consistency needs images, and test_last_stage.py has it."""
     names = [name for name in rules(METHODS[method][1]) if name != "consistency_weight"]
     return [name for name in names if name.endswith("_weight")]
 

@@ -55,7 +55,7 @@ def test_the_report_in_a_browser(run, page):
     assert sorted(page.locator("#classes .name").all_inner_texts()) == sorted(COLOURS)
     assert ODD in page.inner_text("#confusion")
     assert "<img src=x>.png" in page.inner_text(".thumbnails")
-    assert "under their predicted class" in page.inner_text("body")
+    assert "under their predicted class" in page.text_content("body")
     assert page.locator("#diagnostics tr").count() == page.locator("#validators tr").count() == 6
     widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
     assert len(widths) == 1 + 3 + 4 + 15 and all(widths)

@@ -136,7 +136,7 @@ def test_a_level_above_the_classes_is_named_whatever_it_is_called(tmp_path, mode
 def test_no_class_is_dropped_or_merged_in_silence(tmp_path):
     write_images(tmp_path, {"Back Pack": RED, "back_pack": BLUE, "pen": GREEN}, count=1)
     (tmp_path / "bird").symlink_to(tmp_path / "unmounted")
-    for name in ("owl/scan.dcm", "broken/a.png", "pen/202_0.cr2"):
+    for name in ("owl/scan.psd", "broken/a.png", "pen/202_0.cr2"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text("no image")
     with pytest.warns(UserWarning) as caught:
@@ -145,7 +145,7 @@ def test_no_class_is_dropped_or_merged_in_silence(tmp_path):
     for part in (
         "no classes: owl",
         "/bird",
-        "scan.dcm",
+        "scan.psd",
         "'Back Pack' and 'back_pack'",
         "left: broken",
     ):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from keras_uda.data.domain import digests_of
-from keras_uda.data.finding import ImageFinder
 from keras_uda.data.given_labels import Questions, read_answers, resolve
+from keras_uda.data.matching import ImageFinder
 from keras_uda.errors import InputError
 from keras_uda.roles import OF_NO_CLASS
 
@@ -126,8 +126,10 @@ def test_classes_that_look_like_numbers_or_gaps_stay_classes(read):
     assert (given.train_labels.tolist(), given.new_classes) == ([2, 1, 0, -1, 3], ())
 
 
-def test_predictions_teach_with_a_warning_and_the_unknown_ones_only_once_corrected(read):
-    lines = "a/1.jpg,mug,0.9,sure", "b/2.jpg,none of these,0.3,unknown", "4.jpg,mug,0.3,unknown"
+def test_of_a_model_s_predictions_only_the_corrections_teach(read):
+    header, own = "path,label,confidence,runner_up", "a/1.jpg,mug,0.9,bike"
     with pytest.warns(UserWarning, match="a model's own answers"):
-        given = read("\n".join(["path,label,confidence,status", *lines]))
-    assert given.train_labels.tolist() == [1, -1, OF_NO_CLASS, -1, -1]
+        given = read(f"{header}\n{own}\nb/2.jpg,none of these,0.3,mug\n4.jpg,mug,0.3,mug")
+    assert given.train_labels.tolist() == [-1, -1, OF_NO_CLASS, -1, 1]
+    with pytest.raises(InputError, match="must not teach it"):
+        read(f"{header}\n{own}")

@@ -12,7 +12,7 @@ from keras_uda.errors import NonFiniteLossError
 from keras_uda.models import SourceOnly
 from keras_uda.ops import cond, precision
 from keras_uda.ops.resizing import resize
-from keras_uda.pipeline import checking
+from keras_uda.pipeline import device_check
 from keras_uda.runtime import hardware
 from keras_uda.runtime.backends import backend
 from tests.support import (
@@ -85,7 +85,7 @@ def test_tf32_would_ruin_the_kernel_algebra_and_does_not_reach_it(monkeypatch, c
         keras.ops, "matmul", lambda left, right: product(in_tf32(left), in_tf32(right))
     )
     assert error() > 0.1
-    assert not checking._algebra()[0]
+    assert not device_check._algebra()[0]
     monkeypatch.setattr(precision, "may_use_tf32", lambda: True)
     monkeypatch.setattr(keras.ops.linalg, "cholesky", None)  # Its gradient multiplies in float32.
     assert error() < 0.003
@@ -193,8 +193,8 @@ def test_tfds_leaves_the_gpus_to_another_backend(monkeypatch):
 
 
 def test_the_check_reports_each_failure_and_goes_on(monkeypatch):
-    monkeypatch.setattr(checking, "_trained", None)
-    states = {outcome.name: outcome.state for outcome in checking.run_checks(1)}
+    monkeypatch.setattr(device_check, "_trained", None)
+    states = {outcome.name: outcome.state for outcome in device_check.run_checks(1)}
     assert (states["kernel algebra"], states["jcl"], states["several devices"]) == (
         "ok",
         "FAILED",

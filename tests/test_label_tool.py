@@ -13,7 +13,7 @@ import pytest
 from keras_uda import Result, adapt
 from keras_uda.cli.main import main
 from keras_uda.errors import InputError
-from keras_uda.labelling.sitting import Sitting
+from keras_uda.labelling.session import ToolSession
 from keras_uda.models import Method
 from keras_uda.records import read_json
 from tests.labelling_support import QUICK, Person, class_of, make_run, table, tool
@@ -219,7 +219,7 @@ def learnt(sitting):
 def test_a_sitting_asks_as_a_session_does_and_gives_its_model(run):
     options = {"backbone": "small_cnn", "image_size": 8, "method": "prototypes", "verbose": 0}
     session = adapt("studio", "-field", baseline=False, **options).labelling()
-    sitting = Sitting(run)
+    sitting = ToolSession(run)
     classes = sitting.state("page")["classes"]
     sitting.change([], {"was": classes, "now": [*classes, GREEN]})
     for purpose in ["teach"] * 6 + ["check"] * 4:
@@ -236,7 +236,7 @@ def test_a_sitting_asks_as_a_session_does_and_gives_its_model(run):
     main(["label", str(run), "--finish"])
     np.testing.assert_array_equal(Result.load(run).probabilities, session.result().probabilities)
 
-    sitting = Sitting(run)
+    sitting = ToolSession(run)
     taken_back = next(each for each in sitting.answers() if each["label"] != "green")
     with pytest.raises(InputError, match="Another page"):
         answer(sitting, taken_back, "green")
@@ -278,6 +278,6 @@ def test_the_tool_loads_no_framework_and_an_older_run_gets_its_file_again(run):
     with pytest.raises(SystemExit, match="Start its run again"):
         main(["label", str(run)])
     main(["adapt", *QUICK, "--source=studio", "--target=-field", f"--output_dir={run}"])
-    sitting = Sitting(run)
+    sitting = ToolSession(run)
     assert learnt(sitting)["classes"][0]["examples"]
     sitting.close()

@@ -13,6 +13,7 @@ import pytest
 from keras_uda import Result, adapt, data, models
 from keras_uda.cli.main import main
 from keras_uda.errors import InputError
+from keras_uda.reporting.steps import next_round_command
 from tests.support import numpy, write_images
 from tests.test_trust import CONFUSING, LABELS, NAMES, WIDTH, adapted, answered, rows
 
@@ -117,14 +118,14 @@ def fill_in(folder):
 
 
 @pytest.mark.filterwarnings("ignore:None of the target")
-def test_the_printed_commands_lead_from_bare_images_through_rounds_that_remember(capsys):
+def test_the_printed_commands_lead_from_bare_images_through_rounds_that_remember():
     write_images("field/batch", COLOURS, 8, (8, 8))
     command = shlex.split("adapt --target=field --backbone=small_cnn --image_size=8 --ask=3")
     main([*command, "--output_dir=run"])
     assert Path("run/label.html").exists() and Result.load("run").model is None
     for folder, given in [("run", 3), ("run-round2", 6)]:
         fill_in(folder)
-        _, _, *command = shlex.split(capsys.readouterr().out.splitlines()[-1])
+        _, *command = shlex.split(next_round_command(Result.load(folder).record, Path(folder)))
         assert command[-2] == f"--labels={folder}/to_label.csv" and "--labels" not in command[-3]
         main(command)
         result = Result.load(command[-1].partition("=")[2])

@@ -141,8 +141,8 @@ def test_a_checkpoint_is_not_resumed_onto_another_frozen_backbone(tmp_path):
 
 
 def test_predict_replaces_its_own_output_and_keeps_a_corrected_one(project):
-    for folder in ("source/red", "source"):
-        main(["predict", "--model=run", f"--input={folder}"])
+    for flag in ("--probabilities", "--noprobabilities"):
+        main(["predict", "--model=run", "--input=source", flag])
     assert len(list(Path().glob("*.csv"))) == 1
     corrected = Path("predictions.csv").read_text().replace(",red,", ",blue,", 1) + "\n"
     Path("predictions.csv").write_text(corrected)

@@ -59,7 +59,7 @@ def test_every_setting_flag_and_choice_is_still_there(capsys):
         assert rules(getattr(keras_uda.models, method).settings_class).keys() >= set(names.split())
     shown = {}
     for command in SURFACE["flags"]:
-        main([command, "--help"])
+        main([command, "--helpfull"])
         shown[command] = dict(
             re.findall(r"^  --(\w+)=?(\S*)", capsys.readouterr().out, re.MULTILINE)
         )
@@ -67,7 +67,7 @@ def test_every_setting_flag_and_choice_is_still_there(capsys):
     for command, flags in SURFACE["flags"].items():
         assert shown[command].keys() >= set(flags.split()), command
     for flag, choices in SURFACE["choices"].items():
-        assert set((shown["train"] | shown["export"])[flag].split("|")) >= set(choices.split())
+        assert set((shown["export"] | shown["train"])[flag].split("|")) >= set(choices.split())
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The feature store: each image passes a trunk once."""
+"""The feature store: each image passes a frozen backbone once."""
 
 import contextlib
 import shutil
@@ -38,7 +38,7 @@ def cache(monkeypatch, tmp_path):
 
 @pytest.fixture
 def computed(monkeypatch):
-    """The size of each batch that was read for a trunk, with the rows that only fill it up."""
+    """The size of each batch that a frozen backbone has read, with the rows that fill it up."""
     sizes, batches, read = [], Inference.batches, Inference._read
 
     def spy(self, rows, size=None, indices=None):

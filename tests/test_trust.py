@@ -2,6 +2,7 @@
 
 import csv
 import functools
+import json
 from pathlib import Path
 
 import keras
@@ -239,7 +240,11 @@ def served(path, format, inputs):
         session = onnxruntime.InferenceSession(path)
         names = [output.name for output in session.get_outputs()]
         assert names[0] == "probabilities"
-        return dict(zip(names, session.run(None, {"inputs": inputs}), strict=True))
+        found = dict(zip(names, session.run(None, {"inputs": inputs}), strict=True))
+        texts = session.get_modelmeta().custom_metadata_map
+        for name, key in (("label", "class_names"), ("status", "statuses")):
+            found[name] = np.array(json.loads(texts[key]))[found[f"{name}_id"]]
+        return found
     if format == "litert":
         from ai_edge_litert.interpreter import Interpreter
 

@@ -10,8 +10,8 @@ import pytest
 from keras_uda import Result, adapt, data
 from keras_uda.cli.main import main
 from keras_uda.errors import InputError
-from keras_uda.features.extracting import Inference
 from keras_uda.labelling.pool import read_pool
+from keras_uda.runtime.inference import Inference
 from tests.support import python, write_images
 from tests.test_defaults import COLOURS, root, tiny_presets  # noqa: F401
 
@@ -22,7 +22,7 @@ from keras_uda.cli.main import main
 from keras_uda.settings.presets import DEFAULT_BACKBONE as NAME, PRETRAINED
 
 PRETRAINED[NAME] = dataclasses.replace(PRETRAINED[NAME], handle=sys.argv[1])
-sys.addaudithook(lambda event, about: event == "import" and about[0] == "keras" and sys.exit(7))
+sys.addaudithook(lambda event, about: event == "import" and "keras.src" in about and sys.exit(7))
 main(sys.argv[2:])
 """
 
@@ -131,7 +131,7 @@ def test_labelling_can_start_before_a_large_target_has_been_read(
     monkeypatch,
     passed,
 ):
-    monkeypatch.setattr("keras_uda.data.sampling.MAX_TARGET_ROWS", 12)
+    monkeypatch.setattr("keras_uda.data.sampling.MAX_UNLABELLED_ROWS", 12)
     target, run = write_images(tmp_path / "target", COLOURS, 10, seed=5), tmp_path / "run"
 
     def interrupt(*_):

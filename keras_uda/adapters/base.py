@@ -149,10 +149,11 @@ class Posterior(NamedTuple):
     """A classifier for the target.
 
     Attributes:
+        features: those that it was fitted to.
         head: gives the logits of any image.
         logits: `(n, k)`, for the target. An image's own pseudo-label has no part in its logits, so
-            they show the doubt that a new image would meet.
-        scores: `(n, k)`: estimates of the one-hot labels, before any pseudo-label has spoken.
+            they show the uncertainty that a new image would meet.
+        scores: `(n, k)`: estimates of the one-hot labels, before the pseudo-labels are added.
         shift: the squared size of the shift that was allowed for; see `estimate_shift`.
         drift: `(k,)`: the mean score that was put down to that shift, and taken off `scores`.
     """

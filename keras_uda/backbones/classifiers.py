@@ -56,7 +56,7 @@ def warn_if_classifier(backbone: keras.Model, num_classes: int) -> None:
         )
 
 
-def parted(classifier: keras.Model) -> Split:
+def split_classifier(classifier: keras.Model) -> Split:
     """Of a copy. The result is checked against the classifier itself."""
     if not classifier.built or not getattr(classifier, "inputs", None):
         state = "is a subclass with its own call()" if classifier.built else "has never been called"

@@ -14,9 +14,9 @@ from keras_uda.evaluation.validators import MAX_SOURCE_ROWS, MAX_TARGET_ROWS, Ou
 from keras_uda.roles import SOURCE, TARGET
 from keras_uda.runtime.replicas import replicas_of
 from keras_uda.settings.validators import NEED_HELD_OUT, VALIDATORS
+from keras_uda.training.progress import Watcher
 from keras_uda.training.resuming import Resumable
 from keras_uda.training.schedule import Progress
-from keras_uda.training.watching import Watcher
 
 
 class KeepBest(Watcher, Resumable):
@@ -32,6 +32,9 @@ class KeepBest(Watcher, Resumable):
     Attributes:
         scores: a dict for each scored epoch: `epoch`, counted from 1, and every validator.
         best_epoch: the epoch whose weights the model has, counted from 1.
+
+    Example:
+        model.fit(source, target, callbacks=[KeepBest("ami")])
     """
 
     def __init__(self, validator: str = "ami", held_out: Any = None, most_epochs: int = 10) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from keras_uda.cli import flags
 from keras_uda.errors import InputError
-from keras_uda.runtime.framework import choose_backend
+from keras_uda.runtime.framework import choose_backend, import_keras
 from keras_uda.settings.fields import inherited
 from keras_uda.settings.run import RunConfig
 
@@ -21,8 +21,9 @@ def main(arguments: Sequence[str]) -> None:
     if not (options := flags.read(arguments, CheckFlags, "check", main)):
         return
     choose_backend(options.backend)
+    import_keras()
 
-    from keras_uda.pipeline.checking import run_checks
+    from keras_uda.pipeline.device_check import run_checks
 
     print(f"{'Check':16}{'Result':9}{'Seconds':>7}  Detail")
     failed = []

@@ -30,7 +30,10 @@ COMMANDS = {
 def _usage() -> str:
     summaries = {name: str(inspect.getdoc(run)).splitlines()[0] for name, run in COMMANDS.items()}
     lines = "\n".join(f"  {name:11}{summary}" for name, summary in summaries.items())
-    return f"Usage: keras-uda COMMAND [flags]\n\n{lines}\n\nEach command has its own --help."
+    return (
+        f"Usage: keras-uda COMMAND [flags]\n\n{lines}\n\n"
+        "Start with: keras-uda adapt SOURCE TARGET. Each command has its own --help."
+    )
 
 
 def _in_flags(message: object) -> str:

@@ -14,7 +14,7 @@ from keras_uda.pipeline.defaults import configure_adapt
 from keras_uda.pipeline.job import Job, configure
 from keras_uda.pipeline.own_method import load_method, names_a_file
 from keras_uda.reporting.steps import next_command
-from keras_uda.reporting.summary import Verdict, summary
+from keras_uda.reporting.summary import Verdict, conclusion, summary
 from keras_uda.roles import SOURCE, TARGET
 from keras_uda.runtime.framework import choose_backend
 from keras_uda.settings import METHODS, Settings
@@ -22,6 +22,17 @@ from keras_uda.settings.fields import Rule, rules, setting
 from keras_uda.settings.run import RunConfig
 
 PLACES = SOURCE, TARGET
+# What --help shows. --helpfull shows all.
+_MAIN_FLAGS = {
+    "adapt": (
+        *("source", "target", "output_dir", "model", "class_names", "labels", "goal", "recall"),
+        *("backbone", "student", "skip_unreadable", "quiet"),
+    ),
+    "train": (
+        *("source", "target", "output_dir", "method", "backbone", "finetune", "recipe", "epochs"),
+        *("batch_size", "seed", "backend", "dataset", "data_dir"),
+    ),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,18 +41,27 @@ class Display:
 
 
 def adapt(arguments: Sequence[str]) -> None:
-    """Make the best classifier for a target from what is known of its classes, and judge it.
+    """Make a classifier for the target's images, and say how far it can be trusted.
 
-    Without --source, start from --model, from --class_names, or from --labels alone.
-    Without --source and --target, run the built-in digits task.
+    Example, with a subfolder for each class in studio, and any images in field:
+
+      keras-uda adapt studio field --output_dir=runs/field
+      keras-uda label runs/field
+
+    Without a source, give only TARGET, and --model or --class_names if you have them.
+    Without any folder, it runs on built-in digits.
     """
     _run("adapt", adapt, arguments, configure_adapt)
 
 
 def train(arguments: Sequence[str]) -> None:
-    """The same as adapt, for people who name a method. By default JCL.
+    """Train a method that you name, by default JCL on ResNet-50. Otherwise it is like adapt.
 
-    Without --source and --target, run the built-in digits task.
+    Example:
+
+      keras-uda train studio field --method=mci --output_dir=runs/mci
+
+    Without any folder, it runs on built-in digits.
     """
     _run("train", train, arguments, configure)
 
@@ -53,8 +73,9 @@ def _run(
     make_job: Callable[..., Job],
 ) -> None:
     if flags.asks_for_help(arguments):
-        method = make_job(source="any", target="any").config.method
-        print(flags.usage(name, command, PLACES), *settings_help(RunConfig(method)), sep="\n")
+        defaults = RunConfig(make_job(source="any", target="any").config.method)
+        lines = settings_help(defaults) if "--helpfull" in arguments else main_help(name, defaults)
+        print(flags.usage(name, command, PLACES), *lines, sep="\n")
         return
     given = flags.parse(
         arguments, all_rules() | own_rules(arguments, "method") | rules(Display), PLACES
@@ -75,12 +96,13 @@ def deliver(job: Job, console: Console) -> None:
 
     def announce(record: records.Record) -> None:
         found.append(record)
-        print(*summary(record), Verdict.of(record).next_step, sep="\n", flush=True)
+        print(*summary(record), sep="\n", flush=True)
 
     run(job, console, True, announce, needs_result=False)
     for record in found:  # A cluster's other workers have none.
         folder = Path(job.config.output_dir or record["settings"]["output_dir"]).expanduser()
-        print(f"The run is in {folder}", f"Next: {next_command(record, folder)}", sep="\n")
+        print(f"The run is in {folder}", "", *conclusion(record), sep="\n")
+        print(Verdict.of(record).next_step, f"Next: {next_command(record, folder)}", sep="\n")
         wanted = (records.SAVED_MODEL, records.REPORT) if records.has_model(record) else ()
         if missing := [name for name in wanted if not (folder / name).exists()]:
             raise InputError(
@@ -112,6 +134,15 @@ def own_rules(arguments: Sequence[str], flag: str) -> dict[str, Rule]:
         if names_a_file(name := name.strip()):
             known |= rules(load_method(name, backend).settings_class)
     return known
+
+
+def main_help(command: str, defaults: RunConfig) -> list[str]:
+    owners = {name: each for each in (Settings, Display, defaults) for name in rules(each)}
+    entries = [
+        flags.describe(name, rules(owners[name])[name], getattr(owners[name], name))
+        for name in _MAIN_FLAGS[command]
+    ]
+    return ["", *entries, "", "--helpfull lists every flag."]
 
 
 def settings_help(defaults: RunConfig) -> list[str]:

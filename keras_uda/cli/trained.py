@@ -16,7 +16,7 @@ from keras_uda.pipeline.own_method import load_method
 from keras_uda.records import FIGURES, POOL, REPORT, RESULTS, SHARED_REPORT, read_json
 from keras_uda.reporting.steps import command_line
 from keras_uda.roles import SURE
-from keras_uda.runtime.framework import choose_backend, only_for_inference
+from keras_uda.runtime.framework import choose_backend, import_keras, only_for_inference
 from keras_uda.settings.base import READING, Settings
 from keras_uda.settings.fields import inherited, setting
 from keras_uda.settings.formats import EXPORT_FORMATS, INT8, is_our_export
@@ -96,8 +96,8 @@ def predict(arguments: Sequence[str]) -> None:
         model, images = _model_and_images(options)
 
         from keras_uda.pipeline.predicting import predict_to_csv
-        from keras_uda.reporting.changes import changes_in_words
         from keras_uda.reporting.classes import class_lines
+        from keras_uda.reporting.drift import changes_in_words
 
         found = predict_to_csv(model, images, output, open_console(True), options.probabilities)
         print(f"Wrote {len(images)} predictions to {output}")
@@ -106,10 +106,10 @@ def predict(arguments: Sequence[str]) -> None:
         else:
             print(f"Answers: {', '.join(f'{s:.0%} {n}' for n, s in found.statuses.items())}.")
         print(*class_lines(found.counts, None), sep="\n")
-        print(*changes_in_words(found.drift, found.moved, _adapt_command(options)), sep="\n")
         if found.statuses[SURE] < 1 and (Path(options.model).expanduser() / POOL).exists():
             command = command_line(["label", options.model, f"--predictions={options.output}"])
-            print(f"To label the others: {command}")
+            print(f"To label the answers that are not sure: {command}")
+        print(*changes_in_words(found.drift, found.moved, _adapt_command(options)), sep="\n")
 
 
 def _adapt_command(options: PredictFlags) -> str:
@@ -206,6 +206,7 @@ def report(arguments: Sequence[str]) -> None:
 
 def _model(options: ModelFlags) -> "Method":
     choose_backend(options.backend)
+    import_keras()
 
     from keras_uda.pipeline.predicting import open_model
 

@@ -146,7 +146,7 @@ def _opened(content: bytes, reading: Reading, least_side: int | None) -> Raster 
         if least_side:
             image.draft(None, (least_side, least_side))
         image.load()
-        # Pillow would keep only a colour's high byte, and `convert` would clip a deep grey.
+        # Pillow would keep only a colour's high byte, and `convert` would clip a 16-bit grey.
         if image.format == "PNG" and content[24] == 16:
             return _of_deep_png(content, image)
         if image.mode.startswith(("I", "F")):

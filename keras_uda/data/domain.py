@@ -66,7 +66,7 @@ class ArrayRows:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class FeatureRows(ArrayRows):
-    """A trunk's features of the rows `origin`, which so need not pass it again."""
+    """A frozen backbone's features of the rows `origin`."""
 
     origin: Rows
     origin_digests: np.ndarray
@@ -88,13 +88,18 @@ class Domain:
     """The images of one place, as `keras_uda.data.load` returns them.
 
     Attributes:
-        labels: an index into `class_names` for each row, -1 where it is unknown;
+        rows: reads the `n` inputs on demand.
+        labels: `(n,)`, an index into `class_names` for each row, -1 where it is unknown;
             `None` if no row has a label.
         class_names: the classes' names, or `None`.
         paths: the file of each row, or `None`.
         class_ids: the id that a list gave each class, or `None`.
         given_labels: of a target, the class that the user has given a row to train on, and else a
             negative number; or `None`. Unlike `labels`, these train.
+
+    Example:
+        source = keras_uda.data.load("studio")
+        print(len(source), source.class_names, source.paths[0])
     """
 
     rows: Rows

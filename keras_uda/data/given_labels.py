@@ -12,7 +12,7 @@ import numpy as np
 from keras_uda.console import listed
 from keras_uda.data.classes import class_key
 from keras_uda.data.columns import Columns, header_key
-from keras_uda.data.finding import Draw, ImageFinder, Parts, parse_id, parts_of
+from keras_uda.data.matching import Draw, ImageFinder, Parts, parse_id, parts_of
 from keras_uda.data.tables import Row, read_rows
 from keras_uda.errors import InputError
 from keras_uda.files import read_lines

@@ -30,7 +30,7 @@ _HAS_CHANGED = "it has changed while it was being read. Start again"
 
 
 class _Survey(NamedTuple):
-    """What decoding every file has shown: the faults by row, the spans of the deep files, and the
+    """What decoding every file has shown: the faults by row, the spans of the 16-bit files, and the
     `content_digests`.
     """
 
@@ -58,7 +58,7 @@ class ImageRows:
 
     @functools.cached_property
     def window(self) -> depth.Window | None:
-        """That of the deep files; `None` if there are none, or each has its own."""
+        """That of the 16-bit files; `None` if there are none, or each has its own."""
         spans, white, black = (
             self.survey().spans,
             self.reading.white_level,
@@ -207,7 +207,7 @@ class ImageRows:
         return np.zeros(32, np.uint8)
 
     def _look(self, index: int, note: bytes | None, digest: np.ndarray) -> str | depth.Span | None:
-        """A file's fault, or else its span if it is deep."""
+        """A file's fault, or else its span if it has over 8 bits."""
         if note:
             return (span := json.loads(note)) and depth.Span(*span)
         try:
@@ -280,7 +280,7 @@ def warn_of_scale(rows: Rows, role: str) -> None:
 
 
 def window_to_keep(by_role: Mapping[str, Rows]) -> depth.Window | None:
-    """That of the last domain that has deep images. Warnings say what was found."""
+    """That of the last domain that has high-bit-depth images. Warnings say what was found."""
     windows, was_found = {}, False
     for role, rows in by_role.items():
         warn_of_scale(rows, role)

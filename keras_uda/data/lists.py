@@ -9,7 +9,7 @@ from pathlib import Path
 from keras_uda.console import listed
 from keras_uda.data.classes import Listing, class_key
 from keras_uda.data.columns import Columns
-from keras_uda.data.locating import Locator
+from keras_uda.data.paths import Locator
 from keras_uda.data.tables import Row, read_rows
 
 # A few rows may lie in another class's folder, where someone corrected a label in the list alone.

@@ -22,8 +22,11 @@ class Passes:
 
     def __init__(self, data: Any, role: str, row_rank: int | None, steps: int | None) -> None:
         self.data, self.role, self.steps = data, role, steps
-        self.stream = as_stream(data, role, row_rank)
+        # A finite dataset is handed on as it is, so the rank of its rows need not be known yet.
+        self.stream = as_stream(data, role, row_rank or 0)
         self.is_endless = bool(self.stream and self.stream.is_endless and steps)
+        if self.is_endless and row_rank is None:
+            self.stream = as_stream(data, role, None)
         # A generator is used up by its first pass.
         self.may_vary = self.is_endless or bool(self.stream and not isinstance(data, Iterator))
         self.count = 0

@@ -7,9 +7,9 @@ import numpy as np
 
 from keras_uda import migrations
 from keras_uda.data.domain import Domain, short_hash
-from keras_uda.data.finding import Draw, ImageFinder, hash_of, parts_of
 from keras_uda.data.given_labels import Answer, Questions, warn_of_lost_images
 from keras_uda.data.images import content_digests
+from keras_uda.data.matching import Draw, ImageFinder, hash_of, parts_of
 from keras_uda.errors import InputError
 from keras_uda.records import GIVEN_LABELS, IDENTITY, RESULTS, Record, read_json
 from keras_uda.roles import CHECK, TEACH

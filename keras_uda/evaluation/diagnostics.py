@@ -16,6 +16,13 @@ def domain_dependence(source: np.ndarray, target: np.ndarray) -> float:
 
     It takes equally many rows of each domain, and above 1,024 of each it uses rank 256.
     Values for different numbers of rows are not comparable.
+
+    Args:
+        source, target: features, `(n, width)` and `(m, width)`.
+
+    >>> source = np.random.default_rng(0).normal(size=(40, 2))
+    >>> round(domain_dependence(source, source), 3), domain_dependence(source, source + 100) > 0.8
+    (0.0, True)
     """
     from keras_uda.ops import nocco
 
@@ -25,7 +32,15 @@ def domain_dependence(source: np.ndarray, target: np.ndarray) -> float:
 
 
 def a_distance(source: np.ndarray, target: np.ndarray) -> float:
-    """`2 (1 - 2 error)` of a linear domain classifier: 0 for alike, 2 for fully separable."""
+    """`2 (1 - 2 error)` of a linear domain classifier: 0 for alike, 2 for fully separable.
+
+    Args:
+        source, target: features, `(n, width)` and `(m, width)`.
+
+    >>> source = np.random.default_rng(0).normal(size=(40, 2))
+    >>> a_distance(source, source + 100)
+    2.0
+    """
     return 2 * (1 - 2 * domain_error(source, target))
 
 
@@ -39,6 +54,16 @@ def per_class(
     """`domain_dependence` or `a_distance` within each class that has 4 rows in both domains.
 
     `target_labels` may be predicted ones. A class gives at most 64 rows a domain.
+
+    Args:
+        measure: one of those two functions.
+        source, target: features, `(n, width)` and `(m, width)`.
+        source_labels, target_labels: integers, `(n,)` and `(m,)`.
+
+    >>> labels = np.arange(40) % 2
+    >>> features = np.eye(2)[labels]
+    >>> per_class(a_distance, features, labels, features + 9, labels)
+    {0: 2.0, 1: 2.0}
     """
     values = {}
     for label in np.unique(source_labels).tolist():
@@ -55,6 +80,15 @@ def ideal_joint_error(
     """The source error plus the target error of one linear classifier, fitted on both.
 
     This needs true target labels. Rows labelled -1 are left out.
+
+    Args:
+        source, target: features, `(n, width)` and `(m, width)`.
+        source_labels, target_labels: integers, `(n,)` and `(m,)`.
+
+    >>> labels = np.arange(40) % 2
+    >>> features = np.eye(2)[labels]
+    >>> ideal_joint_error(features, labels, features, labels)
+    0.0
     """
     known = target_labels >= 0
     wrong = probe_errors(
@@ -65,7 +99,14 @@ def ideal_joint_error(
 
 
 def embed(features: np.ndarray) -> np.ndarray:
-    """A t-SNE map of the rows, `(n, 2)`."""
+    """A t-SNE map of the rows, `(n, 2)`.
+
+    Args:
+        features: `(n, width)`.
+
+    >>> embed(np.eye(5)).shape
+    (5, 2)
+    """
     from sklearn.manifold import TSNE
 
     if len(features) < 2:

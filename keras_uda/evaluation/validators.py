@@ -31,6 +31,10 @@ def cluster_agreement(
         features: `(n, width)`, best the backbone's: a head's own features agree with it anyway.
         probabilities: `(n, classes)`.
         measure: `ami` (adjusted mutual information) or `v_measure`.
+
+    >>> features = np.eye(2)[np.arange(20) % 2]
+    >>> round(cluster_agreement(features, probabilities=features), 3)
+    1.0
     """
     check_choice("measure", measure, ("ami", "v_measure"))
     return agreement(clusterings(features, probabilities.shape[1]), probabilities)[measure]
@@ -67,6 +71,9 @@ def agreement(clusters: list[np.ndarray], probabilities: np.ndarray) -> dict[str
 def information_maximisation(probabilities: np.ndarray) -> float:
     """The mean prediction's entropy minus the mean entropy, in nats: sure rows, varied classes.
 
+    Args:
+        probabilities: `(n, classes)`.
+
     >>> round(information_maximisation(np.eye(2)), 3)
     0.693
     """
@@ -86,6 +93,10 @@ def source_and_domain_score(
     Args:
         source_accuracy: on held-out source rows, from 0 to 1.
         source, target: the domains' features, `(n, width)` and `(m, width)`.
+
+    >>> source = np.random.default_rng(0).normal(size=(40, 2))
+    >>> source_and_domain_score(1.0, source, source + 100)
+    -1.0
     """
     return source_accuracy - 2 + 2 * domain_error(source, target)
 

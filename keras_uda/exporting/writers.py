@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import io
 import json
+import logging
 import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -61,7 +62,14 @@ def write_saved_model(model: Network, path: Path) -> None:
 
 
 def load_saved_model(path: Path) -> Classify:
-    loaded = tf.saved_model.load(str(path))
+    # TensorFlow warns that gradients would fail, which an export is not for.
+    logger = logging.getLogger("absl")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        loaded = tf.saved_model.load(str(path))
+    finally:
+        logger.setLevel(level)
     # The function alone would not keep the variables alive.
     return lambda inputs: loaded.classify(inputs)
 

@@ -1,1 +1,1 @@
-"""A trunk's features, computed once for each image and kept on disk. Internal."""
+"""A frozen backbone's features, computed once for each image and kept on disk. Internal."""

@@ -1,4 +1,4 @@
-"""A trunk's activations for a few views of each image, on disk while its tail trains."""
+"""The frozen stages' activations for a few views of each image, on disk while the rest trains."""
 
 import dataclasses
 import functools
@@ -15,7 +15,7 @@ from keras_uda.console import Console, counted
 from keras_uda.data.augmentation import Augmentation
 from keras_uda.data.domain import ArrayRows, Rows
 from keras_uda.data.sampling import generator
-from keras_uda.features.cutting import Cut
+from keras_uda.features.splitting import Cut
 from keras_uda.ops.tensors import as_float
 from keras_uda.runtime.inference import Inference
 from keras_uda.runtime.modes import Change, under
@@ -72,8 +72,8 @@ def stored_activations(
     seed: int,
     console: Console,
 ) -> Sequence[Rows]:
-    """The rows behind the trunk, or as they are if there is no room. A run reads `draws`."""
-    inference, count = Inference(cut.trunk, model), sum(map(len, all_rows))
+    """The rows' activations, or the rows themselves if there is no room. A run reads `draws`."""
+    inference, count = Inference(cut.frozen_part, model), sum(map(len, all_rows))
     if len({rows.shape for rows in all_rows}) > 1:
         return all_rows
     shape = next(inference.batches(all_rows[0], indices=np.arange(1))).shape[1:]
@@ -84,17 +84,17 @@ def stored_activations(
     fits = np.arange(1, wanted + 1) * needed <= room
     if (views := int(np.sum(~inference.replicas.on_any(~fits)))) < fewest:
         console.say(
-            f"The trunk's activations need {fewest * needed / 1e9:.2g} GB, more than the disk or "
+            f"The stored activations need {fewest * needed / 1e9:.2g} GB, more than the disk or "
             "KERAS_UDA_CACHE_GB allows, so each step computes them again."
         )
         return all_rows
     console.say(
-        f"Keeping {counted(views, 'view')} of each image behind the trunk: "
+        f"Keeping {counted(views, 'view')} of each image's activations: "
         f"{views * needed / 1e9:.2g} GB in {folder}, until training ends."
     )
     with (
         tempfile.TemporaryFile(dir=folder) as file,
-        console.stage("The trunk's activations", views * count, "view") as advance,
+        console.stage("Storing activations", views * count, "view") as advance,
     ):
         for view in range(views):
             for number, rows in enumerate(all_rows):
@@ -112,10 +112,12 @@ def stored_activations(
     return [ActivationRows(own, stored) for own in places]
 
 
-def through_tail(stored: Activations, tail: keras.Layer, model: keras.Model) -> Activations:
+def through_last_stages(
+    stored: Activations, last_stages: keras.Layer, model: keras.Model
+) -> Activations:
     """The backbone's own features of the same views."""
     mode = functools.partial(under, stored.changes)
-    inference = Inference(lambda rows: tail(as_float(rows), training=False), model, mode)
+    inference = Inference(lambda rows: last_stages(as_float(rows), training=False), model, mode)
     return Activations(np.stack([inference.all(ArrayRows(view)) for view in stored.array]), [])
 
 

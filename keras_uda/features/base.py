@@ -13,7 +13,7 @@ ROWS_AT_ONCE = 2048
 
 
 class FeatureSource:
-    """What a trunk makes of rows."""
+    """What a frozen backbone makes of rows."""
 
     def parts(
         self, rows: Rows, console: Console, role: str, digests: np.ndarray
@@ -32,6 +32,6 @@ class FeatureSource:
         return FeatureRows(features, rows, digests)
 
 
-def keys_of(trunk: bytes, digests: np.ndarray) -> list[bytes]:
-    """The store's keys for the features that the named trunk gives the rows of these digests."""
-    return [hashlib.sha256(trunk + digest.tobytes()).digest() for digest in digests]
+def keys_of(name: bytes, digests: np.ndarray) -> list[bytes]:
+    """The store's keys for the features that the named backbone gives these images."""
+    return [hashlib.sha256(name + digest.tobytes()).digest() for digest in digests]

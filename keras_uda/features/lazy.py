@@ -16,7 +16,7 @@ from keras_uda.features.base import ROWS_AT_ONCE, FeatureSource, keys_of
 from keras_uda.store import Store
 
 if TYPE_CHECKING:
-    from keras_uda.features.extracting import Extractor
+    from keras_uda.features.extractor import Extractor
 
 
 class BackboneInfo(NamedTuple):

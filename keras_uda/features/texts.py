@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from keras_uda.backbones.hub import hub_errors, version_of
+from keras_uda.runtime.framework import import_keras
 from keras_uda.store import Store
 
 # For each part of a backbone, the width of its features and the handle of its text tower, if any.
@@ -37,6 +38,7 @@ def _embedded(handle: str, texts: Sequence[str]) -> Sequence[np.ndarray]:
     found = [each for each in store.get(keys) if each is not None]
     if version and len(found) == len(keys):
         return found
+    import_keras()
 
     from keras_uda.backbones import siglip
 

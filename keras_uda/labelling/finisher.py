@@ -6,7 +6,7 @@ import sys
 import threading
 
 from keras_uda.errors import InputError
-from keras_uda.labelling.sitting import Sitting
+from keras_uda.labelling.session import ToolSession
 from keras_uda.records import REPORT, Record
 
 _KEPT_LINES = 6
@@ -15,12 +15,12 @@ _KEPT_LINES = 6
 class Finisher:
     """`stage` is `idle`, `running`, `done` or `failed`."""
 
-    def __init__(self, sitting: Sitting) -> None:
-        self.sitting, self.stage = sitting, "idle"
+    def __init__(self, session: ToolSession) -> None:
+        self.session, self.stage = session, "idle"
         self.lines = collections.deque[str](maxlen=_KEPT_LINES)
 
     def start(self) -> None:
-        with self.sitting.lock:
+        with self.session.lock:
             if self.stage != "running":
                 self.stage = "running"
                 self.lines.clear()
@@ -31,7 +31,7 @@ class Finisher:
             raise InputError("The run is being finished. Answer again in a moment.")
 
     def state(self) -> Record:
-        has_report = (self.sitting.folder / REPORT).exists()
+        has_report = (self.session.folder / REPORT).exists()
         return {"stage": self.stage, "lines": list(self.lines), "has_report": has_report}
 
     def _run(self) -> None:
@@ -42,7 +42,7 @@ class Finisher:
             self.stage = "failed"
 
     def _finish(self) -> bool:
-        command = [sys.executable, "-m", "keras_uda", "label", f"--run={self.sitting.folder}"]
+        command = [sys.executable, "-m", "keras_uda", "label", f"--run={self.session.folder}"]
         with subprocess.Popen(
             [*command, "--finish"],
             stdout=subprocess.PIPE,
@@ -52,5 +52,5 @@ class Finisher:
         ) as process:
             for line in process.stdout or ():
                 self.lines.append(line.rstrip())
-        self.sitting.reload()
+        self.session.reload()
         return not process.returncode

@@ -16,7 +16,7 @@ from keras_uda.labelling.questions import Questions
 from keras_uda.roles import UNLABELLED
 
 
-class Lesson(NamedTuple):
+class Refit(NamedTuple):
     """The answers at one moment, and the classifier that they make."""
 
     class_names: Sequence[str]
@@ -35,7 +35,7 @@ class Learner:
         answers: Sequence[Answer],
         class_names: Sequence[str],
         numbers: Sequence[int] | None = None,
-    ) -> Lesson:
+    ) -> Refit:
         """
         Args:
             numbers: for each of the pool's classes its place in `class_names`, or -1. By default
@@ -49,11 +49,11 @@ class Learner:
             given_labels=given.train_labels[pool.sample], num_classes=len(class_names)
         )
         rng = generator(pool.draw.seed or 0, "adapter", 0)
-        return Lesson(class_names, given, pool.adapter.fit(features, rng))
+        return Refit(class_names, given, pool.adapter.fit(features, rng))
 
-    def to_teach(self, lesson: Lesson, free: np.ndarray, count: int) -> np.ndarray:
-        sought = tuple(by_class(self.pool.config, "recall", lesson.class_names))
-        return self.questions.to_teach(lesson.posterior, sought, free, count)
+    def to_teach(self, refit: Refit, free: np.ndarray, count: int) -> np.ndarray:
+        sought = tuple(by_class(self.pool.config, "recall", refit.class_names))
+        return self.questions.to_teach(refit.posterior, sought, free, count)
 
 
 def renumbered(features: Features, numbers: np.ndarray) -> Features:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_uda.data.classes import class_key
-from keras_uda.data.finding import Draw, ImageFinder, hash_of, question_id
 from keras_uda.data.given_labels import Answer, Questions, has_labels, is_no_class, read_answers
+from keras_uda.data.matching import Draw, ImageFinder, hash_of, question_id
 from keras_uda.data.remembered_labels import as_answers, read_remembered
 from keras_uda.edits import Edits, read_edits
 from keras_uda.errors import InputError

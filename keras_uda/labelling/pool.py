@@ -12,7 +12,7 @@ import numpy as np
 from keras_uda.adapters import Adapter, Features, GaussianProcessAdapter, PrototypeAdapter
 from keras_uda.adapters.statistics import ClassStatistics
 from keras_uda.adapters.zero_shot import ZeroShot
-from keras_uda.data.finding import Draw
+from keras_uda.data.matching import Draw
 from keras_uda.errors import InputError, check_format
 from keras_uda.files import replacing
 from keras_uda.records import FORMAT_VERSION, POOL, RESULTS, Record, as_stored

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from keras_uda.data.columns import Columns
 from keras_uda.data.images import ImageRows, content_digests
-from keras_uda.data.locating import Locator
+from keras_uda.data.paths import Locator
 from keras_uda.data.tables import read_rows
 from keras_uda.errors import InputError
 from keras_uda.roles import UNKNOWN, UNSURE

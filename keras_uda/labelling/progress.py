@@ -8,7 +8,7 @@ import numpy as np
 from keras_uda.console import counted
 from keras_uda.data.goals import costs_of, goal_of
 from keras_uda.data.sampling import generator
-from keras_uda.labelling.learner import Learner, Lesson
+from keras_uda.labelling.learner import Learner, Refit
 from keras_uda.reliability import confidence
 from keras_uda.reliability.advice import NEEDS_LABELS, READY, Advice, advise
 from keras_uda.reliability.assessment import assess
@@ -49,9 +49,9 @@ class Progress(NamedTuple):
 STARTING = Progress("Teach the model", "It is reading the run's features. You can start.")
 
 
-def progress_of(learner: Learner, lesson: Lesson, untaught: Lesson) -> Progress:
-    """`untaught` is the lesson of no answers, for the same classes."""
-    pool, (names, _, posterior) = learner.pool, lesson
+def progress_of(learner: Learner, refit: Refit, untaught: Refit) -> Progress:
+    """`untaught` is the refit of no answers, for the same classes."""
+    pool, (names, _, posterior) = learner.pool, refit
     if not posterior.has_classes:
         return Progress("Name what you see", "There is a model once two classes have an answer.")
     features, rng = posterior.features, generator(pool.draw.seed or 0, "adapter", 0)
@@ -64,7 +64,7 @@ def progress_of(learner: Learner, lesson: Lesson, untaught: Lesson) -> Progress:
     predicted = np.argmax(confidence.scaled(logits, *found.scaling) * (found.weights or 1), axis=1)
     sizes = np.bincount(predicted, minlength=len(names))
 
-    so_far, judged, left = _checks(learner, lesson, predicted)
+    so_far, judged, left = _checks(learner, refit, predicted)
     shares = (sizes + 1) / (sizes.sum() + len(names))
     advice = advise(goal_of(pool.config, names), found.estimate.accuracy, judged, shares, names)
     taught, checked = int(np.sum(~is_new)), so_far.accuracy.images if so_far else 0
@@ -78,7 +78,7 @@ def progress_of(learner: Learner, lesson: Lesson, untaught: Lesson) -> Progress:
         changed=changed,
         still_learns=not has_levelled_off if taught >= _MIN_TO_LEVEL_OFF else None,
         counts=dict(zip(names, (sizes * len(pool.paths) // len(predicted)).tolist(), strict=True)),
-        disputes=_disputes(learner, lesson, reference),
+        disputes=_disputes(learner, refit, reference),
     )
 
 
@@ -108,10 +108,10 @@ def _next_step(
 
 
 def _checks(
-    learner: Learner, lesson: Lesson, predicted: np.ndarray
+    learner: Learner, refit: Refit, predicted: np.ndarray
 ) -> tuple[Measurement | None, Measurement | None, int]:
     """What all check images show, what their whole blocks show, and how many images are left."""
-    pool, order, (names, given, _) = learner.pool, learner.questions.order, lesson
+    pool, order, (names, given, _) = learner.pool, learner.questions.order, refit
     groups, labels = pool.population.groups, given.check_labels
     may_score = pool.population.may_score & ~np.isin(
         groups, groups[given.train_labels != UNLABELLED]
@@ -133,8 +133,8 @@ def _checks(
     return of_the_first(len(places)), of_the_first(whole), left
 
 
-def _disputes(learner: Learner, lesson: Lesson, reference: Reference) -> dict[int, str]:
-    labels = lesson.posterior.features.labels
+def _disputes(learner: Learner, refit: Refit, reference: Reference) -> dict[int, str]:
+    labels = refit.posterior.features.labels
     places = np.flatnonzero(labels >= 0)
     answers = reference.held_out_logits.argmax(axis=1)
     own = reference.held_out_logits[np.arange(len(places)), labels[places]]
@@ -143,7 +143,7 @@ def _disputes(learner: Learner, lesson: Lesson, reference: Reference) -> dict[in
     is_disputed = (leads > 0) & (np.bincount(labels[places])[labels[places]] > 1)
     is_disputed |= (leads > 0) & (labels[places] < learner.pool.base_classes)
     return {
-        int(learner.pool.sample[places[each]]): lesson.class_names[answers[each]]
+        int(learner.pool.sample[places[each]]): refit.class_names[answers[each]]
         for each in np.argsort(-leads, kind="stable")
         if is_disputed[each]
     }

@@ -3,7 +3,7 @@
 import numpy as np
 
 from keras_uda.adapters import Posterior
-from keras_uda.data.finding import Draw
+from keras_uda.data.matching import Draw
 from keras_uda.data.sampling import content_order, generator
 from keras_uda.query import VarianceReduction, batches
 from keras_uda.reliability.sampling import Population

@@ -14,7 +14,7 @@ import waitress
 from keras_uda.errors import InputError
 from keras_uda.labelling.finisher import Finisher
 from keras_uda.labelling.ledger import ConflictError
-from keras_uda.labelling.sitting import Sitting
+from keras_uda.labelling.session import ToolSession
 from keras_uda.records import LABEL_PAGE, REPORT
 from keras_uda.reporting.label_page import render_tool
 from keras_uda.roles import CHECK, TEACH
@@ -31,11 +31,11 @@ _HEADERS = {
 }
 
 
-def make_app(sitting: Sitting, token: str) -> flask.Flask:
+def make_app(session: ToolSession, token: str) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     # Any port, since an SSH tunnel may use another one.
     app.config.update(TRUSTED_HOSTS=[HOST, "localhost"], MAX_CONTENT_LENGTH=2**24)
-    request, finisher = flask.request, Finisher(sitting)
+    request, finisher = flask.request, Finisher(session)
 
     @app.before_request
     def guard() -> None:
@@ -58,12 +58,12 @@ def make_app(sitting: Sitting, token: str) -> flask.Flask:
     @app.get(f"/{token}/")
     @app.get(f"/{token}/{LABEL_PAGE}")
     def page() -> str:
-        return render_tool(sitting.folder.name)
+        return render_tool(session.folder.name)
 
     @app.get(f"/{token}/state")
     def state() -> Any:
         purpose = request.args.get("purpose")
-        found = sitting.state(
+        found = session.state(
             request.args.get("page", ""),
             request.args.get("showing"),
             purpose if purpose in (TEACH, CHECK) else None,
@@ -72,27 +72,27 @@ def make_app(sitting: Sitting, token: str) -> flask.Flask:
 
     @app.post(f"/{token}/change")
     def change() -> Any:
-        with sitting.lock:
+        with session.lock:
             finisher.check_is_not_running()
             try:
-                sitting.change(request.get_json()["answers"], request.get_json().get("classes"))
+                session.change(request.get_json()["answers"], request.get_json().get("classes"))
             except (KeyError, TypeError, AttributeError) as error:
                 raise InputError("That is no change of answers or classes.") from error
         return state()
 
     @app.get(f"/{token}/answers")
     def answers() -> Any:
-        return sitting.answers()
+        return session.answers()
 
     @app.get(f"/{token}/grid")
     def grid() -> Any:
-        return sitting.grid(request.args.get("class"), request.args.get("like"))
+        return session.grid(request.args.get("class"), request.args.get("like"))
 
     @app.get(f"/{token}/image/<image>")
     def picture(image: str) -> flask.Response:
         side = min(max(request.args.get("side", MAX_SIDE, int), 1), MAX_SIDE)
         cached = {"Cache-Control": "private, max-age=86400"}
-        return flask.Response(sitting.picture(image, side), mimetype="image/jpeg", headers=cached)
+        return flask.Response(session.picture(image, side), mimetype="image/jpeg", headers=cached)
 
     @app.post(f"/{token}/finish")
     def finish() -> Any:
@@ -103,7 +103,7 @@ def make_app(sitting: Sitting, token: str) -> flask.Flask:
     def report() -> flask.Response:
         # A run's folder may come from someone else, so its page gets no script.
         policy = {"Content-Security-Policy": _WITHOUT_SCRIPTS}
-        return flask.Response((sitting.folder / REPORT).read_bytes(), headers=policy)
+        return flask.Response((session.folder / REPORT).read_bytes(), headers=policy)
 
     return app
 
@@ -111,13 +111,13 @@ def make_app(sitting: Sitting, token: str) -> flask.Flask:
 @contextlib.contextmanager
 def listening(folder: Path, port: int, more: dict[str, str]) -> Iterator[tuple[Any, str]]:
     """A server that is ready to `run()`, and its address. A `port` of 0 takes a free one."""
-    sitting, token = Sitting(folder, more), secrets.token_urlsafe(24)
+    session, token = ToolSession(folder, more), secrets.token_urlsafe(24)
     # A page asks for many pictures at once, and waitress would report each wait.
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    with contextlib.closing(sitting), _alone_in(folder):
+    with contextlib.closing(session), _alone_in(folder):
         try:
             server = waitress.create_server(
-                make_app(sitting, token), host=HOST, port=port, threads=8
+                make_app(session, token), host=HOST, port=port, threads=8
             )
         except OSError as error:
             raise InputError(

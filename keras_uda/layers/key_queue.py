@@ -16,6 +16,9 @@ class KeyQueue(keras.Layer):
     `(size,)`, newest batch first. An empty slot has the label -1. With `training=False`
     nothing is kept.
 
+    Args:
+        size: how many keys it holds.
+
     >>> queue = KeyQueue(size=3)
     >>> _ = queue(ops.ones((2, 4)), ops.array([0, 1]))
     >>> _, labels = queue(ops.ones((2, 4)), ops.array([2, 3]))

@@ -20,7 +20,15 @@ class _KernelLoss(keras.losses.Loss):
 
 @keras.saving.register_keras_serializable(package="keras_uda")
 class COND(_KernelLoss):
-    """`keras_uda.ops.cond`, called as `loss((labels, domains), features)`."""
+    """`keras_uda.ops.cond`, called as `loss((labels, domains), features)`.
+
+    Args:
+        epsilon, rank: as for that function, which also gives the shapes.
+
+    >>> labels, domains = keras.ops.one_hot([0, 1, 0, 1], 2), keras.ops.array([0, 0, 1, 1])
+    >>> float(COND()((labels, domains), keras.ops.array([[0.0], [1.0], [5.0], [6.0]]))) > 1
+    True
+    """
 
     def call(self, y_true: tuple[Tensor, Tensor], y_pred: Tensor) -> Tensor:
         labels, domains = y_true
@@ -29,7 +37,15 @@ class COND(_KernelLoss):
 
 @keras.saving.register_keras_serializable(package="keras_uda")
 class NOCCO(_KernelLoss):
-    """`keras_uda.ops.nocco`, called as `loss(domains, features)`."""
+    """`keras_uda.ops.nocco`, called as `loss(domains, features)`.
+
+    Args:
+        epsilon, rank: as for that function, which also gives the shapes.
+
+    >>> features = keras.ops.array([[0.0], [0.0], [9.0], [9.0]])
+    >>> round(float(NOCCO(epsilon=1e-4)(keras.ops.array([0, 0, 1, 1]), features)), 2)
+    1.0
+    """
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return nocco(y_pred, keras.ops.reshape(y_true, (-1,)), self.epsilon, self.rank)

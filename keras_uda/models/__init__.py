@@ -18,9 +18,11 @@ from keras_uda.models.mcc import MCC
 from keras_uda.models.mcd import MCD
 from keras_uda.models.mci import MCI
 from keras_uda.models.mdd import MDD
+from keras_uda.models.reference import document
 from keras_uda.models.shot import SHOT
 from keras_uda.models.solved import GaussianProcess, Prototypes
 from keras_uda.models.source_only import SourceOnly
+from keras_uda.settings import METHODS
 
 __all__ = [
     "AFN",
@@ -48,3 +50,6 @@ __all__ = [
     "Term",
     "Update",
 ]
+
+for _class_name, _ in METHODS.values():
+    document(globals()[_class_name])

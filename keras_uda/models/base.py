@@ -17,7 +17,7 @@ from keras_uda.exporting.export import export
 from keras_uda.exporting.quantized import export_int8
 from keras_uda.network.answers import answers_of
 from keras_uda.network.clones import clone_of, copy_state
-from keras_uda.network.opening import open_classifier
+from keras_uda.network.model_file import open_classifier
 from keras_uda.network.step import Step, Term, Update
 from keras_uda.network.warm_start import warm_start
 from keras_uda.runtime.replicas import replicas_of
@@ -30,8 +30,27 @@ __all__ = ["Method", "Term", "Update"]
 
 
 class Method(Step):
-    """A method says which rows it wants (`draw`), what it minimises (`loss_terms`), and what it
-    does after the optimiser (`update_state`), in `keras.ops`. It knows nothing of the backend.
+    """The base class of every method: a `keras.Model` whose `fit` takes a source and a target.
+
+    A subclass names its loss in `loss_terms`, in `keras.ops`. It may also choose a step's images in
+    `draw`, and act after the optimiser in `update_state`; see docs/extending.md.
+
+    Args:
+        backbone: any Keras model that returns a vector `(n, width)`, a feature map
+            `(n, height, width, channels)` or tokens `(n, tokens, width)`. It is trained in place,
+            as far as `finetune` and its own `trainable` flags allow.
+        num_classes: at least 2.
+        class_names: the classes' names, in order. `fit` takes them from a source that has them.
+        neck: a float32 Keras model between backbone and classifier, in place of `hidden_units`.
+        **settings: fields of `settings_class`; see docs/settings.md.
+
+    >>> class Plain(Method):
+    ...     def loss_terms(self, batch):
+    ...         source, _ = self.encode_both(batch.inputs["source"], batch.inputs["target"])
+    ...         return {"cross_entropy": self.cross_entropy(source, batch.labels["source"])}
+    >>> backbone = keras.Sequential([keras.Input((4,)), keras.layers.Dense(8)])
+    >>> Plain(backbone, num_classes=3).predict(np.ones((5, 4)), verbose=0).shape
+    (5, 3)
     """
 
     @classmethod
@@ -45,6 +64,9 @@ class Method(Step):
                 classifier that ends in a dense layer; see docs/own-model.md.
             class_names: in the order of its outputs, if it has none of its own.
             **settings: as for the constructor, but for those that shape the network.
+
+        Example:
+            model = SHOT.from_model("classifier.keras", class_names=["bolt", "nut"])
         """
         check_fits_a_model(settings)
         inheritance = open_classifier(model)
@@ -92,6 +114,12 @@ class Method(Step):
             shuffle, sample_weight: only their defaults, since a method draws its own rows.
             verbose, callbacks, initial_epoch, validation_freq, validation_steps,
                 validation_batch_size: as in any Keras model.
+
+        Returns:
+            A `keras.callbacks.History`, with each loss term by epoch.
+
+        Example:
+            model.fit(keras_uda.data.load("studio"), keras_uda.data.load("field"), epochs=10)
         """
         if not shuffle or sample_weight is not None:
             asked = "sample_weight" if shuffle else "shuffle=False"
@@ -128,7 +156,18 @@ class Method(Step):
         steps: int | None = None,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
     ) -> Any:
-        """Probabilities in the target domain, `(rows, num_classes)`, of all that `fit` takes."""
+        """Classify images of the target domain.
+
+        Args:
+            x: whatever `fit` takes as a target. Pixels are `(n, height, width, 3)`, in 0..255.
+            batch_size, verbose, steps, callbacks: as in any Keras model.
+
+        Returns:
+            The probabilities, `(n, num_classes)`.
+
+        Example:
+            classes = model.predict(keras_uda.data.load("new_photos")).argmax(axis=1)
+        """
         parts = read_parts(x, "input", self.expected, steps, batch_size, is_ordered=True)
         listeners = keras.callbacks.CallbackList(callbacks, model=self, verbose=0, steps=steps)
         listeners.on_predict_begin()
@@ -143,8 +182,16 @@ class Method(Step):
     def answers(
         self, x: Any, batch_size: int | None = None, verbose: Any = "auto"
     ) -> dict[str, np.ndarray]:
-        """`label`, `confidence`, `runner_up`, `status` and `unknown_score`, for each row of all
-        that `predict` takes. Only a model that a run has delivered is ever `sure` or `unknown`.
+        """The columns of `predictions.csv`. Only a run's model is ever `sure` or `unknown`.
+
+        Args:
+            x, batch_size, verbose: as for `predict`.
+
+        Returns:
+            `label`, `confidence`, `runner_up`, `status` and `unknown_score`, each `(n,)`.
+
+        Example:
+            to_review = model.answers(images)["status"] != "sure"
         """
         parts = read_parts(x, "input", self.expected, None, batch_size, is_ordered=True)
         return answers_of(self, np.concatenate(list(self._batches(parts, batch_size, verbose))))
@@ -160,7 +207,17 @@ class Method(Step):
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
         return_dict: bool = False,
     ) -> Any:
-        """The loss and the metrics. Classes that have names are matched to the model's by name."""
+        """The loss and the metrics. Classes that have names are matched to the model's by name.
+
+        Args:
+            x: whatever `fit` takes as a source, or an array of inputs.
+            y: that array's labels, `(n,)` or one-hot.
+            batch_size, verbose, sample_weight, steps, callbacks, return_dict: as in any Keras
+                model.
+
+        Example:
+            loss, accuracy = model.evaluate(keras_uda.data.load("labelled_photos"))
+        """
         if y is None and sample_weight is not None:
             raise InputError("sample_weight goes with arrays x and y. A dataset holds its own.")
         if not self.compiled:
@@ -198,7 +255,9 @@ class Method(Step):
             if not self.built:
                 raise
             with replicas_of(self).scope():
-                clone = clone_of(self, self.backbone, "none" if self.predictor.tail else "all")
+                clone = clone_of(
+                    self, self.backbone, "none" if self.predictor.trainable_part else "all"
+                )
             try:
                 keras.Model.load_weights(clone, filepath, **kwargs)
             except ValueError:
@@ -231,6 +290,9 @@ class Method(Step):
             serving_version: write a SavedModel into the subfolder of this number, where
                 TensorFlow Serving looks for it.
             images: of the target, to check the export on. `litert_int8` needs them.
+
+        Example:
+            model.export("classifier.onnx", format="onnx")
         """
         path = Path(filepath).expanduser()
         if serving_version is not None:

@@ -15,7 +15,15 @@ _MAX_ALIGNED_ROWS = 128
 
 
 class ClusteringMethod(Method):
-    """A method that gets pseudo-labels, in `batch.labels["target"]`, once the warm-up is over."""
+    """A method that gets pseudo-labels, in `batch.labels["target"]`, once the warm-up is over.
+
+    Args:
+        backbone, num_classes, class_names, neck: as for `Method`.
+        **settings: fields of `ClusteringSettings`.
+
+    Example:
+        `SelfTraining`, in docs/extending.md.
+    """
 
     settings_class = ClusteringSettings
     settings: ClusteringSettings
@@ -43,7 +51,7 @@ class ClusteringMethod(Method):
         into one or two clusters, and pseudo-labels would keep it there.
         """
         settings = self.settings
-        if settings.pretrained or not (self.predictor.tail and settings.alignment_weight):
+        if settings.pretrained or not (self.predictor.trainable_part and settings.alignment_weight):
             return {}
         first, second = source[:_MAX_ALIGNED_ROWS], target[:_MAX_ALIGNED_ROWS]
         domains = ops.concatenate([ops.zeros_like(first[:, 0]), ops.ones_like(second[:, 0])])

@@ -32,8 +32,8 @@ class MCD(Method):
     def updates(self, batch: Batch) -> list[Update]:
         return [
             Update(self.loss_terms),
-            Update(self._parting, [self.classifier, self.rival]),
-            *[Update(self._reconciling, self.encoder)] * self.settings.reconcilings,
+            Update(self._maximising, [self.classifier, self.rival]),
+            *[Update(self._minimising, self.encoder)] * self.settings.reconcilings,
         ]
 
     def loss_terms(self, batch: Batch, discrepancy_weight: Tensor = 0.0) -> dict[str, Term]:
@@ -47,10 +47,10 @@ class MCD(Method):
             "discrepancy": Term(disagreement(*predictions), discrepancy_weight),
         }
 
-    def _parting(self, batch: Batch) -> dict[str, Term]:
+    def _maximising(self, batch: Batch) -> dict[str, Term]:
         return self.loss_terms(batch, -self.settings.discrepancy_weight * batch.adapting)
 
-    def _reconciling(self, batch: Batch) -> dict[str, Term]:
+    def _minimising(self, batch: Batch) -> dict[str, Term]:
         if self._batch_norm_rule == "shared":  # Its statistics must go on seeing both domains.
             _, target = self.encode_both(batch.inputs[SOURCE], batch.inputs[TARGET])
         else:

@@ -31,8 +31,10 @@ class MDD(Method):
         settings = self.settings
         source, target = self.encode_both(batch.inputs[SOURCE], batch.inputs[TARGET])
         features = ops.concatenate([source, target])
-        rival = self.adversary(reverse_gradient(features, batch.progress, settings.reversal))
-        disparity = margin_disparity(self.logits(features, training=False), rival, settings.margin)
+        adversary = self.adversary(reverse_gradient(features, batch.progress, settings.reversal))
+        disparity = margin_disparity(
+            self.logits(features, training=False), adversary, settings.margin
+        )
         return {
             "cross_entropy": self.cross_entropy(source, batch.labels[SOURCE]),
             "disparity": Term(disparity, settings.disparity_weight * batch.adapting),

@@ -38,7 +38,11 @@ def follow_backbone(model: Step) -> None:
         thaw(backbone)
     frozen = frozen_weights(backbone)
     if frozen == held.frozen_by_flags:
-        if model.predictor.trunk and backbone.trainable_weights and model.steps_trained.numpy():
+        if (
+            model.predictor.frozen_part
+            and backbone.trainable_weights
+            and model.steps_trained.numpy()
+        ):
             warnings.warn(
                 "The backbone is marked trainable, but finetune=none keeps it frozen. To train it, "
                 "make the method with finetune='all' and load these weights. To confirm that it "
@@ -57,7 +61,7 @@ def follow_backbone(model: Step) -> None:
 
 def copy_state(giver: Step, taker: Step) -> None:
     """Copy all that was trained, between two methods on one backbone."""
-    if bool(giver.predictor.tail) == bool(taker.predictor.tail):
+    if bool(giver.predictor.trainable_part) == bool(taker.predictor.trainable_part):
         # Keras lists a layer's trainable weights first, so the order of those may differ.
         for given, taken in zip(giver.layers, taker.layers, strict=True):
             if isinstance(given, SubstitutingWrapper):
@@ -72,10 +76,10 @@ def _become(model: Step, clone: Step) -> None:
     """The user holds `model`, so it takes over the clone's parts, and keeps what is its own."""
     own = {"build", "quantize", "learnt", "class_names", "seed_is_drawn", "compile_arguments"}
     own |= {"remembered"}
-    own |= {"augmentation"} if clone.predictor.tail else set()
+    own |= {"augmentation"} if clone.predictor.trainable_part else set()
     was_compiled = model.compiled
     model.__dict__.update({name: value for name, value in vars(clone).items() if name not in own})
-    model.predictor = Predictor(model, is_frozen=not clone.predictor.tail)
+    model.predictor = Predictor(model, is_frozen=not clone.predictor.trainable_part)
     if was_compiled:
         model.compile_again()
 

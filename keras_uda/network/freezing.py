@@ -17,7 +17,7 @@ from keras_uda.settings import Settings
 _NEVER_TRAINED = "interpolated_position_embeddings"
 
 
-class Held:
+class FrozenWeights:
     """The part of a backbone that the settings keep fixed, and its flags when that was decided."""
 
     def __init__(self, backbone: keras.Model, settings: Settings) -> None:

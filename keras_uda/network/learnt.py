@@ -19,7 +19,7 @@ class Learnt:
     """
     Attributes:
         class_ids: the ids that the source's list gave the classes.
-        white_level, black_level: those of the target's deep images, or else of the source's.
+        white_level, black_level: for high-bit-depth images: the target's, or else the source's.
         target_shares: each class's share of the target, if the classifier was given them.
         is_inherited: whether it began as a trained classifier, by `from_model`.
         names_skill: that of the class names on the source; see `ZeroShot`.

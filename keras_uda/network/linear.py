@@ -104,7 +104,7 @@ class LinearClassifier:
 class LinearPredictor:
     """The counterpart of `Predictor`, whose methods are described there."""
 
-    trunk, tail, workers = True, False, Workers()
+    frozen_part, trainable_part, workers = True, False, Workers()
 
     def __init__(self, model: LinearClassifier) -> None:
         self.model, info = model, model.backbone.info

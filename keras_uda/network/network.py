@@ -24,10 +24,10 @@ from keras_uda.data.reading import Reading
 from keras_uda.data.sampling import generator
 from keras_uda.errors import InputError
 from keras_uda.network import array_text, freezing
+from keras_uda.network.auto_settings import resolved, seeded, without_layer
 from keras_uda.network.calibration import Calibration
 from keras_uda.network.learnt import Learnt, Remembered
 from keras_uda.network.predictor import Predictor
-from keras_uda.network.resolving import resolved, seeded, without_layer
 from keras_uda.ops.tensors import Tensor, as_float
 from keras_uda.runtime.modes import changed
 from keras_uda.settings import Settings
@@ -47,13 +47,7 @@ class _AsWarning(Console):
 class Network(keras.Model):
     """The inference path of a method, with its settings and how it is saved.
 
-    Args:
-        backbone: any Keras model that returns a vector, a feature map or a token sequence.
-            It is trained in place, as far as `finetune` and its own `trainable` flags allow.
-        num_classes: at least 2.
-        class_names: the classes' names, in order. `fit` takes them from a source that has them.
-        neck: a float32 Keras model between backbone and classifier, in place of `hidden_units`.
-        **settings: fields of `settings_class`; see docs/settings.md.
+    `Method` describes the arguments.
     """
 
     settings_class: ClassVar[type[Settings]] = Settings
@@ -93,7 +87,7 @@ class Network(keras.Model):
         )
         self.classifier = self.dense(self.num_classes, "classifier")
         self.predictor = Predictor(self, is_frozen=self.settings.finetune == "none")
-        self.held = freezing.Held(backbone, self.settings)
+        self.held = freezing.FrozenWeights(backbone, self.settings)
         if shape := self.expected.shape:
             self.build((None, *shape))
 
@@ -110,6 +104,9 @@ class Network(keras.Model):
             num_classes: at least 2.
             image_size: the side that the network sees; 224, or 32 for `small_cnn`.
             **settings: as for the constructor.
+
+        Example:
+            model = JCL.from_preset("resnet50", num_classes=31, temperature=0.1)
         """
         # Find a mistake before the download and not after it.
         own = {key: value for key, value in settings.items() if key not in ("name", "class_names")}
@@ -128,7 +125,7 @@ class Network(keras.Model):
         self.row_shape = self.expected.shape or tuple(input_shape[1:])
         features = self.pooled(keras.Input(self.expected.read_shape))
         self.classifier(self.neck(features))
-        self.held = freezing.Held(self.backbone, self.settings)
+        self.held = freezing.FrozenWeights(self.backbone, self.settings)
         with changed(self.held.changes()):
             self.build_training_state()
 

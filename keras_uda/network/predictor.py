@@ -1,4 +1,4 @@
-"""The one inference path: trunk, tail, neck and classifier."""
+"""The one inference path: backbone, neck and classifier."""
 
 import dataclasses
 import functools
@@ -18,7 +18,7 @@ from keras_uda.data.images import ImageRows
 from keras_uda.evaluation.validators import Outputs
 from keras_uda.features.activations import changes_for
 from keras_uda.features.base import FeatureSource
-from keras_uda.features.extracting import Extractor, Joined
+from keras_uda.features.extractor import Extractor, Joined
 from keras_uda.features.texts import TextTowers
 from keras_uda.network.calibration import unknown_scores
 from keras_uda.ops.tensors import Tensor, as_float
@@ -33,15 +33,15 @@ class Predictor:
     """A view of a network that owns no variable, so that it is no part of a stored file.
 
     Attributes:
-        trunk: the stages of the backbone that never change. Their features are cached, and a
+        frozen_part: the stages of the backbone that never change. Their features are cached, and a
             training step starts behind them.
-        tail: the stages that train. `finetune=none` is an empty tail, `all` an empty trunk.
+        trainable_part: the other stages. There are none under `finetune=none`.
     """
 
     def __init__(self, network: Any, is_frozen: bool) -> None:
         self.network = network
-        self.trunk: Sequence[keras.Layer] = [network.pooled] if is_frozen else []
-        self.tail: Sequence[keras.Layer] = [] if is_frozen else [network.pooled]
+        self.frozen_part: Sequence[keras.Layer] = [network.pooled] if is_frozen else []
+        self.trainable_part: Sequence[keras.Layer] = [] if is_frozen else [network.pooled]
         self._compiled: dict[object, Any] = {}
 
     def __call__(self, inputs: Tensor, training: bool = False) -> Tensor:
@@ -49,12 +49,12 @@ class Predictor:
         return self.behind_trunk(self.through_trunk(inputs), training)
 
     def through_trunk(self, inputs: Tensor) -> Tensor:
-        for stage in self.trunk:
+        for stage in self.frozen_part:
             inputs = stage(inputs, training=False)
         return inputs
 
     def behind_trunk(self, features: Tensor, training: bool = False) -> Tensor:
-        return self.network.classify(self._through_tail(features, training), training)
+        return self.network.classify(self._through_last_stages(features, training), training)
 
     def scored(self, inputs: Tensor) -> Tensor:
         """The probabilities, and in one more column the unknown score."""
@@ -64,12 +64,12 @@ class Predictor:
         return self._scored_behind_trunk(self.through_trunk(inputs))
 
     def _scored_behind_trunk(self, features: Tensor) -> Tensor:
-        pooled = self._through_tail(features, False)
+        pooled = self._through_last_stages(features, False)
         scores = unknown_scores(self.network.calibration, as_float(pooled), ops)
         return ops.concatenate([self.network.classify(pooled, False), scores[:, None]], axis=1)
 
-    def _through_tail(self, features: Tensor, training: bool) -> Tensor:
-        for stage in self.tail:
+    def _through_last_stages(self, features: Tensor, training: bool) -> Tensor:
+        for stage in self.trainable_part:
             features = stage(features, training=training)
         return features
 
@@ -87,7 +87,7 @@ class Predictor:
     def is_linear(self) -> bool:
         """Whether it is one layer on a frozen preset's unit features, as `LinearClassifier` is."""
         network, settings = self.network, self.network.settings
-        is_preset = isinstance(network.backbone, PresetBackbone) and self.trunk
+        is_preset = isinstance(network.backbone, PresetBackbone) and self.frozen_part
         has_neck = network.has_given_neck or settings.hidden_units or not settings.unit_features
         return bool(
             is_preset and not has_neck and type(network).__module__.startswith("keras_uda.")
@@ -116,8 +116,8 @@ class Predictor:
         self._compiled = {}
 
     def cached(self, domain: Domain, console: Console = SILENT, role: str = "input") -> Domain:
-        """The domain as a training step takes it: behind the trunk, if there is one."""
-        return self.backbone_features(domain, console, role) if self.trunk else domain
+        """The domain as a training step takes it: as features, if the backbone is frozen."""
+        return self.backbone_features(domain, console, role) if self.frozen_part else domain
 
     def backbone_features(self, domain: Domain, console: Console, role: str) -> Domain:
         """The domain behind the whole backbone as it is now, through the store."""
@@ -128,13 +128,13 @@ class Predictor:
     def batches(
         self, rows: Rows, console: Console = SILENT, size: int | None = None
     ) -> Iterator[np.ndarray]:
-        """`scored`, of the rows in order. Image files pass a trunk through the store."""
+        """`scored`, of the rows in order. Image files are looked up in the feature store."""
         behind_trunk = self._once(
             "behind", lambda: Inference(self._scored_behind_trunk, self.network)
         )
         if isinstance(rows, FeatureRows):
             yield from behind_trunk.batches(rows, size)
-        elif self.trunk and isinstance(rows, ImageRows) and not self.network.overrides_call:
+        elif self.frozen_part and isinstance(rows, ImageRows) and not self.network.overrides_call:
             for part in self._features.parts(rows, console, "input", rows.digests()):
                 yield from behind_trunk.batches(ArrayRows(part), size)
         else:
@@ -178,13 +178,13 @@ class Predictor:
 
     def extractor(self) -> Extractor:
         """A new one, for a backbone that is not several side by side."""
-        trunk = functools.partial(self.network.pooled, training=False)
-        return Extractor(trunk, self.network.backbone, self.network, self._precision)
+        pooled = functools.partial(self.network.pooled, training=False)
+        return Extractor(pooled, self.network.backbone, self.network, self._precision)
 
     @property
     def _precision(self) -> str:
         """One for all passes, so that an image passes once, and always gets the same answer."""
-        may_round = self.trunk and presets_in(self.network.backbone)
+        may_round = self.frozen_part and presets_in(self.network.backbone)
         return (
             self.network.settings.precision
             if may_round and backend().has_fast_bfloat16()
@@ -198,7 +198,7 @@ class Predictor:
                 return Joined(self.network.backbone, self.network, self._precision)
             return self.extractor()
 
-        return cast(FeatureSource, self._once("trunk", make))
+        return cast(FeatureSource, self._once("features", make))
 
     def _once(self, name: str, make: Callable[[], Any]) -> Any:
         key = name, id(keras.distribution.distribution())

@@ -37,14 +37,29 @@ _ADDED_LOSSES = contextvars.ContextVar[dict[str, list[Tensor]] | None]("added", 
 
 
 class Term(NamedTuple):
-    """A loss term. The logs show `value`, and the loss gets `weight * value`."""
+    """A loss term. The logs show `value`, and the loss gets `weight * value`.
+
+    Args:
+        value, weight: scalars.
+
+    >>> Term(2.0, weight=0.1).weight
+    0.1
+    """
 
     value: Tensor
     weight: Tensor = 1.0
 
 
 class Update(NamedTuple):
-    """One use of the optimiser: the loss, and the layers that it trains, by default all."""
+    """One use of the optimiser, for a method that makes several in a step.
+
+    Args:
+        terms: a function like `loss_terms`, from a batch to `Term`s by name.
+        layers: those that it trains; by default all.
+
+    Example:
+        return [Update(self.loss_terms), Update(self.discrepancy, [self.classifier])]
+    """
 
     terms: Callable[[Batch], dict[str, Term]]
     layers: Sequence[keras.Layer] | None = None
@@ -155,7 +170,7 @@ class Step(Compiled):
         return functools.partial(under, [*changes, *self._holding(), *more])
 
     def _holding(self) -> list[Change]:
-        return self.held.changes() if self.predictor.tail else []
+        return self.held.changes() if self.predictor.trainable_part else []
 
     def build_training_state(self) -> None:
         self.steps_trained = self.add_weight(
@@ -169,7 +184,7 @@ class Step(Compiled):
                     "frozen. For another backbone, choose last or all."
                 )
             self.adapters = LowRank(self.held.adapted, self.seed_for("adapters"), name="adapters")
-        stages = [*self.predictor.tail, self.neck]
+        stages = [*self.predictor.trainable_part, self.neck]
         if self._batch_norm_rule != "shared":
             separate = self._batch_norm_rule == "separate"
             stages = [
@@ -268,7 +283,7 @@ class Step(Compiled):
         optimizer = getattr(self.optimizer, "inner_optimizer", self.optimizer)
         if not isinstance(optimizer, TwoRates):
             return None
-        has_slow = settings.pretrained and self.predictor.tail
+        has_slow = settings.pretrained and self.predictor.trainable_part
         slow = set(map(id, self.encoder[0].variables if has_slow else ()))
         slow |= set(map(id, self.adapters.weights if slow and self.held.adapted else ()))
         optimizer.rate_shares = [settings.backbone_rate if id(v) in slow else 1 for v in variables]
@@ -285,7 +300,7 @@ class Step(Compiled):
         """All that a run can change or has drawn at random, with the seeds' state."""
         fixed = list(self.metrics_variables)
         is_preset = presets_in(self.backbone) and self.backbone.pretrained
-        if is_preset and not self.predictor.tail:
+        if is_preset and not self.predictor.trainable_part:
             fixed += self.backbone.variables
         left_out = set(map(id, fixed))
         return [variable for variable in self.variables if id(variable) not in left_out]

@@ -19,7 +19,7 @@ from keras_uda.records import FORMAT_VERSION, MODEL, as_stored
 def shares_its_preset(model: Network, other: Network) -> bool:
     """Whether both stand on the same frozen, pretrained preset."""
     ours, theirs = model.backbone, other.backbone
-    if not (model.predictor.trunk and other.predictor.trunk and presets_in(ours)):
+    if not (model.predictor.frozen_part and other.predictor.frozen_part and presets_in(ours)):
         return False
     return bool(ours.pretrained and (ours is theirs or digest_of(ours) == digest_of(theirs)))
 

@@ -10,17 +10,17 @@ from keras import layers
 
 from keras_uda.adapters.base import NEVER_PREDICTED
 from keras_uda.adapters.statistics import ClassStatistics
-from keras_uda.backbones.classifiers import parted
+from keras_uda.backbones.classifiers import split_classifier
 from keras_uda.backbones.copying import copy_of
 from keras_uda.backbones.pooling import declared_shape
 from keras_uda.backbones.side_by_side import SideBySide
 from keras_uda.data.classes import check_class_names
 from keras_uda.data.domain import Shape
 from keras_uda.errors import InputError
+from keras_uda.network.auto_settings import tunes_unasked
 from keras_uda.network.calibration import Calibration
 from keras_uda.network.learnt import Learnt
 from keras_uda.network.network import HEADS, Network, float32_sequence
-from keras_uda.network.resolving import tunes_unasked
 from keras_uda.network.step import Step
 from keras_uda.settings.base import READING
 
@@ -84,7 +84,7 @@ class TrainedClassifier:
 def split_model(model: keras.Model, is_shared: bool = True) -> TrainedClassifier:
     """Without `is_shared`, nobody else holds `model`, and its backbone need not be copied."""
     if not isinstance(model, Network):
-        found = parted(model)
+        found = split_classifier(model)
         depth = sum(len(weight.shape) > 1 for weight in found.backbone.weights)
         width = len(found.kernel)
         return TrainedClassifier(

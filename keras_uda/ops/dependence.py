@@ -57,7 +57,11 @@ def cond(
 def nocco(features: Tensor, domains: Tensor, epsilon: float, rank: int | None = None) -> Tensor:
     """The dependence of features `X` on the domain `Z`: `trace(R(Z) R(X))`.
 
-    The arguments are those of `cond`. For two domains the value lies between 0 and 1.
+    For two domains the value lies between 0 and 1.
+
+    Args:
+        features, domains: `(n, width)`, and `(n,)` integers.
+        epsilon, rank: as for `cond`.
 
     >>> round(float(nocco([[0.0], [0.0], [9.0], [9.0]], [0, 0, 1, 1], epsilon=1e-4)), 2)
     1.0

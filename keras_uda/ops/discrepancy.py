@@ -44,7 +44,8 @@ def signs_of(source: Tensor, target: Tensor) -> Tensor:
 def coral(source: Tensor, target: Tensor) -> Tensor:
     """`|C_source - C_target|^2 / (4 width^2)`, of the covariances (Sun and Saenko, 2016).
 
-    The arguments are those of `mmd`.
+    Args:
+        source, target: `(n, width)` and `(m, width)`.
 
     >>> float(coral([[-1.0], [1.0]], [[5.0], [5.0]]))
     1.0

@@ -26,6 +26,9 @@ def adapt(source: Any = None, target: Any = None, *, verbose: int = 1, **options
             `Method.from_model` takes. `class_names` also names an array's labels, or that model's
             outputs. Without `output_dir`, no run is left on disk.
 
+    Returns:
+        A `Result`, with the model, its probabilities `(target images, classes)` and the verdict.
+
     >>> result = adapt("studio", "field", output_dir="runs/field")  # doctest: +SKIP
     >>> result.verdict.outcome  # doctest: +SKIP
     'helped'

@@ -12,7 +12,7 @@ from keras_uda.pipeline.job import Job, configure, settings_of
 from keras_uda.pipeline.own_method import load_method, names_a_file
 from keras_uda.reporting.tables import check_tables, write_tables
 from keras_uda.roles import ADAPT, BASELINE
-from keras_uda.runtime.framework import choose_backend
+from keras_uda.runtime.framework import choose_backend, import_keras
 from keras_uda.settings import GAUSSIAN_PROCESS, METHODS, SOLVED_METHODS, TRAINED_METHODS
 from keras_uda.settings.benchmarks import BENCHMARKS, FOLDERS, SUITE, benchmark_of, suite_tasks
 from keras_uda.settings.fields import rules, setting
@@ -68,6 +68,7 @@ def benchmark(*, verbose: int = 1, **options: Any) -> str:
         runs = _runs(grid, methods or list(TRAINED_METHODS), given, folder)
         check_tables(folder)
         choose_backend(given.get("backend"))
+        import_keras()
 
         from keras_uda.pipeline.grid import run_grid
 

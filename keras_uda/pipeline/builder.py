@@ -10,7 +10,7 @@ from keras_uda.backbones.copying import copy_of
 from keras_uda.backbones.loading import load_preset
 from keras_uda.backbones.pooling import declared_shape
 from keras_uda.console import Console
-from keras_uda.network.resolving import resolved
+from keras_uda.network.auto_settings import resolved
 from keras_uda.network.warm_start import warm_start
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.task import Task

@@ -16,7 +16,7 @@ from keras_uda.evaluation import embed
 from keras_uda.evaluation.probes import sample
 from keras_uda.network.answers import answers_of, decisions
 from keras_uda.pipeline.candidate import Candidate
-from keras_uda.pipeline.pooling import typical_source_rows
+from keras_uda.pipeline.labelling_pool import typical_source_rows
 from keras_uda.pipeline.record import confusion_of, features_of, target_classes_of
 from keras_uda.pipeline.task import Task
 from keras_uda.records import Record, questions_in
@@ -127,9 +127,9 @@ def _unknown_groups(after: Candidate, is_marked: np.ndarray) -> list[tuple[float
     rows = unit(features - features.mean(axis=0))[places]
     members, best = np.zeros(len(rows), int), 0.1
     for count in range(2, min(_MAX_GROUPS, len(rows) // _SHOWN_A_GROUP) + 1):
-        parted = k_means(rows, count, np.random.default_rng(0))[0]
-        if len(set(parted)) > 1 and (score := silhouette_score(rows, parted)) > best:
-            members, best = parted, score
+        clusters = k_means(rows, count, np.random.default_rng(0))[0]
+        if len(set(clusters)) > 1 and (score := silhouette_score(rows, clusters)) > best:
+            members, best = clusters, score
     found = []
     for own in (np.flatnonzero(members == group) for group in np.unique(members)):
         typical = own[np.argsort(-rows[own] @ rows[own].mean(axis=0), kind="stable")]

@@ -48,7 +48,9 @@ class Fit(NamedTuple):
     def frozen(self) -> Posterior | None:
         """The posterior, unless its backbone has learnt all that it knows from the source."""
         model = self.after.model if self.after else None
-        is_general = model is None or model.settings.pretrained or not model.predictor.tail
+        is_general = (
+            model is None or model.settings.pretrained or not model.predictor.trainable_part
+        )
         return self.posterior if is_general else None
 
 
@@ -100,7 +102,7 @@ def _prepare(model: Classifier, task: Task) -> None:
         return
 
     from keras_uda.training.fitting import prepare
-    from keras_uda.training.inherited import warn_if_source_is_strange
+    from keras_uda.training.warm_start import warn_if_source_is_strange
 
     if source and task.model:
         warn_if_source_is_strange(model, source)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def open_given(job: Job) -> "TrainedClassifier":
-    from keras_uda.network.opening import open_classifier
+    from keras_uda.network.model_file import open_classifier
 
     names, given = class_names_of(job), open_classifier(job.own.get("model", job.config.model))
     return given if names is None else given.named(names)

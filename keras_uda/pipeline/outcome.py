@@ -8,11 +8,11 @@ import numpy as np
 
 from keras_uda import records
 from keras_uda.adapters import Posterior
-from keras_uda.pipeline import evidence, fitting, judging, record
-from keras_uda.pipeline.asking import questions_after
-from keras_uda.pipeline.calibrating import Calibrator
+from keras_uda.pipeline import evidence, findings, fitting, record
+from keras_uda.pipeline.calibration import Calibrator
 from keras_uda.pipeline.candidate import Candidate
 from keras_uda.pipeline.job import Job
+from keras_uda.pipeline.queries import questions_after
 from keras_uda.pipeline.task import Task
 from keras_uda.pipeline.trainer import Trainer
 from keras_uda.records import Record
@@ -61,11 +61,11 @@ def outcome_of(
 ) -> Outcome:
     """Without `may_reject`, the adapted model is kept even if it did harm, so as to measure it."""
     started, config, task = time.monotonic(), job.config, prepared(job, task)
-    pupil = None
+    small_model = None
     if config.student:  # Made first, so that a wrong name or input costs nothing.
         from keras_uda.pipeline import student
 
-        pupil = student.new_student(job, task, trainer.console)
+        small_model = student.new_student(job, task, trainer.console)
     if config.method in SOLVED_METHODS:
         fit = fitting.solve(job, config.method, task, trainer, offer)
     else:
@@ -85,7 +85,7 @@ def outcome_of(
 
     samples = evidence.samples_of(task, population, fit.after.probabilities)
     calibrator = Calibrator(job, fit, population, samples.check)
-    comparison = judging.compare(job, fit, samples, may_reject)
+    comparison = findings.compare(job, fit, samples, may_reject)
     rejected, teacher = fit.after if comparison.rejects else None, None
     if other := rejected or fit.before:
         calibrator.calibrate(other)
@@ -95,16 +95,19 @@ def outcome_of(
     assessment, scored = calibrator.calibrate(after)
     results = record.results(job, task, fit, rejected)
 
-    if pupil is not None:
+    if small_model is not None:
         teacher = after
-        after, held_out = student.distilled(pupil, teacher, scored, task, trainer, folder)
+        after, held_out = student.distilled(small_model, teacher, scored, task, trainer, folder)
         assessment, scored = calibrator.calibrate(after, held_out)
         results[STUDENT] = student.compared(after, held_out, teacher, task, results)
         results["reasons"].append(student.in_words(str(config.student), results[STUDENT]))
         verdict["evidence"].append(_OF_THE_TEACHER)
     results |= record.of_the_answers(config, task, after, scored)
-    results |= judging.findings(job, task, after.model, assessment, scored, samples, verdict)
-    to_ask_by, has_levelled_off = calibrator.doubts(after), calibrator.reference.has_levelled_off
+    results |= findings.of_the_model(job, task, after.model, assessment, scored, samples, verdict)
+    to_ask_by, has_levelled_off = (
+        calibrator.uncertainty(after),
+        calibrator.reference.has_levelled_off,
+    )
     results |= questions_after(job, task, population, to_ask_by, results, has_levelled_off)
     return Outcome(
         task,

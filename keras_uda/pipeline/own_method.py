@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_uda.errors import InputError
-from keras_uda.runtime.framework import choose_backend
+from keras_uda.runtime.framework import choose_backend, import_keras
 
 
 def names_a_file(method: object) -> bool:
@@ -22,6 +22,7 @@ def load_method(name: str, backend: str | None) -> Any:
     if not path.is_file():
         raise InputError(f"{file} does not exist. A method of your own is named as file.py:Class.")
     choose_backend(backend)
+    import_keras()
     modules = [each for each in list(sys.modules.values()) if _file_of(each) == str(path)]
     module = modules[0] if modules else _imported(path)
     if not hasattr(found := getattr(module, class_name, None), "settings_class"):

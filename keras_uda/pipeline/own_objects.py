@@ -14,7 +14,7 @@ def check_can_be_stored(job: Job, task: Task) -> None:
     import keras
 
     from keras_uda.layers.traversal import sublayers
-    from keras_uda.network.opening import HOLDS_CODE
+    from keras_uda.network.model_file import HOLDS_CODE
 
     registered = keras.saving.get_custom_objects().values()
     for layer in sublayers(backbone):

@@ -33,7 +33,7 @@ _MAX_WATCHED = 256
 def open_model(place: str | Path, custom_objects: Mapping[str, Any] | None = None) -> "Method":
     """A `.keras` file, or the one in a run's folder. No code in it is run."""
     from keras_uda.models import Method
-    from keras_uda.network.opening import open_keras_file
+    from keras_uda.network.model_file import open_keras_file
 
     model = open_keras_file(place, custom_objects)
     if not isinstance(model, Method):

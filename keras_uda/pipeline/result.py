@@ -45,6 +45,10 @@ class Result:
         teacher: the adapted model, if `model` is its `student`.
         rejected: the adapted model, if it did harm and its control is delivered instead.
         given_labels: every label that the run was given, as `given_labels.json` holds them.
+
+    Example:
+        result = keras_uda.Result.load("runs/field")
+        print(result.verdict.advice, result.record["estimate"])
     """
 
     model: "Method | None"
@@ -98,6 +102,7 @@ class Result:
         """Open a run's folder. No code in it is run.
 
         Args:
+            folder: the run's `output_dir`.
             custom_objects: your own method's and layers' classes by name, unless they are
                 registered with Keras.
         """

@@ -31,14 +31,14 @@ from keras_uda.pipeline.folder import (
 )
 from keras_uda.pipeline.identity import default_folder, identity_of
 from keras_uda.pipeline.job import Job
-from keras_uda.pipeline.outcome import Outcome, outcome_of, prepared
-from keras_uda.pipeline.pooling import (
+from keras_uda.pipeline.labelling_pool import (
     can_be_opened,
     early_pool,
     pool_of,
     typical_source_rows,
     with_files,
 )
+from keras_uda.pipeline.outcome import Outcome, outcome_of, prepared
 from keras_uda.pipeline.result import (
     Result,
     attempt,

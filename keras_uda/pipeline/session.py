@@ -7,10 +7,10 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from keras_uda.data.finding import Draw
 from keras_uda.data.given_labels import Answer, check_is_not_misspelt, resolve
+from keras_uda.data.matching import Draw
 from keras_uda.errors import InputError, check_choice
-from keras_uda.labelling.learner import Learner, Lesson
+from keras_uda.labelling.learner import Learner, Refit
 from keras_uda.labelling.pool import Pool
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.task import Task
@@ -53,6 +53,7 @@ class LabellingSession(Generic[Delivered]):
         Asking again without answering gives the same images. There are fewer once few are left.
 
         Args:
+            count: how many.
             purpose: `teach` gives those that the model would learn most from. `check` draws at
                 random; their answers measure the model and never train it.
         """
@@ -105,7 +106,7 @@ class LabellingSession(Generic[Delivered]):
         job = dataclasses.replace(job, replaces_earlier_round=True)
         return self._run(job, self._task.with_answers(list(self._answers.values())))
 
-    def _learnt(self) -> Lesson:
+    def _learnt(self) -> Refit:
         taught = [answer for answer in self._answers.values() if answer.teaches]
         return self._learner.learn(taught, self._class_names)
 

@@ -26,7 +26,7 @@ from keras_uda.pipeline.trainer import Trainer
 from keras_uda.records import CHECKPOINTS, Record
 from keras_uda.roles import SOURCE, STUDENT, TARGET, UNLABELLED
 from keras_uda.settings import Settings
-from keras_uda.training.watching import ProgressBar
+from keras_uda.training.progress import ProgressBar
 
 # Of the images that are looked at. They calibrate the student, so it must not train on them.
 UNSEEN_SHARE = 0.1

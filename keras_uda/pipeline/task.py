@@ -19,12 +19,12 @@ from keras_uda.data.classes import (
 )
 from keras_uda.data.columns import Columns
 from keras_uda.data.domain import Shape
-from keras_uda.data.finding import ImageFinder
 from keras_uda.data.given_labels import Answer, has_labels, read_answers, resolve
 from keras_uda.data.goals import check_classes_are_known
 from keras_uda.data.images import check_readable, content_digests
 from keras_uda.data.inputs import check_is_no_pair, read_named
 from keras_uda.data.loading import pooled, with_reading, without_unreadable
+from keras_uda.data.matching import ImageFinder
 from keras_uda.data.prompts import texts_for
 from keras_uda.data.reading import Reading
 from keras_uda.data.sampling import content_order, target_sample
@@ -32,7 +32,7 @@ from keras_uda.data.skewing import skewed_rows
 from keras_uda.edits import Edits, read_edits
 from keras_uda.errors import InputError
 from keras_uda.files import places
-from keras_uda.pipeline.editing import edited_source, edited_target
+from keras_uda.pipeline.class_edits import edited_source, edited_target
 from keras_uda.pipeline.given_model import (
     class_names_of,
     in_its_classes,

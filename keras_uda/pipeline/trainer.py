@@ -115,9 +115,9 @@ class Trainer:
         if isinstance(rows, ImageRows) and rows.window:
             black, white = rows.window
             self.console.say(
-                f"In the {role}'s deep images, {black:g} is black and {white:g} white."
+                f"In the {role}'s high-bit-depth images, {black:g} is black and {white:g} white."
             )
         read = model.predictor.cached(dataclasses.replace(domain, rows=rows), self.console, role)
-        if model.predictor.trunk:
+        if model.predictor.frozen_part:
             self._features.append((domain.rows, model.backbone, read.rows))
         return read

@@ -30,8 +30,8 @@ from keras_uda.roles import BASELINE, OF_NO_CLASS, TARGET, UNLABELLED
 from keras_uda.runtime.replicas import replicas_of
 from keras_uda.settings import GAUSSIAN_PROCESS
 from keras_uda.settings.run import AUTO
+from keras_uda.training.progress import ProgressBar
 from keras_uda.training.resuming import RunCheckpoint
-from keras_uda.training.watching import ProgressBar
 
 
 def train(job: Job, task: Task, trainer: Trainer, folder: Path | None) -> Fit:
@@ -51,7 +51,9 @@ def train(job: Job, task: Task, trainer: Trainer, folder: Path | None) -> Fit:
         else:
             model = trainer.new_model(job, method, task)
             read = trainer.read(task, model)
-            knows_images = model.settings.pretrained or task.model or not model.predictor.tail
+            knows_images = (
+                model.settings.pretrained or task.model or not model.predictor.trainable_part
+            )
             if posterior is None and knows_images:
                 posterior, is_unknown = _screened(job, model, read, trainer)
             if task.model and method == BASELINE:
@@ -138,12 +140,12 @@ def _detected(
 
 
 def _scores_to_choose_by(
-    candidate: Candidate, posterior: Posterior | None, has_frozen_rival: bool
+    candidate: Candidate, posterior: Posterior | None, has_frozen_model: bool
 ) -> dict[str, float]:
-    """A fine-tuned backbone has clusters wherever its pseudo-labels were. Beside a frozen rival,
+    """A fine-tuned backbone has clusters wherever its pseudo-labels were. Beside a frozen model,
     all are therefore judged by the frozen backbone's clusters.
     """
-    if not (has_frozen_rival and posterior and candidate.model.settings.pretrained):
+    if not (has_frozen_model and posterior and candidate.model.settings.pretrained):
         return candidate.validators
     scores = candidate.model.predictor.workers.broadcast_from_chief(
         lambda: frozen_agreement(candidate, posterior)

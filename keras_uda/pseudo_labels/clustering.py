@@ -11,7 +11,7 @@ from keras_uda.ops.clustering import class_centres, spherical_kmeans
 from keras_uda.roles import UNLABELLED
 
 MIN_CERTAIN_ROWS = 3
-_VOTE_TEMPERATURE = 0.1
+_TEMPERATURE = 0.1
 
 
 class Clusters(NamedTuple):
@@ -32,13 +32,13 @@ def find_clusters(
     start = class_centres(source, source_labels, int(source_labels.max()) + 1)
     centres = ops.convert_to_numpy(spherical_kmeans(target, start)[2])
     cosines = np.where(centres.any(axis=1), unit(target) @ centres.T, -np.inf)
-    votes = cosines
+    scores = cosines
     if neighbours is not None:
-        votes = np.exp(cosines / _VOTE_TEMPERATURE)
-        votes /= np.maximum(votes.sum(axis=1, keepdims=True), 1e-30)
-        votes = votes + sum(votes[column] for column in neighbours.T) / neighbours.shape[1]
-    classes = votes.argmax(axis=1)
-    return Clusters(classes, votes.max(axis=1), (1 - cosines[np.arange(len(target)), classes]) / 2)
+        scores = np.exp(cosines / _TEMPERATURE)
+        scores /= np.maximum(scores.sum(axis=1, keepdims=True), 1e-30)
+        scores = scores + sum(scores[column] for column in neighbours.T) / neighbours.shape[1]
+    classes = scores.argmax(axis=1)
+    return Clusters(classes, scores.max(axis=1), (1 - cosines[np.arange(len(target)), classes]) / 2)
 
 
 def certain_labels(clusters: Clusters, share: float, distance: float = 1.0) -> np.ndarray:

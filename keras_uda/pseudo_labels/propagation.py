@@ -47,8 +47,8 @@ def _principal_axes(rows: np.ndarray) -> np.ndarray:
     return np.asarray(randomized_svd(rows, min(_WIDTH, *rows.shape), n_iter=2, random_state=0)[2].T)
 
 
-def _whitening(scatter: np.ndarray) -> np.ndarray:
+def _whitening(covariance: np.ndarray) -> np.ndarray:
     """The inverse square root, with a ridge in proportion to the mean variance."""
-    variances, directions = np.linalg.eigh(scatter)
+    variances, directions = np.linalg.eigh(covariance)
     variances = variances.clip(0)  # Rounding leaves negative ones where rows do not vary.
     return np.asarray(directions / np.sqrt(variances + _RIDGE * variances.mean() + 1e-9))

@@ -13,8 +13,8 @@ _AIM, _DOUBT = 0.6, 0.06
 
 
 class Curves(NamedTuple):
-    """A belief about the curve `expit(intercept + slope * margin)`, which gives an answer's chance
-    of being right. It is Platt's scaling (1999), with a posterior on a grid.
+    """A posterior over the curve `expit(intercept + slope * margin)`, which gives an answer's
+    chance of being right. It is Platt's scaling (1999), with a posterior on a grid.
 
     Attributes:
         intercepts, slopes, weights: `(curves,)`. The weights sum to 1.
@@ -67,14 +67,16 @@ def fitted_scaling(logits: np.ndarray, chances: np.ndarray) -> tuple[float, floa
     def scaling(logarithms: np.ndarray) -> tuple[float, float]:
         return lead * float(np.exp(logarithms[0])), float(np.exp(logarithms[1]))
 
-    def surprise(logarithms: np.ndarray) -> float:
+    def log_loss(logarithms: np.ndarray) -> float:
         found = confidences(logits, *scaling(logarithms))
         return float(-np.mean(chances * np.log(found) + (1 - chances) * np.log1p(-found)))
 
     # Within these, float32 still tells the best class from the second.
     bounds = np.log([(0.02, 20), (1e-3, 0.9)])
-    start = [np.log(0.2), np.log(0.05)]
-    return scaling(minimize(surprise, start, method="L-BFGS-B", bounds=bounds, tol=1e-7).x)
+    # Either one can lower the confidence, so the loss has a local minimum for each.
+    starts = np.log([(0.2, 0.05), (0.05, np.clip(1 - chances.mean(), 1e-3, 0.9))])
+    fits = [minimize(log_loss, s, method="L-BFGS-B", bounds=bounds, tol=1e-7) for s in starts]
+    return scaling(min(fits, key=lambda fit: fit.fun).x)
 
 
 def running_means(values: np.ndarray, confidence: np.ndarray) -> np.ndarray:

@@ -54,8 +54,8 @@ class Detector(NamedTuple):
         def nearest(centroids: np.ndarray) -> Any:
             return xp.max(xp.matmul(offsets, xp.array(centroids)), axis=1) / lengths
 
-        rival = xp.maximum(nearest(self.unknown), self.floor) if self.unknown.size else self.floor
-        odds = (rival - nearest(self.known)) / _COSINES
+        unknown = xp.maximum(nearest(self.unknown), self.floor) if self.unknown.size else self.floor
+        odds = (unknown - nearest(self.known)) / _COSINES
         if self.blanks is not None:
             odds = xp.maximum(odds, (nearest(self.blanks) - _BLANK_COSINE) / _COSINES)
         if usual is not None and self.novelties is not None:
@@ -138,14 +138,14 @@ class OpenSet:
         at_home, here = (np.mean(each.max(axis=1) - each.mean(axis=1)) for each in scores)
         return bool(here < self.min_names_lead * at_home)
 
-    def _corrected(self, suspects: np.ndarray, features: Features) -> np.ndarray:
+    def _corrected(self, is_unknown: np.ndarray, features: Features) -> np.ndarray:
         """The suspicions are the prior mean of a Gaussian process, which the given labels move."""
         rows = np.flatnonzero(features.labels != UNLABELLED)
-        residuals = (features.labels[rows] == OF_NO_CLASS) - suspects[rows].astype(float)
+        residuals = (features.labels[rows] == OF_NO_CLASS) - is_unknown[rows].astype(float)
         covariance = features.gram[:, rows] + 1
         noise = self.label_noise * np.eye(len(rows))
         moved = covariance @ linalg.solve(covariance[rows] + noise, residuals, assume_a="pos")
-        return np.asarray(suspects + moved > 0.5)
+        return np.asarray(is_unknown + moved > 0.5)
 
     def detector(
         self, features: Features, predicted: np.ndarray, rng: np.random.Generator

@@ -31,7 +31,7 @@ GRID = np.stack(np.meshgrid(np.linspace(-3.5, 3.5, 29), np.linspace(-3, 3, 9))).
 class Reference(NamedTuple):
     """
     Attributes:
-        logits: `(n, k)`, in which no image has heard its own pseudo-label.
+        logits: `(n, k)`, each computed without the image's own pseudo-label.
         corroboration: from 0 to 1, how far the class names bear out the source's classifier.
         sameness: 1 if the target shows no shift, and near 0 under a large one.
         trial_margins, trials_right: of each taught image's answer, when its label was held out.
@@ -74,7 +74,7 @@ class ReliabilityPrior:
     trial_offset: float = -0.26
 
     def curves(self, reference: Reference) -> Curves:
-        """The belief about a run's curve, after its taught labels."""
+        """The posterior over a run's curve, after its taught labels."""
         intercepts = reference.terms @ self.intercept + self.deviations[0] * GRID[0]
         slopes = np.exp(reference.terms @ self.log_slope + self.deviations[1] * GRID[1])
         of_trials = Curves(intercepts + self.trial_offset, slopes, np.exp(-np.sum(GRID**2, 0) / 2))

@@ -1,4 +1,4 @@
-"""The report's pictures, as data addresses. They hold no text of the user's; the page does."""
+"""The report's pictures, as data URIs. They hold no text of the user's; the page does."""
 
 import base64
 import io

@@ -45,6 +45,32 @@ def class_lines(counts: Mapping[str, Record], rates: Mapping[str, Record] | None
     return lines + [f"  and {len(names) - _MAX_ROWS} more classes"] * (len(names) > _MAX_ROWS)
 
 
+def weak_classes(results: Record) -> list[tuple[str, str]]:
+    """Those below the goal, the weakest first, each with what is known of it.
+
+    A class that nothing speaks for is the weakest of all.
+    """
+    rates, weak = (results["measured"] or {}).get("classes"), []
+    for number, name in enumerate(results["class_names"]):
+        if not results["predicted_shares"][number]:
+            weak.append((-1.0, name, "never predicted"))
+        elif rates:
+            recall = rates[name]["recall"]
+            weak.append(
+                (
+                    recall["estimate"] or 0.0,
+                    name,
+                    f"{rate_in_words(recall)} of its images are found"
+                    if recall["images"]
+                    else "no check image shows it",
+                )
+            )
+        elif (confidence := results["class_confidences"][number]) is not None:
+            weak.append((confidence, name, f"about {confidence:.0%} of these answers are right"))
+    wanted = results["settings"].get("goal", results["settings"]["sure_accuracy"])
+    return [(name, words) for value, name, words in sorted(weak) if value < wanted]
+
+
 def confusion_lines(confusion: Sequence[Sequence[int]], names: Sequence[str]) -> list[str]:
     """The table, or for many classes the commonest mistakes. The last row and column are those of
     no class.

@@ -19,7 +19,7 @@ from keras_uda.records import (
 )
 from keras_uda.reliability.advice import CHECK, NEEDS_LABELS, READY
 from keras_uda.reporting import charts
-from keras_uda.reporting.classes import rate_in_words, threshold_lines
+from keras_uda.reporting.classes import threshold_lines, weak_classes
 from keras_uda.reporting.label_page import render_label_page
 from keras_uda.reporting.steps import next_command
 from keras_uda.reporting.summary import can_be_told, range_in_words
@@ -103,32 +103,6 @@ def render_report(results: Record, figures: Record, folder: Path | None = None) 
         least_confident=figures["least_confident"],
         listed=_LISTED,
     )
-
-
-def weak_classes(results: Record) -> list[tuple[str, str]]:
-    """Those below the goal, the weakest first, each with what is known of it.
-
-    A class that nothing speaks for is the weakest of all.
-    """
-    rates, weak = (results["measured"] or {}).get("classes"), []
-    for number, name in enumerate(results["class_names"]):
-        if not results["predicted_shares"][number]:
-            weak.append((-1.0, name, "never predicted"))
-        elif rates:
-            recall = rates[name]["recall"]
-            weak.append(
-                (
-                    recall["estimate"] or 0.0,
-                    name,
-                    f"{rate_in_words(recall)} of its images are found"
-                    if recall["images"]
-                    else "no check image shows it",
-                )
-            )
-        elif (confidence := results["class_confidences"][number]) is not None:
-            weak.append((confidence, name, f"about {confidence:.0%} of these answers are right"))
-    wanted = results["settings"].get("goal", results["settings"]["sure_accuracy"])
-    return [(name, words) for value, name, words in sorted(weak) if value < wanted]
 
 
 def _curves(results: Record) -> dict[str, str]:

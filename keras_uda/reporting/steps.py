@@ -13,12 +13,11 @@ from keras_uda.roles import CHECK, TEACH
 IS_WINDOWS = os.name == "nt"
 _USE = "Use the model, and have a person look at the answers that are not marked sure."
 _USE_ALL = (
-    "Use the model. The accuracy is that of all its answers: few are marked sure, because "
-    "the confidence rests on no label of the target's own."
+    "Use the model. Few answers are marked sure, because the target's own labels measure the "
+    "accuracy but do not calibrate the confidence."
 )
 _USE_CONTROL = "Use the baseline, which is the model without adaptation."
-_WHERE = "with keras-uda label or through result.labelling()"
-_MORE_IMAGES = "Add images of the target, for all that may be labelled already are."
+_MORE_IMAGES = "Add images of the target, since none is left to label."
 _ASK = "Run it again with an `ask` above 0, and label the images that it asks about."
 
 
@@ -38,17 +37,18 @@ def _next_step(results: Record) -> str:
     if not verdict["asks"]:
         return _ASK if results["settings"]["ask"] == 0 and not is_whole else _MORE_IMAGES
     teaching, checking = (len(results["asked"][purpose]) for purpose in (TEACH, CHECK))
+    where = "" if results["command"] else " In Python, call result.labelling()."
     if is_whole:
         return (
-            f"Every image already scores. To teach the model, hand over the {teaching} labels that "
-            f"the run asks for, {_WHERE}. To measure it more closely, add labelled images."
+            f"The target's own labels only measure the model. To improve it, answer the {teaching} "
+            f"images that the run asks about.{where}"
         )
-    parts = [f"{teaching} teach the model"] * bool(teaching)
-    parts += [f"{checking} measure it"] * bool(checking)
-    step = f"Label the images that the run asks for, {_WHERE}: {' and '.join(parts)}."
+    parts = [f"{teaching} images to teach the model"] * bool(teaching)
+    parts += [f"{checking} random images to measure it"] * bool(checking)
+    step = f"Label {' and '.join(parts)}."
     if needed := verdict["labels_needed"]:
         step += f" About {needed:,} more random labels would settle whether it is ready."
-    return step
+    return step + where
 
 
 def _prefers_control(verdict: Record) -> bool:

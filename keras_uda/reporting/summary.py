@@ -4,10 +4,17 @@ from typing import Any
 
 from keras_uda import migrations
 from keras_uda.records import Record, has_model
-from keras_uda.reporting.classes import class_lines, confusion_lines, threshold_lines
+from keras_uda.reliability.advice import CHECK, NEEDS_LABELS, READY
+from keras_uda.reporting.classes import class_lines, confusion_lines, threshold_lines, weak_classes
 
 # A wider range than this says nothing that a user could act on.
 _MAX_WIDTH = 0.4
+_WEAK_CLASSES_SHOWN = 3
+_STATE = {
+    READY: "The model is ready to use.",
+    CHECK: "The model may be good enough, but labels have yet to show that.",
+    NEEDS_LABELS: "The model is not ready, and needs labels to learn from.",
+}
 
 
 class Verdict(dict[str, Any]):
@@ -72,6 +79,29 @@ def summary(record: Record) -> list[str]:
     if measured.get("confusion"):
         lines += confusion_lines(measured["confusion"], record["class_names"])
     return [*lines, *threshold_lines(record["thresholds"]), *verdict.lines]
+
+
+def conclusion(record: Record) -> list[str]:
+    """How good the model is, and which of its classes are weak."""
+    record = migrations.results(record)
+    if not has_model(record):
+        return ["There is no model yet, since fewer than two classes are known."]
+    if not (estimate := record["estimate"]):
+        return [record["verdict"]["headline"]]
+    span = f"{estimate['low']:.0%} to {estimate['high']:.0%}"
+    if estimate["basis"] == "labels":
+        accuracy = f"Its accuracy is {estimate['accuracy']:.0%} (95% interval: {span})."
+    elif can_be_told(estimate):
+        accuracy = f"Its accuracy is probably {span}."
+    else:
+        accuracy = "Its accuracy cannot be told without them."
+    lines = [f"{_STATE[record['verdict']['advice']]} {accuracy}"]
+    if not (record["measured"] or can_be_told(estimate)):
+        return [*lines, "Weak classes: not known yet."]
+    weak = weak_classes(record)
+    shown = "; ".join(f"{name}: {words}" for name, words in weak[:_WEAK_CLASSES_SHOWN])
+    more = f"; and {len(weak) - _WEAK_CLASSES_SHOWN} more" * (len(weak) > _WEAK_CLASSES_SHOWN)
+    return [*lines, f"Weak classes: {shown}{more}." if weak else "Weak classes: none found."]
 
 
 def can_be_told(estimate: Record) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from keras_uda.errors import InputError
 from keras_uda.files import check_replaceable, replacing
 from keras_uda.records import RESULTS, read_json
-from keras_uda.reporting import against_controls
+from keras_uda.reporting import baseline_tables
 from keras_uda.spreadsheets import write_csv
 
 Results = dict[str, Any]
@@ -60,10 +60,10 @@ def write_tables(folder: Path) -> str:
     by_path = read_all(folder)
     runs = list(by_path.values())
     rule = runs[0]["settings"]["validator"]
-    families = set(map(against_controls.family, runs))
-    if len(families) > 1 or any(map(against_controls.is_adapt_run, by_path)):
-        columns, cells = against_controls.lines_of(by_path)
-        corner, caption = "Source → target", against_controls.CAPTION
+    families = set(map(baseline_tables.family, runs))
+    if len(families) > 1 or any(map(baseline_tables.is_adapt_run, by_path)):
+        columns, cells = baseline_tables.lines_of(by_path)
+        corner, caption = "Source → target", baseline_tables.CAPTION
         entries = [(method, task, values) for task, method, values in _entries(columns, cells)]
     else:
         columns, cells = _lines_by_method(runs, folder)
@@ -100,7 +100,7 @@ def _lines_by_method(runs: Sequence[Results], folder: Path) -> tuple[list[str], 
     return [*tasks, "Mean", _ORACLE], {
         method: [
             *(list(delivered[method].get(task, {}).values()) for task in tasks),
-            *(against_controls.task_means(scores[method], tasks) for scores in (delivered, best)),
+            *(baseline_tables.task_means(scores[method], tasks) for scores in (delivered, best)),
         ]
         for method in methods
     }

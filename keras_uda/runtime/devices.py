@@ -7,7 +7,7 @@ from typing import Any
 
 from keras_uda.console import SILENT, Console
 from keras_uda.errors import InputError
-from keras_uda.runtime.framework import backend_name
+from keras_uda.runtime.framework import backend_name, import_keras
 from keras_uda.runtime.workers import Workers
 
 _SUPPORTED = {
@@ -32,6 +32,7 @@ class Devices(contextlib.ExitStack):
     def open(self, console: Console = SILENT) -> None:
         if self._asked is None:
             return
+        import_keras()
 
         import keras
 

@@ -6,6 +6,7 @@ import json
 import os
 import platform
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -31,6 +32,18 @@ def choose_backend(name: str | None) -> None:
     if platform.machine().lower() in ("x86_64", "amd64"):
         # TensorFlow leaves oneDNN off on older x86 processors, where it more than doubles speed.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
+def import_keras() -> None:
+    """Without the banner that TensorFlow prints before it reads its log level."""
+    if "keras" in sys.modules:
+        return
+    with tempfile.TemporaryFile() as held, contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # A windowed program has no standard error.
+            stack.callback(os.close, original := os.dup(2))
+            stack.callback(os.dup2, original, 2)
+            os.dup2(held.fileno(), 2)
+        importlib.import_module("keras")
 
 
 def backend_name() -> str:

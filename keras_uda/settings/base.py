@@ -14,7 +14,13 @@ READING = "white_level", "black_level", "bands", "pages"
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """The defaults are the `default` recipe; `PAPER` holds where the published one differs."""
+    """The settings that every method has. Each is declared below, with its meaning.
+
+    The defaults are the `default` recipe; `PAPER` holds where the published one differs.
+
+    >>> Settings.from_recipe(recipe="paper", batch_size=16).optimizer
+    'sgd'
+    """
 
     PAPER: ClassVar[dict[str, Any]] = {
         "optimizer": "sgd",
@@ -51,8 +57,8 @@ class Settings:
     )
     precision: str = setting(
         "auto",
-        "What the backbone computes in for training; the delivered model is float32. "
-        "auto is bfloat16 for a pretrained preset on hardware that has it.",
+        "What the backbone computes in. auto is float32 for a frozen one, and bfloat16 for a "
+        "pretrained preset that trains on hardware that has it. An export is always float32.",
         choices=("auto", "float32", "bfloat16", "float16"),
     )
     batch_size: int = setting(64, "Rows of each domain in a step.", low=2)
@@ -61,8 +67,8 @@ class Settings:
         600, "Steps on a pretrained backbone's frozen features, before it is fine-tuned."
     )
     optimizer: str = setting("adam", "sgd has momentum 0.9.", choices=("adam", "sgd"))
-    learning_rate: float = setting(2e-3, "The rate of new layers, at the start.")
-    backbone_rate: float = setting(0.05, "The rate of pretrained layers, as a share of that.")
+    learning_rate: float = setting(2e-3, "The initial learning rate of new layers.")
+    backbone_rate: float = setting(0.05, "The learning rate multiplier of pretrained layers.")
     weight_decay: float = setting(0.0, "This times a weight is added to its gradient.")
     freeze_first_stage: bool = setting(
         False, "Do not train a pretrained backbone's stem and first stage."
@@ -143,7 +149,11 @@ def _check_reading(settings: Settings) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class AdaptationSettings(Settings):
-    """The settings of a method that trains on the target too."""
+    """The settings of a method that trains on the target too.
+
+    >>> AdaptationSettings.from_recipe(warmup=0.2).batch_norm
+    'statistics'
+    """
 
     PAPER: ClassVar[dict[str, Any]] = {**Settings.PAPER, "batch_norm": "shared", "warmup": 0.0}
 
@@ -160,7 +170,11 @@ class AdaptationSettings(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class ClusteringSettings(AdaptationSettings):
-    """The settings of a method that labels the target by clustering."""
+    """The settings of a method that labels the target by clustering.
+
+    >>> ClusteringSettings.from_recipe(recipe="paper").neighbours
+    0
+    """
 
     PAPER: ClassVar[dict[str, Any]] = {
         **AdaptationSettings.PAPER,
@@ -179,12 +193,14 @@ class ClusteringSettings(AdaptationSettings):
         1.0, "A target row is certain within this (1 - cosine) / 2 of its cluster's centre.", high=1
     )
     certain_share: float = setting(
-        0.5, "At first only this share of each cluster, the surest rows, can be certain.", high=1
+        0.5, "The fraction of each cluster that gets a pseudo-label at first.", high=1
     )
-    final_share: float = setting(0.9, "That share grows to this over the run.", high=1)
+    final_share: float = setting(
+        0.9, "The fraction of each cluster that has one in the end.", high=1
+    )
     neighbours: int = setting(5, "So many nearest target rows share in a row's pseudo-label.")
     labellings: int = setting(
-        15, "Label the target each epoch, and in long epochs more often, to reach this many."
+        15, "The least number of times that the pseudo-labels are computed in a run."
     )
     backbone_labels: float = setting(
         0.3,
@@ -200,8 +216,8 @@ class ClusteringSettings(AdaptationSettings):
     )
     hops: int = setting(
         5,
-        "On such a backbone, with 200 target images a class or more, pass the votes on between "
-        "neighbours so many times.",
+        "On such a backbone, with 200 target images a class or more, the steps of label "
+        "propagation between neighbours.",
     )
     zoom: float = setting(
         0.35,

@@ -60,7 +60,9 @@ class MCDSettings(AdaptationSettings):
 
     discrepancy_weight: float = setting(1.0, "The weight of the two classifiers' disagreement.")
     balance_weight: float = setting(0.01, "The weight of the target's imbalance.")
-    reconcilings: int = setting(2, "The features' updates in a step.", low=1, high=16)
+    reconcilings: int = setting(
+        2, "The updates of the feature generator in each step.", low=1, high=16
+    )
 
 
 @dataclasses.dataclass(frozen=True)

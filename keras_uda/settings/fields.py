@@ -49,7 +49,17 @@ class Rule:
 
 
 def setting(default: Any, help: str, kind: type | None = None, **limits: Any) -> Any:
-    """Declare a field. Its kind is that of the default unless given; a `None` default is valid."""
+    """Declare a field of a settings dataclass. It also becomes a flag.
+
+    Args:
+        default: its value in the `default` recipe. `None` is a valid one.
+        help: what `--helpfull` says of it.
+        kind: `bool`, `int`, `float`, `str`, or `tuple` of integers; by default the default's type.
+        **limits: `choices` for a text, and `low` (by default 0) and `high` for a number.
+
+    >>> setting(0.1, "The weight of the gap between the means.", high=10).default
+    0.1
+    """
     rule = Rule(help, kind or type(default), **limits)
     return dataclasses.field(default=default, metadata={"rule": rule})
 

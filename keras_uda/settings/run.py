@@ -39,13 +39,16 @@ class RunConfig:
     )
     source: str | None = setting(
         None,
-        "Labelled images: class folders, a list, a manifest, or tfds://name?split=train; "
-        "with `dataset`, a domain's name. Several, with commas between, are pooled.",
+        "Labelled images: a folder with a subfolder for each class, a list or CSV of paths and "
+        "labels, or tfds://name. Separate several with commas. With `dataset`, a domain's name.",
         str,
         repeatable=True,
     )
     target: str | None = setting(
-        None, "Images in the same forms. Labels, if any, only score.", str, repeatable=True
+        None,
+        "The new site's images. They need no labels; any that they have only measure accuracy.",
+        str,
+        repeatable=True,
     )
     dataset: str | None = setting(
         None,
@@ -70,9 +73,9 @@ class RunConfig:
     skip_unreadable: bool = setting(False, "Go on without the files that cannot be read.")
     backbone: str | None = setting(
         None,
-        f"{', '.join(PRESETS)}, or a KerasHub handle. Several, with commas between, stand side by "
-        f"side. auto is {DEFAULT_BACKBONE}, on a sample of a large source. For the built-in "
-        "task it is small_cnn, and else by default auto in adapt and resnet50 in train.",
+        f"The pretrained network: {', '.join(PRESETS)}, or a KerasHub handle. train uses "
+        f"resnet50. adapt uses auto, which is {DEFAULT_BACKBONE} on a sample of a large source. "
+        "efficientnet_b0_multilayer is the quick choice on a laptop.",
         str,
     )
     image_size: int | None = setting(
@@ -101,7 +104,9 @@ class RunConfig:
     sure_accuracy: float = setting(
         0.95, "How often an answer that is marked sure should be right.", low=0.5, high=0.999
     )
-    goal: float = setting(0.8, "The accuracy that labels must show for `ready`.", high=0.999)
+    goal: float = setting(
+        0.8, "The accuracy that a check must show before the model is ready.", high=0.999
+    )
     recall: str | None = setting(
         None,
         "A class that must not be missed, and the share of it to find, as in NG:0.95. The model "
@@ -124,8 +129,8 @@ class RunConfig:
     )
     labels: str | None = setting(
         None,
-        "A CSV of target images and their classes, such as a run's to_label.csv, or that run's "
-        "folder. The labels that the run was given come with it. Rows without a purpose train.",
+        "Labels of target images to learn from: a CSV with the columns path and label, or an "
+        "earlier run's folder, which brings all of that run's labels.",
         str,
         repeatable=True,
     )
@@ -149,8 +154,8 @@ class RunConfig:
     checkpoint_seconds: float = setting(300.0, "The longest time between checkpoints.")
     model: str | None = setting(
         None,
-        "Start from a run, its model.keras, or your own Keras classifier, which is also the "
-        "control. `source` may then be left out.",
+        "Start from a trained classifier: a run's folder or any .keras file. `source` may then "
+        "be left out.",
         str,
     )
     class_names: str | None = setting(
@@ -161,8 +166,8 @@ class RunConfig:
     )
     student: str | None = setting(
         None,
-        "Deliver a small model on this preset, such as efficientnet_b0_multilayer, taught by the "
-        "adapted one.",
+        "Distil the adapted model into a small one on this backbone, such as "
+        "efficientnet_b0_multilayer, and deliver that.",
         str,
     )
 

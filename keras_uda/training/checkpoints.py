@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import os
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -29,8 +30,9 @@ def write(folder: Path, record: Mapping[str, Any], arrays: Mapping[str, np.ndarr
             np.savez(file, allow_pickle=False, record=np.frombuffer(text, np.uint8), **arrays)
     except OSError as error:
         kept = f" {earlier[-1].name} is kept, and the run will go on from it." if earlier else ""
+        cause = os.strerror(error.errno) if error.errno else error
         raise InputError(
-            f"Cannot write a checkpoint to {folder}: {error.strerror or error}. "
+            f"Cannot write a checkpoint to {folder}: {cause}. "
             f"Make room there and start the run again.{kept}"
         ) from error
     for old in earlier[: 1 - _KEPT]:

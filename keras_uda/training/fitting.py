@@ -19,12 +19,12 @@ from keras_uda.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.runtime.hardware import warn_of_unused_gpu
 from keras_uda.runtime.replicas import Replicas, replicas_of
 from keras_uda.training.inputs import Inputs
+from keras_uda.training.preparation import start
+from keras_uda.training.progress import ProgressBar, Watcher
 from keras_uda.training.resuming import Checkpoint, CheckpointManager
 from keras_uda.training.schedule import Progress, Schedule
-from keras_uda.training.starting import start
 from keras_uda.training.validation import Validation
-from keras_uda.training.warming_up import WarmUpGuard
-from keras_uda.training.watching import ProgressBar, Watcher
+from keras_uda.training.warmup import WarmUpGuard
 
 Callbacks: TypeAlias = Sequence[keras.callbacks.Callback] | keras.callbacks.CallbackList | None
 
@@ -125,7 +125,7 @@ def prepare(
     model.calibrate(None)
     follow_backbone(model)
     keeps_head = source is None or (model.is_solved and model.learnt.is_inherited)
-    if model.predictor.tail or not keeps_head:
+    if model.predictor.trainable_part or not keeps_head:
         model.remembered.source = None
     if source and source.class_names and source.num_classes == model.num_classes:
         model.class_names = source.class_names
@@ -191,7 +191,7 @@ def _checkpoint_manager(
         "the classes": model.class_names,
         "class_weight": None if model.class_weights is None else model.class_weights.tolist(),
         "the frozen weights": short_hash(np.array(model.held.frozen_by_flags))
-        if model.predictor.tail
+        if model.predictor.trainable_part
         else None,
     }
     changing = set(map(id, model.changing_variables))

@@ -10,8 +10,8 @@ from keras_uda.network.step import Step
 from keras_uda.roles import UNLABELLED
 from keras_uda.runtime.replicas import replicas_of
 from keras_uda.training.loop import Loop
+from keras_uda.training.progress import ProgressBar
 from keras_uda.training.schedule import Progress, Schedule
-from keras_uda.training.watching import ProgressBar
 
 
 def train_heads(

@@ -1,5 +1,6 @@
 """The two domains that `fit` was given, and their later passes."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -39,6 +40,9 @@ class Inputs:
         else:
             source, target, self.batch_size = read_pair(source, target, self.expected)
             source = self.passes[SOURCE].distinct(source)
+            if rank is None:  # Later passes have the rank that the source has shown.
+                shape = (None,) * len(source.rows.shape)
+                self.expected = dataclasses.replace(self.expected, shape=shape)
         self.target: Domain = self.passes[TARGET].distinct(target)
         check_readable(source and source.rows, self.target.rows)
         model.augmentation.check((source or self.target).rows.shape)
@@ -54,7 +58,11 @@ class Inputs:
         found = {}
         for role, passes in self.passes.items():
             is_read = role == SOURCE or self.model.needs_target
-            if is_read and passes.may_vary and (self.model.predictor.tail or passes.is_endless):
+            if (
+                is_read
+                and passes.may_vary
+                and (self.model.predictor.trainable_part or passes.is_endless)
+            ):
                 second = self._read(role)
                 if _contents(second) != _contents(self.first[role]):
                     found[role] = self._passes_from(role, self._to_train_on(role, second))

@@ -35,7 +35,7 @@ class Labeller:
         self.follows_shares = self.settings.estimate_shares and bool(self.settings.pretrained)
         self.follows_shares &= source.rows.shape == target.rows.shape
         # A network that has seen one size and place of each thing names its first clusters wrongly.
-        is_from_scratch = model.predictor.tail and not model.settings.pretrained
+        is_from_scratch = model.predictor.trainable_part and not model.settings.pretrained
         # A small task's short warm-up cannot learn both the sizes and the shift.
         zooms = is_from_scratch and len(source.rows.shape) == 3 and is_dense(len(target), labels)
         self.zoom = self.settings.zoom if zooms else 0.0
@@ -52,7 +52,7 @@ class Labeller:
         by_class = (random.permutation(np.flatnonzero(labels == c)) for c in np.unique(labels))
         rows = np.sort(np.concatenate([each[:SOURCE_ROWS_PER_CLASS] for each in by_class]))
         self.source, self.target = source.rows.subset(rows), target
-        is_frozen, given = not model.predictor.tail, target.given_labels
+        is_frozen, given = not model.predictor.trainable_part, target.given_labels
         self.rule = LabelRule(
             self.settings, labels[rows], model.feature_width, is_frozen, given, self.changes
         )

@@ -38,6 +38,9 @@ class Checkpoint(keras.callbacks.Callback):
         directory: for this run alone. A run with other settings or data there is refused.
         every_seconds: the longest time between checkpoints. There is also one after each epoch,
             unless writing would then take over a twentieth of the time.
+
+    Example:
+        model.fit(source, target, callbacks=[Checkpoint("checkpoints/field")])
     """
 
     def __init__(self, directory: str | os.PathLike[str], every_seconds: float = 300.0) -> None:

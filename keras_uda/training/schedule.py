@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_uda.errors import InputError
 
-# Each epoch clusters once, and one or two clusterings leave no time to mend a wrong one.
+# Each epoch clusters once, and one or two clusterings leave no time to correct a wrong one.
 MIN_DEFAULT_EPOCHS = 5
 
 

@@ -1,8 +1,8 @@
 """Which images a run asks about."""
 
 from keras_uda.adapters import Posterior
-from keras_uda.data.finding import Draw, hash_of, question_id
 from keras_uda.data.goals import by_class
+from keras_uda.data.matching import Draw, hash_of, question_id
 from keras_uda.labelling.questions import Questions
 from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.task import Task

@@ -15,7 +15,7 @@ from keras_uda.data.images import ImageRows, content_digests
 from keras_uda.data.pictures import jpeg_of
 from keras_uda.data.reading import Reading
 from keras_uda.errors import InputError
-from keras_uda.labelling.learner import Learner, Lesson
+from keras_uda.labelling.learner import Learner, Refit
 from keras_uda.labelling.ledger import Change, Class, ConflictError, Ledger
 from keras_uda.labelling.pool import read_pool
 from keras_uda.labelling.progress import STARTING, Progress, progress_of
@@ -32,7 +32,7 @@ _LEASE_SECONDS = 120
 _REFITS_A_PROGRESS = 4
 
 
-class Sitting:
+class ToolSession:
     """Its methods may be called from any thread. Pages name an image by its hash.
 
     Args:
@@ -55,7 +55,7 @@ class Sitting:
         ledger = Ledger(self.folder, pool, self.more)
         with self.lock:
             self.ledger, self.learner, self.chosen = ledger, Learner(pool), list(ledger.files.asked)
-            self.lesson: Lesson | None = None
+            self.refit: Refit | None = None
             self.progress: Progress = STARTING
             self.sources = {d[:16]: p for own in ledger.files.examples for p, d in own.items()}
             self._changed()
@@ -103,7 +103,7 @@ class Sitting:
             }
 
     def answers(self) -> list[Record]:
-        """All of them, the disputed ones first. The model is never heard on a check image."""
+        """All of them, the disputed ones first. A check image never shows the model's guess."""
         with self.lock:
             answers, disputes = self.ledger.answers, self.progress.disputes
             rows = [row for row in {**disputes, **answers} if self.ledger.label(row)]
@@ -145,14 +145,14 @@ class Sitting:
         first. Those that are kept for the check are never among them.
         """
         with self.lock:
-            pool, lesson = self.ledger.pool, self.lesson
+            pool, refit = self.ledger.pool, self.refit
             places = np.flatnonzero(
                 np.isin(pool.sample, self.learner.questions.may_teach(self._free()))
             )
             if like is not None:
                 places = self._nearest(self._row(like), places)
-            elif lesson and name in lesson.class_names and lesson.posterior.has_classes:
-                logits, label = lesson.posterior.logits[places], lesson.class_names.index(name)
+            elif refit and name in refit.class_names and refit.posterior.has_classes:
+                logits, label = refit.posterior.logits[places], refit.class_names.index(name)
                 leads = logits[:, label] - np.delete(logits, label, axis=1).max(axis=1)
                 places = places[np.argsort(-leads, kind="stable")][: np.sum(leads > 0)]
                 # The plainest images alone would teach little.
@@ -233,7 +233,7 @@ class Sitting:
         self.lock.notify_all()
 
     def _keep_learning(self) -> None:
-        untaught: dict[object, Lesson] = {}
+        untaught: dict[object, Refit] = {}
         # One core stays free for the pages.
         with threadpool_limits(max((os.cpu_count() or 1) - 1, 1)):
             while self._wait_for_a_change():
@@ -251,7 +251,7 @@ class Sitting:
             self.lock.wait_for(lambda: self.learnt < self.changes or not self.is_open)
             return self.is_open
 
-    def _learn(self, untaught: dict[object, Lesson]) -> None:
+    def _learn(self, untaught: dict[object, Refit]) -> None:
         for _ in range(_REFITS_A_PROGRESS):
             with self.lock:
                 learner, ledger, changes, free = (
@@ -264,17 +264,17 @@ class Sitting:
                     each for row, each in ledger.answers.items() if row < len(ledger.pool.paths)
                 ]
                 names, numbers = ledger.class_names, ledger.pool_numbers()
-            lesson = learner.learn(answers, names, numbers)
-            chosen = learner.to_teach(lesson, free, _CHOSEN).tolist()
+            refit = learner.learn(answers, names, numbers)
+            chosen = learner.to_teach(refit, free, _CHOSEN).tolist()
             with self.lock:
                 if learner is self.learner:
-                    self.lesson, self.chosen = lesson, chosen
+                    self.refit, self.chosen = refit, chosen
                 if changes == self.changes:
                     break
         if (key := (id(learner), *numbers)) not in untaught:
             untaught.clear()
             untaught[key] = learner.learn([], names, numbers)
-        progress = progress_of(learner, lesson, untaught[key])
+        progress = progress_of(learner, refit, untaught[key])
         with self.lock:
             self.progress = progress if learner is self.learner else self.progress
             self.learnt = changes

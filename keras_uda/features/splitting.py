@@ -19,16 +19,16 @@ _ENCODERS = {"DINOV2Encoder": "DINOV2Layer", "ViTEncoder": "ViTEncoderBlock"}
 
 
 class Cut(NamedTuple):
-    """Under `changes`, the backbone takes what `trunk` gives."""
+    """Under `changes`, the backbone takes what `frozen_part` gives."""
 
-    trunk: Callable[[Tensor], Tensor]
+    frozen_part: Callable[[Tensor], Tensor]
     changes: list[Change]
 
 
 def cut_of(pooled: Pooled, fixed: Collection[int]) -> Cut | None:
     """At the last place that all of the data passes, if the backbone's graph shows one.
 
-    `fixed` holds the ids of the weights that do not train. A random layer belongs to the tail.
+    `fixed` holds the ids of the weights that do not train. A random layer counts as trainable.
     """
     backbone = pooled.backbone
     is_preset = type(backbone) is PresetBackbone  # A subclass reads more than the last layer.
@@ -48,17 +48,17 @@ def cut_of(pooled: Pooled, fixed: Collection[int]) -> Cut | None:
     blocks = [layer for layer in nested if type(layer).__name__ in _ENCODERS.values()]
     blocks = list(itertools.takewhile(is_fixed, blocks))
 
-    def trunk(inputs: Tensor) -> Tensor:
+    def frozen_part(inputs: Tensor) -> Tensor:
         activations = front(before(as_float(inputs)), training=False)
         for block in blocks:
             activations = block(activations, training=False)
         return activations
 
-    def tail(activations: Tensor, training: bool = False) -> Tensor:
+    def trainable_part(activations: Tensor, training: bool = False) -> Tensor:
         return after(back(activations, training=training))
 
     skipped: list[Change] = [(block, "call", lambda inputs, **_: inputs) for block in blocks]
-    return Cut(trunk, [(pooled, "call", tail), *skipped])
+    return Cut(frozen_part, [(pooled, "call", trainable_part), *skipped])
 
 
 def _halves(

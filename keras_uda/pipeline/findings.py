@@ -63,7 +63,9 @@ def compare(job: Job, fit: Fit, samples: Samples, may_reject: bool) -> Compariso
 
 def _signals(candidate: Candidate, fit: Fit) -> Signals:
     on_frozen_features, posterior = None, fit.posterior
-    has_trained = any(each and each.model.predictor.tail for each in (fit.after, fit.before))
+    has_trained = any(
+        each and each.model.predictor.trainable_part for each in (fit.after, fit.before)
+    )
     if posterior and fit.before and has_trained:
         on_frozen_features = frozen_agreement(candidate, posterior)[DECIDING_VALIDATOR]
     return Signals(
@@ -79,7 +81,7 @@ def _signals(candidate: Candidate, fit: Fit) -> Signals:
     )
 
 
-def findings(
+def of_the_model(
     job: Job,
     task: Task,
     model: Classifier,

@@ -12,17 +12,17 @@ from keras_uda.data.images import content_digests
 from keras_uda.data.labelled_target import with_new_classes
 from keras_uda.data.sampling import content_order
 from keras_uda.evaluation.probes import sample
-from keras_uda.features.activations import ActivationRows, stored_activations, through_tail
-from keras_uda.features.cutting import cut_of
+from keras_uda.features.activations import ActivationRows, stored_activations, through_last_stages
+from keras_uda.features.splitting import cut_of
 from keras_uda.network.adapter_inputs import AUGMENTED_IMAGES, augmentation_changes
 from keras_uda.network.step import Step
 from keras_uda.roles import SOURCE, TARGET
+from keras_uda.training.closed_form import Solving
 from keras_uda.training.heads import train_heads
-from keras_uda.training.inherited import warn_if_source_is_strange
 from keras_uda.training.inputs import Inputs
 from keras_uda.training.loop import Loop
 from keras_uda.training.schedule import Progress, Schedule
-from keras_uda.training.solving import Solving
+from keras_uda.training.warm_start import warn_if_source_is_strange
 
 
 def start(
@@ -37,7 +37,7 @@ def start(
     source, target = inputs.source, inputs.target
     later = {} if model.is_solved else inputs.later_passes()
     is_new = model.steps_trained.numpy() == 0
-    starts_with_heads = settings.pretrained and predictor.tail and settings.head_steps
+    starts_with_heads = settings.pretrained and predictor.trainable_part and settings.head_steps
     if is_new:
         model.reset_copies()
 
@@ -66,7 +66,7 @@ def start(
         features = _features_of_views(model, read) or both(predictor.backbone_features)
         train_heads(model, *features, _changes(model, features, console), progress.seed, console)
     warmup = 0.0 if starts_with_heads else getattr(settings, "warmup", 0.0)
-    changes = _changes(model, read, console) if predictor.trunk else None
+    changes = _changes(model, read, console) if predictor.frozen_part else None
     loop = Loop(model, read[0], read[1], schedule, warmup, progress, later, changes)
     return loop, read[1] if reads_target else target
 
@@ -95,7 +95,7 @@ def _features_of_views(model: Step, domains: Sequence[Domain]) -> tuple[Domain, 
     source, target = domains
     if not (isinstance(source.rows, ActivationRows) and isinstance(target.rows, ActivationRows)):
         return None
-    features = through_tail(source.rows.stored, model.pooled, model)
+    features = through_last_stages(source.rows.stored, model.pooled, model)
     return (
         dataclasses.replace(source, rows=ActivationRows(source.rows.array, features)),
         dataclasses.replace(target, rows=ActivationRows(target.rows.array, features)),

@@ -50,8 +50,8 @@ class Calibrator:
         # Its features have learnt the labels, so only a check can tell what those gained.
         return own, Reference(own.logits, has_levelled_off=bool(np.any(features.labels >= 0)))
 
-    def doubts(self, candidate: Candidate) -> Posterior:
-        """A trained model is asked about its own doubts."""
+    def uncertainty(self, candidate: Candidate) -> Posterior:
+        """A trained model is queried by its own uncertainty."""
         if candidate.method == BASELINE or not candidate.model.is_solved:
             return self.posterior._replace(logits=_logits(candidate))
         return self.posterior
@@ -66,7 +66,7 @@ class Calibrator:
         """
         config, model, task = self.job.config, candidate.model, candidate.task
         is_student = held_out is not None
-        if self.screened and not (model.predictor.tail or is_student):
+        if self.screened and not (model.predictor.trainable_part or is_student):
             features = self.screened.features
         else:
             features = self._own_features(candidate)

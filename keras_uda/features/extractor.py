@@ -1,4 +1,4 @@
-"""Run a trunk on the rows that the store lacks, and on no others."""
+"""Run a frozen backbone on the rows that the store lacks, and on no others."""
 
 import functools
 import hashlib
@@ -54,11 +54,11 @@ class Joined(FeatureSource):
 
 
 class Extractor(FeatureSource):
-    """The features that `trunk`, a function of `network`'s present weights, gives."""
+    """The features that `function`, a function of `network`'s present weights, gives."""
 
     def __init__(
         self,
-        trunk: Callable[[Tensor], Tensor],
+        function: Callable[[Tensor], Tensor],
         network: keras.Layer,
         model: keras.Model,
         precision: str = "float32",
@@ -67,8 +67,8 @@ class Extractor(FeatureSource):
         changes = precision_changes(network, precision)
         if isinstance(network, PresetBackbone):
             changes += fusing_changes(network)
-        self.trunk, self.model, self.mode = trunk, model, functools.partial(under, changes)
-        self.inference = Inference(trunk, model, self.mode)
+        self.function, self.model, self.mode = function, model, functools.partial(under, changes)
+        self.inference = Inference(function, model, self.mode)
         self._digest: bytes | None = None
 
     def fix_weights(self) -> bytes:
@@ -87,18 +87,20 @@ class Extractor(FeatureSource):
         """The quickest for so many rows. It must not outlast a change of the weights."""
         if count < MIN_FOLDED_ROWS or not isinstance(self.network, PresetBackbone):
             return self.inference
-        folded = with_constant_weights(self.trunk, self.network)
-        return self.inference if folded is self.trunk else Inference(folded, self.model, self.mode)
+        folded = with_constant_weights(self.function, self.network)
+        return (
+            self.inference if folded is self.function else Inference(folded, self.model, self.mode)
+        )
 
     def parts(
         self, rows: Rows, console: Console, role: str, digests: np.ndarray
     ) -> Iterator[np.ndarray]:
         store = Store()
-        trunk = self._name_in(store, rows)
+        name = self._name_in(store, rows)
         rows = rows.held_to(digests) if isinstance(rows, ImageRows) else rows
 
         pieces = list(index_batches(len(rows), ROWS_AT_ONCE))
-        stored = sum(sum(store.claim(keys_of(trunk, digests[piece]))) for piece in pieces)
+        stored = sum(sum(store.claim(keys_of(name, digests[piece]))) for piece in pieces)
         title = f"Features of the {role}"
         if stored:
             console.say(f"{title}: {counted(stored, 'image')} from the store")
@@ -109,7 +111,7 @@ class Extractor(FeatureSource):
         shown = console if stored < len(rows) else SILENT
         with shown.stage(title, len(rows) - stored, "image") as advance:
             for piece in pieces:
-                keys = keys_of(trunk, digests[piece])
+                keys = keys_of(name, digests[piece])
                 yield self._piece(inference, rows, piece, keys, store, advance)
 
     def _piece(

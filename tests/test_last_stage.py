@@ -11,7 +11,7 @@ from keras_uda.callbacks import Checkpoint
 from keras_uda.data.augmentation import Augmentation
 from keras_uda.data.batches import Batch
 from keras_uda.errors import InputError
-from keras_uda.features.cutting import cut_of
+from keras_uda.features.splitting import cut_of
 from keras_uda.layers import low_rank
 from keras_uda.runtime.fusing import fusing_changes
 from keras_uda.runtime.modes import changed
@@ -57,7 +57,7 @@ def transformer(kind, blocks=4):
 def test_trunk_and_tail_make_the_backbone_and_fused_layers_change_nothing(kind):
     model = tiny("source_only", residual() if kind == "residual" else transformer(kind), **LAST)
     cut, whole = cut_of(model.pooled, model.held.weights), numpy(model.pooled(PIXELS))
-    activations = cut.trunk(PIXELS)
+    activations = cut.frozen_part(PIXELS)
     assert activations.shape[-1] == (3 if kind == "residual" else WIDTH)
     with changed(cut.changes):
         np.testing.assert_allclose(numpy(model.pooled(activations)), whole, atol=1e-5)
@@ -71,7 +71,7 @@ def test_trunk_and_tail_make_the_backbone_and_fused_layers_change_nothing(kind):
 def test_a_random_layer_stays_in_the_tail():
     early = [layers.Dense(3), layers.Dropout(0.5), layers.Dense(5), layers.Dense(6)]
     model = tiny("mci", keras.Sequential([keras.Input((4,)), *early, layers.Dense(7)]), **LAST)
-    assert cut_of(model.pooled, model.held.weights).trunk(np.ones((2, 4))).shape == (2, 3)
+    assert cut_of(model.pooled, model.held.weights).frozen_part(np.ones((2, 4))).shape == (2, 3)
 
 
 def test_stored_activations_train_as_pixels_do_and_say_their_size(monkeypatch, capsys):
@@ -180,7 +180,9 @@ def test_views_of_another_size_are_not_stored(capsys):
 
 def test_the_heads_first_train_on_the_features_of_the_stored_views(monkeypatch):
     given = []
-    monkeypatch.setattr("keras_uda.training.starting.train_heads", lambda *a: given.extend(a[1:3]))
+    monkeypatch.setattr(
+        "keras_uda.training.preparation.train_heads", lambda *a: given.extend(a[1:3])
+    )
     model = tiny("mci", residual(), **LAST | {"head_steps": 1}, augmentation="crop_flip")
     wanted = [numpy(model.pooled(each)) for each in (PIXELS, PIXELS[:5] // 2)]
     fitted(model, IMAGES, PIXELS[:5] // 2, steps_per_epoch=1)

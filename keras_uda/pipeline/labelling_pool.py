@@ -13,10 +13,10 @@ from keras_uda.data.goals import by_class
 from keras_uda.data.images import ImageRows, content_digests, images_behind
 from keras_uda.labelling.pool import Files, Pool
 from keras_uda.network.adapter_inputs import adapter_for
-from keras_uda.pipeline.asking import next_draw, questions_after
 from keras_uda.pipeline.candidate import Candidate
 from keras_uda.pipeline.evidence import population_of
 from keras_uda.pipeline.job import Job
+from keras_uda.pipeline.queries import next_draw, questions_after
 from keras_uda.pipeline.record import without_a_model
 from keras_uda.pipeline.task import Task
 from keras_uda.records import Record
