@@ -16,12 +16,14 @@ import numpy as np
 
 from keras_uda.adapters.gaussian_process import GaussianProcessAdapter
 from keras_uda.adapters.prior import PriorBuilder
+from keras_uda.adapters.probes import CentredLogistic, LinearProbe
 from keras_uda.adapters.prototypes import PrototypeAdapter
 from keras_uda.console import SILENT
 from keras_uda.evaluation import budgets
 from keras_uda.pipeline.defaults import configure_adapt
 from keras_uda.pipeline.suite import shifts
 from keras_uda.query import RandomSampling, VarianceReduction
+from keras_uda.reporting.charts import learning_curves
 from keras_uda.settings.benchmarks import suite_tasks
 
 # The field, its values, the value that is off, and where the part is meant to act.
@@ -101,11 +103,28 @@ class Suite:
         return np.array([np.mean(values, axis=0) for values in found.values()])
 
 
-def left_out(candidates):
-    """Each family's scores under the candidate that the other families would choose."""
+def chosen_by_the_others(candidates):
+    """From `(candidates, families, budgets)`, for each family the best candidate on the others."""
     means = candidates.mean(axis=2)
-    others = means.sum(axis=1, keepdims=True) - means
-    return candidates[others.argmax(axis=0), np.arange(candidates.shape[1])]
+    return (means.sum(axis=1, keepdims=True) - means).argmax(axis=0)
+
+
+def headline(suite, chosen, plot):
+    """Each family under all the strengths that the others chose, beside the plain alternatives."""
+    own = [suite.scores(adapter_with(**fields), "curve")[n] for n, fields in enumerate(chosen)]
+    plain = suite.scores(LinearProbe(), "natural")
+    curves = {
+        "adapt and label": np.array(own),
+        "logistic regression, random labels": suite.scores(
+            CentredLogistic(), "curve", RandomSampling()
+        ),
+        "no adaptation": plain.repeat(len(suite.options.budgets), axis=1),
+    }
+    for title, values in curves.items():
+        show(f"Left out of the tuning: {title}", values, "")
+    if plot:
+        means = {title: values.mean(axis=0) for title, values in curves.items()}
+        learning_curves(suite.options.budgets, means).savefig(plot)
 
 
 def show(title, values, sign="+"):
@@ -119,15 +138,20 @@ def main():
     parser.add_argument("--budgets", nargs="+", type=int, default=[0, 10, 30, 60])
     parser.add_argument("--images", type=int, default=350, help="of a target")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--plot", type=Path, help="a picture of the left-out accuracies")
     suite, default = Suite(parser.parse_args()), adapter_with()
     whole = suite.scores(default, "curve")
     show("The defaults", whole, "")
+    chosen = [{} for _ in whole]
     for title, (field, values, off, kind) in PARTS.items():
         candidates = np.stack([suite.scores(adapter_with(**{field: v}), kind) for v in values])
-        tuned = left_out(candidates)
+        best = chosen_by_the_others(candidates)
+        tuned = candidates[best, np.arange(len(best))]
         show(f"{title} ({kind})", tuned - suite.scores(adapter_with(**{field: off}), kind))
         if kind in ("curve", "natural"):
-            show("  the accuracy with it", tuned, "")
+            for fields, number in zip(chosen, best, strict=True):
+                fields[field] = values[number]
+    headline(suite, chosen, suite.options.plot)
     # These have no strength to tune.
     others = {
         "Several depths": {"change": lambda case: with_parts(case, [0])},

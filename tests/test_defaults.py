@@ -192,7 +192,7 @@ def test_a_family_of_folders_is_a_dataset_for_any_method(root, tiny_presets, tmp
     main(["benchmark", "--methods=adapt", "--seeds=0", *family, f"--output_dir={tmp_path}"])
     record = json.loads(next(tmp_path.rglob("results.json")).read_text())
     assert (record["metric"], record["target_accuracy"]) == ("mean_class_accuracy", 1)
-    assert "| adapt | adapt's control | names alone |" in (tmp_path / "table.md").read_text()
+    assert "| adapt | adapt's baseline | names alone |" in (tmp_path / "table.md").read_text()
 
 
 def test_a_learning_curve_scores_only_images_that_were_never_labelled():

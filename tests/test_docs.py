@@ -7,17 +7,20 @@ import shlex
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 import keras_uda
-from keras_uda.cli import train
+from keras_uda.adapters import ADAPTERS
 from keras_uda.cli.main import main
+from keras_uda.labelling.pool import read_pool
 from keras_uda.models import Method, base
-from keras_uda.pipeline import adapting, job
 from keras_uda.settings import METHODS, TRAINED_METHODS
 from keras_uda.settings.fields import rules
+from keras_uda.settings.presets import PRETRAINED
 from tests.support import ROOT, write_images
+from tests.test_defaults import root, tiny_presets  # noqa: F401
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "applications/README.md"]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), ROOT / "applications/README.md"]
 
 
 def page(name):
@@ -83,30 +86,56 @@ def test_links_lead_somewhere(path):
             assert anchor in [re.sub(r"[^\w-]", "", t.lower().replace(" ", "-")) for t in titles]
 
 
-def test_the_readme_s_examples_run(tmp_path, monkeypatch):
-    """As written, but with a tiny backbone and two steps."""
+@pytest.fixture
+def project(tiny_presets, tmp_path, monkeypatch):  # noqa: F811
+    """The folders that the manual speaks of. Each preset is a tiny tower, and training is short."""
     monkeypatch.chdir(tmp_path)
-    for folder in ("studio", "field", "new_photos"):
-        write_images(folder, {"red": (200, 0, 1), "blue": (0, 0, 202)})
-    small = {"backbone": "small_cnn", "image_size": 8, "epochs": 1, "method": "source_only"}
-    for module in (train, adapting):
-        monkeypatch.setattr(module, "configure_adapt", lambda **own: job.configure(**own | small))
-    preset, fit = Method.from_preset.__func__, base.fitting.fit
-    monkeypatch.setattr(
-        Method,
-        "from_preset",
-        classmethod(lambda kind, _, **given: preset(kind, "small_cnn", image_size=8, **given)),
-    )
-    monkeypatch.setattr(
-        base.fitting, "fit", lambda *given, **length: fit(*given, **length | {"epochs": 1})
-    )
+    for name in ("resnet50", "efficientnet_b0_multilayer"):
+        monkeypatch.setitem(PRETRAINED, name, PRETRAINED["siglip_b16"])
+    parts, cells = ("bolt", "nut"), ("NG", "OK")
+    folders = dict.fromkeys(("studio", "field", "site2", "new_photos"), parts)
+    for seed, (folder, names) in enumerate((folders | {"line1": cells, "line2": cells}).items()):
+        colours = dict(zip(names, [(200, 0, 1), (0, 0, 202)], strict=True))
+        write_images(folder, colours, 6, (8, 8), seed)
+    Image.open(next(Path("new_photos/nut").iterdir())).save("photo.jpg")
+    fit, short = base.fitting.fit, {"epochs": 1, "steps_per_epoch": 1}
+    monkeypatch.setattr(base.fitting, "fit", lambda *given, **more: fit(*given, **more | short))
+    monkeypatch.setattr(Method, "run_eagerly", property(lambda _: True, lambda *_: None))
+    monkeypatch.setattr("builtins.input", lambda prompt: re.search("bolt|nut", prompt)[0])
+    monkeypatch.setattr("keras_uda.adapters.ADAPTERS", dict(ADAPTERS))
 
-    readme, scope = (ROOT / "README.md").read_text("utf-8"), {}
-    for command in re.findall(r"^keras-uda ([^#\n]*)", readme, re.MULTILINE):
-        main(shlex.split(command))
-    for code in re.findall(r"```python\n(.*?)```", readme, re.DOTALL):
-        exec(code, scope)
-    assert scope["probabilities"].shape == (8, 2)
-    assert all(
-        map(Path.exists, map(Path, ["runs/field/report.html", "predictions.csv", "classifier"]))
-    )
+
+# Each page, with something that it prints.
+GUIDES = {
+    "README.md": "Next: keras-uda label runs/field",
+    "docs/guides/comparing-methods.md": "| mci ",
+    "docs/guides/new-site.md": "['bolt' 'bolt'",
+    "docs/guides/no-source.md": "There is no model yet",
+    "docs/guides/own-adapter.md": "| nearest",
+    "docs/guides/rare-defect.md": "The threshold of NG",
+    "docs/guides/serving.md": "\nnut ",
+}
+
+
+def test_no_guide_is_left_out():
+    assert {ROOT / name for name in GUIDES} >= set(ROOT.glob("docs/guides/*.md"))
+
+
+@pytest.mark.filterwarnings("ignore:None of the target")
+@pytest.mark.parametrize("name", GUIDES)
+def test_a_guide_s_code_runs_as_it_is_written(name, project, monkeypatch, capsys):
+    text, scope = (ROOT / name).read_text("utf-8").replace("0, 1, 2", "0").replace("0,1,2", "0"), {}
+    if "serving" not in name:
+        monkeypatch.setattr(Method, "export", lambda _, path, **__: Path(path).mkdir(exist_ok=True))
+    if "serving" in name or "no-source" in name:
+        keras_uda.adapt("studio", "field", verbose=0, output_dir="runs/field")
+    for language, code in re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL):
+        if language == "python":
+            exec(code, scope)
+        for command in re.findall(r"^(?:keras-uda|python train.py) ([^#\n]*)", code, re.MULTILINE):
+            words = ["train"] * command.startswith(("-", "studio")) + shlex.split(command)
+            if words[0] == "label":  # It would wait for a person.
+                assert read_pool(Path(words[1])).files
+            else:
+                main(words)
+    assert GUIDES[name] in capsys.readouterr().out

@@ -192,7 +192,7 @@ def test_the_manual_s_onnxruntime_program_answers_as_predict_does(
     monkeypatch.chdir(tmp_path)
     picture().save("photo.jpg", exif=exif(6, "<"))
     preset[0].export("runs/field/model.onnx", "onnx", images=load("photo.jpg"))
-    manual = (ROOT / "docs/deploying.md").read_text("utf-8")
+    manual = (ROOT / "docs/guides/serving.md").read_text("utf-8")
     exec(next(c for c in re.findall(r"```python\n(.*?)```", manual, re.DOTALL) if "onnx" in c), {})
     label, status, confidence = capsys.readouterr().out.split()[-3:]
     expected = preset[0].answers(load("photo.jpg"), verbose=0)

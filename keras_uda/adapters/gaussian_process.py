@@ -33,7 +33,7 @@ class GaussianProcessAdapter:
         intercept_variance: the covariance that all of the target's scores share.
         max_mean_score: what an image typically scores for its own class, above the others.
         skew_odds: how readily a large mean score is put down to the class shares, not the shift.
-        pseudo_label_weight: that of step 4, under a large shift.
+        pseudo_label_weight: that of the pseudo-labels' regression, under a large shift.
         pseudo_label_noise: the variance of a pseudo-label.
         sharpness: turns scores into logits, in units of their deviation over the target.
         rounds: how often the pseudo-labels are estimated.
@@ -134,7 +134,7 @@ class GaussianProcessAdapter:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The refined scores, and the coefficients and the intercept of what was added.
 
-        An image never hears its own pseudo-label, which in many dimensions would only confirm it.
+        An image's own pseudo-label is left out, since in many dimensions it would confirm itself.
         The mean score grows with the scores' spread, or a large class would be pulled apart.
         """
         weight = self.pseudo_label_weight * strength

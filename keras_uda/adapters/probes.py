@@ -1,4 +1,4 @@
-"""Linear probes: the control of a frozen run, and the baseline that an adapter must beat."""
+"""Linear probes: the baselines that an adapter must beat."""
 
 import dataclasses
 import warnings

@@ -27,7 +27,7 @@ from keras_uda.roles import OF_NO_CLASS, STATUSES, SURE, UNLABELLED
 # Images to teach with are hard ones, and people slip.
 _MAX_CONTRADICTED, _SLIPS = 1 / 3, 3
 _OWN_LABELS_CHOOSE_NOTHING = (
-    "The target's own labels only score, so they have not replaced this model by its control."
+    "The target's own labels only score, so they have not replaced this model by its baseline."
 )
 
 

@@ -11,11 +11,11 @@ from keras_uda.settings.benchmarks import FOLDERS
 
 # Accuracies in per cent: by column, task and seed.
 Scores = dict[str, dict[str, dict[int, float]]]
-_CONTROL, _NAMES = "adapt's control", "names alone"
+_CONTROL, _NAMES = "adapt's baseline", "names alone"
 CAPTION = (
     "Accuracy of the delivered model in per cent, chosen without target labels; outside "
     "Office-31 the mean over classes, unless skewed. Mean ± standard deviation over the seeds. "
-    "The worst gap is the least of a method's accuracy minus its control's, over tasks and seeds."
+    "The worst gap is the least of a method's accuracy minus its baseline's, over tasks and seeds."
 )
 
 
