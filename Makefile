@@ -7,7 +7,8 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constr
 # Without its cache, each process that a test starts would compile its framework anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest
+# Two processes share the machine, and the test models are too small to gain from threads.
+PYTEST := OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 $(BIN)/python -m pytest
 PARALLEL := $(PYTEST) --numprocesses=2 --dist=loadfile
 # What depends on the backend, and so runs on each.
 ON_EVERY_BACKEND := $(addprefix tests/test_,contrast.py gpu.py jcl_step.py layers.py released.py stored.py) \

@@ -151,11 +151,11 @@ def session(data_dir, folder, count):
     )
 
 
-def many_classes(data_dir, folder, count):
+def many_classes(data_dir, folder, count, most_classes=300):
     from keras_uda.pipeline.outcome import outcome_of
     from keras_uda.pipeline.trainer import Trainer
 
-    classes = min(300, count // 4)
+    classes = min(most_classes, count // 4)
     job, task, truth = stored_features(count, classes)
     started = time.perf_counter()
     accuracy = np.mean(outcome_of(job, task, Trainer()).scored[:, :-1].argmax(axis=1) == truth)
@@ -214,6 +214,7 @@ MEASUREMENTS = {
     "clustering": [[clustering, 55_000]],
     "session": [[session, 5000]],
     "classes": [[many_classes, 10_000], [many_classes, 100_000]],
+    "million": [[many_classes, 100_000, 10], [many_classes, 1_000_000, 10]],
     "rank": [[dependence, 4096, None], [dependence, 4096]],
     "rows": [[dependence, 20_000], [dependence, 200_000]],
 }

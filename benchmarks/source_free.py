@@ -31,7 +31,10 @@ def without_source(options):
     for family, source, target, task in shifts(options):
         if home != (family, source):
             outcome = adapted(task.source, task.source, seed=options.seed, baseline=False)
-            home, given = (family, source), split_model(outcome.after.model, is_shared=False)
+            home, given = (
+                (family, source),
+                split_model(outcome.after.model.in_keras(), is_shared=False),
+            )
         learnt = dataclasses.replace(given.learnt, names_skill=0.0)
         whole, bare = (
             adapted(in_its_classes(model, None), task.target, model, seed=options.seed)
@@ -49,7 +52,7 @@ def halves(options):
     for family, source, target, task in shifts(options):
         order = np.random.default_rng(options.seed).permutation(len(task.target))
         seen, unseen = map(task.target.subset, np.array_split(order, 2))
-        model = adapted(task.source, seen, seed=options.seed, baseline=False).after.model
+        model = adapted(task.source, seen, seed=options.seed, baseline=False).after.model.in_keras()
         found = [accuracy(model.predict(half, verbose=0), half) for half in (seen, unseen)]
         for images in (unseen, task.source):
             drift = drift_of(model, read_unlabelled(images, "input", model.expected))

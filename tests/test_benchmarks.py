@@ -79,9 +79,9 @@ SCRIPTS = [
     ("student", "--data_dir=suite --targets field", " times"),
     (
         "time_to_model",
-        "--source=suite/plants/lab --target=suite/plants/field --cache=cache --rounds=1 -- "
-        "--backbone=small_cnn --image_size=8 --pretrained --nobaseline",
-        "predict:",
+        "--source=suite/plants/lab --target=suite/plants/field --formats tf_saved_model --rounds=1 "
+        "-- --backbone=siglip",
+        "One image through",
     ),
     ("towers", "--images=suite --presets siglip_b16", "SigLIP, texts"),
     (

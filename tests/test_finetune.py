@@ -67,9 +67,7 @@ def test_auto_freezes_a_pretrained_backbone_unless_an_accelerator_s_settings_nee
 
 def test_a_run_that_auto_began_to_fine_tune_goes_on_so(monkeypatch, tmp_path):
     monkeypatch.setattr(backend(), "has_accelerator", lambda: True)
-    monkeypatch.setattr(
-        "keras_uda.pipeline.run.Run._delivered", lambda _, outcome, announce: outcome
-    )
+    monkeypatch.setattr("keras_uda.pipeline.run.Run._delivered", lambda _, outcome, *more: outcome)
     options = {"method": "source_only", "backbone": dense_backbone(), "pretrained": True}
     options |= {"head_steps": 0, "epochs": 2, "output_dir": tmp_path}
     job = configure(source=SOURCE, target=TARGET[0], **options)

@@ -54,7 +54,7 @@ def transformer(kind, blocks=4):
 
 
 @pytest.mark.parametrize("kind", ["residual", "vit", "dinov2", "siglip"])
-def test_trunk_and_tail_make_the_backbone_and_fused_layers_change_nothing(kind):
+def test_both_parts_make_the_backbone_and_fused_layers_change_nothing(kind):
     model = tiny("source_only", residual() if kind == "residual" else transformer(kind), **LAST)
     cut, whole = cut_of(model.pooled, model.held.weights), numpy(model.pooled(PIXELS))
     activations = cut.frozen_part(PIXELS)
@@ -68,7 +68,7 @@ def test_trunk_and_tail_make_the_backbone_and_fused_layers_change_nothing(kind):
         np.testing.assert_allclose(numpy(model.pooled(PIXELS)), whole, atol=1e-4)
 
 
-def test_a_random_layer_stays_in_the_tail():
+def test_a_random_layer_is_not_frozen():
     early = [layers.Dense(3), layers.Dropout(0.5), layers.Dense(5), layers.Dense(6)]
     model = tiny("mci", keras.Sequential([keras.Input((4,)), *early, layers.Dense(7)]), **LAST)
     assert cut_of(model.pooled, model.held.weights).frozen_part(np.ones((2, 4))).shape == (2, 3)
@@ -163,7 +163,7 @@ def test_adapters_need_a_transformer():
         models.JCL(residual(), CLASSES, finetune="lora")
 
 
-def test_blocks_of_a_model_inside_a_model_are_not_taken_for_the_trunk():
+def test_blocks_of_a_model_inside_a_model_are_not_taken_for_frozen_stages():
     inner = transformer("vit").network
     images = keras.Input((SIDE, SIDE, 1))
     model = tiny("source_only", keras.Model(images, inner(layers.Conv2D(3, 1)(images))), **LAST)

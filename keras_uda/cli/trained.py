@@ -106,10 +106,12 @@ def predict(arguments: Sequence[str]) -> None:
         else:
             print(f"Answers: {', '.join(f'{s:.0%} {n}' for n, s in found.statuses.items())}.")
         print(*class_lines(found.counts, None), sep="\n")
-        if found.statuses[SURE] < 1 and (Path(options.model).expanduser() / POOL).exists():
+        again = _adapt_command(options)
+        print(*(changes := changes_in_words(found.drift, found.moved, again)), sep="\n")
+        can_label = (Path(options.model).expanduser() / POOL).exists()
+        if can_label and found.statuses[SURE] < 1 and again not in changes:
             command = command_line(["label", options.model, f"--predictions={options.output}"])
             print(f"To label the answers that are not sure: {command}")
-        print(*changes_in_words(found.drift, found.moved, _adapt_command(options)), sep="\n")
 
 
 def _adapt_command(options: PredictFlags) -> str:

@@ -1,11 +1,14 @@
 """Random changes to training rows: the papers' crop and flip, stronger ones, or a user's layer."""
 
 import dataclasses
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from keras_uda.data.domain import Rows, digests_of, short_hash
 from keras_uda.errors import InputError
+from keras_uda.files import file_hash
 
 # Of `strong`. As in MIC (Hoyer and others, 2023), the mask has four cells a side.
 _CELLS, _HIDDEN_SHARE, _GREY_SHARE, _NEGATIVE_SHARE = 4, 0.3, 0.2, 0.3
@@ -106,6 +109,39 @@ def distorted(image: np.ndarray, random: np.random.Generator) -> np.ndarray:
     cells = (np.arange(size) * _CELLS // size for size in image.shape[:2])
     view[is_hidden[np.ix_(*cells)]] = view.mean()
     return _in_type_of(image, view)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class DistortedRows:
+    """A `distorted` view of each image. It depends on the image's digest and the seed alone, so the
+    feature store can find its features without drawing it.
+    """
+
+    images: Rows
+    image_digests: np.ndarray
+    seed: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.images.shape
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        seeds = ([self.seed, *digest] for digest in self.image_digests[indices].tolist())
+        randoms = map(np.random.default_rng, seeds)
+        return np.stack(list(map(distorted, self.images.take(indices), randoms)))
+
+    def digests(self) -> np.ndarray:
+        recipe = f"{self.seed} {np.__version__} {file_hash(Path(__file__))}"
+        return digests_of(recipe, (digest.tobytes() for digest in self.image_digests))
+
+    def fingerprint(self, indices: np.ndarray) -> str:
+        return short_hash(self.digests()[indices])
+
+    def subset(self, indices: np.ndarray) -> "DistortedRows":
+        return DistortedRows(self.images.subset(indices), self.image_digests[indices], self.seed)
 
 
 def _resampled(images: np.ndarray, down: np.ndarray, across: np.ndarray) -> np.ndarray:

@@ -87,8 +87,9 @@ class SubstitutingWrapper(keras.Layer):
         (outputs, losses), updates = run_on_values(
             lambda: (self.layer(*args, **kwargs), activation_losses(self.layer)), variables, holders
         )
+        # In a stateless scope, Keras would count the very same tensor for both layers.
         for loss in losses:
-            self.add_loss(loss)
+            self.add_loss(keras.ops.copy(loss))
         for index, value in updates.items():
             holders[index].assign(value)
         return outputs

@@ -6,7 +6,7 @@ from keras_uda.adapters import Adapter, Features, GaussianProcessAdapter, Protot
 from keras_uda.adapters.neighbours import unit
 from keras_uda.adapters.zero_shot import ZeroShot, skill_of, zero_shot_accuracy
 from keras_uda.console import SILENT, Console
-from keras_uda.data.augmentation import distorted
+from keras_uda.data.augmentation import DistortedRows
 from keras_uda.data.domain import ArrayRows, Domain, FeatureRows
 from keras_uda.data.prompts import texts_for
 from keras_uda.errors import InputError
@@ -96,11 +96,8 @@ def augmentation_changes(
     images, rows = source.rows.origin, np.arange(min(AUGMENTED_IMAGES, len(source)))
     if len(images.shape) != 3 or images.shape[2] not in (1, 3):
         return None
-    # An image's distortion depends on its content and the seed, so the feature store can keep it.
-    seeds = ([seed, *digest] for digest in source.rows.digests()[rows].tolist())
-    views = np.stack(list(map(distorted, images.take(rows), map(np.random.default_rng, seeds))))
-    role = "augmented images"
-    changed = model.predictor.backbone_features(Domain(ArrayRows(views)), console, role)
+    views = DistortedRows(images.subset(rows), source.rows.digests()[rows], seed)
+    changed = model.predictor.backbone_features(Domain(views), console, "augmented images")
     return unit(_all_rows(changed)) - unit(source.rows.take(rows))
 
 

@@ -46,14 +46,14 @@ class Predictor:
 
     def __call__(self, inputs: Tensor, training: bool = False) -> Tensor:
         """Class probabilities in the target domain."""
-        return self.behind_trunk(self.through_trunk(inputs), training)
+        return self.from_features(self.through_frozen_part(inputs), training)
 
-    def through_trunk(self, inputs: Tensor) -> Tensor:
+    def through_frozen_part(self, inputs: Tensor) -> Tensor:
         for stage in self.frozen_part:
             inputs = stage(inputs, training=False)
         return inputs
 
-    def behind_trunk(self, features: Tensor, training: bool = False) -> Tensor:
+    def from_features(self, features: Tensor, training: bool = False) -> Tensor:
         return self.network.classify(self._through_last_stages(features, training), training)
 
     def scored(self, inputs: Tensor) -> Tensor:
@@ -61,9 +61,9 @@ class Predictor:
         if self.network.overrides_call:
             probabilities = self.network(inputs, training=False)
             return ops.pad(probabilities, [[0, 0], [0, 1]])
-        return self._scored_behind_trunk(self.through_trunk(inputs))
+        return self._scored_from_features(self.through_frozen_part(inputs))
 
-    def _scored_behind_trunk(self, features: Tensor) -> Tensor:
+    def _scored_from_features(self, features: Tensor) -> Tensor:
         pooled = self._through_last_stages(features, False)
         scores = unknown_scores(self.network.calibration, as_float(pooled), ops)
         return ops.concatenate([self.network.classify(pooled, False), scores[:, None]], axis=1)
@@ -129,14 +129,14 @@ class Predictor:
         self, rows: Rows, console: Console = SILENT, size: int | None = None
     ) -> Iterator[np.ndarray]:
         """`scored`, of the rows in order. Image files are looked up in the feature store."""
-        behind_trunk = self._once(
-            "behind", lambda: Inference(self._scored_behind_trunk, self.network)
+        from_features = self._once(
+            "behind", lambda: Inference(self._scored_from_features, self.network)
         )
         if isinstance(rows, FeatureRows):
-            yield from behind_trunk.batches(rows, size)
+            yield from from_features.batches(rows, size)
         elif self.frozen_part and isinstance(rows, ImageRows) and not self.network.overrides_call:
             for part in self._features.parts(rows, console, "input", rows.digests()):
-                yield from behind_trunk.batches(ArrayRows(part), size)
+                yield from from_features.batches(ArrayRows(part), size)
         else:
             whole = self._once("whole", lambda: Inference(self.scored, self.network))
             with console.stage("Predicting", len(rows), "image") as advance:

@@ -8,20 +8,25 @@ import numpy as np
 
 from keras_uda import migrations
 from keras_uda.adapters import Adapter, Features, Posterior
+from keras_uda.adapters.gaussian_process import GaussianProcessAdapter
 from keras_uda.adapters.neighbours import unit
 from keras_uda.data.goals import by_class
 from keras_uda.data.images import ImageRows, content_digests, images_behind
 from keras_uda.labelling.pool import Files, Pool
-from keras_uda.network.adapter_inputs import adapter_for
-from keras_uda.pipeline.candidate import Candidate
+from keras_uda.network.adapter_inputs import adapter_for, extract
+from keras_uda.pipeline.candidate import Candidate, Classifier
 from keras_uda.pipeline.evidence import population_of
+from keras_uda.pipeline.fitting import read_features
 from keras_uda.pipeline.job import Job
+from keras_uda.pipeline.outcome import Outcome
 from keras_uda.pipeline.queries import next_draw, questions_after
 from keras_uda.pipeline.record import without_a_model
 from keras_uda.pipeline.task import Task
+from keras_uda.pipeline.trainer import Trainer
 from keras_uda.records import Record
 from keras_uda.reliability.sampling import Population
 from keras_uda.roles import SOURCE, TARGET, TEACH
+from keras_uda.settings import SOLVED_METHODS
 from keras_uda.settings.run import BY_CLASS
 
 EXAMPLES_A_CLASS = 4
@@ -47,6 +52,31 @@ def pool_of(
         len(task.base_classes),
         next_draw(task, job.seed, migrations.results(results)),
     )
+
+
+def pool_of_a_run(
+    job: Job,
+    task: Task,
+    trainer: Trainer,
+    model: "Classifier | None",
+    results: Record,
+    outcome: Outcome | None = None,
+) -> Pool:
+    """For a method that takes steps, the default one asks, on the trained model's features."""
+    method = job.config.method
+    adapter: Adapter = GaussianProcessAdapter()
+    if method not in SOLVED_METHODS:
+        assert model is not None
+        features = extract(model, None, trainer.read(task, model).target.subset(task.sample))
+    else:
+        adapter = adapter_for(job.plan[method])
+        features = (
+            outcome.posterior.features
+            if outcome and outcome.posterior
+            else read_features(job, method, task, trainer)[2]
+        )
+    population = (outcome and outcome.population) or population_of(task, features)
+    return pool_of(job, task, adapter, features, population, results)
 
 
 def can_be_opened(job: Job, task: Task) -> bool:

@@ -9,18 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from keras_uda import migrations, records
-from keras_uda.adapters import Adapter, Posterior
-from keras_uda.adapters.gaussian_process import GaussianProcessAdapter
+from keras_uda.adapters import Posterior
 from keras_uda.console import SILENT, Console, counted
 from keras_uda.data import Domain
 from keras_uda.data.reading import Reading
 from keras_uda.data.remembered_labels import as_records
 from keras_uda.labelling.pool import Pool, write_pool
-from keras_uda.network.adapter_inputs import adapter_for, extract
 from keras_uda.network.linear import LinearClassifier
-from keras_uda.pipeline import fitting, model_cache, own_objects, record
+from keras_uda.pipeline import model_cache, own_objects, record
 from keras_uda.pipeline.candidate import Candidate, Classifier, examine
-from keras_uda.pipeline.evidence import population_of
 from keras_uda.pipeline.figures import asked_images, figures
 from keras_uda.pipeline.folder import (
     checkpoint_identities,
@@ -34,7 +31,7 @@ from keras_uda.pipeline.job import Job
 from keras_uda.pipeline.labelling_pool import (
     can_be_opened,
     early_pool,
-    pool_of,
+    pool_of_a_run,
     typical_source_rows,
     with_files,
 )
@@ -62,7 +59,6 @@ from keras_uda.reporting.steps import command_line
 from keras_uda.roles import BASELINE
 from keras_uda.runtime.devices import Devices
 from keras_uda.runtime.framework import backend_name
-from keras_uda.settings import SOLVED_METHODS
 
 # Gets the run's record as soon as there is one.
 Announce = Callable[[Record], None]
@@ -142,8 +138,11 @@ class Run:
                 self.replicas.broadcast_from_chief(reopen)
             else:
                 outcome = self._train()
+                # Its features may need a pass, in which every worker takes part.
+                shown = outcome.teacher or outcome.after
+                pool = self._pool_for_the_tool(outcome.record, outcome.task, shown, outcome)
                 self.replicas.broadcast_from_chief(
-                    lambda: results.append(self._delivered(outcome, announce))
+                    lambda: results.append(self._delivered(outcome, pool, announce))
                 )
         return results[0] if results else None
 
@@ -202,7 +201,7 @@ class Run:
             f"labelling in another terminal: {command_line(['label', str(self.folder)])}"
         )
 
-    def _delivered(self, outcome: Outcome, announce: Announce) -> Result:
+    def _delivered(self, outcome: Outcome, pool: Pool | None, announce: Announce) -> Result:
         """The answers first, since a person waits for them, and then the models and the pages."""
         task, results, after, scored, before, teacher, rejected, _, _ = outcome
         control = (teacher or after) if after and after.method == BASELINE else before
@@ -220,9 +219,9 @@ class Run:
             _labelling=self._labelling,
             _edits=task.edits,
             _target=Domain(task.target.rows),
+            _pool=pool,
             **models,
         )
-        result = self._with_pool(result, task, teacher or after, outcome)
         if self.folder:
             write_answers_and_questions(result, self.folder)
         announce(results)
@@ -308,7 +307,8 @@ class Run:
         if can_be_opened(self.job, task) and (has_moved or not (folder / records.POOL).exists()):
             assert result.model is not None
             shown = self._examined(result.teacher or result.model)
-            result = self._with_pool(result, prepared(self.job, task), shown)
+            pool = self._pool_for_the_tool(result.record, prepared(self.job, task), shown)
+            result = dataclasses.replace(result, _pool=pool)
             write_pool_of(result, folder)
         write_extras(result, folder, replace=False)
         return result
@@ -345,33 +345,16 @@ class Run:
             return delivered
 
         task = prepared(self.job, self.task)
-        return LabellingSession(self.job, task, self._pool(result, task), run_round)
+        model = result.teacher or result.model
+        pool = pool_of_a_run(self.job, task, self.trainer, model, result.record)
+        return LabellingSession(self.job, task, pool, run_round)
 
-    def _pool(self, result: Result, task: Task, outcome: Outcome | None = None) -> Pool:
-        """A method that takes steps is asked for by the default one, on its features and head."""
-        job, trainer, method = self.job, self.trainer, self.job.config.method
-        adapter: Adapter = GaussianProcessAdapter()
-        if method not in SOLVED_METHODS:
-            trained = result.teacher or result.model
-            assert trained is not None
-            features = extract(
-                trained, None, trainer.read(task, trained).target.subset(task.sample)
-            )
-        else:
-            adapter = adapter_for(job.plan[method])
-            features = (
-                outcome.posterior.features
-                if outcome and outcome.posterior
-                else fitting.read_features(job, method, task, trainer)[2]
-            )
-        population = (outcome and outcome.population) or population_of(task, features)
-        return pool_of(job, task, adapter, features, population, result.record)
-
-    def _with_pool(
-        self, result: Result, task: Task, shown: Candidate | None, outcome: Outcome | None = None
-    ) -> Result:
+    def _pool_for_the_tool(
+        self, results: Record, task: Task, shown: Candidate | None, outcome: Outcome | None = None
+    ) -> Pool | None:
         if not can_be_opened(self.job, task):
-            return result
+            return None
+        model = shown.model if shown else None
+        pool = pool_of_a_run(self.job, task, self.trainer, model, results, outcome)
         read, typical = (shown.task, typical_source_rows(shown)) if shown else (task, [])
-        pool = with_files(self._pool(result, task, outcome), self.job, read, typical, result.record)
-        return dataclasses.replace(result, _pool=pool)
+        return with_files(pool, self.job, read, typical, results)

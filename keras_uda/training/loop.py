@@ -71,7 +71,7 @@ class Loop:
         self.schedule = schedule
         self.progress = progress
         self.augmentation: Callable[..., np.ndarray] = model.augmentation
-        behind_trunk = changes_for(target.rows)
+        on_activations = changes_for(target.rows)
         if isinstance(target.rows, ActivationRows):
             self.augmentation = target.rows.stored.any_view
             source, target = source and _as_places(source), _as_places(target)
@@ -91,7 +91,7 @@ class Loop:
         self.train_step = replicas.compile_step(
             model.train_step,
             [*model.variables, *model.optimizer.variables],
-            model.training_mode(replicas.is_strategy, behind_trunk),
+            model.training_mode(replicas.is_strategy, on_activations),
         )
 
     def run(

@@ -41,7 +41,7 @@ def start(
     if is_new:
         model.reset_copies()
 
-    def behind_trunk(*domains: Domain) -> Sequence[Domain]:
+    def as_activations(*domains: Domain) -> Sequence[Domain]:
         return domains if later else _stored(model, domains, schedule, progress.seed, console)
 
     if source is not None and is_new and model.learnt.is_inherited:
@@ -49,7 +49,7 @@ def start(
     if model.is_solved:
         return Solving(model, source, target, progress, console), target
     if source is None:
-        (target,) = behind_trunk(predictor.cached(target, console, TARGET))
+        (target,) = as_activations(predictor.cached(target, console, TARGET))
         return Loop(model, None, target, schedule, 0.0, progress, later), target
     reads_target = model.needs_target or target.given_labels is not None
 
@@ -61,7 +61,7 @@ def start(
         return with_new_classes(changed, other), other
 
     first, second = both(predictor.cached)
-    read = behind_trunk(first, second) if reads_target else [*behind_trunk(first)] * 2
+    read = as_activations(first, second) if reads_target else [*as_activations(first)] * 2
     if is_new and starts_with_heads:
         features = _features_of_views(model, read) or both(predictor.backbone_features)
         train_heads(model, *features, _changes(model, features, console), progress.seed, console)
