@@ -33,19 +33,19 @@ runs/demo/run/results.json: | .venv/installed
 		--backbone=efficientnet_b0_multilayer --image_size=96
 
 test: .venv/installed-dev
-	$(PARALLEL) -m 'not processes and not scripts'
+	$(PARALLEL) -m 'not processes and not scripts and not slow'
 
 test-backends: .venv/installed-dev
 	$(MAKE) --jobs=2 --output-sync test-devices test-jax test-torch
 
 test-devices: .venv/installed-dev
-	$(PYTEST) -m processes
+	$(PYTEST) -m 'processes and not slow'
 
 test-scripts: .venv/installed-dev
-	$(PYTEST) tests/test_benchmarks.py
+	$(PYTEST) -m 'not slow' tests/test_benchmarks.py
 
 test-jax test-torch: test-%: .venv/installed-dev
-	KERAS_BACKEND=$* $(PYTEST) $(ON_EVERY_BACKEND)
+	KERAS_BACKEND=$* $(PYTEST) -m 'not slow' $(ON_EVERY_BACKEND)
 
 test-all: export WHOLE_MATRIX = 1
 test-all: .venv/installed-dev

@@ -24,6 +24,14 @@ def _private_feature_cache(tmp_path_factory):
     os.environ["KERAS_UDA_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _quick_maps():
+    """t-SNE is most of a tiny run's time. `evaluation.embed` has a test of its own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("keras_uda.pipeline.figures.embed", lambda rows: rows[:, [0, -1]])
+        yield
+
+
 @pytest.fixture(scope="module")
 def browser():
     from playwright.sync_api import sync_playwright

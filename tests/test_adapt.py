@@ -157,6 +157,7 @@ class Doubled(keras.Layer):
         return 2 * inputs
 
 
+@pytest.mark.slow
 def test_your_own_method_and_backbone_get_the_verdict_and_the_report(tmp_path):
     scaling = keras.layers.Normalization()
     scaling.adapt(SOURCE[0])

@@ -10,7 +10,16 @@ from keras_uda.ops.adversarial import reverse_gradient
 from keras_uda.settings import METHODS
 from keras_uda.settings.fields import rules
 from tests import formulas
-from tests.support import SOURCE, TARGET, fitted, method_class, numpy, tiny, value_and_gradient
+from tests.support import (
+    SOURCE,
+    TARGET,
+    fitted,
+    method_class,
+    numpy,
+    some,
+    tiny,
+    value_and_gradient,
+)
 
 FIRST, SECOND = np.random.default_rng(0).normal(size=(2, 7, 3)).astype("float32")
 
@@ -80,7 +89,9 @@ def turned(seed, is_source):
     return np.float32(centres + np.random.default_rng(seed).normal(0, 0.35, (400, 2))), labels
 
 
-@pytest.mark.parametrize("method", ["jcl", "mci", "hsic", "dann", "cdan", "dan", "coral", "mcc"])
+@pytest.mark.parametrize(
+    "method", some(["jcl", "mci", "hsic", "dann", "cdan", "dan", "coral", "mcc"], "jcl", "mci")
+)
 def test_each_loss_beats_its_own_zero_weight_control(method):
     weights = {name for name in rules(METHODS[method][1]) if name.endswith("_weight")}
     (weight,) = weights - {"entropy_weight", "alignment_weight", "consistency_weight"}

@@ -27,6 +27,8 @@ COLOURS = dict(zip(NAMES, [(200, 0, 1), (0, 0, 202), (0, 203, 0), (150, 150, 4)]
 STEPS = "--backbone=small_cnn --image_size=8 --hidden_units=8 --min_steps=2 --steps_per_epoch=1"
 # The arguments of each script, and something that it prints. A library is run by the others.
 LIBRARIES = "plain_torch", "reliability_prior", "shifts"
+# These start other processes, or train many models.
+SLOW = "agreement", "frozen_pass", "kill_and_resume", "speed", "time_to_model", "verdicts"
 SCRIPTS = [
     ("ablation", "--data_dir=suite --leave_out office31 --budgets 0 2", "From the labels alone |"),
     ("agreement", "--run=run --input=suite/plants/lab --formats", "24 of 24 images. 24 have"),
@@ -138,9 +140,12 @@ def test_no_script_is_left_out():
     assert scripts == {name for name, _, _ in SCRIPTS} | set(LIBRARIES)
 
 
-@pytest.mark.parametrize(
-    ("name", "arguments", "printed"), SCRIPTS, ids=[f"{n} {a.split()[0]}" for n, a, _ in SCRIPTS]
-)
+def case(name, arguments, printed):
+    marks = [pytest.mark.slow] * (name in SLOW)
+    return pytest.param(name, arguments, printed, id=f"{name} {arguments.split()[0]}", marks=marks)
+
+
+@pytest.mark.parametrize(("name", "arguments", "printed"), [case(*each) for each in SCRIPTS])
 def test_the_script_runs(name, arguments, printed, tiny, monkeypatch, capsys):
     if name == "agreement":
         adapt("suite/plants/field", "suite/plants/lab", output_dir="run", verbose=0)

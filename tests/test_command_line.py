@@ -107,6 +107,7 @@ def test_predictions_name_each_image_s_class_as_text(run):
     assert [row["label"] for row in rows] == np.repeat(["'=red", "blue", "green"], 3).tolist()
 
 
+@pytest.mark.slow
 def test_both_saved_models_predict_as_the_run_did_in_new_processes(run, folders):
     paths = [row["path"] for row in predictions(run)]
     served = python("-c", WITHOUT_KERAS, run / "saved_model", *paths, cwd=folders)
@@ -123,6 +124,7 @@ def test_both_saved_models_predict_as_the_run_did_in_new_processes(run, folders)
     np.testing.assert_allclose(loaded_files, loaded_pixels, atol=0.02)
 
 
+@pytest.mark.slow
 def test_a_flat_target_has_no_accuracy(folders, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     data = [f"--source={folders}/source", f"--target={folders}/flat"]

@@ -81,7 +81,7 @@ def test_nothing_is_traced_after_the_first_epoch(method):
     assert counts == [counts[0]] * 4 and counts[0] > 0
 
 
-@every_method
+@methods
 def test_the_seed_decides_the_weights_and_the_target_s_labels_do_not(method):
     inputs, labels = TARGET
     shuffled = np.random.default_rng(0).permutation(labels)
@@ -173,6 +173,7 @@ def test_awkward_domains_simply_work(method, source, target, settings):
 @pytest.mark.parametrize(
     "method", some([m for m in TRAINED_METHODS if "rank" in rules(METHODS[m][1])], "mci")
 )
+@pytest.mark.slow
 def test_a_compiled_step_at_full_rank_trains_as_the_exact_one(method):
     # The search for pivots ends when it has enough, and each backend compiles such a loop its way.
     exact, factored = (

@@ -135,6 +135,7 @@ def test_the_keras_losses_survive_their_config():
     assert float(marginal(z, x)) == pytest.approx(formulas.nocco(x, z, 0.05), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_nocco_trains_a_stock_keras_model():
     x, _, z = batch(8, rows=32)
     keras.utils.set_random_seed(0)

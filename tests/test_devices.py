@@ -148,10 +148,12 @@ np.testing.assert_allclose(served.serve(TARGET[0]), model(TARGET[0]), atol=1e-6)
 """
 
 
+@pytest.mark.slow
 def test_the_user_s_own_scope_with_dropout_validation_and_export(tmp_path):
     finish(start("-c", OWN_SCOPE, tmp_path, KERAS_BACKEND="tensorflow"))
 
 
+@pytest.mark.slow
 def test_several_devices_on_torch_are_refused():
     process = start("train.py", "--backend=torch", "--strategy=mirrored")
     assert "not supported on torch, which has: single" in process.communicate()[0]
@@ -167,6 +169,7 @@ def test_a_keras_distribution_off_jax_is_refused(monkeypatch):
 
 @pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="tf.distribute")
 @pytest.mark.parametrize("strategy", ["MirroredStrategy", "OneDeviceStrategy"])
+@pytest.mark.slow
 def test_a_strategy_on_one_device_trains_as_none_does(strategy, tmp_path):
     import tensorflow as tf
 

@@ -35,6 +35,7 @@ def test_distances_tell_a_shift_from_none_whatever_the_domains_sizes():
     assert evaluation.source_and_domain_score(0.9, ROWS, SHIFTED) == pytest.approx(-1.1)
 
 
+@pytest.mark.slow
 def test_large_domains_get_the_low_rank_dependence():
     assert evaluation.domain_dependence(blobs(5000)[0], blobs(5000, 2.0)[0]) > 0.8
 
@@ -116,6 +117,7 @@ class Wreck(keras.callbacks.Callback):
             self.model.classifier.bias.assign([99.0, 0, 0])
 
 
+@pytest.mark.slow
 def test_the_best_epoch_is_kept_also_across_a_crash(tmp_path):
     def run(*callbacks):
         best, wreck = KeepBest("information", held_out=SOURCE), Wreck()
@@ -135,6 +137,7 @@ def test_the_best_epoch_is_kept_also_across_a_crash(tmp_path):
     assert resumed_best.scores == best.scores
 
 
+@pytest.mark.slow
 def test_scoring_epochs_does_not_change_the_training():
     best = KeepBest("last", most_epochs=2)
     assert same_weights(

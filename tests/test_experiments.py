@@ -108,6 +108,7 @@ def test_the_target_s_labels_change_nothing_that_a_run_delivers(run, data):
     assert second["scored_rows"] == 15
 
 
+@pytest.mark.slow
 def test_auto_delivers_the_method_that_it_names(data, capsys):
     folder = train(data, "auto", "--method=auto", "--cond_weight=0.5", "--queue_size=16")
     choice = read_json(folder / "results.json")["choice"]

@@ -15,7 +15,7 @@ from keras_uda.exporting.preprocessing import decode
 from keras_uda.exporting.writers import EXPORTERS, Exporter
 from keras_uda.models import SourceOnly
 from keras_uda.ops.resizing import resize
-from tests.support import ROOT, TARGET, fitted, numpy, tiny
+from tests.support import ROOT, TARGET, fitted, numpy, some, tiny
 
 
 def test_the_export_holds_the_inference_path_alone(tmp_path):
@@ -31,7 +31,7 @@ def test_the_export_holds_the_inference_path_alone(tmp_path):
     assert size == sum(layer.count_params() for layer in inference)
 
 
-@pytest.mark.parametrize("shape", [(6, 6, 1), (None, None, 3)])
+@pytest.mark.parametrize("shape", some([(6, 6, 1), (None, None, 3)], (6, 6, 1)))
 def test_a_user_s_image_backbone_is_served_at_any_size(shape, tmp_path):
     model = tiny("source_only", keras.Sequential([keras.Input(shape), keras.layers.Conv2D(2, 1)]))
     model.export(tmp_path)

@@ -35,6 +35,7 @@ def test_our_resizing_is_the_backend_s_own(size):
     np.testing.assert_allclose(numpy(resize(keras.ops.array(PIXELS), size)), expected, atol=1e-2)
 
 
+@pytest.mark.slow
 def test_a_preset_under_xla_fits_and_predicts_on_any_size():
     model = SourceOnly.from_preset("small_cnn", 2, image_size=8, hidden_units=(), batch_size=4)
     model.compile(jit_compile=True)

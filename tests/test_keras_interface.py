@@ -38,6 +38,7 @@ def test_a_learning_rate_callback_rules_every_weight():
     assert all(map(np.array_equal, before, (w.numpy() for w in model.trainable_weights)))
 
 
+@pytest.mark.slow
 def test_backup_and_restore_resumes_at_the_interrupted_epoch(tmp_path):
     class Crash(keras.callbacks.Callback):
         def on_epoch_begin(self, epoch, logs=None):

@@ -49,6 +49,7 @@ def saved_labels(person):
     return [row["label"] for row in table(download.value.path())]
 
 
+@pytest.mark.slow
 def test_a_person_labels_saves_and_runs_the_next_command(project, browser, capsys):
     asked = table("run/to_label.csv")
     assert [row["purpose"] for row in asked] == ["teach"] * 8 + ["check"] * 8

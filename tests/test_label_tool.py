@@ -57,6 +57,7 @@ def finish(person):
     person.page.wait_for_url("**/report.html", timeout=600_000)
 
 
+@pytest.mark.slow
 def test_from_a_source_to_ready_by_mouse(run, context):
     with tool(run) as (_, address):
         person = Person(context, address, COLOURS)
@@ -137,6 +138,7 @@ def test_a_kill_a_reload_and_a_second_person_lose_nothing(run, context):
     assert are_right(run) == [True] * (count + 1)
 
 
+@pytest.mark.slow
 def test_review_puts_a_wrong_answer_first_and_classes_can_be_edited(run, context):
     with tool(run) as (_, address):
         person = Person(context, address, COLOURS)
@@ -246,6 +248,7 @@ def test_a_sitting_asks_as_a_session_does_and_gives_its_model(run):
     assert len(Result.load(run).given_labels) == 9
 
 
+@pytest.mark.slow
 def test_doubtful_predictions_join_the_run_s_labels(run, tmp_path, capsys):
     new = write_images(tmp_path / "new", {"": COLOURS["green"]}, 3, seed=5)
     main(["predict", f"--model={run}", f"--input={new}", f"--output={tmp_path / 'new.csv'}"])

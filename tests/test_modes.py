@@ -41,6 +41,7 @@ def test_fused_batch_norm_trains_as_keras_s_does(monkeypatch, rule):
 
 @pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="Only there is XLA a choice.")
 @pytest.mark.parametrize("method", some(["jcl", "mci"], "mci"))
+@pytest.mark.slow
 def test_xla_trains_as_eager_does(method):
     compiled = tiny(method, convolutional(), eager=False, **STEADY)
     compiled.compile(jit_compile=True)

@@ -11,7 +11,17 @@ from keras_uda.data import load
 from keras_uda.errors import InputError
 from keras_uda.pipeline.given_model import open_given
 from keras_uda.pipeline.job import configure
-from tests.support import SOURCE, TARGET, blobs, fitted, numpy, some, tiny, write_images
+from tests.support import (
+    SOURCE,
+    TARGET,
+    WHOLE_MATRIX,
+    blobs,
+    fitted,
+    numpy,
+    some,
+    tiny,
+    write_images,
+)
 
 PIXELS = np.random.default_rng(0).uniform(0, 255, (6, 12, 16, 3)).astype("float32")
 
@@ -83,7 +93,7 @@ def probabilities(classifier, inputs):
     return outputs if np.allclose(outputs.sum(axis=1), 1) else numpy(keras.ops.softmax(outputs))
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [k for k in KINDS if WHOLE_MATRIX or k != "keras_hub"])
 def test_it_predicts_as_the_classifier_does_and_leaves_that_alone(kind, tmp_path):
     make, inputs = KINDS[kind]
     classifier = make()
@@ -103,6 +113,7 @@ def test_it_predicts_as_the_classifier_does_and_leaves_that_alone(kind, tmp_path
 
 
 @pytest.mark.parametrize("finetune", ["none", "all"])
+@pytest.mark.slow
 def test_each_heir_of_an_heir_predicts_the_same_and_keeps_the_names(finetune):
     model = fitted(tiny("source_only", class_names=list("cab")))
     for kind in (models.JCL, models.Prototypes, models.SHOT, models.Prototypes):

@@ -104,6 +104,7 @@ def test_its_command_finds_that_run_finished_unless_the_data_has_changed(project
         main(TRAIN.split())
 
 
+@pytest.mark.slow
 def test_its_mci_checkpoint_goes_on_with_the_warm_up_that_was_the_default(tmp_path):
     def fit(*callbacks, **settings):
         model = tiny("mci", **settings)
@@ -132,7 +133,7 @@ print(type(keras.saving.load_model("tests/stored/v1/jcl.keras")).__name__)
 
 
 @on_tensorflow
-@pytest.mark.parametrize("order", some(IMPORTS, "the package first", "a part that imports keras"))
+@pytest.mark.parametrize("order", some(IMPORTS, "the package first"))
 def test_importing_the_package_is_enough_to_load_a_model(order):
     program = f"import sys; sys.argv = ['keras-uda']; {IMPORTS[order]}{AFTERWARDS}"
     done = python("-c", program, cwd=ROOT)

@@ -27,6 +27,7 @@ from tests.support import (
     fitted,
     numpy,
     same_weights,
+    some,
     tiny,
     write_images,
 )
@@ -149,7 +150,7 @@ def test_predictions_of_a_shuffled_dataset_match_its_images_or_are_refused(tmp_p
 
 
 @pytest.mark.skipif(not ON_TENSORFLOW, reason="JAX always compiles, and torch never.")
-@pytest.mark.parametrize("method", TRAINED_METHODS)
+@pytest.mark.parametrize("method", some(TRAINED_METHODS, "mci"))
 def test_every_method_s_step_compiles_with_xla(method):
     model = tiny(method, **({} if method == "source_only" else {"warmup": 0.0}))
     model.compile(jit_compile=True)

@@ -51,6 +51,7 @@ def test_a_finished_run_says_so_and_loads_its_weights(tmp_path, undisturbed, cap
     assert "had finished" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_drawn_seed_and_a_scheduler_and_the_heads_start_resume_too(tmp_path):
     def attempt(folder, seed, *callbacks):
         keras.utils.set_random_seed(seed)
@@ -146,6 +147,7 @@ run(sys.argv[1])
 """
 
 
+@pytest.mark.slow
 def test_sigkill_during_a_write_in_another_process_changes_nothing(tmp_path, undisturbed):
     assert python("-c", KILLED_WHILE_WRITING, tmp_path).returncode == -signal.SIGKILL
     assert list(tmp_path.glob(".*partial-*"))

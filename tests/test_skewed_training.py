@@ -47,6 +47,7 @@ def test_what_prototypes_cannot_do_is_refused():
 
 
 @pytest.mark.parametrize("method", [JCL, MCI])
+@pytest.mark.slow
 def test_a_skewed_target_does_no_harm_where_equal_shares_did(method):
     target = rows(SKEWED, shift=0.3, seed=1)
 

@@ -17,7 +17,7 @@ from keras_uda.data.domain import ArrayRows, Domain
 from keras_uda.pipeline.predicting import drift_of
 from keras_uda.pseudo_labels.clustering import centroid_labels
 from tests import formulas
-from tests.support import SOURCE, TARGET, fitted, numpy, tiny, write_images
+from tests.support import SOURCE, TARGET, fitted, numpy, some, tiny, write_images
 
 CLASSES, WIDTH = 6, 24
 CENTRES = 3 * np.eye(WIDTH)[:CLASSES] + 1
@@ -60,7 +60,9 @@ def test_a_shift_is_mended_and_a_skewed_target_is_not_spoilt(kind, home):
     assert adapted(model, rows_of(SKEWED, seed=3)).record["target_accuracy"] > 0.99
 
 
-@pytest.mark.parametrize(("has_summary", "method"), [(True, None), (False, None), (False, "shot")])
+@pytest.mark.parametrize(
+    ("has_summary", "method"), some([(True, None), (False, None), (False, "shot")], (True, None))
+)
 def test_unknown_things_are_marked_and_labels_teach_a_new_class(
     has_summary, method, home, tmp_path
 ):
@@ -193,6 +195,7 @@ def test_from_a_run_to_drift_and_a_new_run_with_the_source_removed(tmp_path, mon
     assert "No drift" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_small_model_is_trained_and_not_frozen():
     small = keras.Sequential([keras.Input((WIDTH,)), keras.layers.Dense(WIDTH), classifier()])
     small.layers[0].set_weights([np.eye(WIDTH), np.zeros(WIDTH)])

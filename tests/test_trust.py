@@ -134,7 +134,7 @@ def test_only_names_can_tell_that_everything_is_unknown():
 
 
 @pytest.mark.parametrize(
-    "method", some([*SOLVED_METHODS, "jcl", "mci", "source_only"], "gaussian_process", "jcl")
+    "method", some([*SOLVED_METHODS, "jcl", "mci", "source_only"], "gaussian_process")
 )
 def test_a_few_labels_mend_swapped_clusters_though_one_is_wrong(tmp_path, method):
     first, target = confused(), rows(LABELS, centres=CONFUSING)
