@@ -28,9 +28,9 @@ demo: runs/demo/run/results.json
 	@if [ -t 0 ]; then $(BIN)/keras-uda label runs/demo/run; fi
 
 runs/demo/run/results.json: | .venv/installed
-	$(BIN)/python applications/digit_folders.py runs/demo
-	$(BIN)/keras-uda adapt runs/demo/paper runs/demo/photos --output_dir=runs/demo/run \
-		--backbone=efficientnet_b0_multilayer --image_size=96
+	$(BIN)/python applications/shapes.py runs/demo
+	$(BIN)/keras-uda adapt runs/demo/drawings runs/demo/photos --output_dir=runs/demo/run \
+		--backbone=efficientnet_b0_multilayer --image_size=128
 
 test: .venv/installed-dev
 	$(PARALLEL) -m 'not processes and not scripts and not slow'
