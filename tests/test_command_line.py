@@ -96,7 +96,7 @@ def test_a_piped_log_is_short_plain_and_ends_with_the_verdict_and_a_command(run,
     assert headline in log.splitlines()
     quality, weak, _, command = log.splitlines()[-4:]
     assert re.fullmatch(r"The model .* Its accuracy is 100% \(95% interval: .*\)\.", quality)
-    assert weak == "Weak classes: none found." and re.match(
+    assert weak == "Weak classes: none found so far." and re.match(
         f"Next: keras-uda label .*{run}", command
     )
 

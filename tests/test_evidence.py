@@ -91,7 +91,9 @@ def test_a_check_sample_does_not_speak_for_images_that_came_later():
     write("field/tuesday", np.arange(240) % 3, 500)
     with pytest.warns(UserWarning, match="None of the target"):
         result = on_pixels(labels=file)
-    assert result.verdict.advice != "ready" and "are new" in " ".join(result.verdict.evidence)
+    assert result.verdict.advice != "ready" and "lacks an answer" in " ".join(
+        result.verdict.evidence
+    )
 
 
 def test_skipped_check_images_count_as_mistakes():

@@ -56,7 +56,7 @@ def test_a_person_labels_saves_and_runs_the_next_command(project, browser, capsy
     person = Person(browser.new_context(), Path("run/report.html").absolute().as_uri(), COLOURS)
     page = person.page
     assert page.inner_text("#verdict code") == "keras-uda label run"
-    page.click("text=label them in the browser")
+    page.click("text=the offline labelling page")
     person.click("blue")
     page.keyboard.press("Backspace")
     for number, row in enumerate(asked):

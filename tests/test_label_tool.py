@@ -78,7 +78,7 @@ def test_from_a_source_to_ready_by_mouse(run, context):
         while "You can stop" not in page.inner_text("#headline"):
             person.click()
             person.let_it_learn()
-        person.says("4 of 4 classes found", "#counts")
+        person.says("4 of 4 classes seen", "#counts")
         person.says("Accuracy 100%, between 83% and 100%", "#accuracy")
         finish(person)
         assert "Can it ship? Yes" in page.inner_text("#verdict") and not person.problems
@@ -216,6 +216,18 @@ def learnt(sitting):
     while sitting.state("page")["progress"]["is_learning"]:
         time.sleep(0.01)
     return sitting.state("page")
+
+
+def test_a_check_image_that_a_closed_page_held_is_asked_again(run):
+    session = ToolSession(run)
+    classes = session.state("closed")["classes"]
+    session.change([], {"was": classes, "now": [*classes, GREEN]})
+    held = session.state("closed", purpose="check")["queue"][0]
+    answer(session, other := session.state("open", purpose="check")["queue"][0])
+    learnt(session)
+    session.leases.clear()
+    assert other != held == session.state("open", purpose="teach")["queue"][0]
+    session.close()
 
 
 def test_a_sitting_asks_as_a_session_does_and_gives_its_model(run):

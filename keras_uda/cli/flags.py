@@ -125,7 +125,7 @@ def describe(name: str, rule: Rule, default: Any) -> str:
     """One flag's entry in `--help`."""
     shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
     head = f"  --{name}" + (f"={'|'.join(rule.choices)}" if rule.choices else "")
-    text = rule.help if default in (None, "") else f"{rule.help} Default: {shown}."
+    text = rule.help if default in (None, "", ()) else f"{rule.help} Default: {shown}."
     text = as_flags(text, None)
     return f"{head}\n{textwrap.fill(text, 100, initial_indent=' ' * 6, subsequent_indent=' ' * 6)}"
 

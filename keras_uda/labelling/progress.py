@@ -1,6 +1,6 @@
 """What the answers have bought, and whether to teach, to check or to stop."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,7 @@ class Progress(NamedTuple):
         counts: how many of the target's images the model gives each class, by name.
         disputes: by row, the class that a taught image gets when its answer is held out, if that is
             another one. The surest come first.
+        gaps: the rows that the check has passed over. They count as mistakes until answered.
     """
 
     headline: str
@@ -44,6 +45,7 @@ class Progress(NamedTuple):
     still_learns: bool | None = None
     counts: Mapping[str, int] = {}
     disputes: Mapping[int, str] = {}
+    gaps: Sequence[int] = ()
 
 
 STARTING = Progress("Teach the model", "It is reading the run's features. You can start.")
@@ -64,7 +66,7 @@ def progress_of(learner: Learner, refit: Refit, untaught: Refit) -> Progress:
     predicted = np.argmax(confidence.scaled(logits, *found.scaling) * (found.weights or 1), axis=1)
     sizes = np.bincount(predicted, minlength=len(names))
 
-    so_far, judged, left = _checks(learner, refit, predicted)
+    so_far, judged, left, gaps = _checks(learner, refit, predicted)
     shares = (sizes + 1) / (sizes.sum() + len(names))
     advice = advise(goal_of(pool.config, names), found.estimate.accuracy, judged, shares, names)
     taught, checked = int(np.sum(~is_new)), so_far.accuracy.images if so_far else 0
@@ -79,6 +81,7 @@ def progress_of(learner: Learner, refit: Refit, untaught: Refit) -> Progress:
         still_learns=not has_levelled_off if taught >= _MIN_TO_LEVEL_OFF else None,
         counts=dict(zip(names, (sizes * len(pool.paths) // len(predicted)).tolist(), strict=True)),
         disputes=_disputes(learner, refit, reference),
+        gaps=gaps,
     )
 
 
@@ -86,7 +89,7 @@ def _next_step(
     advice: Advice, has_levelled_off: bool, is_taught: bool, checked: int, left: int
 ) -> Progress:
     if advice.level == READY:
-        detail = "The check shows that the model reaches the goal. Finish delivers it."
+        detail = "The check shows that the model is ready. Press Finish to save it."
         return Progress("You can stop", detail, is_done=True)
     if not left:
         detail = "No image is left to ask about, and the check does not show the goal."
@@ -109,8 +112,10 @@ def _next_step(
 
 def _checks(
     learner: Learner, refit: Refit, predicted: np.ndarray
-) -> tuple[Measurement | None, Measurement | None, int]:
-    """What all check images show, what their whole blocks show, and how many images are left."""
+) -> tuple[Measurement | None, Measurement | None, int, list[int]]:
+    """What all check images show and what their whole blocks show; how many images are left; and
+    the rows that were passed over.
+    """
     pool, order, (names, given, _) = learner.pool, learner.questions.order, refit
     groups, labels = pool.population.groups, given.check_labels
     may_score = pool.population.may_score & ~np.isin(
@@ -130,7 +135,9 @@ def _checks(
         return measure(sample, predicted, is_marked, len(names)) if len(sample.rows) else None
 
     whole = len(places) - len(places) % CHECK_BLOCK if left else len(places)
-    return of_the_first(len(places)), of_the_first(whole), left
+    drawn = order[: places[-1] if len(places) else 0]
+    gaps = drawn[labels[drawn] == UNLABELLED].tolist()
+    return of_the_first(len(places)), of_the_first(whole), left, gaps
 
 
 def _disputes(learner: Learner, refit: Refit, reference: Reference) -> dict[int, str]:

@@ -26,8 +26,8 @@ from keras_uda.spreadsheets import as_unicode
 GRID_SIZE = 24
 # A page gets spare images, since it passes over the skipped ones. The model chooses the first.
 _QUEUED, _CHOSEN, _EXAMPLES = 40, 8, 4
-# An image that one page shows is kept from the others for so long.
-_LEASE_SECONDS = 120
+# An image that one page shows is kept from the others for so long. An open page renews that.
+_LEASE_SECONDS = 20
 # While answers come faster than the model refits, the progress is still worked out this often.
 _REFITS_A_PROGRESS = 4
 
@@ -92,7 +92,7 @@ class ToolSession:
                     **{
                         n: v
                         for n, v in progress._asdict().items()
-                        if n not in ("counts", "disputes")
+                        if n not in ("counts", "disputes", "gaps")
                     },
                     "accuracy": progress.accuracy and progress.accuracy._asdict(),
                     "goal": ledger.pool.config.goal,
@@ -202,6 +202,7 @@ class ToolSession:
             rows = np.array([*(row for row in self.chosen if row in free), *others], int)
         outside = (self._row(digest[:16]) for digest in self.more.values())
         queue = {row: TEACH for row in outside if not self.ledger.label(row)}
+        queue |= {row: CHECK for row in self.progress.gaps if row in free}
         queue |= {row: purpose for row in rows[:_QUEUED].tolist() if row not in queue}
         images = [self._image(*each) for each in list(queue.items())[:_QUEUED]]
         return [image for image in images if image["id"] not in held] or images

@@ -23,7 +23,8 @@ from keras_uda.settings.run import AUTO
 class Grid:
     methods: str = setting(
         "all",
-        "Methods, with commas between: names, adapt, or file.py:Class. source_only runs too.",
+        "Methods, with commas between: names, adapt, or file.py:Class. source_only runs too. "
+        "With `budgets`, the names of adapters, which run beside the default and its baselines.",
     )
     tasks: str | None = setting(
         None, "source:target pairs of the `dataset`, with commas between. By default all.", str

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_uda.adapters import Features
-from keras_uda.console import listed
+from keras_uda.console import counted, listed
 from keras_uda.data.domain import Domain
 from keras_uda.data.images import content_digests
 from keras_uda.data.sampling import content_order
@@ -138,10 +138,10 @@ def _check_sample(
         else:
             skipped |= {answer.image for answer in drawn if not answer.name}
         rows += own.tolist()
-    gaps_in_words = f"{len(skipped)} image(s) of the check sample were skipped or are new"
+    gaps_in_words = f"The check sample lacks an answer for {counted(len(skipped), 'image')}"
     if len(skipped) > MAX_SKIPPED * (len(rows) + len(skipped)):
-        return None, [*remarks, f"{gaps_in_words}, so it measures nothing until they have labels."]
-    remarks += [f"{gaps_in_words}, and count as mistakes until they have labels."] * bool(skipped)
+        return None, [*remarks, f"{gaps_in_words}. That is too many for it to measure anything."]
+    remarks += [f"{gaps_in_words}. Each counts as a mistake until it is labelled."] * bool(skipped)
     found, passed = np.array(sorted(rows), int), np.array(sorted(skipped), int)
     return Sample(found, labels[found], population.groups[found], passed) if rows else None, remarks
 

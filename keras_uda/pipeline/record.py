@@ -137,7 +137,8 @@ def _reasons(task: Task, fit: Fit, names: Record | None) -> list[str]:
         reasons.append("Nothing here can measure the shift, so a large one was assumed.")
     elif fit.posterior.shift:
         reasons.append(
-            f"Adapted to a shift of {np.sqrt(fit.posterior.shift):.1f} standard deviations."
+            f"Adapted to a shift of {np.sqrt(fit.posterior.shift):.1f} standard deviations. "
+            "From about 0.5 on, a shift is large."
         )
     else:
         reasons.append("Found no shift, so nothing was learnt from the unlabelled images.")

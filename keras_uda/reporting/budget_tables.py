@@ -35,17 +35,20 @@ def write_budget_tables(folder: Path, rows: Sequence[Record]) -> str:
     counts, methods = _distinct(main, "labels"), _distinct(main, "method")
     curves = {m: [means(_where(main, method=m, labels=n)) for n in counts] for m in methods}
     seeds = ", ".join(map(str, _distinct(rows, "seed")))
+    families = _distinct(main, "family")
+    of_families = f", then over a family's shifts, then over {', '.join(families)}"
+    of_families *= len(families) > 1
     text = "\n\n".join(
         [
             markdown(["Labels", *counts], [[m, *map(with_spread, curves[m])] for m in methods]),
-            "Accuracy in per cent: the mean over classes, then over a family's shifts, then over "
-            f"the families {', '.join(_distinct(main, 'family'))}. Mean ± standard deviation over "
-            f"the seeds {seeds}. Labels come from two thirds of a target and the score from the "
-            "other third, in three folds.",
+            f"Accuracy in per cent, as the mean over classes{of_families}. Seeds: {seeds}. "
+            "Labels come from two thirds of a target and the score from the other third, in three "
+            "folds. A ± gives the standard deviation over the seeds.",
             _by_family(natural, counts),
-            _by_kind([row for row in rows if row["kind"] != _NATURAL]),
-            "Skewed and unshifted targets have no labels. Each cell has the accuracy by image, "
-            "then the mean over classes. A gap is adapt minus no adaptation, on one target.\n",
+            "Stress tests without labels, on subsets with very unequal classes, and on targets "
+            "without a shift. Each cell has the overall accuracy / the mean over classes. The "
+            "worst gap is the lowest value of adapt minus no adaptation on any one target.",
+            _by_kind([row for row in rows if row["kind"] != _NATURAL]) + "\n",
         ]
     )
     with replacing(folder / "table.md") as partial:

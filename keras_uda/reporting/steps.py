@@ -43,9 +43,9 @@ def _next_step(results: Record) -> str:
             f"The target's own labels only measure the model. To improve it, answer the {teaching} "
             f"images that the run asks about.{where}"
         )
-    parts = [f"{teaching} images to teach the model"] * bool(teaching)
-    parts += [f"{checking} random images to measure it"] * bool(checking)
-    step = f"Label {' and '.join(parts)}."
+    parts = [f"{teaching} to teach the model"] * bool(teaching)
+    parts += [f"{checking} random ones to measure it"] * bool(checking)
+    step = f"Label some images: the run suggests {' and '.join(parts)}."
     if needed := verdict["labels_needed"]:
         step += f" About {needed:,} more random labels would settle whether it is ready."
     return step + where

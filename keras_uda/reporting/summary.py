@@ -101,7 +101,7 @@ def conclusion(record: Record) -> list[str]:
     weak = weak_classes(record)
     shown = "; ".join(f"{name}: {words}" for name, words in weak[:_WEAK_CLASSES_SHOWN])
     more = f"; and {len(weak) - _WEAK_CLASSES_SHOWN} more" * (len(weak) > _WEAK_CLASSES_SHOWN)
-    return [*lines, f"Weak classes: {shown}{more}." if weak else "Weak classes: none found."]
+    return [*lines, f"Weak classes: {shown}{more}." if weak else "Weak classes: none found so far."]
 
 
 def can_be_told(estimate: Record) -> bool:

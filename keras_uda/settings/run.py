@@ -74,7 +74,7 @@ class RunConfig:
     backbone: str | None = setting(
         None,
         f"The pretrained network: {', '.join(PRESETS)}, or a KerasHub handle. train uses "
-        f"resnet50. adapt uses auto, which is {DEFAULT_BACKBONE} on a sample of a large source. "
+        f"resnet50. adapt uses auto: {DEFAULT_BACKBONE}, on about 1,000 source images. "
         "efficientnet_b0_multilayer is the quick choice on a laptop.",
         str,
     )

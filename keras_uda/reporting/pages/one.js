@@ -23,6 +23,7 @@ async function ask(image) {
   byId("clear").hidden = !shown.label;
   byId("like").hidden = !setup.live || shown.purpose === "check";
   showClasses();
+  showProgress();
   const isVisible = await byId("picture").decode().then(() => true, () => false);
   if (current !== shown) return;
   if (!isVisible && setup.live) return say("This image cannot be shown: its file is gone or has changed, or the tool has stopped. Skip it.", true);

@@ -89,14 +89,15 @@ function showProgress() {
   const progress = state.progress, accuracy = progress.accuracy;
   byId("progress").className = progress.is_done ? "done" : "";
   byId("headline").textContent = `${progress.headline}.`;
-  byId("detail").textContent = progress.detail;
+  const isAhead = setup.live && current && !progress.is_done && !byId("purpose").value && current.purpose !== progress.purpose;
+  byId("detail").textContent = progress.detail + (isAhead ? " That starts after this image." : "");
   byId("undo").disabled = !edits.length;
   byId("interval").hidden = !accuracy;
   document.body.toggleAttribute("data-learning", Boolean(progress.is_learning));
   if (setup.live) byId("counts").textContent = [
     `${progress.taught} taught, ${progress.checked} checked`,
-    `${state.classes.filter(each => each.answers).length} of ${counted(state.classes.length, "class", "classes")} found`,
-    progress.changed !== null && `your answers changed the class of ${percent(progress.changed)} of the images`,
+    `${state.classes.filter(each => each.answers).length} of ${counted(state.classes.length, "class", "classes")} seen`,
+    progress.changed !== null && `${percent(progress.changed)} of the predictions now differ from the first ones`,
     progress.still_learns !== null && (progress.still_learns ? "teaching still helps" : "teaching has levelled off"),
   ].filter(Boolean).join(" · ");
   if (!accuracy) return;
@@ -131,7 +132,7 @@ async function start() {
   addEventListener("unhandledrejection", event => say(event.reason.message, true));
   for (const tab of document.querySelectorAll("nav button")) tab.onclick = () => { say(""); tab.blur(); like = null; open(tab.value); };
   byId("undo").onclick = undo;
-  byId("finish").onclick = async () => { await open("end"); byId("deliver").focus(); };
+  byId("finish").onclick = async () => { say(""); await open("end"); byId("deliver").focus(); };
   state = await store.state();
   showProgress();
   await ask();
