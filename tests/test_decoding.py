@@ -8,7 +8,11 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
+from keras_uda.data import load
 from keras_uda.data.decoding import decode
+from keras_uda.data.reading import Reading
+from keras_uda.ops.resizing import resize
+from tests.support import numpy
 
 
 def seen(image, format="png", size=None, **options):
@@ -83,3 +87,12 @@ def test_pillow_s_limit_is_neither_changed_nor_in_the_way(monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     assert seen(Image.new("RGB", (9, 9))).shape == (9, 9, 3)
     assert Image.MAX_IMAGE_PIXELS == 10
+
+
+@pytest.mark.parametrize("size", [(17, 41), (41, 17), (30, 75)])
+def test_tall_and_wide_files_are_resized_as_an_export_resizes_them(size, tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(*size[::-1], 3), dtype="uint8")
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    rows = load(tmp_path).rows.read_as((23, 23, 3), Reading(resampling="bicubic"))
+    served = numpy(resize(np.float32(pixels)[None], (23, 23), "bicubic"))
+    assert np.mean(rows.take(np.arange(1)) != served) < 0.01

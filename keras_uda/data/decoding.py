@@ -95,7 +95,9 @@ def decode(
     if size and reading.resize:
         return reading.resize(np.atleast_3d(np.asarray(image)))
     if size:
-        image = image.resize(size[::-1], Image.Resampling[reading.resampling.upper()])
+        # Pillow rounds after each axis, and picks their order by the shape. An export cannot.
+        resampling = Image.Resampling[reading.resampling.upper()]
+        image = image.resize((size[1], image.height), resampling).resize(size[::-1], resampling)
     return np.atleast_3d(np.asarray(image))
 
 
