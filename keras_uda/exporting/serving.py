@@ -1,5 +1,6 @@
 """What an export computes, as functions in TensorFlow."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,25 +9,52 @@ import tensorflow as tf
 
 from keras_uda.backbones.side_by_side import SideBySide
 from keras_uda.exporting.preprocessing import decode, map_readable
+from keras_uda.layers.traversal import sublayers
 from keras_uda.network.answers import class_names_of
 from keras_uda.network.calibration import confidences_of, status_numbers
 from keras_uda.network.network import Network
 from keras_uda.ops.resizing import resize
 from keras_uda.ops.tensors import Tensor
 from keras_uda.roles import STATUSES
+from keras_uda.runtime.modes import changed
 from keras_uda.spreadsheets import as_unicode
 
 FILES = tf.TensorSpec((None,), tf.string, "files")
+_CONVOLUTIONS = keras.layers.Conv2D, keras.layers.DepthwiseConv2D, keras.layers.SeparableConv2D
 
 
 def endpoint(function: Callable[..., Any], *specs: Any) -> Any:
     return tf.function(function, input_signature=specs, autograph=False)
 
 
-class Serving:
-    """A model's inference path, behind the resizing that lets it take images of any size."""
+def in_pairs(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+    """`function(rows)`, with a lone row run twice over."""
+    count = tf.shape(rows)[0]
+    return function(
+        tf.tile(rows, [1 + tf.cast(count == 1, tf.int32), *[1] * (rows.shape.rank - 1)])
+    )[:count]
 
-    def __init__(self, model: Network) -> None:
+
+def scored_for_tensorflow(model: Network, rows: Tensor) -> Tensor:
+    """With oneDNN, TensorFlow 2.22 convolves a batch of one image hundreds of times slower.
+
+    A transformer has one convolution, so only that one needs a second image.
+    """
+    convolutions = [each for each in sublayers(model.backbone) if isinstance(each, _CONVOLUTIONS)]
+    if len(convolutions) > 1:
+        return in_pairs(model.predictor.scored, rows)
+    with changed([(each, "call", functools.partial(in_pairs, each.call)) for each in convolutions]):
+        return model.predictor.scored(rows)
+
+
+class Serving:
+    """A model's inference path, behind the resizing that lets it take images of any size.
+
+    Args:
+        scored: computes in the place of `Predictor.scored`, and gives the same.
+    """
+
+    def __init__(self, model: Network, scored: Callable[[Tensor], Tensor] | None = None) -> None:
         shape, read_shape = model.expected.shape, model.expected.read_shape
         assert shape is not None and read_shape is not None
         self.usual_shape = read_shape
@@ -44,7 +72,7 @@ class Serving:
         self.spec = tf.TensorSpec((None, *served), tf.float32, "inputs")
         # One trace of the network serves every endpoint.
         self.network = endpoint(
-            model.predictor.scored, tf.TensorSpec((None, *read_shape), tf.float32)
+            scored or model.predictor.scored, tf.TensorSpec((None, *read_shape), tf.float32)
         )
         self.decoded = endpoint(self._decoded, FILES)
         self.module = tf.Module()

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_uda.exporting.serving import FILES, Serving, endpoint
+from keras_uda.exporting.serving import FILES, Serving, endpoint, scored_for_tensorflow
 from keras_uda.layers.substitution import run_on_values
 from keras_uda.network.network import Network
 from keras_uda.ops.tensors import Tensor
@@ -45,7 +45,7 @@ class Exporter:
 
 
 def write_saved_model(model: Network, path: Path) -> None:
-    serving = Serving(model)
+    serving = Serving(model, lambda rows: scored_for_tensorflow(model, rows))
     endpoints = {
         "serve": endpoint(serving.serve, serving.spec),
         "classify": endpoint(serving.classify, serving.spec),
