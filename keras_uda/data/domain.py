@@ -2,6 +2,8 @@
 
 import dataclasses
 import hashlib
+import mmap
+import os
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
@@ -10,6 +12,8 @@ import numpy as np
 from keras_uda.errors import InputError
 
 Shape = tuple[int | None, ...]
+
+_MAX_RESIDENT = 2**28
 
 
 class Rows(Protocol):
@@ -70,6 +74,13 @@ class FeatureRows(ArrayRows):
 
     origin: Rows
     origin_digests: np.ndarray
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        rows, mapping = super().take(indices), self.array.base
+        # The pages of a mapped file count as this process's memory until it gives them back.
+        if isinstance(mapping, mmap.mmap) and len(mapping) > _MAX_RESIDENT and os.name == "posix":
+            mapping.madvise(mmap.MADV_DONTNEED)
+        return rows
 
     def digests(self) -> np.ndarray:
         return self.origin_digests

@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from keras_uda.data.images import ImageRows, content_digests
 from keras_uda.data.pictures import jpeg_of
@@ -21,6 +20,7 @@ from keras_uda.labelling.pool import read_pool
 from keras_uda.labelling.progress import STARTING, Progress, progress_of
 from keras_uda.records import Record
 from keras_uda.roles import CHECK, SOURCE, TARGET, TEACH
+from keras_uda.runtime.threads import sparing_a_core
 from keras_uda.spreadsheets import as_unicode
 
 GRID_SIZE = 24
@@ -236,7 +236,7 @@ class ToolSession:
     def _keep_learning(self) -> None:
         untaught: dict[object, Refit] = {}
         # One core stays free for the pages.
-        with threadpool_limits(max((os.cpu_count() or 1) - 1, 1)):
+        with sparing_a_core():
             while self._wait_for_a_change():
                 changes = self.changes
                 try:

@@ -18,6 +18,7 @@ from keras_uda.pipeline.trainer import Trainer
 from keras_uda.records import Record
 from keras_uda.reliability.open_set import OpenSet
 from keras_uda.roles import BASELINE
+from keras_uda.runtime.threads import sparing_a_core
 from keras_uda.settings.run import AUTO
 
 if TYPE_CHECKING:
@@ -113,11 +114,13 @@ def _prepare(model: Classifier, task: Task) -> None:
 def fit_adapter(job: Job, adapter: Adapter, features: Features, is_pretrained: bool) -> Posterior:
     """The adapter's posterior, with the things of no known class kept out of it."""
     rng, mode = generator(job.seed, "adapter", 0), job.config.unknown
-    posterior = adapter.fit(features.relabelled(is_unknown=None), rng)
     # To a backbone that knows the source alone, a shift looks like an unknown thing.
-    is_unknown = OpenSet().screen(posterior, mode if is_pretrained or mode == "yes" else "no")
-    if is_unknown.any():
-        posterior = adapter.fit(features.relabelled(is_unknown=is_unknown), rng)
+    mode = mode if is_pretrained or mode == "yes" else "no"
+    with sparing_a_core():
+        posterior = adapter.fit(features.relabelled(is_unknown=None), rng)
+        is_unknown = OpenSet().screen(posterior, mode)
+        if is_unknown.any():
+            posterior = adapter.fit(features.relabelled(is_unknown=is_unknown), rng)
     return posterior
 
 
