@@ -102,7 +102,7 @@ def project(tiny_presets, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.setattr(base.fitting, "fit", lambda *given, **more: fit(*given, **more | short))
     monkeypatch.setattr(Method, "run_eagerly", property(lambda _: True, lambda *_: None))
     monkeypatch.setattr("builtins.input", lambda prompt: re.search("bolt|nut", prompt)[0])
-    monkeypatch.setattr("keras_uda.adapters.ADAPTERS", dict(ADAPTERS))
+    monkeypatch.setitem(ADAPTERS, "nearest_mean", None)  # So that it is removed afterwards.
 
 
 # Each page, with something that it prints.

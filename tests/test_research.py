@@ -39,8 +39,13 @@ def rows_of(*arrays):
     return tf.data.Dataset.from_tensor_slices(arrays if len(arrays) > 1 else arrays[0])
 
 
+RANDOM = np.random.default_rng(0)
+
+
 def noisy(inputs, *labels):
-    return inputs + tf.random.uniform(tf.shape(inputs), 0, 0.1), *labels
+    """Under another test's global seed, `tf.random` would draw the same in every pass."""
+    noise = tf.numpy_function(lambda: 0.1 * RANDOM.random(WIDTH, "float32"), [], tf.float32)
+    return inputs + tf.ensure_shape(noise, [WIDTH]), *labels
 
 
 def batches_of(model, source, target, **arguments):

@@ -163,10 +163,10 @@ def test_a_preset_sees_a_strip_s_edge_unless_it_is_told_to_crop(monkeypatch):
 
     monkeypatch.setattr("keras_uda.backbones.loading._download", lambda *_: hub_resnet())
     strips = np.zeros((2, 32, 640, 3), "float32")
-    strips[1, :, :12] = 255
+    strips[1, :, :8] = 255
     for crop in (False, True):
-        plain, marked = numpy(load_preset("resnet18", 32, crop=crop)(strips))
-        assert np.allclose(plain, marked, atol=1e-3) == crop
+        plain, marked = numpy(load_preset("resnet18", 32, crop=crop).pixels(strips))
+        assert np.array_equal(plain, marked) == crop
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ def test_a_good_model_is_neither_ready_nor_sure_until_labels_show_it():
 )
 def test_a_bad_model_is_neither_ready_nor_sure(make):
     result = make()
-    assert result.verdict.advice != "ready" and "result.labelling()" in result.verdict.next_step
+    assert result.verdict.advice != "ready" and "result.labelling()" in str(result.verdict)
     assert result.record["statuses"]["sure"] == 0
 
 

@@ -37,18 +37,17 @@ def _next_step(results: Record) -> str:
     if not verdict["asks"]:
         return _ASK if results["settings"]["ask"] == 0 and not is_whole else _MORE_IMAGES
     teaching, checking = (len(results["asked"][purpose]) for purpose in (TEACH, CHECK))
-    where = "" if results["command"] else " In Python, call result.labelling()."
     if is_whole:
         return (
             f"The target's own labels only measure the model. To improve it, answer the {teaching} "
-            f"images that the run asks about.{where}"
+            f"images that the run asks about."
         )
     parts = [f"{teaching} to teach the model"] * bool(teaching)
     parts += [f"{checking} random ones to measure it"] * bool(checking)
     step = f"Label some images: the run suggests {' and '.join(parts)}."
     if needed := verdict["labels_needed"]:
         step += f" About {needed:,} more random labels would settle whether it is ready."
-    return step + where
+    return step
 
 
 def _prefers_control(verdict: Record) -> bool:

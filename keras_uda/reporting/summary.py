@@ -37,7 +37,9 @@ class Verdict(dict[str, Any]):
         return [self["headline"], *(f"  {remark}" for remark in remarks)]
 
     def __str__(self) -> str:
-        return "\n".join([*self.lines, self.next_step])
+        wants_labels = self.get("asks") and self["advice"] != READY
+        how = " In Python, call result.labelling()." if wants_labels else ""
+        return "\n".join([*self.lines, self.next_step + how])
 
 
 def summary(record: Record) -> list[str]:

@@ -43,7 +43,9 @@ def import_keras() -> None:
             stack.callback(os.close, original := os.dup(2))
             stack.callback(os.dup2, original, 2)
             os.dup2(held.fileno(), 2)
-        importlib.import_module("keras")
+        if importlib.import_module("keras").backend.backend() == "tensorflow":
+            # Its first look for a GPU logs an error on a machine that has none.
+            sys.modules["tensorflow"].config.list_physical_devices()
 
 
 def backend_name() -> str:
