@@ -16,26 +16,23 @@ from keras_uda.data import Domain
 from keras_uda.evaluation.budgets import score
 
 PARTS = "frozen", "all", "last", "lora"
-EPOCHS = 5
 
 
 def frozen(options, classes, size):
     return models.GaussianProcess.from_preset(
         options.backbone, classes, image_size=size, seed=options.seed
-    ), {}
+    )
 
 
 def tuned(options, classes, finetune):
-    settings = {"head_steps": options.steps // 2, "hidden_units": (), "dropout": 0.2}
-    model = models.SourceOnly.from_preset(
+    return models.FineTune.from_preset(
         options.backbone,
         classes,
         image_size=options.size,
         seed=options.seed,
         finetune=finetune,
-        **settings | settings_in(options.settings),
+        **{"augmentation": "rotate"} | settings_in(options.settings),
     )
-    return model, {"batch_size": 16, "epochs": EPOCHS, "steps_per_epoch": options.steps // EPOCHS}
 
 
 def main():
@@ -43,9 +40,8 @@ def main():
     add_arguments(parser, PARTS)
     parser.set_defaults(parts=PARTS[:2])
     parser.add_argument("--backbone", default="resnet18")
-    parser.add_argument("--size", type=int, default=112)
-    parser.add_argument("--frozen_sizes", nargs="+", type=int, default=[112, 224])
-    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--size", type=int, default=160)
+    parser.add_argument("--frozen_sizes", nargs="+", type=int, default=[160, 224])
     parser.add_argument("--settings", nargs="*", default=[], help="name=value")
     options = parser.parse_args()
     for family, first, second, task in shifts(options):
@@ -56,8 +52,8 @@ def main():
         if "frozen" in options.parts:
             runs = [(f"frozen at {size}", frozen, size) for size in options.frozen_sizes] + runs
         for name, make, value in runs:
-            model, length = make(options, classes, value)
-            model.fit(task.source, Domain(seen.rows, given_labels=seen.labels), verbose=0, **length)
+            model = make(options, classes, value)
+            model.fit(task.source, Domain(seen.rows, given_labels=seen.labels), verbose=0)
             predicted = model.predict(unseen, verbose=0).argmax(axis=1)
             accuracy = score(unseen.labels, predicted, classes).by_class / 100
             show(f"{family} | {first} | {second} | {name}", accuracy)

@@ -1,4 +1,4 @@
-"""Trained methods on a frozen backbone, beside their control and their own loss at weight zero.
+"""Trained methods on a frozen backbone, beside their baseline and their own loss at weight zero.
 
     python benchmarks/trained.py --data_dir suite
 
@@ -33,14 +33,13 @@ KINDS = {
 }
 
 
-def accuracies(run, backbone, source, target, seed, steps):
+def trained(run, backbone, source, target, seed, steps):
     method, *pairs = run.split(":")
     model = getattr(models, method)(
         backbone, source.num_classes, seed=seed, **{"min_steps": steps, **settings_in(pairs)}
     )
-    model.fit(source, Domain(target.rows), verbose=0)
-    predicted = model.predict(target, verbose=0).argmax(axis=1)
-    return np.array(score(target.labels, predicted, source.num_classes)) / 100
+    model.fit(source, Domain(target.rows) if model.needs_target else None, verbose=0)
+    return model
 
 
 def main():
@@ -62,11 +61,17 @@ def main():
             )
             for each in (task.source, task.target)
         )
-        for kind, seed, run in itertools.product(options.parts, options.seeds, options.runs):
-            rows = KINDS[kind](target.labels, np.random.default_rng([seed, len(target)]))
-            scores = accuracies(run, backbone, source, target.subset(rows), seed, options.steps)
-            show(f"{family} | {first} | {second} | {kind} | {run} | {seed}", *scores)
-            found[kind, run].append((family, scores))
+        for seed, run in itertools.product(options.seeds, options.runs):
+            model = None
+            for kind in options.parts:
+                rng = np.random.default_rng([seed, len(target)])
+                kept = target.subset(KINDS[kind](target.labels, rng))
+                if model is None or model.needs_target:
+                    model = trained(run, backbone, source, kept, seed, options.steps)
+                predicted = model.predict(kept, verbose=0).argmax(axis=1)
+                scores = np.array(score(kept.labels, predicted, source.num_classes)) / 100
+                show(f"{family} | {first} | {second} | {kind} | {run} | {seed}", *scores)
+                found[kind, run].append((family, scores))
     for (kind, run), scores in found.items():
         families = dict.fromkeys(family for family, _ in scores)
         means = [np.mean([each for f, each in scores if f == name], axis=0) for name in families]

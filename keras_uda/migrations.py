@@ -117,6 +117,11 @@ def comparable_identity(wanted: Record, stored: Record) -> Record:
     # Up to version 0.3, `ask` was 30 by default.
     if "goal" not in stored and stored.get("ask") == 30 and wanted.get("ask") is None:
         identity["ask"] = 30
+    # Up to version 0.3, which had no `crop`, `backbone_labels` was 0.3 by default.
+    for name in (name for name in stored if name.endswith("backbone_labels")):
+        is_old = name.replace("backbone_labels", "crop") not in stored
+        if is_old and (stored[name], wanted.get(name)) == (0.3, ClusteringSettings.backbone_labels):
+            identity[name] = 0.3
     # Version 0.1 gave MCI a shorter warm-up.
     for prefix in ("", "mci's "):
         warmup = f"{prefix}warmup"
@@ -130,8 +135,8 @@ def comparable_identity(wanted: Record, stored: Record) -> Record:
 def checkpoint_settings(wanted: Record, stored: Record) -> Record:
     """The settings that a checkpoint was trained with, where they may differ from `wanted`."""
     newer = (wanted.keys() - stored.keys()) & BEFORE_FORMAT_2.keys()
-    warmup = {"warmup": stored["warmup"]} if "warmup" in stored else {}
-    return {name: BEFORE_FORMAT_2[name] for name in newer} | warmup
+    changed = {name: stored[name] for name in ("warmup", "backbone_labels") if name in stored}
+    return {name: BEFORE_FORMAT_2[name] for name in newer} | changed
 
 
 # Runs

@@ -76,14 +76,15 @@ def backbone_features(seed):
     ("wrong_in_the_head", "progress", "settings", "wrong"),
     [
         (6, 0.0, {}, 0),
-        (6, 0.3, {}, 6),
+        (6, 0.99, {}, 0),
+        (6, 0.3, {"backbone_labels": 0.3}, 6),
         (6, 0.0, {"backbone_labels": 0.0}, 6),
         (6, 0.0, {"finetune": "all"}, 6),
         (6, 0.0, {"pretrained": False}, 6),
         (40, 0.0, {}, 0),
     ],
 )
-def test_a_frozen_backbone_gives_the_first_labels(wrong_in_the_head, progress, settings, wrong):
+def test_a_frozen_backbone_gives_the_labels(wrong_in_the_head, progress, settings, wrong):
     by_the_head = (CLASSES + (np.arange(120) < wrong_in_the_head)) % 3
     source, target = (
         np.hstack([backbone_features(seed), np.eye(3, dtype="float32")[classes]])

@@ -15,13 +15,14 @@ from tests.support import (
     blobs,
     dense_backbone,
     fitted,
+    method_class,
     numpy,
     same_weights,
     some,
     tiny,
 )
 
-ADAPTING = [method for method in TRAINED_METHODS if method != "source_only"]
+ADAPTING = [method for method in TRAINED_METHODS if method_class(method).needs_target]
 every_method = pytest.mark.parametrize("method", TRAINED_METHODS)
 # What the shared step and loop do for all.
 methods = pytest.mark.parametrize("method", some(TRAINED_METHODS, "jcl", "mci"))
@@ -42,7 +43,7 @@ def test_it_learns_logs_its_terms_and_survives_saving_and_export(method, tmp_pat
     history = model.fit(SOURCE, TARGET[0], epochs=12, verbose=0).history
     terms = {name.removesuffix("_weight") for name in weights_of(method)}
     assert history.keys() - {"certain"} == {"loss", "cross_entropy", *terms}
-    _, accuracy = model.evaluate(*(SOURCE if method == "source_only" else TARGET), verbose=0)
+    _, accuracy = model.evaluate(*(TARGET if method in ADAPTING else SOURCE), verbose=0)
     assert accuracy == 1
 
     model.save(tmp_path / "model.keras")

@@ -104,21 +104,29 @@ def test_its_command_finds_that_run_finished_unless_the_data_has_changed(project
         main(TRAIN.split())
 
 
-@pytest.mark.slow
-def test_its_mci_checkpoint_goes_on_with_the_warm_up_that_was_the_default(tmp_path):
+@pytest.mark.parametrize(
+    ("name", "old", "new", "later_settings"),
+    [
+        pytest.param("warmup", 0.15, 0.3, BEFORE_FORMAT_2, marks=pytest.mark.slow),
+        ("backbone_labels", 0.3, 1.0, {"crop"}),
+    ],
+)
+def test_an_earlier_checkpoint_goes_on_with_what_was_the_default(
+    tmp_path, name, old, new, later_settings
+):
     def fit(*callbacks, **settings):
         model = tiny("mci", **settings)
         return fitted(model, epochs=4, callbacks=[Checkpoint(tmp_path, 0), *callbacks])
 
     with pytest.raises(Crash.Error):
-        fit(Crash(after_steps=2), warmup=0.15)
-    with pytest.raises(InputError, match=r"warmup is 0\.15 there"):
-        fit(warmup=0.3)
+        fit(Crash(after_steps=2), **{name: old})
+    with pytest.raises(InputError, match=f"{name} is {old} there"):
+        fit(**{name: new})
     with checkpoints.opened(checkpoints.newest(tmp_path)) as (record, arrays):
-        identity = {n: v for n, v in record["identity"].items() if n not in BEFORE_FORMAT_2}
-        kept = {name: arrays[name] for name in arrays if name != "record"}
+        identity = {n: v for n, v in record["identity"].items() if n not in later_settings}
+        kept = {n: arrays[n] for n in arrays if n != "record"}
     checkpoints.write(tmp_path, {**record, "identity": identity}, kept)
-    assert fit(warmup=0.3).settings.warmup == 0.15
+    assert getattr(fit(**{name: new}).settings, name) == old
 
 
 IMPORTS = {

@@ -31,9 +31,9 @@ class Augmentation:
             raise InputError(f"augmentation={self.kind} needs images, but rows have shape {shape}.")
 
     def __call__(self, rows: np.ndarray, random: np.random.Generator, first_row: int) -> np.ndarray:
-        if self.kind == "strong":
+        if view := {"strong": distorted, "rotate": rotated}.get(self.kind):
             seeds = random.integers(2**62, size=first_row + len(rows))[first_row:]
-            return np.stack(list(map(distorted, rows, map(np.random.default_rng, seeds))))
+            return np.stack(list(map(view, rows, map(np.random.default_rng, seeds))))
         if self.kind != "custom":
             return augment(rows, self.kind, random, first_row)
         import keras
@@ -92,13 +92,29 @@ def zoomed(
     return _in_type_of(images, _resampled(images, down, across))
 
 
-def distorted(image: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Another crop, side, sharpness, contrast and colour; at times negative, or masked."""
-    scale, blur = random.uniform(0.6, 1.1), 1 + max(random.uniform(-1, 1), 0) * len(image) / 96
+def rotated(image: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Another crop, side and quarter turn, with a slightly different brightness and contrast."""
+    view = _cropped(image, random.uniform(0.65, 1), 1, random)
+    is_square = image.shape[0] == image.shape[1]
+    view = np.rot90(view, random.choice((0, 1, 2, 3) if is_square else (0, 2)))
+    mean, (contrast, brightness) = view.mean(), np.exp(random.uniform(-0.2, 0.2, 2))
+    return _in_type_of(image, (view - mean) * contrast + mean * brightness)
+
+
+def _cropped(
+    image: np.ndarray, scale: float, blur: float, random: np.random.Generator
+) -> np.ndarray:
+    """A random part with about `scale` of each side, at the image's size, and at times mirrored."""
     scales = scale * np.exp(random.uniform(-0.15, 0.15, (2, 1)))
     shifts = random.uniform(-0.5, 0.5, (2, 1)) * np.abs(1 - scales)
     down, across = map(_interpolation, image.shape[:2], scales, shifts, (blur, blur))
-    view = _resampled(image[None], down, across[:, :: random.choice((1, -1))])[0]
+    return np.asarray(_resampled(image[None], down, across[:, :: random.choice((1, -1))])[0])
+
+
+def distorted(image: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Another crop, side, sharpness, contrast and colour; at times negative, or masked."""
+    scale, blur = random.uniform(0.6, 1.1), 1 + max(random.uniform(-1, 1), 0) * len(image) / 96
+    view = _cropped(image, scale, blur, random)
     if random.random() < _GREY_SHARE:
         view[...] = view.mean(axis=2, keepdims=True)
     mean = view.mean()

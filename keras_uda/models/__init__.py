@@ -11,6 +11,7 @@ from keras_uda.models.dan import DAN
 from keras_uda.models.dann import DANN
 from keras_uda.models.dsan import DSAN
 from keras_uda.models.etic import ETIC
+from keras_uda.models.fine_tune import FineTune
 from keras_uda.models.hsic import HSIC
 from keras_uda.models.jan import JAN
 from keras_uda.models.jcl import JCL
@@ -43,6 +44,7 @@ __all__ = [
     "MDD",
     "SHOT",
     "ClusteringMethod",
+    "FineTune",
     "GaussianProcess",
     "Method",
     "Prototypes",

@@ -1,10 +1,11 @@
-"""SGD and Adam with two learning rates, the inverse decay, and coupled weight decay.
+"""SGD and Adam with two learning rates, a decay of both, and coupled weight decay.
 
 The schedule is a factor on `learning_rate`, which so stays a plain number that Keras's callbacks
 can read and set.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -18,13 +19,23 @@ def inverse_decay(progress: Tensor) -> Tensor:
     return ops.power(1 + 10 * progress, -0.75)
 
 
+def cosine_decay(progress: Tensor) -> Tensor:
+    """The same for a rate that rises for a tenth of the run, and ends at 0 (Loshchilov and Hutter,
+    2017).
+    """
+    return ops.minimum(0.05 + 9.5 * progress, 1.0) * (1 + ops.cos(math.pi * progress)) / 2
+
+
 class TwoRates(keras.optimizers.Optimizer):
-    """A mixin for a stock optimiser. Its loop sets `rate_shares` once, and `progress` each step."""
+    """A mixin for a stock optimiser. Its loop sets `rate_shares` and `rate_decay` once, and
+    `progress` each step.
+    """
 
     def __init__(self, coupled_decay: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.coupled_decay = coupled_decay
         self.rate_shares: Sequence[float] = ()
+        self.rate_decay: Callable[[Tensor], Tensor] = inverse_decay
         self.progress = self.add_variable((), name="progress")
 
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
@@ -33,7 +44,7 @@ class TwoRates(keras.optimizers.Optimizer):
             gradient = gradient + self.coupled_decay * ops.convert_to_tensor(variable)
         # The way that Keras documents for a subclass to find a variable's own state.
         share = self.rate_shares[self._get_variable_index(variable)]
-        rate = ops.convert_to_tensor(learning_rate) * share * inverse_decay(self.progress)
+        rate = ops.convert_to_tensor(learning_rate) * share * self.rate_decay(self.progress)
         super().update_step(gradient, variable, rate)
 
     def get_config(self) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from keras_uda.layers.low_rank import LowRank
 from keras_uda.layers.substitution import SubstitutingWrapper, activation_losses
 from keras_uda.network.compiling import Compiled
 from keras_uda.network.network import float32_sequence
-from keras_uda.network.optimizers import TwoRates
+from keras_uda.network.optimizers import TwoRates, inverse_decay
 from keras_uda.ops.tensors import Tensor, as_float
 from keras_uda.roles import SOURCE, TARGET
 from keras_uda.runtime.backends import Logs, Objective, backend
@@ -73,6 +73,8 @@ class Step(Compiled):
     needs_source: ClassVar[bool] = True
     # Whether `fit` calls `solve`, and takes no steps.
     is_solved: ClassVar[bool] = False
+    # From a run's progress, 0 to 1, to the share of the first learning rate that is left.
+    rate_decay = staticmethod(inverse_decay)
     # `fit`'s `class_weight`, as a vector.
     class_weights: np.ndarray | None = None
     # Whether the user has labelled some of the present target, to train on.
@@ -261,10 +263,20 @@ class Step(Compiled):
         return outputs[-2:]
 
     def cross_entropy(
-        self, features: Tensor, labels: Tensor, head: Callable[[Tensor], Tensor] | None = None
+        self,
+        features: Tensor,
+        labels: Tensor,
+        head: Callable[[Tensor], Tensor] | None = None,
+        smoothing: float = 0.0,
     ) -> Term:
-        """Of the classifier, or of another `head` that gives logits."""
-        losses = ops.sparse_categorical_crossentropy(labels, (head or self.logits)(features), True)
+        """Of the classifier, or of another `head` that gives logits.
+
+        `smoothing` is the share of a label that goes to all classes (Szegedy et al., 2016).
+        """
+        logits = (head or self.logits)(features)
+        losses = ops.sparse_categorical_crossentropy(labels, logits, True)
+        if smoothing:
+            losses = (1 - smoothing) * losses - smoothing * ops.mean(ops.log_softmax(logits), 1)
         if self.class_weights is not None:
             losses = losses * ops.take(self.class_weights, labels)
         return Term(ops.mean(losses))
@@ -287,6 +299,7 @@ class Step(Compiled):
         slow = set(map(id, self.encoder[0].variables if has_slow else ()))
         slow |= set(map(id, self.adapters.weights if slow and self.held.adapted else ()))
         optimizer.rate_shares = [settings.backbone_rate if id(v) in slow else 1 for v in variables]
+        optimizer.rate_decay = self.rate_decay
         return optimizer
 
     def reset_copies(self) -> None:

@@ -13,7 +13,7 @@ from keras_uda.pipeline.own_method import load_method, names_a_file
 from keras_uda.reporting.tables import check_tables, write_tables
 from keras_uda.roles import ADAPT, BASELINE
 from keras_uda.runtime.framework import choose_backend, import_keras
-from keras_uda.settings import GAUSSIAN_PROCESS, METHODS, SOLVED_METHODS, TRAINED_METHODS
+from keras_uda.settings import FINE_TUNE, GAUSSIAN_PROCESS, METHODS, SOLVED_METHODS, TRAINED_METHODS
 from keras_uda.settings.benchmarks import BENCHMARKS, FOLDERS, SUITE, benchmark_of, suite_tasks
 from keras_uda.settings.fields import rules, setting
 from keras_uda.settings.run import AUTO
@@ -66,7 +66,8 @@ def benchmark(*, verbose: int = 1, **options: Any) -> str:
     if grid.budgets:
         return _by_budget(grid, methods or [], given, folder, console)
     if not grid.tables_only:
-        runs = _runs(grid, methods or list(TRAINED_METHODS), given, folder)
+        without_labels = [method for method in TRAINED_METHODS if method != FINE_TUNE]
+        runs = _runs(grid, methods or without_labels, given, folder)
         check_tables(folder)
         choose_backend(given.get("backend"))
         import_keras()

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from keras_uda.pipeline.job import Job, configure
-from keras_uda.settings import GAUSSIAN_PROCESS, PROTOTYPES, Settings
+from keras_uda.settings import FINE_TUNE, GAUSSIAN_PROCESS, PROTOTYPES, Settings
 from keras_uda.settings.fields import rules
+from keras_uda.settings.fine_tune import FineTuneSettings
 from keras_uda.settings.presets import SMALL_CNN
 from keras_uda.settings.run import AUTO, RunConfig
 from keras_uda.settings.solved import PrototypeSettings, SolvedSettings
@@ -61,6 +62,9 @@ def _stays_frozen(given: Mapping[str, Any]) -> bool:
 
 
 def _suits_a_frozen_backbone(given: Mapping[str, Any]) -> bool:
+    method = given.get("method")
+    if method == FINE_TUNE or getattr(method, "settings_class", None) is FineTuneSettings:
+        return False
     return _stays_frozen(given) and given.get("recipe") != "paper" and "image_size" not in given
 
 

@@ -11,7 +11,7 @@ from keras_uda.errors import InputError, check_choice
 from keras_uda.pipeline.own_method import load_method, names_a_file
 from keras_uda.records import Record
 from keras_uda.roles import BASELINE, SOURCE, TARGET
-from keras_uda.settings import METHODS, SOLVED_METHODS, Settings
+from keras_uda.settings import FINE_TUNE, METHODS, SOLVED_METHODS, Settings
 from keras_uda.settings.base import READING, check_fits_a_model
 from keras_uda.settings.fields import rules
 from keras_uda.settings.presets import DEFAULT_BACKBONE, SMALL_CNN
@@ -92,7 +92,7 @@ def configure(**options: Any) -> Job:
     names |= {"model": "given in Python"} if "model" in own else {}
     config = completed(RunConfig(**values | names), "backbone" in own)
     if config.backbone == AUTO:
-        if given.get("finetune", "auto") not in ("auto", "none"):
+        if config.method == FINE_TUNE or given.get("finetune", "auto") not in ("auto", "none"):
             raise InputError("`backbone=auto` stays frozen. To fine-tune, name a backbone.")
         given["finetune"] = "none"
     classes: dict[str, type[Settings]]
@@ -122,7 +122,9 @@ def configure(**options: Any) -> Job:
         if config.baseline and (config.model or not is_source_free):
             plan[BASELINE] = _settings(Settings, given | _LINEAR_PROBE)
     elif needs_control and BASELINE not in plan:
-        plan[BASELINE] = _settings(Settings, given)
+        # Training the backbone is all that fine_tune adds, so its baseline does without.
+        unasked = {"finetune": "auto", "augmentation": "auto"} if config.method == FINE_TUNE else {}
+        plan[BASELINE] = _settings(Settings, given | unasked)
     return Job(config, plan, own)
 
 

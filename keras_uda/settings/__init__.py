@@ -6,6 +6,7 @@ Nothing here imports a framework: the command line builds its flags from these c
 from keras_uda.settings import baselines
 from keras_uda.settings.base import AdaptationSettings, ClusteringSettings, Settings
 from keras_uda.settings.fields import setting
+from keras_uda.settings.fine_tune import FineTuneSettings
 from keras_uda.settings.jcl import JCLSettings
 from keras_uda.settings.mci import MCISettings
 from keras_uda.settings.solved import PrototypeSettings, SolvedSettings
@@ -14,6 +15,7 @@ __all__ = ["AdaptationSettings", "ClusteringSettings", "Settings", "setting"]
 
 # The methods that take no training steps. The first is the default of `adapt`.
 SOLVED_METHODS = GAUSSIAN_PROCESS, PROTOTYPES = "gaussian_process", "prototypes"
+FINE_TUNE = "fine_tune"
 # A method's name, to its class in `keras_uda.models` and its settings.
 METHODS: dict[str, tuple[str, type[Settings]]] = {
     GAUSSIAN_PROCESS: ("GaussianProcess", SolvedSettings),
@@ -21,6 +23,7 @@ METHODS: dict[str, tuple[str, type[Settings]]] = {
     "jcl": ("JCL", JCLSettings),
     "mci": ("MCI", MCISettings),
     "source_only": ("SourceOnly", Settings),
+    FINE_TUNE: ("FineTune", FineTuneSettings),
     "hsic": ("HSIC", baselines.HSICSettings),
     "dann": ("DANN", baselines.DANNSettings),
     "cdan": ("CDAN", baselines.AdversarialSettings),

@@ -91,9 +91,10 @@ class Settings:
     augmentation: str = setting(
         "auto",
         "Random changes to training images. auto is crop_flip for a pretrained preset, else none. "
-        "crop has no flip. strong also zooms, blurs, recolours, inverts and masks. "
+        "crop has no flip. rotate also zooms and turns. "
+        "strong zooms, blurs, recolours, inverts and masks. "
         "In Python a Keras layer may be given, which shows as custom.",
-        choices=("auto", "none", "crop", "crop_flip", "strong", "custom"),
+        choices=("auto", "none", "crop", "crop_flip", "rotate", "strong", "custom"),
     )
     _: dataclasses.KW_ONLY  # Later settings must not move those of a subclass.
     white_level: float | None = setting(
@@ -203,9 +204,9 @@ class ClusteringSettings(AdaptationSettings):
         15, "The least number of times that the pseudo-labels are computed in a run."
     )
     backbone_labels: float = setting(
-        0.3,
-        "For this share of the adaptation, the default method of adapt gives the pseudo-labels, "
-        "from a frozen pretrained backbone's features.",
+        1.0,
+        "For this share of the adaptation, the pseudo-labels come from a frozen pretrained "
+        "backbone's features. After it they come from k-means on the head's.",
         high=1,
     )
     _: dataclasses.KW_ONLY

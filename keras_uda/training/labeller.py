@@ -1,6 +1,7 @@
 """One pass over the target that gives it pseudo-labels."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 from keras import ops
@@ -53,20 +54,20 @@ class Labeller:
         rows = np.sort(np.concatenate([each[:SOURCE_ROWS_PER_CLASS] for each in by_class]))
         self.source, self.target = source.rows.subset(rows), target
         is_frozen, given = not model.predictor.trainable_part, target.given_labels
+        self.has_labelled = False
         self.rule = LabelRule(
             self.settings, labels[rows], model.feature_width, is_frozen, given, self.changes
         )
 
     def __call__(self, progress: float) -> np.ndarray:
         """`progress` runs from 0 after the warm-up to 1."""
-        source, target = (
-            self.passes[SOURCE].all(self.source),
-            self.passes[TARGET].all(self.target.rows),
-        )
+        label: Callable[[float], np.ndarray] = self.rule.solved_labels
+        if not (self.has_labelled and self.rule.is_fixed(progress)):
+            source = self.passes[SOURCE].all(self.source)
+            label = functools.partial(self.rule, source, self.passes[TARGET].all(self.target.rows))
+        self.has_labelled = True
         # Workers round differently, and must not come to different labels.
-        labels = replicas_of(self.model).broadcast_from_chief(
-            lambda: self.rule(source, target, progress).tolist()
-        )
+        labels = replicas_of(self.model).broadcast_from_chief(lambda: label(progress).tolist())
         return np.array(labels)
 
     def _joined(self, inputs: Tensor, role: str) -> Tensor:
@@ -103,8 +104,8 @@ class SelfLabeller:
             if not self.follows_shares:
                 # A small network's shift piles images onto a few classes, which is no skew.
                 adapter = GaussianProcessAdapter(skew_odds=0.0)
-            seed = self.model.seed
-            labels = solved_probabilities(adapter, pooled, given, seed, None, logits).argmax(axis=1)
+            solved, _ = solved_probabilities(adapter, pooled, given, self.model.seed, None, logits)
+            labels = solved.argmax(axis=1)
         else:
             labels = centroid_labels(features, softmax(logits, axis=1))
         return labels if given is None else np.where(given >= 0, given, labels)

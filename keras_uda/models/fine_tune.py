@@ -1,0 +1,33 @@
+"""Linear probing and then fine-tuning (Kumar et al., 2022), on the labels of both domains."""
+
+import keras
+
+from keras_uda.data.batches import Batch
+from keras_uda.data.sampling import Draw, Sampler
+from keras_uda.models.base import Method, Term
+from keras_uda.network.optimizers import cosine_decay
+from keras_uda.roles import SOURCE
+from keras_uda.settings.fine_tune import FineTuneSettings
+
+
+@keras.saving.register_keras_serializable(package="keras_uda")
+class FineTune(Method):
+    """Trains the backbone on the source and on the target's labelled images, every class alike.
+
+    loss = cross_entropy(both, with label_smoothing)
+    """
+
+    needs_target = False
+    rate_decay = staticmethod(cosine_decay)
+    settings_class = FineTuneSettings
+    settings: FineTuneSettings
+
+    def draw(self, sampler: Sampler, step: int) -> dict[str, Draw]:
+        return {SOURCE: sampler.uniform(SOURCE, step)}
+
+    def loss_terms(self, batch: Batch) -> dict[str, Term]:
+        features = self.encode(batch.inputs[SOURCE], SOURCE)
+        smoothing = self.settings.label_smoothing
+        return {
+            "cross_entropy": self.cross_entropy(features, batch.labels[SOURCE], None, smoothing)
+        }
