@@ -24,6 +24,7 @@ class Grid:
     methods: str = setting(
         "all",
         "Methods, with commas between: names, adapt, or file.py:Class. source_only runs too. "
+        "all leaves out fine_tune, which is for a target with labels. "
         "With `budgets`, the names of adapters, which run beside the default and its baselines.",
     )
     tasks: str | None = setting(
