@@ -20,6 +20,8 @@ _MIN_CLASS_SHARE = 0.5
 _MIN_UNCHANGED, _MAX_UNCHANGED = 0.4, 0.98
 _MIN_CONFIDENCE_RATIO = 0.5
 _MAX_SOURCE_LOSS = 0.1
+_OVERWEIGHT = "an adaptation loss outweighs the labels. Lower its weight."
+_UNDERTRAINED = "training has not fitted the labels. Raise `min_steps`, or lower `backbone_rate`."
 _ONLY_LABELS = "Only labels can tell whether adaptation helped."
 # Without a random sample of labels, and with one.
 _ADVICE = {
@@ -221,9 +223,13 @@ def _unfamiliar(model: Signals) -> list[str]:
     ]
 
 
+def _terms(model: Signals) -> list[Sequence[float]]:
+    return [values for name, values in model.history.items() if name not in ("loss", "certain")]
+
+
 def _overweight(model: Signals) -> list[str]:
     """Such a run can sharpen wrong clusters, which every validator takes for a gain."""
-    terms = [values for name, values in model.history.items() if name not in ("loss", "certain")]
+    terms = _terms(model)
     if model.is_solved or not terms:
         return []
     added = float(np.max(model.history["loss"] - np.sum(terms, axis=0)))
@@ -251,8 +257,8 @@ def _against(before: Signals, after: Signals) -> list[str]:
     )
     if old - new > _MAX_SOURCE_LOSS and not after.is_solved:
         warnings.append(
-            f"Accuracy on the source fell from {old:.0%} to {new:.0%}: an adaptation loss "
-            "outweighs the labels. Lower its weight."
+            f"Accuracy on the source fell from {old:.0%} to {new:.0%}: "
+            + (_OVERWEIGHT if len(_terms(after)) > 1 else _UNDERTRAINED)
         )
     agreement, information = (after.scores[n] - before.scores[n] for n in ("ami", "information"))
     is_clear = abs(agreement) >= MARGIN and abs(information) >= _INFORMATION_MARGIN
