@@ -39,7 +39,8 @@ SCRIPTS = [
     ),
     (
         "fine_tuning",
-        "--data_dir=suite --targets field --size 32 --frozen_sizes 32 --steps 5",
+        "--data_dir=suite --targets field --size 32 --frozen_sizes 32 "
+        "--settings min_steps=2 head_steps=2",
         "field | all |",
     ),
     ("frozen_pass", "--images=suite --presets resnet50 --count 1 --rounds 1", "ONNX Runtime:"),
