@@ -175,7 +175,9 @@ def clustering(data_dir, folder, count):
     target = centres[labels] + 8 * random.standard_normal((count, 2048 + 256), "float32")
     # A backbone's 2,048 features and a head's 256. The first labelling does the most work.
     settings, sampled = JCL.settings_class(pretrained=True, finetune="none"), slice(100 * 12)
-    seconds = timed(LabelRule(settings, labels[sampled], 256, True), target[sampled], target, 0.0)
+    # Only a shifted target is refined by the mixture.
+    source = target[sampled] + 4 * random.standard_normal(2048 + 256, "float32")
+    seconds = timed(LabelRule(settings, labels[sampled], 256, True), source, target, 0.0)
     print(f"Labelling {count:,} rows of 2,048 features: {seconds:.1f} s")
 
 

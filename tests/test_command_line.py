@@ -191,7 +191,7 @@ def test_two_workers_go_on_after_sigterm_and_only_the_chief_writes(folders, tmp_
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--method=dunn", "jcl, mci, source_only, hsic"),
+        ("--method=dunn", "jcl, mci, source_only, fine_tune"),
         ("--backbone=resnet", "resnet18, resnet50"),
         ("--finetune=some", "auto, all, last, none"),
         ("--recipe=best", "default, paper"),
