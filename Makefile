@@ -21,7 +21,7 @@ ALL_ON_EVERY_BACKEND := $(addprefix tests/test_,contract.py contrast.py freezing
 	jcl_step.py keras_interface.py layers.py modes.py more_losses.py own_model.py released.py \
 	source_free.py store.py stored.py last_stage.py trust.py)
 
-.PHONY: demo test test-backends test-all lint test-devices test-jax test-torch test-scripts
+.PHONY: demo test test-backends test-all lint test-devices test-jax test-torch test-scripts test-wheel
 
 # The tool waits for a person, so it is started only in a terminal.
 demo: runs/demo/run/results.json
@@ -43,6 +43,9 @@ test-devices: .venv/installed-dev
 
 test-scripts: .venv/installed-dev
 	$(PYTEST) -m 'not slow' tests/test_benchmarks.py
+
+test-wheel: .venv/installed-dev
+	.ci/wheel
 
 test-jax test-torch: test-%: .venv/installed-dev
 	KERAS_BACKEND=$* $(PYTEST) -m 'not slow' $(ON_EVERY_BACKEND)

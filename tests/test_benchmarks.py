@@ -28,7 +28,8 @@ STEPS = "--backbone=small_cnn --image_size=8 --hidden_units=8 --min_steps=2 --st
 # The arguments of each script, and something that it prints. A library is run by the others.
 LIBRARIES = "plain_torch", "reliability_prior", "shifts"
 # These start other processes, or train many models.
-SLOW = "agreement", "frozen_pass", "kill_and_resume", "speed", "time_to_model", "verdicts"
+SLOW = "agreement", "frozen_pass", "kill_and_resume", "main_job", "speed"
+SLOW += "time_to_model", "verdicts"
 SCRIPTS = [
     ("ablation", "--data_dir=suite --leave_out office31 --budgets 0 2", "From the labels alone |"),
     ("agreement", "--run=run --input=suite/plants/lab --formats", "24 of 24 images. 24 have"),
@@ -76,6 +77,7 @@ SCRIPTS = [
             "classes": "images of",
         }.items()
     ),
+    ("main_job", "defects/lab many --backbone=siglip", "differs from predict by at most"),
     ("source_free", "--data_dir=suite --families plants --steps=2", "jcl |"),
     ("speed", "--no-plain --methods jcl --backbone=small_cnn --batch_size=2 --steps=1", "| jcl |"),
     ("speed", "--one=plain --methods mci --precision=float32 --batch_size=1 --steps=1", "seconds"),
@@ -109,6 +111,7 @@ def project(tmp_path_factory):
     for number, place in enumerate(("lab", "field", "field_only")):
         colours = {name: (r, g, b + 20 * number) for name, (r, g, b) in COLOURS.items()}
         write_images(root / "defects" / place, colours, 6, (12, 12))
+    write_images(root / "many", COLOURS, 10, (12, 12), seed=1)
     pixels, labels = np.zeros((20, 28, 28), np.uint8), np.arange(20, dtype=np.uint8) % 10
     (root / "t10k-images.gz").write_bytes(gzip.compress(bytes(16) + pixels.tobytes()))
     (root / "t10k-labels.gz").write_bytes(gzip.compress(bytes(8) + labels.tobytes()))

@@ -147,7 +147,7 @@ def test_adapt_and_train_share_no_folder_where_they_may_deliver_other_models():
     for finetune, count in (("last", 2), ("none", 1)):
         jobs = [
             configure(**options, finetune=finetune, method="auto"),
-            configure_adapt(**options, finetune=finetune),
+            configure_adapt(**options, finetune=finetune, method="auto"),
         ]
         folders = {default_folder("auto", identity_of(job, task.read_task(job))) for job in jobs}
         assert len(folders) == count

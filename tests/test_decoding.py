@@ -95,4 +95,4 @@ def test_tall_and_wide_files_are_resized_as_an_export_resizes_them(size, tmp_pat
     Image.fromarray(pixels).save(tmp_path / "a.png")
     rows = load(tmp_path).rows.read_as((23, 23, 3), Reading(resampling="bicubic"))
     served = numpy(resize(np.float32(pixels)[None], (23, 23), "bicubic"))
-    assert np.mean(rows.take(np.arange(1)) != served) < 0.01
+    np.testing.assert_array_equal(rows.take(np.arange(1)), served)

@@ -104,7 +104,14 @@ def test_backbones_side_by_side_survive_the_store_and_saving(root, tiny_presets,
     ("options", "message"),
     [
         ({"backbone": "siglip_b16,small_cnn"}, "must be pretrained"),
-        ({"backbone": "auto", "finetune": "all"}, "name a backbone"),
+        ({"method": "jcl", "finetune": "all"}, "name a backbone"),
+        ({"method": "fine_tune"}, "name a backbone"),
+        ({"neighbours": 3}, "not a setting of gaussian_process"),
+        ({"batch_size": 8}, "does not apply"),
+        ({"epochs": 3}, "does not apply"),
+        ({"finetune": "all"}, "does not apply"),
+        ({"pooling_power": 2}, "does not apply"),
+        ({"crop": True}, "does not apply"),
         ({"backbone": "siglip_b16", "image_size": 10}, "multiple of 4"),
         ({"prompts": "nowhere.csv"}, "does not exist"),
     ],
@@ -118,15 +125,13 @@ def test_what_cannot_go_together_names_the_cure(root, tiny_presets, options, mes
     ("options", "chosen"),
     [
         ({}, ("gaussian_process", "auto")),
-        ({"neighbours": 3}, ("prototypes", "auto")),
+        ({"image_size": 160}, ("gaussian_process", "auto")),
         ({"backbone": "resnet18"}, ("gaussian_process", "resnet18")),
-        ({"method": "jcl"}, ("jcl", "auto")),
-        ({"epochs": 3}, ("auto", "auto")),
-        ({"finetune": "all"}, ("auto", "resnet50")),
+        ({"method": "jcl", "recipe": "paper"}, ("jcl", "auto")),
         ({"backbone": "small_cnn"}, ("auto", "small_cnn")),
     ],
 )
-def test_what_is_asked_for_narrows_the_choice(options, chosen):
+def test_an_option_changes_only_what_it_names(options, chosen):
     config = configure_adapt(source="a", target="b", **options).config
     assert (config.method, config.backbone) == chosen
 

@@ -122,12 +122,19 @@ def test_what_it_would_see_otherwise_is_unreadable(preset, mode, format, options
 
 
 @pytest.mark.parametrize("resampling", ["bilinear", "bicubic"])
-@pytest.mark.parametrize("size", [(448, 448), (37, 1001), (224, 100), (9, 5)])
-def test_the_resizing_is_pillow_s(resampling, size):
+@pytest.mark.parametrize("size", [(320, 320), (448, 448), (37, 1001), (224, 100), (9, 5)])
+def test_the_resizing_is_exactly_pillow_s(resampling, size):
+    """From 320 to 224 pixels, hundreds of values lie half way between two whole ones."""
     pixels = np.random.default_rng(0).integers(256, size=(*size, 3), dtype="uint8")
-    expected = Image.fromarray(pixels).resize((224, 224), Image.Resampling[resampling.upper()])
-    found = numpy(resize(tf.constant(np.float32(pixels[None])), (224, 224), resampling))[0]
-    assert np.abs(found - expected).max() <= 1 and np.mean(found != expected) < 5e-3
+    filter = Image.Resampling[resampling.upper()]
+    expected = Image.fromarray(pixels).resize((224, size[0]), filter).resize((224, 224), filter)
+
+    def resized(images):
+        return resize(images, (224, 224), resampling)
+
+    of_any_size = tf.function(resized, input_signature=[tf.TensorSpec((None, None, None, 3))])
+    for function in (resized, of_any_size):
+        np.testing.assert_array_equal(function(np.float32(pixels[None]))[0], expected)
 
 
 def run_onnx(path):

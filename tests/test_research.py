@@ -16,7 +16,8 @@ from keras_uda.cli.main import main
 from keras_uda.data import passes
 from keras_uda.errors import InputError
 from keras_uda.models import Method, SourceOnly
-from keras_uda.settings import TRAINED_METHODS
+from keras_uda.settings import METHODS, TRAINED_METHODS
+from keras_uda.settings.fields import rules
 from tests.support import (
     ON_TENSORFLOW,
     ROOT,
@@ -157,7 +158,8 @@ def test_predictions_of_a_shuffled_dataset_match_its_images_or_are_refused(tmp_p
 @pytest.mark.skipif(not ON_TENSORFLOW, reason="JAX always compiles, and torch never.")
 @pytest.mark.parametrize("method", some(TRAINED_METHODS, "mci"))
 def test_every_method_s_step_compiles_with_xla(method):
-    model = tiny(method, **({} if method == "source_only" else {"warmup": 0.0}))
+    has_warmup = "warmup" in rules(METHODS[method][1])
+    model = tiny(method, **({"warmup": 0.0} if has_warmup else {}))
     model.compile(jit_compile=True)
     assert np.isfinite(fitted(model, steps_per_epoch=1).history.history["loss"]).all()
     assert model.jit_compile is True

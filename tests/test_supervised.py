@@ -63,11 +63,10 @@ def test_rotate_shows_every_orientation_that_keeps_the_shape(width, orientations
 
 
 @pytest.mark.parametrize("method", ["fine_tune", models.FineTune], ids=["name", "class"])
-def test_adapt_gives_it_a_backbone_that_trains_and_its_baseline_a_frozen_one(method):
+def test_its_backbone_has_to_be_named_and_its_baseline_stays_frozen(method):
     options = {"source": "a", "target": "b", "method": method, "augmentation": "rotate"}
-    job = configure_adapt(**options)
-    assert job.backbone_name == configure_adapt(**options | {"augmentation": None}).backbone_name
-    assert (job.backbone_name, job.plan["fine_tune"].finetune) == ("resnet50", "all")
+    job = configure_adapt(**options, backbone="resnet50")
+    assert job.plan["fine_tune"].finetune == "all"
     assert job.plan["source_only"].finetune == job.plan["source_only"].augmentation == "auto"
-    with pytest.raises(InputError, match="`backbone=auto` stays frozen"):
-        configure_adapt(**options, backbone="auto")
+    with pytest.raises(InputError, match="name a backbone"):
+        configure_adapt(**options)

@@ -187,8 +187,9 @@ def _export_in_another_process(
         search_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), package_parent]))
         # This process may hold all of a GPU's memory.
         own = {"KERAS_BACKEND": "tensorflow", "PYTHONPATH": search_path, "CUDA_VISIBLE_DEVICES": ""}
+        # Without -P, Python would import a user's files from the working folder.
         done = subprocess.run(
-            [sys.executable, "-c", _ON_TENSORFLOW, scratch, path, format],
+            [sys.executable, "-P", "-c", _ON_TENSORFLOW, scratch, path, format],
             env={**os.environ, **own},
             capture_output=True,
             text=True,

@@ -42,7 +42,8 @@ class Finisher:
             self.stage = "failed"
 
     def _finish(self) -> bool:
-        command = [sys.executable, "-m", "keras_uda", "label", f"--run={self.session.folder}"]
+        # Without -P, Python would import a user's files from the working folder.
+        command = [sys.executable, "-P", "-m", "keras_uda", "label", f"--run={self.session.folder}"]
         with subprocess.Popen(
             [*command, "--finish"],
             stdout=subprocess.PIPE,

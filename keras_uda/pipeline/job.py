@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from keras_uda.edits import Edits
@@ -14,7 +14,7 @@ from keras_uda.roles import BASELINE, SOURCE, TARGET
 from keras_uda.settings import FINE_TUNE, METHODS, SOLVED_METHODS, Settings
 from keras_uda.settings.base import READING, check_fits_a_model
 from keras_uda.settings.fields import rules
-from keras_uda.settings.presets import DEFAULT_BACKBONE, SMALL_CNN
+from keras_uda.settings.presets import DEFAULT_BACKBONE, PRETRAINED, SMALL_CNN
 from keras_uda.settings.run import (
     AUTO,
     AUTO_CANDIDATES,
@@ -24,6 +24,7 @@ from keras_uda.settings.run import (
     completed,
 )
 
+_OF_TRAINING = "epochs", "steps_per_epoch", "validator", "tensorboard", "checkpoint_seconds"
 _LINEAR_PROBE = {"finetune": "none", "hidden_units": (), "unit_features": True}
 
 
@@ -91,8 +92,10 @@ def configure(**options: Any) -> Job:
     names.pop("class_names", None)
     names |= {"model": "given in Python"} if "model" in own else {}
     config = completed(RunConfig(**values | names), "backbone" in own)
-    if config.backbone == AUTO:
-        if config.method == FINE_TUNE or given.get("finetune", "auto") not in ("auto", "none"):
+    _check_all_apply(config, [name for name, value in given.items() if value])
+    if config.backbone == AUTO and config.method not in SOLVED_METHODS:
+        asked = {given.get("finetune", "auto"), given.get("augmentation", "auto")}
+        if config.method == FINE_TUNE or asked - {"auto", "none"}:
             raise InputError("`backbone=auto` stays frozen. To fine-tune, name a backbone.")
         given["finetune"] = "none"
     classes: dict[str, type[Settings]]
@@ -177,6 +180,21 @@ def _name_of(thing: Any) -> str:
         name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", thing.__name__).lower()
         return f"own_{name}" if name in (*METHODS, AUTO) else name
     return "your own backbone" if hasattr(thing, "layers") else "data given in Python"
+
+
+def _check_all_apply(config: RunConfig, given: Collection[str]) -> None:
+    """Refuse an option that would have no effect."""
+    for name in _OF_TRAINING if config.method in SOLVED_METHODS else ():
+        if getattr(config, name) != getattr(RunConfig, name):
+            raise InputError(
+                f"`{name}` does not apply to {config.method}, which takes no training steps. "
+                "Remove it, or name another `method`."
+            )
+    preset = DEFAULT_BACKBONE if config.backbone == AUTO else config.backbone
+    if spec := PRETRAINED.get(preset or ""):
+        for name, applies in (("crop", spec.crops), ("pooling_power", "resnet" in spec.handle)):
+            if name in given and not applies:
+                raise InputError(f"`{name}` does not apply to the backbone {preset}. Remove it.")
 
 
 def _check_names(given: Mapping[str, Any], method: str, known: set[str]) -> None:

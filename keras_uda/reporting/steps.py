@@ -35,7 +35,7 @@ def _next_step(results: Record) -> str:
     if _prefers_control(verdict):
         return _USE_CONTROL
     if not verdict["asks"]:
-        return _ASK if results["settings"]["ask"] == 0 and not is_whole else _MORE_IMAGES
+        return _ASK if results["settings"]["ask"] == 0 else _MORE_IMAGES
     teaching, checking = (len(results["asked"][purpose]) for purpose in (TEACH, CHECK))
     if is_whole:
         return (

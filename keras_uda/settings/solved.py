@@ -36,11 +36,6 @@ class SolvedSettings(Settings):
                     "classifier on a frozen backbone. Remove it, or name another `method`."
                 )
 
-    @classmethod
-    def takes(cls, name: str, value: object) -> bool:
-        is_own = name in rules(cls) and name not in rules(Settings)
-        return is_own or name in _FREE or value in (_RESOLVED.get(name), "auto")
-
 
 @dataclasses.dataclass(frozen=True)
 class PrototypeSettings(SolvedSettings):
