@@ -18,12 +18,12 @@ from keras_uda.adapters.gaussian_process import GaussianProcessAdapter
 from keras_uda.adapters.prior import PriorBuilder
 from keras_uda.adapters.probes import CentredLogistic, LinearProbe
 from keras_uda.adapters.prototypes import PrototypeAdapter
-from keras_uda.console import SILENT
-from keras_uda.evaluation import budgets
-from keras_uda.pipeline.defaults import configure_adapt
-from keras_uda.pipeline.suite import shifts
-from keras_uda.query import RandomSampling, VarianceReduction
-from keras_uda.reporting.charts import learning_curves
+from keras_uda.common.console import SILENT
+from keras_uda.labelling.query import RandomSampling, VarianceReduction
+from keras_uda.run.benchmark import budgets
+from keras_uda.run.benchmark.suite import shifts
+from keras_uda.run.defaults import configure_adapt
+from keras_uda.run.reporting.charts import learning_curves
 from keras_uda.settings.benchmarks import suite_tasks
 
 # The field, its values, the value that is off, and where the part is meant to act.

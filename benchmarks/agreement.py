@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_uda import Result, data
-from keras_uda.exporting.writers import EXPORTERS
+from keras_uda.network.exporting.writers import EXPORTERS
 
 
 def main():

@@ -20,8 +20,8 @@ import tensorflow as tf
 from PIL import Image
 
 from keras_uda import models
-from keras_uda.pipeline.monitor import Monitor
-from keras_uda.runtime.devices import open_strategy
+from keras_uda.network.runtime.devices import open_strategy
+from keras_uda.run.monitor import Monitor
 from keras_uda.settings import METHODS
 
 

@@ -13,7 +13,7 @@ from shifts import add_arguments, settings_in, shifts, show
 
 from keras_uda import models
 from keras_uda.data import Domain
-from keras_uda.evaluation.budgets import score
+from keras_uda.run.benchmark.budgets import score
 
 PARTS = "frozen", "all", "last", "lora"
 

@@ -34,7 +34,7 @@ def rivals(preset, count):
     import onnxruntime
     import torch
 
-    from keras_uda.runtime.backends import backend
+    from keras_uda.network.runtime.backends import backend
 
     class Pooled(torch.nn.Module):
         def __init__(self):

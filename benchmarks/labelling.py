@@ -23,11 +23,11 @@ from PIL import Image
 from keras_uda.adapters import Features, GaussianProcessAdapter
 from keras_uda.adapters.neighbours import unit
 from keras_uda.data.images import ImageRows, content_digests
-from keras_uda.data.matching import Draw
 from keras_uda.data.sampling import content_order, target_sample
+from keras_uda.evaluation.reliability.sampling import Population
+from keras_uda.labelling.matching import Draw
 from keras_uda.labelling.pool import Files, Pool, write_pool
 from keras_uda.labelling.session import ToolSession
-from keras_uda.reliability.sampling import Population
 from keras_uda.settings.run import RunConfig
 
 WIDTH, SOURCE_ROWS_A_CLASS = 3072, 32
@@ -99,9 +99,9 @@ def speed(options, folder):
 
 def sitting(options, folder):
     from keras_uda import adapt
-    from keras_uda.console import SILENT
-    from keras_uda.pipeline.next_round import next_round
-    from keras_uda.pipeline.run import run
+    from keras_uda.common.console import SILENT
+    from keras_uda.run.next_round import next_round
+    from keras_uda.run.run import run
     from keras_uda.settings.benchmarks import suite_tasks
 
     tasks = {task["data_dir"]: task for task in suite_tasks(options.data_dir) if "skew" not in task}

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.optimize import minimize
 
-from keras_uda.reliability.reference import GRID, ReliabilityPrior, margins_of
+from keras_uda.evaluation.reliability.reference import GRID, ReliabilityPrior, margins_of
 
 # A target counts as so many images at most, so that no curve need fit a large one exactly.
 BINS, MAX_IMAGES = 8, 100

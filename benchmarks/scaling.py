@@ -103,8 +103,8 @@ def stored_features(count, classes):
     import keras
 
     from keras_uda.data.domain import ArrayRows, Domain
-    from keras_uda.pipeline.defaults import configure_adapt
-    from keras_uda.pipeline.task import Task
+    from keras_uda.run.defaults import configure_adapt
+    from keras_uda.run.task import Task
 
     width, random = 3072, np.random.default_rng(0)
     centres = random.standard_normal((classes + 1, width), "float32")
@@ -133,8 +133,8 @@ def stored_features(count, classes):
 
 
 def session(data_dir, folder, count):
-    from keras_uda.pipeline.run import Run
-    from keras_uda.pipeline.trainer import Trainer
+    from keras_uda.run.run import Run
+    from keras_uda.run.trainer import Trainer
 
     job, task, truth = stored_features(count, min(30, count // 4))
     labelling = Run(job, task, Trainer(), on_disk=False).deliver().labelling()
@@ -152,8 +152,8 @@ def session(data_dir, folder, count):
 
 
 def many_classes(data_dir, folder, count, most_classes=300):
-    from keras_uda.pipeline.outcome import outcome_of
-    from keras_uda.pipeline.trainer import Trainer
+    from keras_uda.run.outcome import outcome_of
+    from keras_uda.run.trainer import Trainer
 
     classes = min(most_classes, count // 4)
     job, task, truth = stored_features(count, classes)
@@ -167,7 +167,7 @@ def many_classes(data_dir, folder, count, most_classes=300):
 
 def clustering(data_dir, folder, count):
     from keras_uda.models import JCL
-    from keras_uda.pseudo_labels.rule import LabelRule
+    from keras_uda.training.pseudo_labels.rule import LabelRule
 
     random = np.random.default_rng(0)
     labels = random.integers(12, size=count)
@@ -185,7 +185,7 @@ def dependence(data_dir, folder, rows, rank=256):
     import keras
 
     from keras_uda import ops
-    from keras_uda.runtime.backends import backend
+    from keras_uda.network.runtime.backends import backend
 
     random = np.random.default_rng(0)
     features = keras.Variable(random.standard_normal((rows, 256), "float32"))

@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 
 from keras_uda.data import Domain
-from keras_uda.pipeline.defaults import configure_adapt
-from keras_uda.pipeline.job import configure
-from keras_uda.pipeline.outcome import outcome_of
-from keras_uda.pipeline.task import Task, read_task
-from keras_uda.pipeline.trainer import Trainer
+from keras_uda.run.defaults import configure_adapt
+from keras_uda.run.job import configure
+from keras_uda.run.outcome import outcome_of
+from keras_uda.run.task import Task, read_task
+from keras_uda.run.trainer import Trainer
 from keras_uda.settings.benchmarks import suite_tasks
 
 TRAINER = Trainer()

@@ -16,8 +16,8 @@ from shifts import adapted, add_arguments, shifts, show
 from keras_uda.data import digits
 from keras_uda.data.inputs import read_unlabelled
 from keras_uda.network.warm_start import split_model
-from keras_uda.pipeline.given_model import in_its_classes
-from keras_uda.pipeline.predicting import drift_of
+from keras_uda.run.given_model import in_its_classes
+from keras_uda.run.predicting import drift_of
 
 
 def accuracy(probabilities, domain):

@@ -86,7 +86,7 @@ def bare_passes(model, options):
     """Two passes with gradients, and for JCL three without."""
     import keras
 
-    from keras_uda.runtime.backends import backend
+    from keras_uda.network.runtime.backends import backend
 
     network, state = model.pooled, model.variables
     weights = [v for v in network.trainable_variables if id(v) not in model.held.weights]

@@ -11,7 +11,7 @@ import argparse
 import numpy as np
 from shifts import adapted, add_arguments, shifts, show
 
-from keras_uda.evaluation.budgets import score
+from keras_uda.run.benchmark.budgets import score
 
 
 def main():

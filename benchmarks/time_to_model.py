@@ -93,7 +93,7 @@ def commands(options, scratch, first):
 
 def exports(options, run):
     from keras_uda import Result
-    from keras_uda.exporting.writers import EXPORTERS
+    from keras_uda.network.exporting.writers import EXPORTERS
 
     backbone = Result.load(run).model.backbone
     size = sum(file.stat().st_size for file in run.rglob("*") if file.is_file())

@@ -18,7 +18,7 @@ from keras_uda.backbones.loading import load_preset
 from keras_uda.data import Domain
 from keras_uda.data.inputs import read_unlabelled
 from keras_uda.data.skewing import skewed_rows, with_majority
-from keras_uda.evaluation.budgets import score
+from keras_uda.run.benchmark.budgets import score
 from keras_uda.settings import Settings
 
 RUNS = (

@@ -16,18 +16,18 @@ import numpy as np
 from reliability_prior import fitted_priors
 from shifts import show
 
-from keras_uda.console import SILENT
-from keras_uda.evaluation import budgets
-from keras_uda.pipeline.defaults import configure_adapt
-from keras_uda.pipeline.suite import shifts
-from keras_uda.query import VarianceReduction, batches
-from keras_uda.reliability import confidence
-from keras_uda.reliability.advice import READY, Goal, advise
-from keras_uda.reliability.assessment import assess
-from keras_uda.reliability.measurement import Sample, counts, measure
-from keras_uda.reliability.reference import Reference, cross_validated
-from keras_uda.reliability.thresholds import Costs, shares_by_the_source
-from keras_uda.roles import UNLABELLED
+from keras_uda.common.console import SILENT
+from keras_uda.common.roles import UNLABELLED
+from keras_uda.evaluation.reliability import confidence
+from keras_uda.evaluation.reliability.advice import READY, Goal, advise
+from keras_uda.evaluation.reliability.assessment import assess
+from keras_uda.evaluation.reliability.measurement import Sample, counts, measure
+from keras_uda.evaluation.reliability.reference import Reference, cross_validated
+from keras_uda.evaluation.reliability.thresholds import Costs, shares_by_the_source
+from keras_uda.labelling.query import VarianceReduction, batches
+from keras_uda.run.benchmark import budgets
+from keras_uda.run.benchmark.suite import shifts
+from keras_uda.run.defaults import configure_adapt
 from keras_uda.settings.benchmarks import suite_tasks
 
 MAX_IMAGES, SKEWED_A_SEED, MIN_SURE = 1000, 2, 20

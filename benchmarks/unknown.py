@@ -14,10 +14,10 @@ import numpy as np
 from shifts import adapted, show
 
 import keras_uda
+from keras_uda.classifier.answers import decisions
 from keras_uda.data import Domain, load
 from keras_uda.data.classes import numbered_as
-from keras_uda.network.answers import decisions
-from keras_uda.reliability.scoring import open_set_scores
+from keras_uda.evaluation.reliability.scoring import open_set_scores
 
 SHARED = "back_pack bike calculator headphones keyboard laptop_computer monitor mouse mug projector"
 

@@ -9,7 +9,7 @@ import statistics
 import sys
 from pathlib import Path
 
-from keras_uda.reliability.verdict import BASELINE, choose
+from keras_uda.evaluation.reliability.verdict import BASELINE, choose
 from keras_uda.settings.run import AUTO_CANDIDATES
 from keras_uda.settings.validators import VALIDATORS
 

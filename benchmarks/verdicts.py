@@ -13,10 +13,10 @@ from PIL import Image
 from sklearn.datasets import load_digits, load_sample_images
 
 from keras_uda.data import Domain
-from keras_uda.pipeline.job import configure
-from keras_uda.pipeline.outcome import outcome_of
-from keras_uda.pipeline.task import Task, read_task
-from keras_uda.pipeline.trainer import Trainer
+from keras_uda.run.job import configure
+from keras_uda.run.outcome import outcome_of
+from keras_uda.run.task import Task, read_task
+from keras_uda.run.trainer import Trainer
 
 UNRELATED_ROWS = 300
 

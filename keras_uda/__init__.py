@@ -4,13 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from keras_uda import errors as errors
-from keras_uda.registering import import_with_keras
+from keras_uda.common.registering import import_with_keras
 
 if TYPE_CHECKING:
     from keras_uda import callbacks, data, evaluation, layers, losses, models, ops, settings
-    from keras_uda.pipeline.adapting import adapt
-    from keras_uda.pipeline.benchmarking import benchmark
-    from keras_uda.pipeline.result import Result
+    from keras_uda.run.adapting import adapt
+    from keras_uda.run.benchmark.grid import benchmark
+    from keras_uda.run.result import Result
 
 __version__ = "0.4.0"
 __all__ = [
@@ -27,9 +27,9 @@ __all__ = [
     "settings",
 ]
 _HOMES = {
-    "adapt": "pipeline.adapting",
-    "benchmark": "pipeline.benchmarking",
-    "Result": "pipeline.result",
+    "adapt": "run.adapting",
+    "benchmark": "run.benchmark.grid",
+    "Result": "run.result",
 }
 
 

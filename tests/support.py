@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from keras_uda import models
-from keras_uda.runtime.backends import backend
+from keras_uda.network.runtime.backends import backend
 from keras_uda.settings import METHODS
 from keras_uda.settings.fields import rules
 

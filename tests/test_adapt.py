@@ -15,9 +15,9 @@ from keras_uda import Result, adapt
 from keras_uda.cli.main import main
 from keras_uda.errors import IncompleteRunWarning, InputError
 from keras_uda.models import MCI, Method, Term
-from keras_uda.pipeline import record
-from keras_uda.pipeline.job import configure
-from keras_uda.pipeline.task import read_task
+from keras_uda.run import record
+from keras_uda.run.job import configure
+from keras_uda.run.task import read_task
 from keras_uda.settings import AdaptationSettings, setting
 from tests.support import SOURCE, TARGET, blobs, dense_backbone, numpy, same_weights, write_images
 

@@ -15,7 +15,7 @@ from keras_uda.adapters.probes import LinearProbe, ridge_probe
 from keras_uda.adapters.prototypes import PrototypeAdapter
 from keras_uda.adapters.statistics import ClassStatistics
 from keras_uda.adapters.zero_shot import ZeroShot, skill_of, zero_shot_accuracy
-from keras_uda.query import STRATEGIES, VarianceReduction
+from keras_uda.labelling.query import STRATEGIES, VarianceReduction
 
 CLASSES, WIDTH = 8, 32
 AXES = np.eye(WIDTH, dtype="float32")

@@ -7,20 +7,20 @@ from keras_uda import Result, adapt, data, models
 from keras_uda.cli.main import main
 from keras_uda.data.domain import ArrayRows
 from keras_uda.errors import InputError
-from keras_uda.exporting import quantized
-from keras_uda.features.extractor import Extractor
-from keras_uda.pipeline import fitting, outcome, task
-from keras_uda.pipeline.defaults import configure_adapt
-from keras_uda.pipeline.identity import default_folder, identity_of
-from keras_uda.pipeline.job import configure
-from keras_uda.runtime.backends import backend
+from keras_uda.network.exporting import quantized
+from keras_uda.network.extractor import Extractor
+from keras_uda.network.runtime.backends import backend
+from keras_uda.run import fitting, outcome, task
+from keras_uda.run.defaults import configure_adapt
+from keras_uda.run.identity import default_folder, identity_of
+from keras_uda.run.job import configure
 from tests.support import SOURCE, TARGET, dense_backbone, write_images
 from tests.test_defaults import COLOURS, root, tiny_presets  # noqa: F401
 
 
 @pytest.fixture
 def folders(root, tiny_presets, monkeypatch):  # noqa: F811
-    monkeypatch.setattr("keras_uda.pipeline.run.Run._illustrated", lambda run, result, *_: result)
+    monkeypatch.setattr("keras_uda.run.run.Run._illustrated", lambda run, result, *_: result)
     monkeypatch.setattr(models.Method, "export", lambda *_, **__: None)
     return root / "source", root / "target"
 
@@ -68,7 +68,7 @@ def test_a_student_is_delivered_and_calibrated_on_images_it_has_not_seen(
         return calibrate(calibrator, candidate, *held_out)
 
     monkeypatch.setattr(outcome.Calibrator, "calibrate", spy)
-    monkeypatch.setattr("keras_uda.pipeline.student.STEPS", 20)
+    monkeypatch.setattr("keras_uda.run.student.STEPS", 20)
     options = {"backbone": "siglip_b16", "names": "no", "baseline": False, "output_dir": tmp_path}
     result = adapt(*folders, verbose=0, student="small_cnn", **options)
     (lesson,), (is_unseen,), found = lessons, among, result.record["student"]
@@ -98,13 +98,13 @@ def test_a_wrong_student_is_refused_at_once(name):
 
 @pytest.mark.parametrize(("gain", "finetune"), [(0.02, "all"), (0.005, "none")])
 def test_adapt_stays_frozen_unless_fine_tuning_does_better(gain, finetune, monkeypatch):
-    monkeypatch.setattr("keras_uda.pipeline.run.Run._illustrated", lambda run, result, *_: result)
+    monkeypatch.setattr("keras_uda.run.run.Run._illustrated", lambda run, result, *_: result)
     monkeypatch.setattr(
-        "keras_uda.pipeline.training.frozen_agreement",
+        "keras_uda.run.training.frozen_agreement",
         lambda each, _: {"ami": gain * (not each.model.is_solved)},
     )
     options = {"finetune": "all", "head_steps": 0, "min_steps": 5}
-    monkeypatch.setattr("keras_uda.pipeline.job.AUTO_CANDIDATES", ["source_only"])
+    monkeypatch.setattr("keras_uda.run.job.AUTO_CANDIDATES", ["source_only"])
     result = adapt(
         SOURCE, TARGET[0], verbose=0, backbone=dense_backbone(), pretrained=True, **options
     )
@@ -133,7 +133,7 @@ def test_an_export_in_8_bits_is_smaller_and_kept_only_if_it_agrees(tmp_path, mon
 
 
 def test_a_long_pass_with_folded_weights_follows_a_change_of_them(monkeypatch):
-    monkeypatch.setattr("keras_uda.features.extractor.MIN_FOLDED_ROWS", 2)
+    monkeypatch.setattr("keras_uda.network.extractor.MIN_FOLDED_ROWS", 2)
     model = models.Prototypes.from_preset("small_cnn", 2, image_size=8, seed=0)
     images = data.Domain(ArrayRows(np.arange(384, dtype="uint8").reshape(2, 8, 8, 3)))
     for _ in range(2):

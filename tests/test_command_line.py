@@ -14,10 +14,10 @@ import pytest
 from keras_uda.cli.flags import parse
 from keras_uda.cli.main import COMMANDS, main
 from keras_uda.cli.train import all_rules
+from keras_uda.common.files import claimed, places
 from keras_uda.data import load
 from keras_uda.data.digits import builtin_task
-from keras_uda.files import claimed, places
-from keras_uda.pipeline.job import configure
+from keras_uda.run.job import configure
 from keras_uda.settings import METHODS
 from keras_uda.settings.benchmarks import BENCHMARKS
 from keras_uda.settings.fields import rules

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given, strategies
 from scipy.special import logit
 
-from keras_uda.network.calibration import Calibration, confidences_of
-from keras_uda.reliability import confidence
-from keras_uda.reliability.advice import Advice
-from keras_uda.reliability.confidence import Curves
-from keras_uda.reliability.scoring import open_set_scores
-from keras_uda.reliability.verdict import advised, by_labels
+from keras_uda.classifier.calibration import Calibration, confidences_of
+from keras_uda.evaluation.reliability import confidence
+from keras_uda.evaluation.reliability.advice import Advice
+from keras_uda.evaluation.reliability.confidence import Curves
+from keras_uda.evaluation.reliability.scoring import open_set_scores
+from keras_uda.evaluation.reliability.verdict import advised, by_labels
 from tests.support import numpy
 
 LOGITS = 20 * np.random.default_rng(0).normal(size=(500, 5)).astype("float32")

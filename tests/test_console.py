@@ -2,7 +2,7 @@ import io
 import itertools
 import sys
 
-from keras_uda import console
+from keras_uda.common import console
 
 
 def test_a_log_gets_ever_fewer_lines_with_the_time_left(monkeypatch, capsys):

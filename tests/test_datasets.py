@@ -11,8 +11,8 @@ from keras_uda.data.benchmarks import load_part
 from keras_uda.data.classes import row_names
 from keras_uda.data.images import check_readable
 from keras_uda.errors import InputError
-from keras_uda.pipeline.job import configure
-from keras_uda.pipeline.task import read_task
+from keras_uda.run.job import configure
+from keras_uda.run.task import read_task
 from keras_uda.settings.benchmarks import BENCHMARKS, Part
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*as published")

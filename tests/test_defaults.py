@@ -18,9 +18,9 @@ from keras_uda.backbones import siglip
 from keras_uda.backbones.loading import load_preset
 from keras_uda.cli.main import main
 from keras_uda.errors import InputError
-from keras_uda.evaluation.budgets import Case, learning_curve
-from keras_uda.pipeline.defaults import configure_adapt
-from keras_uda.query import VarianceReduction
+from keras_uda.labelling.query import VarianceReduction
+from keras_uda.run.benchmark.budgets import Case, learning_curve
+from keras_uda.run.defaults import configure_adapt
 from keras_uda.settings import presets
 from tests import towers
 from tests.support import ON_TENSORFLOW, numpy, write_images

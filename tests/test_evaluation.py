@@ -7,8 +7,8 @@ import pytest
 from keras_uda import evaluation
 from keras_uda.callbacks import Checkpoint, KeepBest
 from keras_uda.errors import InputError
-from keras_uda.reliability.scoring import accuracies, confusion_matrix
-from keras_uda.reliability.verdict import Signals, choose, judge
+from keras_uda.evaluation.reliability.scoring import accuracies, confusion_matrix
+from keras_uda.evaluation.reliability.verdict import Signals, choose, judge
 from tests.support import SOURCE, TARGET, Crash, blobs, fitted, numpy, same_weights, tiny
 
 (ROWS, LABELS), (ALIKE, _), (SHIFTED, _) = blobs(300), blobs(300, seed=1), blobs(300, 2.0, 2)

@@ -8,9 +8,9 @@ import keras
 import pytest
 
 from keras_uda.cli.main import main
-from keras_uda.records import read_json
-from keras_uda.reliability.verdict import choose
-from keras_uda.reporting.page import write_report
+from keras_uda.common.records import read_json
+from keras_uda.evaluation.reliability.verdict import choose
+from keras_uda.run.reporting.page import write_report
 from tests.support import same_weights, write_images
 
 ODD = '<b>&"'

@@ -11,9 +11,9 @@ from PIL import Image, ImageCms
 
 from keras_uda.data import load
 from keras_uda.errors import InputError
-from keras_uda.exporting.preprocessing import decode
-from keras_uda.exporting.writers import EXPORTERS, Exporter
 from keras_uda.models import SourceOnly
+from keras_uda.network.exporting.preprocessing import decode
+from keras_uda.network.exporting.writers import EXPORTERS, Exporter
 from keras_uda.ops.resizing import resize
 from tests.support import ROOT, TARGET, fitted, numpy, some, tiny
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
+from keras_uda.common.roles import OF_NO_CLASS
 from keras_uda.data.domain import digests_of
-from keras_uda.data.given_labels import Questions, read_answers, resolve
-from keras_uda.data.matching import ImageFinder
 from keras_uda.errors import InputError
-from keras_uda.roles import OF_NO_CLASS
+from keras_uda.labelling.given_labels import Questions, read_answers, resolve
+from keras_uda.labelling.matching import ImageFinder
 
 CLASSES = ("back_pack", "mug", "=tasse é")
 PATHS = [f"site/field/{name}" for name in ("a/1.jpg", "b/1.jpg", "b/2.jpg", "b/é, 3.jpg", "4.jpg")]

@@ -10,11 +10,11 @@ from keras_uda.callbacks import Checkpoint
 from keras_uda.data import tfds
 from keras_uda.errors import NonFiniteLossError
 from keras_uda.models import SourceOnly
+from keras_uda.network.runtime import hardware
+from keras_uda.network.runtime.backends import backend
 from keras_uda.ops import cond, precision
 from keras_uda.ops.resizing import resize
-from keras_uda.pipeline import device_check
-from keras_uda.runtime import hardware
-from keras_uda.runtime.backends import backend
+from keras_uda.run import device_check
 from tests.support import (
     ON_TENSORFLOW,
     Crash,
@@ -107,7 +107,7 @@ def test_every_product_in_the_algebra_and_its_gradient_asks_for_float32(rank):
 def test_an_export_is_compared_without_tf32(monkeypatch, tmp_path):
     import tensorflow as tf
 
-    from keras_uda.exporting.writers import EXPORTERS, Exporter
+    from keras_uda.network.exporting.writers import EXPORTERS, Exporter
 
     is_on, seen = tf.config.experimental.tensor_float_32_execution_enabled, []
 

@@ -6,7 +6,7 @@ import pytest
 
 from keras_uda.data.batches import Batch
 from keras_uda.models import JCL
-from keras_uda.runtime.backends import backend
+from keras_uda.network.runtime.backends import backend
 from tests import formulas
 from tests.support import TARGET, dense_backbone, fitted, numpy, tiny
 

@@ -9,8 +9,8 @@ import pytest
 
 from keras_uda import Result
 from keras_uda.cli.main import main
-from keras_uda.records import read_json
-from keras_uda.reporting.label_page import render_label_page
+from keras_uda.common.records import read_json
+from keras_uda.run.reporting.label_page import render_label_page
 from tests.labelling_support import Person, class_of, make_run, table
 
 ODD, NEW = '=<img src=x onerror=alert(1)>",', "</script> ü"

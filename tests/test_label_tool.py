@@ -12,10 +12,10 @@ import pytest
 
 from keras_uda import Result, adapt
 from keras_uda.cli.main import main
+from keras_uda.common.records import read_json
 from keras_uda.errors import InputError
 from keras_uda.labelling.session import ToolSession
 from keras_uda.models import Method
-from keras_uda.records import read_json
 from tests.labelling_support import QUICK, Person, class_of, make_run, table, tool
 from tests.support import python, write_images
 

@@ -13,7 +13,7 @@ import pytest
 from keras_uda import Result, adapt, data, models
 from keras_uda.cli.main import main
 from keras_uda.errors import InputError
-from keras_uda.reporting.steps import next_round_command
+from keras_uda.run.reporting.steps import next_round_command
 from tests.support import numpy, write_images
 from tests.test_trust import CONFUSING, LABELS, NAMES, WIDTH, adapted, answered, rows
 
@@ -29,7 +29,7 @@ def _in_an_empty_folder_without_exports(tmp_path, monkeypatch):
 
 @pytest.fixture
 def _without_reports(monkeypatch):
-    monkeypatch.setattr("keras_uda.pipeline.run.Run._illustrated", lambda run, result, *_: result)
+    monkeypatch.setattr("keras_uda.run.run.Run._illustrated", lambda run, result, *_: result)
 
 
 without_reports = pytest.mark.usefixtures("_without_reports")

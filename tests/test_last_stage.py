@@ -11,10 +11,10 @@ from keras_uda.callbacks import Checkpoint
 from keras_uda.data.augmentation import Augmentation
 from keras_uda.data.batches import Batch
 from keras_uda.errors import InputError
-from keras_uda.features.splitting import cut_of
 from keras_uda.layers import low_rank
-from keras_uda.runtime.fusing import fusing_changes
-from keras_uda.runtime.modes import changed
+from keras_uda.network.runtime.fusing import fusing_changes
+from keras_uda.network.runtime.modes import changed
+from keras_uda.network.splitting import cut_of
 from tests.support import CLASSES, ON_TENSORFLOW, Crash, fitted, numpy, same_weights, some, tiny
 
 SIDE, WIDTH = 8, 24

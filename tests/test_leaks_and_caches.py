@@ -14,14 +14,14 @@ from keras_uda import adapt
 from keras_uda.adapters.neighbours import unit
 from keras_uda.backbones import hub
 from keras_uda.cli.main import main
+from keras_uda.common.store import Store
 from keras_uda.data import load
 from keras_uda.data.images import ImageRows
 from keras_uda.errors import InputError
 from keras_uda.models import GaussianProcess, Method
-from keras_uda.reporting import steps
-from keras_uda.runtime.devices import open_strategy
+from keras_uda.network.runtime.devices import open_strategy
+from keras_uda.run.reporting import steps
 from keras_uda.settings.presets import PRETRAINED
-from keras_uda.store import Store
 from tests import towers
 from tests.support import SOURCE, TARGET, WIDTH, write_images
 

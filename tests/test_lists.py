@@ -7,11 +7,11 @@ import unicodedata
 import pytest
 from PIL import Image
 
+from keras_uda.common.spreadsheets import write_csv
 from keras_uda.data import load
 from keras_uda.data.classes import numbered_as, row_names
 from keras_uda.data.images import check_readable
 from keras_uda.errors import InputError
-from keras_uda.spreadsheets import write_csv
 
 PATHS = ["mug/a 1.png", "mug/é.png", "自転車/b.png"]
 CLASSES = ["mug", "mug", "自転車"]

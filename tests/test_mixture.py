@@ -5,10 +5,10 @@ import pytest
 from scipy.special import softmax
 
 from keras_uda.adapters.neighbours import unit
-from keras_uda.pseudo_labels import rule
-from keras_uda.pseudo_labels.mixture import anchored_mixture
-from keras_uda.runtime.inference import Inference
+from keras_uda.network.runtime.inference import Inference
 from keras_uda.settings import JCLSettings
+from keras_uda.training.pseudo_labels import rule
+from keras_uda.training.pseudo_labels.mixture import anchored_mixture
 from tests.support import fitted, tiny
 from tests.test_adapters import AXES, CLASSES, EVEN, SKEWED, rows
 

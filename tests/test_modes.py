@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 
-from keras_uda.runtime.backends import backend
+from keras_uda.network.runtime.backends import backend
 from tests.support import fitted, numpy, some, tiny
 
 LABELS = np.arange(9) % 3

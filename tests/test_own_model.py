@@ -9,8 +9,8 @@ import keras_uda
 from keras_uda import models
 from keras_uda.data import load
 from keras_uda.errors import InputError
-from keras_uda.pipeline.given_model import open_given
-from keras_uda.pipeline.job import configure
+from keras_uda.run.given_model import open_given
+from keras_uda.run.job import configure
 from tests.support import (
     SOURCE,
     TARGET,

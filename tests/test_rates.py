@@ -5,13 +5,19 @@ import pytest
 from scipy.special import expit
 from scipy.stats import binom
 
-from keras_uda.reliability import confidence, drift
-from keras_uda.reliability.advice import Goal, advise
-from keras_uda.reliability.assessment import assess
-from keras_uda.reliability.intervals import clopper_pearson, proportion
-from keras_uda.reliability.measurement import Sample, corrected_counts, counts, measure, tally_of
-from keras_uda.reliability.reference import Reference, ReliabilityPrior, margins_of
-from keras_uda.reliability.thresholds import Costs
+from keras_uda.evaluation.reliability import confidence, drift
+from keras_uda.evaluation.reliability.advice import Goal, advise
+from keras_uda.evaluation.reliability.assessment import assess
+from keras_uda.evaluation.reliability.intervals import clopper_pearson, proportion
+from keras_uda.evaluation.reliability.measurement import (
+    Sample,
+    corrected_counts,
+    counts,
+    measure,
+    tally_of,
+)
+from keras_uda.evaluation.reliability.reference import Reference, ReliabilityPrior, margins_of
+from keras_uda.evaluation.reliability.thresholds import Costs
 
 NAMES, NOBODY, TRIALS = ["good", "dent", "crack"], np.zeros(0, int), 200
 

@@ -19,8 +19,8 @@ import keras_uda
 from keras_uda.callbacks import Checkpoint
 from keras_uda.cli.main import main
 from keras_uda.errors import InputError
-from keras_uda.migrations import BEFORE_FORMAT_2
 from keras_uda.settings.fields import rules
+from keras_uda.settings.migrations import BEFORE_FORMAT_2
 from keras_uda.training import checkpoints
 from tests.support import ROOT, Crash, fitted, python, some, tiny
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from keras_uda.callbacks import Checkpoint
+from keras_uda.common.files import claimed
 from keras_uda.errors import InputError
-from keras_uda.files import claimed
 from tests.support import TARGET, Crash, dense_backbone, fitted, python, same_weights, some, tiny
 
 

@@ -16,8 +16,8 @@ from keras_uda.data.sampling import Sampler
 from keras_uda.data.skewing import skewed_rows
 from keras_uda.errors import InputError
 from keras_uda.models import JCL, MCI, GaussianProcess, Prototypes
-from keras_uda.pseudo_labels.clustering import Clusters
-from keras_uda.pseudo_labels.propagation import propagated
+from keras_uda.training.pseudo_labels.clustering import Clusters
+from keras_uda.training.pseudo_labels.propagation import propagated
 from tests.support import fitted, numpy
 from tests.test_adapters import CLASSES, EVEN, SKEWED, WIDTH, rows
 

@@ -14,8 +14,8 @@ import keras_uda
 from keras_uda import Result, models
 from keras_uda.cli.main import main
 from keras_uda.data.domain import ArrayRows, Domain
-from keras_uda.pipeline.predicting import drift_of
-from keras_uda.pseudo_labels.clustering import centroid_labels
+from keras_uda.run.predicting import drift_of
+from keras_uda.training.pseudo_labels.clustering import centroid_labels
 from tests import formulas
 from tests.support import SOURCE, TARGET, fitted, numpy, some, tiny, write_images
 

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 from keras_uda.backbones.identity import digest_of
+from keras_uda.common.store import Store
 from keras_uda.data import load
 from keras_uda.data.domain import ArrayRows, Domain
 from keras_uda.errors import InputError
 from keras_uda.models import SourceOnly
-from keras_uda.runtime.backends import backend
-from keras_uda.runtime.inference import Inference
-from keras_uda.store import Store
+from keras_uda.network.runtime.backends import backend
+from keras_uda.network.runtime.inference import Inference
 from tests.support import (
     SOURCE,
     TARGET,
@@ -190,7 +190,7 @@ def test_the_least_recently_used_entries_go_first(monkeypatch):
 
 WRITER = """
 import sys, warnings, numpy as np
-from keras_uda.store import Store
+from keras_uda.common.store import Store
 warnings.simplefilter("error")
 for number in range(100):
     keys = [f"{owner} {number}".encode() for owner in ("both", sys.argv[1])]

@@ -20,8 +20,8 @@ from keras_uda import Result, models
 from keras_uda.callbacks import Checkpoint
 from keras_uda.cli.main import main
 from keras_uda.data import load
-from keras_uda.migrations import MODEL_FORMAT
 from keras_uda.settings import TRAINED_METHODS, presets
+from keras_uda.settings.migrations import MODEL_FORMAT
 from tests import towers
 from tests.support import ON_TENSORFLOW, TARGET, Crash, fitted, numpy, some, tiny, write_images
 

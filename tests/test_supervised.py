@@ -10,7 +10,7 @@ from keras_uda.data.augmentation import Augmentation
 from keras_uda.data.batches import Batch
 from keras_uda.data.domain import ArrayRows
 from keras_uda.errors import InputError
-from keras_uda.pipeline.defaults import configure_adapt
+from keras_uda.run.defaults import configure_adapt
 from tests.support import CLASSES, SOURCE, blobs, fitted, numpy, tiny
 
 

@@ -9,8 +9,8 @@ import pytest
 from keras_uda.data import load
 from keras_uda.data.classes import row_names
 from keras_uda.errors import InputError
-from keras_uda.pipeline.defaults import configure_adapt
-from keras_uda.pipeline.task import read_task
+from keras_uda.run.defaults import configure_adapt
+from keras_uda.run.task import read_task
 from tests.support import write_images
 
 NAMES = {"a b.png": "cat", "c.png": "dog", "d.png": None}

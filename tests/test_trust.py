@@ -15,11 +15,11 @@ from keras_uda.adapters.gaussian_process import GaussianProcessAdapter
 from keras_uda.adapters.neighbours import unit
 from keras_uda.adapters.zero_shot import ZeroShot
 from keras_uda.errors import InputError
+from keras_uda.evaluation.reliability.open_set import OpenSet
 from keras_uda.models import Method
-from keras_uda.pseudo_labels.rule import LabelRule
-from keras_uda.reliability.open_set import OpenSet
 from keras_uda.settings import SOLVED_METHODS
 from keras_uda.settings.jcl import JCLSettings
+from keras_uda.training.pseudo_labels.rule import LabelRule
 from tests.support import ON_TENSORFLOW, fitted, numpy, some
 
 WIDTH, CLASSES = 24, 8

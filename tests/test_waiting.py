@@ -11,7 +11,7 @@ from keras_uda import Result, adapt, data
 from keras_uda.cli.main import main
 from keras_uda.errors import InputError
 from keras_uda.labelling.pool import read_pool
-from keras_uda.runtime.inference import Inference
+from keras_uda.network.runtime.inference import Inference
 from tests.support import python, write_images
 from tests.test_defaults import COLOURS, root, tiny_presets  # noqa: F401
 
@@ -138,7 +138,7 @@ def test_labelling_can_start_before_a_large_target_has_been_read(
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("keras_uda.pipeline.run.command_line", interrupt)
+        patch.setattr("keras_uda.run.run.command_line", interrupt)
         adapt(root / "source", target, verbose=0, output_dir=run)
     assert 12 in passed and 18 not in passed and 30 not in passed
     assert len(read_pool(run).sample) == 12 and len(read_pool(run).paths) == 30

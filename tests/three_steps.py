@@ -11,8 +11,8 @@ import keras
 import numpy as np
 
 from keras_uda.data.domain import ArrayRows
-from keras_uda.runtime.backends import backend
-from keras_uda.runtime.devices import open_strategy
+from keras_uda.network.runtime.backends import backend
+from keras_uda.network.runtime.devices import open_strategy
 from keras_uda.settings import TRAINED_METHODS
 from tests.support import some, tiny
 

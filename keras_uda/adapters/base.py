@@ -12,7 +12,7 @@ import numpy as np
 
 from keras_uda.adapters.statistics import ClassStatistics
 from keras_uda.adapters.zero_shot import ZeroShot
-from keras_uda.roles import OF_NO_CLASS, UNLABELLED
+from keras_uda.common.roles import OF_NO_CLASS, UNLABELLED
 
 Value = TypeVar("Value")
 

@@ -6,8 +6,8 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+from keras_uda.common.files import file_hash
 from keras_uda.errors import InputError
-from keras_uda.files import file_hash
 from keras_uda.settings.presets import PRETRAINED
 
 PREFIX = "hf://"

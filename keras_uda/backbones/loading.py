@@ -14,10 +14,10 @@ from keras_uda.backbones.multilayer import MultilayerBackbone, PyramidBackbone, 
 from keras_uda.backbones.preset import PresetBackbone
 from keras_uda.backbones.side_by_side import SideBySide
 from keras_uda.backbones.transformers import vit_options, with_fixed_positions
-from keras_uda.console import SILENT, Console
+from keras_uda.common.console import SILENT, Console
+from keras_uda.common.files import places
 from keras_uda.data.reading import BICUBIC, BILINEAR
 from keras_uda.errors import InputError
-from keras_uda.files import places
 from keras_uda.settings import presets
 
 PRETRAINED_SIZE = 224

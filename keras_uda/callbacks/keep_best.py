@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.data.domain import Domain
 from keras_uda.data.inputs import read_labelled
 from keras_uda.errors import InputError, check_choice
 from keras_uda.evaluation.probes import sample
 from keras_uda.evaluation.validators import MAX_SOURCE_ROWS, MAX_TARGET_ROWS, Outputs, Validators
-from keras_uda.roles import SOURCE, TARGET
-from keras_uda.runtime.replicas import replicas_of
+from keras_uda.network.runtime.replicas import replicas_of
 from keras_uda.settings.validators import NEED_HELD_OUT, VALIDATORS
 from keras_uda.training.progress import Watcher
 from keras_uda.training.resuming import Resumable

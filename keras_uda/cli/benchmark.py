@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from keras_uda.cli import flags, train
-from keras_uda.pipeline.benchmarking import Grid, benchmark
+from keras_uda.run.benchmark.grid import Grid, benchmark
 from keras_uda.settings.benchmarks import BENCHMARKS, FOLDERS, SUITE
 from keras_uda.settings.fields import rules
 

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 
 from keras_uda.cli import flags
+from keras_uda.common.framework import choose_backend, import_keras
 from keras_uda.errors import InputError
-from keras_uda.runtime.framework import choose_backend, import_keras
 from keras_uda.settings.fields import inherited
 from keras_uda.settings.run import RunConfig
 
@@ -23,7 +23,7 @@ def main(arguments: Sequence[str]) -> None:
     choose_backend(options.backend)
     import_keras()
 
-    from keras_uda.pipeline.device_check import run_checks
+    from keras_uda.run.device_check import run_checks
 
     print(f"{'Check':16}{'Result':9}{'Seconds':>7}  Detail")
     failed = []

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from absl import flags
 
+from keras_uda.common.files import read_lines
 from keras_uda.errors import InputError
-from keras_uda.files import read_lines
 from keras_uda.settings import fields
 from keras_uda.settings.fields import Rule
 

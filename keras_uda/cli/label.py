@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from keras_uda.cli import flags, train
-from keras_uda.console import open_console
-from keras_uda.records import ANSWERS
+from keras_uda.common.console import open_console
+from keras_uda.common.records import ANSWERS
 from keras_uda.settings.fields import setting
 
 
@@ -49,7 +49,7 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _finish(folder: Path) -> None:
-    from keras_uda.pipeline.next_round import next_round
+    from keras_uda.run.next_round import next_round
 
     job, directory = next_round(folder)
     with contextlib.chdir(directory):

@@ -11,7 +11,7 @@ from keras_uda import __version__
 from keras_uda.cli import benchmark, check, label, train, trained
 from keras_uda.cli.flags import as_flags
 from keras_uda.errors import InputError, NonFiniteLossError, check_choice
-from keras_uda.pipeline.benchmarking import Grid
+from keras_uda.run.benchmark.grid import Grid
 from keras_uda.settings.fields import rules
 
 COMMANDS = {

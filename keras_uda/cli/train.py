@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from keras_uda import records
 from keras_uda.cli import flags
-from keras_uda.console import Console, open_console
+from keras_uda.common import records
+from keras_uda.common.console import Console, open_console
+from keras_uda.common.framework import choose_backend
+from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.errors import IncompleteRunWarning, InputError
-from keras_uda.pipeline.defaults import configure_adapt
-from keras_uda.pipeline.job import Job, configure
-from keras_uda.pipeline.own_method import load_method, names_a_file
-from keras_uda.reporting.steps import next_command
-from keras_uda.reporting.summary import Verdict, conclusion, summary
-from keras_uda.roles import SOURCE, TARGET
-from keras_uda.runtime.framework import choose_backend
+from keras_uda.run.defaults import configure_adapt
+from keras_uda.run.job import Job, configure
+from keras_uda.run.own_method import load_method, names_a_file
+from keras_uda.run.reporting.steps import next_command
+from keras_uda.run.reporting.summary import Verdict, conclusion, summary
 from keras_uda.settings import METHODS, Settings
 from keras_uda.settings.fields import Rule, rules, setting
 from keras_uda.settings.run import RunConfig
@@ -88,7 +88,7 @@ def _run(
 def deliver(job: Job, console: Console) -> None:
     choose_backend(job.config.backend)
 
-    from keras_uda.pipeline.run import run
+    from keras_uda.run.run import run
 
     # A failed export is told each time, though Python shows a warning only once.
     warnings.simplefilter("always", IncompleteRunWarning)

@@ -7,25 +7,25 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from keras_uda import migrations
 from keras_uda.cli import flags
-from keras_uda.console import open_console
+from keras_uda.common.console import open_console
+from keras_uda.common.files import check_replaceable, places
+from keras_uda.common.framework import BACKENDS, choose_backend, import_keras, only_for_inference
+from keras_uda.common.records import FIGURES, POOL, REPORT, RESULTS, SHARED_REPORT, read_json
+from keras_uda.common.roles import SURE
 from keras_uda.errors import InputError
-from keras_uda.files import check_replaceable, places
-from keras_uda.pipeline.own_method import load_method
-from keras_uda.records import FIGURES, POOL, REPORT, RESULTS, SHARED_REPORT, read_json
-from keras_uda.reporting.steps import command_line
-from keras_uda.roles import SURE
-from keras_uda.runtime.framework import choose_backend, import_keras, only_for_inference
+from keras_uda.run.own_method import load_method
+from keras_uda.run.reporting.steps import command_line
+from keras_uda.settings import migrations
 from keras_uda.settings.base import READING, Settings
 from keras_uda.settings.fields import inherited, setting
 from keras_uda.settings.formats import EXPORT_FORMATS, INT8, is_our_export
-from keras_uda.settings.run import BACKENDS, RunConfig
+from keras_uda.settings.run import RunConfig
 
 if TYPE_CHECKING:
     from keras_uda.data import Domain
     from keras_uda.models import Method
-    from keras_uda.pipeline.candidate import Classifier
+    from keras_uda.run.candidate import Classifier
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,9 +95,9 @@ def predict(arguments: Sequence[str]) -> None:
         output.parent.mkdir(parents=True, exist_ok=True)
         model, images = _model_and_images(options)
 
-        from keras_uda.pipeline.predicting import predict_to_csv
-        from keras_uda.reporting.classes import class_lines
-        from keras_uda.reporting.drift import changes_in_words
+        from keras_uda.run.predicting import predict_to_csv
+        from keras_uda.run.reporting.classes import class_lines
+        from keras_uda.run.reporting.drift import changes_in_words
 
         found = predict_to_csv(model, images, output, open_console(True), options.probabilities)
         print(f"Wrote {len(images)} predictions to {output}")
@@ -128,8 +128,8 @@ def evaluate(arguments: Sequence[str]) -> None:
     if options := flags.read(arguments, InputFlags, "evaluate", evaluate, ["model", "input"]):
         model, images = _model_and_images(options)
 
-        from keras_uda.network.answers import class_names_of
-        from keras_uda.pipeline import predicting
+        from keras_uda.classifier.answers import class_names_of
+        from keras_uda.run import predicting
 
         scores = predicting.evaluate(model, images, open_console(True))
         columns = class_names_of(model), scores["class_accuracies"], scores["class_rows"]
@@ -183,7 +183,7 @@ def _export_int8(options: ExportFlags, output: Path) -> None:
     model = _model(options)
 
     from keras_uda.data import load
-    from keras_uda.exporting.quantized import export_int8
+    from keras_uda.network.exporting.quantized import export_int8
 
     if checked := export_int8(model, output, load(places(options.input or ""))):
         print(
@@ -199,7 +199,7 @@ def report(arguments: Sequence[str]) -> None:
         if missing := [name for name in (RESULTS, FIGURES) if not (folder / name).exists()]:
             raise InputError(f"{folder} has no {missing[0]}. Give the folder of a finished run.")
 
-        from keras_uda.reporting.page import write_report, write_shared_report
+        from keras_uda.run.reporting.page import write_report, write_shared_report
 
         write = write_shared_report if options.share else write_report
         write(folder, read_json(folder / RESULTS), read_json(folder / FIGURES))
@@ -210,7 +210,7 @@ def _model(options: ModelFlags) -> "Method":
     choose_backend(options.backend)
     import_keras()
 
-    from keras_uda.pipeline.predicting import open_model
+    from keras_uda.run.predicting import open_model
 
     if options.method:
         import keras
@@ -221,7 +221,7 @@ def _model(options: ModelFlags) -> "Method":
 
 
 def _model_and_images(options: InputFlags) -> tuple["Classifier", "Domain"]:
-    from keras_uda.pipeline.model_cache import quickest_model
+    from keras_uda.run.model_cache import quickest_model
 
     def opened() -> "Method":
         with only_for_inference():

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from keras_uda.common.files import file_hash
 from keras_uda.data.domain import Rows, digests_of, short_hash
 from keras_uda.errors import InputError
-from keras_uda.files import file_hash
 
 # Of `strong`. As in MIC (Hoyer and others, 2023), the mask has four cells a side.
 _CELLS, _HIDDEN_SHARE, _GREY_SHARE, _NEGATIVE_SHARE = 4, 0.3, 0.2, 0.3

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from keras_uda.common.roles import SOURCE
 from keras_uda.data.augmentation import zoomed
 from keras_uda.data.domain import Rows
 from keras_uda.data.sampling import Draw, generator
-from keras_uda.roles import SOURCE
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")

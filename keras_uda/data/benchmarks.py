@@ -4,13 +4,13 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
+from keras_uda.common.files import read_lines
 from keras_uda.data.classes import Listing, class_key
 from keras_uda.data.domain import Domain
 from keras_uda.data.folders import read_folder
 from keras_uda.data.lists import read_list
 from keras_uda.data.loading import domain_of
 from keras_uda.errors import InputError
-from keras_uda.files import read_lines
 from keras_uda.settings.benchmarks import BENCHMARKS, Benchmark, Part, name_key
 
 _LIST_FOLDERS = ("", "list", "lists", "splits", "image_list")

@@ -5,9 +5,9 @@ import warnings
 
 import numpy as np
 
+from keras_uda.common.roles import UNLABELLED
 from keras_uda.data.domain import Shape, index_batches
 from keras_uda.errors import InputError
-from keras_uda.roles import UNLABELLED
 
 _VALUES_AT_ONCE = 2**24
 # Beyond these, values are not pixels in 0..255, even dark or resampled ones.

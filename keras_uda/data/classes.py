@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_uda.console import listed
+from keras_uda.common.console import listed
+from keras_uda.common.roles import UNLABELLED
 from keras_uda.data.domain import Domain
 from keras_uda.errors import InputError
-from keras_uda.roles import UNLABELLED
 
 # Between digits a separator matters (1_1, 11), and so does a sign (-1, A-).
 _SEPARATORS = re.compile(r"(?<=[^\W\d_])[\s_-]+(?=[^\W_])|(?<=\d)[\s_-]+(?=[^\W\d_])")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from keras_uda.console import listed
+from keras_uda.common.console import listed
 from keras_uda.data.decoding import SUFFIXES
 from keras_uda.errors import InputError
 

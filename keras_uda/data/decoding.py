@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import importlib.util
 import io
 import threading
@@ -40,7 +41,8 @@ SUFFIXES = (
     *(".dcm", ".dicom"),
 )
 MODES = {1: "L", 3: "RGB"}
-_ORIENTATION = 0x0112
+PICTURE_BYTES = 8
+_CHECKED_SIDE, _ORIENTATION = 8, 0x0112
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -108,7 +110,29 @@ def picture(
 
     With `least_side`, a JPEG may come at a fraction of its size, which is several times faster.
     """
-    found, span = _opened(content, reading, least_side), None
+    return _shown(_opened(content, reading, least_side), window)
+
+
+def examine(content: bytes, reading: Reading) -> tuple[Span | None, bytes]:
+    """Decode a file as cheaply as shows any fault. Returns its span, and a hash of its pixels that
+    no change of its metadata alters.
+    """
+    found = _opened(content, reading, _CHECKED_SIDE)
+    if isinstance(found, Raster):
+        pixels = found.values
+    else:
+        pixels = np.asarray(found.convert("RGBA") if found.mode == "P" else found)
+    digest = hashlib.sha256(str(pixels.shape).encode() + pixels.tobytes())
+    if getattr(found, "format", None) in ("JPEG", "MPO"):
+        # It was decoded at an eighth of its size. The detail lies between its header and its end.
+        with _by_pillow(content) as image:
+            assert image.fp is not None
+            digest.update(image.fp.read().partition(b"\xff\xd9")[0])
+    return _shown(found, None)[1], digest.digest()[:PICTURE_BYTES]
+
+
+def _shown(found: Raster | Image.Image, window: Window | None) -> tuple[Image.Image, Span | None]:
+    span = None
     if isinstance(found, Raster):
         values, orientation, profile = found.values, found.orientation, found.profile
         if values.dtype != np.uint8:

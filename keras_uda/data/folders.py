@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from keras_uda.console import listed
+from keras_uda.common.console import listed
 from keras_uda.data import decoding
 from keras_uda.data.classes import Listing
 from keras_uda.data.tool_exports import means_unlabelled

@@ -15,28 +15,29 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import UnidentifiedImageError
 
-from keras_uda.console import SILENT, Advance, Console
+from keras_uda.common.console import SILENT, Advance, Console
+from keras_uda.common.store import Store
 from keras_uda.data import decoding, depth
+from keras_uda.data.decoding import PICTURE_BYTES
 from keras_uda.data.domain import FeatureRows, Rows, Shape, digests_of, index_batches
 from keras_uda.data.reading import Reading
 from keras_uda.errors import InputError
-from keras_uda.migrations import WHITE_LEVEL_PER_FILE
-from keras_uda.store import Store
+from keras_uda.settings.migrations import WHITE_LEVEL_PER_FILE
 
 # A file's path, or its content as an array of bytes.
 File = str | np.ndarray
-_CHECKED_SIDE = 8
 _HAS_CHANGED = "it has changed while it was being read. Start again"
 
 
 class _Survey(NamedTuple):
-    """What decoding every file has shown: the faults by row, the spans of the 16-bit files, and the
-    `content_digests`.
+    """What decoding every file has shown: the faults by row, the spans of the 16-bit files, the
+    `content_digests` and the `picture_digests`.
     """
 
     faults: dict[int, str]
     spans: list[depth.Span]
     digests: np.ndarray
+    pictures: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -135,8 +136,9 @@ class ImageRows:
                 {n: faults[i] for n, i in enumerate(indices.tolist()) if i in faults},
                 spans,
                 digests[indices],
+                pictures[indices],
             )
-            for choice, (faults, spans, digests) in self._findings.items()
+            for choice, (faults, spans, digests, pictures) in self._findings.items()
         }
         files = [self.files[index] for index in indices]
         return dataclasses.replace(self, files=files, _findings=findings, _digests=None)
@@ -147,7 +149,8 @@ class ImageRows:
 
     def survey(self, advance: Advance = lambda count: None) -> _Survey:
         if not self.is_checked:
-            survey, store = _Survey({}, [], np.zeros((len(self), 32), np.uint8)), Store()
+            hashes = (np.zeros((len(self), size), np.uint8) for size in (32, PICTURE_BYTES))
+            survey, store = _Survey({}, [], *hashes), Store()
             for indices in index_batches(len(self), 256):
                 self._look_at(indices, survey, store)
                 advance(len(indices))
@@ -188,7 +191,7 @@ class ImageRows:
     def _look_at(self, indices: np.ndarray, survey: _Survey, store: Store) -> None:
         """Add these files to the survey. The store knows those that have been decoded before."""
         survey.digests[indices] = list(_decoders().map(self._content_digest, indices))
-        trial = f"decodes {decoding.VERSION} {self._choice}".encode()
+        trial = f"examined {decoding.VERSION} {self._choice}".encode()
         keys = [hashlib.sha256(trial + each.tobytes()).digest() for each in survey.digests[indices]]
         store.claim(keys)
         new, notes = dict[bytes, bytes](), store.read(keys)
@@ -197,8 +200,10 @@ class ImageRows:
             if isinstance(found, str):
                 survey.faults[index] = found
                 continue
-            survey.spans.extend([found] if found else [])
-            new |= {} if note else {key: json.dumps(found).encode()}
+            span, picture = json.loads(found)
+            survey.spans.extend([depth.Span(*span)] if span else [])
+            survey.pictures[index] = list(bytes.fromhex(picture))
+            new |= {} if note else {key: found}
         store.write(list(new), list(new.values()))
 
     def _content_digest(self, index: int) -> np.ndarray:
@@ -206,14 +211,15 @@ class ImageRows:
             return np.asarray(digests_of("", [self.content(index)])[0])
         return np.zeros(32, np.uint8)
 
-    def _look(self, index: int, note: bytes | None, digest: np.ndarray) -> str | depth.Span | None:
-        """A file's fault, or else its span if it has over 8 bits."""
+    def _look(self, index: int, note: bytes | None, digest: np.ndarray) -> str | bytes:
+        """A file's fault, or else the store's note of what `decoding.examine` found."""
         if note:
-            return (span := json.loads(note)) and depth.Span(*span)
+            return note
         try:
             if (digests_of("", [content := self.content(index)]) != digest).any():
                 raise ValueError(_HAS_CHANGED)
-            return decoding.picture(content, self.reading, None, _CHECKED_SIDE)[1]
+            span, picture = decoding.examine(content, self.reading)
+            return json.dumps([span, picture.hex()]).encode()
         except Exception as error:  # Decoders raise every kind of error on a damaged file.
             return self._describe(index, error)
 
@@ -271,6 +277,12 @@ def content_digests(rows: Rows) -> np.ndarray:
             return images.survey().digests
         return digests_of("", map(images.content, range(len(images))))
     return rows.digests()
+
+
+def picture_digests(rows: Rows) -> np.ndarray:
+    """`(rows, PICTURE_BYTES)`: a hash of each image's pixels, which its metadata has no part in."""
+    images = images_behind(rows)
+    return images.survey().pictures if images else rows.digests()[:, :PICTURE_BYTES]
 
 
 def warn_of_scale(rows: Rows, role: str) -> None:

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_uda.console import listed
+from keras_uda.common.console import listed
+from keras_uda.common.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.data import classes
 from keras_uda.data.checks import check_shape, check_values, integer_labels, is_one_hot
 from keras_uda.data.domain import ArrayRows, Domain, FeatureRows, Shape
@@ -26,7 +27,6 @@ from keras_uda.data.streams import (
     to_numpy,
 )
 from keras_uda.errors import InputError
-from keras_uda.roles import SOURCE, TARGET, UNLABELLED
 
 # Keras's, which gives `steps` its meaning for an array.
 _DEFAULT_BATCH_SIZE = 32

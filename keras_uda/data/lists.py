@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from keras_uda.console import listed
+from keras_uda.common.console import listed
 from keras_uda.data.classes import Listing, class_key
 from keras_uda.data.columns import Columns
 from keras_uda.data.paths import Locator

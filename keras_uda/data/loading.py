@@ -9,7 +9,7 @@ from typing import cast
 
 import numpy as np
 
-from keras_uda.console import listed
+from keras_uda.common.console import listed
 from keras_uda.data import tfds
 from keras_uda.data.classes import Listing, numbered, row_names, warn_of_merged_classes
 from keras_uda.data.columns import Columns

@@ -5,10 +5,10 @@ import os
 import unicodedata
 from collections.abc import Sequence
 
+from keras_uda.common.spreadsheets import as_unicode
 from keras_uda.data.classes import class_key
 from keras_uda.data.decoding import SUFFIXES
 from keras_uda.errors import InputError
-from keras_uda.spreadsheets import as_unicode
 
 Parts = tuple[str, ...]
 

@@ -5,12 +5,12 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from keras_uda.console import listed
+from keras_uda.common.console import listed
+from keras_uda.common.files import read_lines
+from keras_uda.common.spreadsheets import from_text
 from keras_uda.data.classes import class_key
 from keras_uda.data.tables import cells_of
 from keras_uda.errors import InputError
-from keras_uda.files import read_lines
-from keras_uda.spreadsheets import from_text
 
 _LINE = re.compile(r'\s*("(?:[^"]|"")*"|[^\t,;|]*)\s*([\t,;|])(.*)')
 

@@ -6,9 +6,9 @@ import zlib
 
 import numpy as np
 
+from keras_uda.common.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.data.domain import Domain
 from keras_uda.data.images import content_digests
-from keras_uda.roles import SOURCE, TARGET, UNLABELLED
 
 ROWS_PER_PAIRED_CLASS = 4
 # With fewer classes in a batch, batch norm makes a row's features depend on which they are.

@@ -9,7 +9,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from keras_uda.console import listed
+from keras_uda.common.console import listed
+from keras_uda.common.files import read_lines
+from keras_uda.common.spreadsheets import from_text
 from keras_uda.data import tool_exports
 from keras_uda.data.classes import class_key
 from keras_uda.data.columns import (
@@ -24,8 +26,6 @@ from keras_uda.data.columns import (
 )
 from keras_uda.data.decoding import SUFFIXES
 from keras_uda.errors import InputError
-from keras_uda.files import read_lines
-from keras_uda.spreadsheets import from_text
 
 _SEVERAL = "\0"  # Stands for a JSON value that is no single cell.
 _MAX_TITLE_LINES, _MAX_NAME = 1000, 255

@@ -8,9 +8,9 @@ from urllib.parse import parse_qs
 
 import numpy as np
 
+from keras_uda.common.gpu_memory import keep_tensorflow_off_the_gpus
 from keras_uda.data.images import File
 from keras_uda.errors import InputError
-from keras_uda.gpu_memory import keep_tensorflow_off_the_gpus
 
 PREFIX = "tfds://"
 

@@ -5,9 +5,9 @@ import subprocess
 import sys
 import threading
 
+from keras_uda.common.records import REPORT, Record
 from keras_uda.errors import InputError
 from keras_uda.labelling.session import ToolSession
-from keras_uda.records import REPORT, Record
 
 _KEPT_LINES = 6
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from keras_uda.adapters import Features, Posterior
 from keras_uda.adapters.base import NEVER_PREDICTED
-from keras_uda.data.given_labels import Answer, GivenLabels, resolve
-from keras_uda.data.goals import by_class
+from keras_uda.classifier.goals import by_class
+from keras_uda.common.roles import UNLABELLED
 from keras_uda.data.sampling import generator
+from keras_uda.labelling.given_labels import Answer, GivenLabels, resolve
 from keras_uda.labelling.pool import Pool
 from keras_uda.labelling.questions import Questions
-from keras_uda.roles import UNLABELLED
 
 
 class Refit(NamedTuple):

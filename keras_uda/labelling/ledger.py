@@ -8,16 +8,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from keras_uda.common.records import ANSWERS, NEW_CLASS_COLUMN, TO_LABEL, TO_LABEL_COLUMNS, Record
+from keras_uda.common.roles import CHECK, NONE_OF_THESE, TEACH
+from keras_uda.common.spreadsheets import write_csv
 from keras_uda.data.classes import class_key
-from keras_uda.data.given_labels import Answer, Questions, has_labels, is_no_class, read_answers
-from keras_uda.data.matching import Draw, ImageFinder, hash_of, question_id
-from keras_uda.data.remembered_labels import as_answers, read_remembered
-from keras_uda.edits import Edits, read_edits
 from keras_uda.errors import InputError
+from keras_uda.labelling.edits import Edits, read_edits
+from keras_uda.labelling.given_labels import (
+    Answer,
+    Questions,
+    has_labels,
+    is_no_class,
+    read_answers,
+)
+from keras_uda.labelling.matching import Draw, ImageFinder, hash_of, question_id
 from keras_uda.labelling.pool import Pool
-from keras_uda.records import ANSWERS, NEW_CLASS_COLUMN, TO_LABEL, TO_LABEL_COLUMNS, Record
-from keras_uda.roles import CHECK, NONE_OF_THESE, TEACH
-from keras_uda.spreadsheets import write_csv
+from keras_uda.labelling.remembered_labels import as_answers, read_remembered
 
 MAX_NAME_LENGTH = 100
 

@@ -12,11 +12,11 @@ import numpy as np
 from keras_uda.adapters import Adapter, Features, GaussianProcessAdapter, PrototypeAdapter
 from keras_uda.adapters.statistics import ClassStatistics
 from keras_uda.adapters.zero_shot import ZeroShot
-from keras_uda.data.matching import Draw
+from keras_uda.common.files import replacing
+from keras_uda.common.records import FORMAT_VERSION, POOL, RESULTS, Record, as_stored
 from keras_uda.errors import InputError, check_format
-from keras_uda.files import replacing
-from keras_uda.records import FORMAT_VERSION, POOL, RESULTS, Record, as_stored
-from keras_uda.reliability.sampling import Population
+from keras_uda.evaluation.reliability.sampling import Population
+from keras_uda.labelling.matching import Draw
 from keras_uda.settings.run import RunConfig
 
 # Half precision halves the file, and moves a feature by a two-thousandth of itself at most.

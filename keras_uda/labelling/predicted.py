@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from keras_uda.common.roles import UNKNOWN, UNSURE
 from keras_uda.data.columns import Columns
 from keras_uda.data.images import ImageRows, content_digests
 from keras_uda.data.paths import Locator
 from keras_uda.data.tables import read_rows
 from keras_uda.errors import InputError
-from keras_uda.roles import UNKNOWN, UNSURE
 
 MAX_IMAGES = 1000
 

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_uda.console import counted
-from keras_uda.data.goals import costs_of, goal_of
+from keras_uda.classifier.goals import costs_of, goal_of
+from keras_uda.common.console import counted
+from keras_uda.common.roles import CHECK, TEACH, UNLABELLED
 from keras_uda.data.sampling import generator
+from keras_uda.evaluation.reliability import confidence
+from keras_uda.evaluation.reliability.advice import NEEDS_LABELS, READY, Advice, advise
+from keras_uda.evaluation.reliability.assessment import assess
+from keras_uda.evaluation.reliability.intervals import Interval
+from keras_uda.evaluation.reliability.measurement import Measurement, Sample, measure
+from keras_uda.evaluation.reliability.reference import Reference, cross_validated
 from keras_uda.labelling.learner import Learner, Refit
-from keras_uda.reliability import confidence
-from keras_uda.reliability.advice import NEEDS_LABELS, READY, Advice, advise
-from keras_uda.reliability.assessment import assess
-from keras_uda.reliability.intervals import Interval
-from keras_uda.reliability.measurement import Measurement, Sample, measure
-from keras_uda.reliability.reference import Reference, cross_validated
-from keras_uda.roles import CHECK, TEACH, UNLABELLED
 
 # To stop at the first answer at which the interval clears the goal would often stop on luck. So
 # the check is judged only after so many images at a time.

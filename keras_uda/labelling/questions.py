@@ -3,10 +3,10 @@
 import numpy as np
 
 from keras_uda.adapters import Posterior
-from keras_uda.data.matching import Draw
 from keras_uda.data.sampling import content_order, generator
-from keras_uda.query import VarianceReduction, batches
-from keras_uda.reliability.sampling import Population
+from keras_uda.evaluation.reliability.sampling import Population
+from keras_uda.labelling.matching import Draw
+from keras_uda.labelling.query import VarianceReduction, batches
 
 
 class Questions:

@@ -11,13 +11,13 @@ import filelock
 import flask
 import waitress
 
+from keras_uda.common.records import LABEL_PAGE, REPORT
+from keras_uda.common.roles import CHECK, TEACH
 from keras_uda.errors import InputError
 from keras_uda.labelling.finisher import Finisher
 from keras_uda.labelling.ledger import ConflictError
 from keras_uda.labelling.session import ToolSession
-from keras_uda.records import LABEL_PAGE, REPORT
-from keras_uda.reporting.label_page import render_tool
-from keras_uda.roles import CHECK, TEACH
+from keras_uda.run.reporting.label_page import render_tool
 
 HOST, MAX_SIDE = "127.0.0.1", 8192
 _LOCK = ".keras_uda-label-lock"

@@ -10,6 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
+from keras_uda.common.records import Record
+from keras_uda.common.roles import CHECK, SOURCE, TARGET, TEACH
+from keras_uda.common.spreadsheets import as_unicode
+from keras_uda.common.threads import sparing_a_core
 from keras_uda.data.images import ImageRows, content_digests
 from keras_uda.data.pictures import jpeg_of
 from keras_uda.data.reading import Reading
@@ -18,10 +22,6 @@ from keras_uda.labelling.learner import Learner, Refit
 from keras_uda.labelling.ledger import Change, Class, ConflictError, Ledger
 from keras_uda.labelling.pool import read_pool
 from keras_uda.labelling.progress import STARTING, Progress, progress_of
-from keras_uda.records import Record
-from keras_uda.roles import CHECK, SOURCE, TARGET, TEACH
-from keras_uda.runtime.threads import sparing_a_core
-from keras_uda.spreadsheets import as_unicode
 
 GRID_SIZE = 24
 # A page gets spare images, since it passes over the skipped ones. The model chooses the first.

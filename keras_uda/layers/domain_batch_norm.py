@@ -4,11 +4,11 @@ from typing import Any
 
 import keras
 
+from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.errors import check_choice
 from keras_uda.layers.substitution import SubstitutingWrapper
 from keras_uda.layers.traversal import batch_norms
 from keras_uda.ops.tensors import Tensor
-from keras_uda.roles import SOURCE, TARGET
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")

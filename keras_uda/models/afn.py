@@ -3,11 +3,11 @@
 import keras
 from keras import ops
 
+from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.data.batches import Batch
 from keras_uda.models.base import Method, Term
 from keras_uda.ops import entropy
 from keras_uda.ops.norms import norm_step
-from keras_uda.roles import SOURCE, TARGET
 from keras_uda.settings.baselines import AFNSettings
 
 

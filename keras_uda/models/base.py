@@ -9,18 +9,18 @@ from typing import Any, Self
 import keras
 import numpy as np
 
-from keras_uda.console import open_console
+from keras_uda.classifier.answers import answers_of
+from keras_uda.common.console import open_console
 from keras_uda.data.images import check_readable, warn_of_scale
 from keras_uda.data.inputs import Given, read_parts, read_scored
 from keras_uda.errors import InputError
-from keras_uda.exporting.export import export
-from keras_uda.exporting.quantized import export_int8
-from keras_uda.network.answers import answers_of
 from keras_uda.network.clones import clone_of, copy_state
+from keras_uda.network.exporting.export import export
+from keras_uda.network.exporting.quantized import export_int8
 from keras_uda.network.model_file import open_classifier
+from keras_uda.network.runtime.replicas import replicas_of
 from keras_uda.network.step import Step, Term, Update
 from keras_uda.network.warm_start import warm_start
-from keras_uda.runtime.replicas import replicas_of
 from keras_uda.settings.base import check_fits_a_model
 from keras_uda.settings.formats import INT8
 from keras_uda.training import fitting

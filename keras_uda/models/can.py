@@ -3,13 +3,13 @@
 import keras
 from keras import ops
 
+from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.data.batches import Batch
 from keras_uda.data.sampling import MAX_PAIRED_CLASSES, Draw, Sampler
 from keras_uda.models.base import Term
 from keras_uda.models.clustering import ClusteringMethod
 from keras_uda.ops.class_discrepancy import contrastive_discrepancy
 from keras_uda.ops.tensors import as_float, as_int
-from keras_uda.roles import SOURCE, TARGET
 from keras_uda.settings.baselines import CANSettings
 
 

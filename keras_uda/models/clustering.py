@@ -2,11 +2,11 @@
 
 from keras import ops
 
+from keras_uda.common.roles import TARGET
 from keras_uda.data.batches import Batch
 from keras_uda.models.base import Method, Term
 from keras_uda.ops import class_confusion, nocco
 from keras_uda.ops.tensors import Tensor
-from keras_uda.roles import TARGET
 from keras_uda.settings.base import ClusteringSettings
 from keras_uda.settings.baselines import HSICSettings, MCCSettings
 

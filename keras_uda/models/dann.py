@@ -3,11 +3,11 @@
 import keras
 from keras import ops
 
+from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.data.batches import Batch
 from keras_uda.models.base import Method, Term
 from keras_uda.ops.adversarial import domain_loss, reverse_gradient
 from keras_uda.ops.tensors import Tensor
-from keras_uda.roles import SOURCE, TARGET
 from keras_uda.settings.baselines import DANNSettings
 
 

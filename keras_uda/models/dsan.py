@@ -3,10 +3,10 @@
 import keras
 from keras import ops
 
+from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.data.batches import Batch
 from keras_uda.models.base import Method, Term
 from keras_uda.ops.class_discrepancy import local_mmd
-from keras_uda.roles import SOURCE, TARGET
 from keras_uda.settings.baselines import DSANSettings
 
 

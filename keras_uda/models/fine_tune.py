@@ -2,11 +2,11 @@
 
 import keras
 
+from keras_uda.common.roles import SOURCE
 from keras_uda.data.batches import Batch
 from keras_uda.data.sampling import Draw, Sampler
 from keras_uda.models.base import Method, Term
 from keras_uda.network.optimizers import cosine_decay
-from keras_uda.roles import SOURCE
 from keras_uda.settings.fine_tune import FineTuneSettings
 
 

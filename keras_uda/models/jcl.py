@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import keras
 from keras import ops
 
+from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.data.batches import Batch
 from keras_uda.data.sampling import Draw, Sampler
 from keras_uda.layers import KeyQueue, MomentumEncoder
@@ -12,7 +13,6 @@ from keras_uda.models.base import Term
 from keras_uda.models.clustering import ClusteringMethod
 from keras_uda.network.step import built
 from keras_uda.ops import joint_contrastive
-from keras_uda.roles import SOURCE, TARGET
 from keras_uda.settings.jcl import JCLSettings
 
 

@@ -2,10 +2,10 @@
 
 import keras
 
+from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.data.batches import Batch
 from keras_uda.models.base import Method, Term
 from keras_uda.ops import class_confusion
-from keras_uda.roles import SOURCE, TARGET
 from keras_uda.settings.baselines import MCCSettings
 
 

@@ -3,12 +3,12 @@
 import keras
 from keras import ops
 
+from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.data.batches import Batch
 from keras_uda.models.base import Method, Term, Update
 from keras_uda.ops.adversarial import disagreement
 from keras_uda.ops.information import imbalance
 from keras_uda.ops.tensors import Tensor
-from keras_uda.roles import SOURCE, TARGET
 from keras_uda.settings.baselines import MCDSettings
 
 

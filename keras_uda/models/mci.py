@@ -3,12 +3,12 @@
 import keras
 from keras import ops
 
+from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.data.batches import Batch
 from keras_uda.data.sampling import Draw, Sampler
 from keras_uda.models.base import Term
 from keras_uda.models.clustering import ClusteringMethod
 from keras_uda.ops import cond, entropy
-from keras_uda.roles import SOURCE, TARGET
 from keras_uda.settings.mci import MCISettings
 
 

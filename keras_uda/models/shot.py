@@ -3,12 +3,12 @@
 import keras
 from keras import ops
 
+from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.data.batches import Batch
 from keras_uda.data.sampling import Draw, Sampler
 from keras_uda.models.base import Method, Term, Update
 from keras_uda.ops import entropy
 from keras_uda.ops.tensors import as_float
-from keras_uda.roles import SOURCE, TARGET
 from keras_uda.settings.baselines import SHOTSettings
 
 _SMOOTHING = 0.1

@@ -7,17 +7,17 @@ import numpy as np
 from scipy.special import softmax
 
 from keras_uda.adapters import Adapter, Posterior
-from keras_uda.console import Console
+from keras_uda.classifier.adapter_inputs import adapter_for, extract
+from keras_uda.common.console import Console
+from keras_uda.common.roles import SOURCE
 from keras_uda.data.domain import Domain
 from keras_uda.data.images import content_digests
 from keras_uda.data.sampling import content_order, source_sample, target_sample
 from keras_uda.errors import InputError
-from keras_uda.migrations import without_class_shares
 from keras_uda.models.base import Method
-from keras_uda.network.adapter_inputs import adapter_for, extract
 from keras_uda.ops import entropy
 from keras_uda.ops.tensors import Tensor
-from keras_uda.roles import SOURCE
+from keras_uda.settings.migrations import without_class_shares
 from keras_uda.settings.solved import PrototypeSettings, SolvedSettings
 
 

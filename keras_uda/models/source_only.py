@@ -2,10 +2,10 @@
 
 import keras
 
+from keras_uda.common.roles import SOURCE
 from keras_uda.data.batches import Batch
 from keras_uda.data.sampling import Draw, Sampler
 from keras_uda.models.base import Method, Term
-from keras_uda.roles import SOURCE
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")

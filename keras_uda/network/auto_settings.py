@@ -9,7 +9,7 @@ import keras
 from keras_uda.backbones.side_by_side import SideBySide, presets_in
 from keras_uda.errors import InputError
 from keras_uda.network import freezing
-from keras_uda.runtime.backends import backend
+from keras_uda.network.runtime.backends import backend
 from keras_uda.settings import Settings
 
 

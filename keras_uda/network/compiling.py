@@ -19,7 +19,7 @@ from keras_uda.network.metrics import (
 )
 from keras_uda.network.network import Network
 from keras_uda.network.optimizers import make_optimizer
-from keras_uda.runtime.replicas import replicas_of
+from keras_uda.network.runtime.replicas import replicas_of
 
 
 class Compiled(Network):

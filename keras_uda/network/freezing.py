@@ -10,7 +10,7 @@ import keras
 from keras_uda.backbones.stages import STAGES, early_layers
 from keras_uda.layers.low_rank import adaptable_kernels
 from keras_uda.layers.traversal import batch_norms, sublayers
-from keras_uda.runtime.modes import Change
+from keras_uda.network.runtime.modes import Change
 from keras_uda.settings import Settings
 
 # KerasHub stores DINOv2's resized position table by resizing it back, which is lossy.

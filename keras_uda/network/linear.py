@@ -15,16 +15,16 @@ from scipy.special import softmax
 from keras_uda.adapters import Posterior
 from keras_uda.adapters.base import LinearHead
 from keras_uda.adapters.neighbours import unit
-from keras_uda.console import SILENT, Console
+from keras_uda.classifier.calibration import Calibration, unknown_scores
+from keras_uda.classifier.feature_source import ROWS_AT_ONCE
+from keras_uda.classifier.lazy import LazyBackbone
+from keras_uda.classifier.learnt import Learnt, Remembered
+from keras_uda.common.console import SILENT, Console
+from keras_uda.common.roles import SOURCE, TARGET
+from keras_uda.common.workers import Workers
 from keras_uda.data.domain import Domain, FeatureRows, Rows, index_batches
 from keras_uda.data.inputs import Expected
 from keras_uda.evaluation.validators import Outputs
-from keras_uda.features.base import ROWS_AT_ONCE
-from keras_uda.features.lazy import LazyBackbone
-from keras_uda.network.calibration import Calibration, unknown_scores
-from keras_uda.network.learnt import Learnt, Remembered
-from keras_uda.roles import SOURCE, TARGET
-from keras_uda.runtime.workers import Workers
 from keras_uda.settings import Settings
 from keras_uda.settings.solved import SolvedSettings
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import keras
 
+from keras_uda.common.records import HEADS, MODEL
 from keras_uda.errors import InputError
 from keras_uda.network.stored_head import load_head
 from keras_uda.network.warm_start import TrainedClassifier, split_model
-from keras_uda.records import HEADS, MODEL
 
 HOLDS_CODE = (
     "a Lambda layer is stored as code, which keras_uda never loads. Write it as a layer class, or "

@@ -9,28 +9,28 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_uda import migrations
 from keras_uda.adapters.statistics import ClassStatistics
 from keras_uda.backbones.classifiers import IS_A_CLASSIFIER, own_resizing, warn_if_classifier
 from keras_uda.backbones.hub import PREFIX
 from keras_uda.backbones.loading import load_preset
 from keras_uda.backbones.pooling import Pooled, declared_shape
 from keras_uda.backbones.side_by_side import presets_in
-from keras_uda.console import Console
+from keras_uda.classifier import array_text
+from keras_uda.classifier.calibration import Calibration
+from keras_uda.classifier.learnt import Learnt, Remembered
+from keras_uda.common.console import Console
 from keras_uda.data.augmentation import Augmentation
 from keras_uda.data.domain import Shape
 from keras_uda.data.inputs import Expected
 from keras_uda.data.reading import Reading
 from keras_uda.data.sampling import generator
 from keras_uda.errors import InputError
-from keras_uda.network import array_text, freezing
+from keras_uda.network import freezing
 from keras_uda.network.auto_settings import resolved, seeded, without_layer
-from keras_uda.network.calibration import Calibration
-from keras_uda.network.learnt import Learnt, Remembered
 from keras_uda.network.predictor import Predictor
+from keras_uda.network.runtime.modes import changed
 from keras_uda.ops.tensors import Tensor, as_float
-from keras_uda.runtime.modes import changed
-from keras_uda.settings import Settings
+from keras_uda.settings import Settings, migrations
 
 # The heads are small, and feed the kernels and the softmax: they stay out of mixed precision.
 HEADS = "float32"

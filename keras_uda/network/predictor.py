@@ -12,21 +12,21 @@ from keras import ops
 from keras_uda.adapters.base import LinearHead
 from keras_uda.backbones.preset import PresetBackbone
 from keras_uda.backbones.side_by_side import SideBySide, presets_in
-from keras_uda.console import SILENT, Console
+from keras_uda.classifier.calibration import unknown_scores
+from keras_uda.classifier.feature_source import FeatureSource
+from keras_uda.classifier.texts import TextTowers
+from keras_uda.common.console import SILENT, Console
+from keras_uda.common.roles import TARGET
 from keras_uda.data.domain import ArrayRows, Domain, FeatureRows, Rows
 from keras_uda.data.images import ImageRows
 from keras_uda.evaluation.validators import Outputs
-from keras_uda.features.activations import changes_for
-from keras_uda.features.base import FeatureSource
-from keras_uda.features.extractor import Extractor, Joined
-from keras_uda.features.texts import TextTowers
-from keras_uda.network.calibration import unknown_scores
+from keras_uda.network.activations import changes_for
+from keras_uda.network.extractor import Extractor, Joined
+from keras_uda.network.runtime.backends import backend
+from keras_uda.network.runtime.inference import Inference
+from keras_uda.network.runtime.modes import under
+from keras_uda.network.runtime.replicas import Replicas, replicas_of
 from keras_uda.ops.tensors import Tensor, as_float
-from keras_uda.roles import TARGET
-from keras_uda.runtime.backends import backend
-from keras_uda.runtime.inference import Inference
-from keras_uda.runtime.modes import under
-from keras_uda.runtime.replicas import Replicas, replicas_of
 
 
 class Predictor:

@@ -12,7 +12,8 @@ from keras import ops
 
 from keras_uda.backbones.preset import PresetBackbone
 from keras_uda.backbones.side_by_side import presets_in
-from keras_uda.console import Console
+from keras_uda.common.console import Console
+from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.data.batches import Batch
 from keras_uda.data.domain import Domain
 from keras_uda.data.sampling import Draw, Sampler
@@ -23,11 +24,10 @@ from keras_uda.layers.substitution import SubstitutingWrapper, activation_losses
 from keras_uda.network.compiling import Compiled
 from keras_uda.network.network import float32_sequence
 from keras_uda.network.optimizers import TwoRates, inverse_decay
+from keras_uda.network.runtime.backends import Logs, Objective, backend
+from keras_uda.network.runtime.modes import Change, changed, training_changes, under
+from keras_uda.network.runtime.replicas import Mode
 from keras_uda.ops.tensors import Tensor, as_float
-from keras_uda.roles import SOURCE, TARGET
-from keras_uda.runtime.backends import Logs, Objective, backend
-from keras_uda.runtime.modes import Change, changed, training_changes, under
-from keras_uda.runtime.replicas import Mode
 from keras_uda.settings.base import AdaptationSettings
 
 Result = TypeVar("Result")

@@ -11,9 +11,9 @@ import numpy as np
 
 from keras_uda.backbones.identity import digest_of, digest_of_weights
 from keras_uda.backbones.side_by_side import presets_in
+from keras_uda.common.records import FORMAT_VERSION, MODEL, as_stored
 from keras_uda.errors import InputError, check_format
 from keras_uda.network.network import Network
-from keras_uda.records import FORMAT_VERSION, MODEL, as_stored
 
 
 def shares_its_preset(model: Network, other: Network) -> bool:

@@ -14,12 +14,12 @@ from keras_uda.backbones.classifiers import split_classifier
 from keras_uda.backbones.copying import copy_of
 from keras_uda.backbones.pooling import declared_shape
 from keras_uda.backbones.side_by_side import SideBySide
+from keras_uda.classifier.calibration import Calibration
+from keras_uda.classifier.learnt import Learnt
 from keras_uda.data.classes import check_class_names
 from keras_uda.data.domain import Shape
 from keras_uda.errors import InputError
 from keras_uda.network.auto_settings import tunes_unasked
-from keras_uda.network.calibration import Calibration
-from keras_uda.network.learnt import Learnt
 from keras_uda.network.network import HEADS, Network, float32_sequence
 from keras_uda.network.step import Step
 from keras_uda.settings.base import READING

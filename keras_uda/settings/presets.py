@@ -4,8 +4,8 @@ import dataclasses
 from pathlib import Path
 from typing import NamedTuple
 
+from keras_uda.common.files import places
 from keras_uda.errors import InputError
-from keras_uda.files import places
 
 SMALL_CNN = "small_cnn"
 BUILTIN_IMAGE_SIZE = 16

@@ -4,8 +4,9 @@ import dataclasses
 import re
 from pathlib import Path
 
+from keras_uda.common.files import places
+from keras_uda.common.framework import BACKENDS
 from keras_uda.errors import InputError
-from keras_uda.files import places
 from keras_uda.settings import METHODS, SOLVED_METHODS, SOURCE_FREE
 from keras_uda.settings.benchmarks import BENCHMARKS, FOLDERS, benchmark_of
 from keras_uda.settings.fields import setting
@@ -18,7 +19,6 @@ from keras_uda.settings.presets import (
 )
 from keras_uda.settings.validators import NEED_HELD_OUT, VALIDATORS
 
-BACKENDS = ("tensorflow", "jax", "torch")
 AUTO, AUTO_CANDIDATES = "auto", ("source_only", "jcl", "mci", "mcc")
 AUTO_WITHOUT_SOURCE = "source_only", "shot"
 # The options that give some classes a number each, with an example.

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from keras_uda.common.files import remove_if_empty, replacing
 from keras_uda.errors import InputError, check_format
-from keras_uda.files import remove_if_empty, replacing
 
 FORMAT_VERSION = 1
 _KEPT = 2

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import keras
 
-from keras_uda.console import Console
+from keras_uda.common.console import Console
 from keras_uda.data.domain import Domain
 from keras_uda.network.step import Step
 from keras_uda.training.loop import Pause

@@ -10,14 +10,14 @@ import keras
 import numpy as np
 
 from keras_uda.backbones.identity import digest_of_weights
-from keras_uda.console import open_console
+from keras_uda.common.console import open_console
+from keras_uda.common.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.data.domain import Domain, fingerprints, short_hash
 from keras_uda.errors import InputError
 from keras_uda.network.clones import follow_backbone
+from keras_uda.network.runtime.hardware import warn_of_unused_gpu
+from keras_uda.network.runtime.replicas import Replicas, replicas_of
 from keras_uda.network.step import Step
-from keras_uda.roles import SOURCE, TARGET, UNLABELLED
-from keras_uda.runtime.hardware import warn_of_unused_gpu
-from keras_uda.runtime.replicas import Replicas, replicas_of
 from keras_uda.training.inputs import Inputs
 from keras_uda.training.preparation import start
 from keras_uda.training.progress import ProgressBar, Watcher

@@ -3,12 +3,12 @@
 import keras
 import numpy as np
 
-from keras_uda.console import Console
+from keras_uda.common.console import Console
+from keras_uda.common.roles import UNLABELLED
 from keras_uda.data.domain import Domain
 from keras_uda.network.clones import clone_of, copy_heads
+from keras_uda.network.runtime.replicas import replicas_of
 from keras_uda.network.step import Step
-from keras_uda.roles import UNLABELLED
-from keras_uda.runtime.replicas import replicas_of
 from keras_uda.training.loop import Loop
 from keras_uda.training.progress import ProgressBar
 from keras_uda.training.schedule import Progress, Schedule

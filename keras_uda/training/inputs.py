@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.data.domain import Domain, split_off
 from keras_uda.data.images import check_readable
 from keras_uda.data.inputs import read_labelled, read_pair, read_unlabelled
 from keras_uda.data.passes import Passes
 from keras_uda.errors import InputError
 from keras_uda.network.step import Step
-from keras_uda.roles import SOURCE, TARGET
 from keras_uda.training.validation import Validation
 
 

@@ -8,17 +8,17 @@ from keras import ops
 from scipy.special import softmax
 
 from keras_uda.adapters.gaussian_process import GaussianProcessAdapter
+from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.data.domain import Domain
-from keras_uda.features.activations import changes_for
+from keras_uda.network.activations import changes_for
+from keras_uda.network.runtime.inference import Inference
+from keras_uda.network.runtime.replicas import replicas_of
 from keras_uda.network.step import Step
 from keras_uda.ops.tensors import Tensor
-from keras_uda.pseudo_labels.clustering import centroid_labels
-from keras_uda.pseudo_labels.propagation import is_dense
-from keras_uda.pseudo_labels.rule import LabelRule, solved_probabilities
-from keras_uda.roles import SOURCE, TARGET
-from keras_uda.runtime.inference import Inference
-from keras_uda.runtime.replicas import replicas_of
 from keras_uda.settings.base import ClusteringSettings
+from keras_uda.training.pseudo_labels.clustering import centroid_labels
+from keras_uda.training.pseudo_labels.propagation import is_dense
+from keras_uda.training.pseudo_labels.rule import LabelRule, solved_probabilities
 
 # The source only gives each class its first centre, and this many rows settle that.
 SOURCE_ROWS_PER_CLASS = 100

@@ -15,16 +15,16 @@ from typing import Protocol, cast
 import keras
 import numpy as np
 
+from keras_uda.common.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.data.batches import Batch, read_ahead, read_batch
 from keras_uda.data.domain import ArrayRows, Domain
 from keras_uda.data.labelled_target import with_given_labels
 from keras_uda.data.sampling import Sampler
 from keras_uda.errors import NonFiniteLossError
-from keras_uda.features.activations import ActivationRows, changes_for
+from keras_uda.network.activations import ActivationRows, changes_for
+from keras_uda.network.runtime.backends import Logs, backend
+from keras_uda.network.runtime.replicas import replicas_of
 from keras_uda.network.step import Step
-from keras_uda.roles import SOURCE, TARGET, UNLABELLED
-from keras_uda.runtime.backends import Logs, backend
-from keras_uda.runtime.replicas import replicas_of
 from keras_uda.training.labeller import Labeller, SelfLabeller
 from keras_uda.training.schedule import Progress, Schedule
 

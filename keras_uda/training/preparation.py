@@ -6,17 +6,17 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from keras_uda.adapters.neighbours import unit
-from keras_uda.console import Console
+from keras_uda.classifier.adapter_inputs import AUGMENTED_IMAGES, augmentation_changes
+from keras_uda.common.console import Console
+from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.data.domain import Domain, FeatureRows
 from keras_uda.data.images import content_digests
 from keras_uda.data.labelled_target import with_new_classes
 from keras_uda.data.sampling import content_order
 from keras_uda.evaluation.probes import sample
-from keras_uda.features.activations import ActivationRows, stored_activations, through_last_stages
-from keras_uda.features.splitting import cut_of
-from keras_uda.network.adapter_inputs import AUGMENTED_IMAGES, augmentation_changes
+from keras_uda.network.activations import ActivationRows, stored_activations, through_last_stages
+from keras_uda.network.splitting import cut_of
 from keras_uda.network.step import Step
-from keras_uda.roles import SOURCE, TARGET
 from keras_uda.training.closed_form import Solving
 from keras_uda.training.heads import train_heads
 from keras_uda.training.inputs import Inputs

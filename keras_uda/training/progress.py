@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from keras_uda.console import Console
+from keras_uda.common.console import Console
 from keras_uda.data.domain import Domain
 from keras_uda.training.schedule import Progress
 

@@ -15,11 +15,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_uda import migrations
+from keras_uda.common.files import claimed
 from keras_uda.errors import InputError, check_same_settings
-from keras_uda.files import claimed
+from keras_uda.network.runtime.replicas import replicas_of
 from keras_uda.network.step import Step
-from keras_uda.runtime.replicas import replicas_of
+from keras_uda.settings import migrations
 from keras_uda.training import checkpoints
 from keras_uda.training.schedule import Progress
 

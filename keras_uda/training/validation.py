@@ -7,12 +7,12 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.data.domain import Domain, split_off
 from keras_uda.data.images import check_readable, warn_of_scale
 from keras_uda.data.inputs import Given, read_scored
 from keras_uda.errors import InputError
 from keras_uda.network.step import Step
-from keras_uda.roles import SOURCE, TARGET
 
 
 @dataclasses.dataclass

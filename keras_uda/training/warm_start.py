@@ -4,13 +4,13 @@ import warnings
 
 import numpy as np
 
-from keras_uda.console import listed
+from keras_uda.classifier.answers import class_names_of
+from keras_uda.common.console import listed
+from keras_uda.common.roles import SOURCE
 from keras_uda.data.domain import Domain
 from keras_uda.evaluation.probes import sample
-from keras_uda.network.answers import class_names_of
+from keras_uda.evaluation.reliability.scoring import confusion_matrix
 from keras_uda.network.step import Step
-from keras_uda.reliability.scoring import confusion_matrix
-from keras_uda.roles import SOURCE
 
 _MAX_IMAGES = 500
 

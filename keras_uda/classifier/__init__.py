@@ -1,0 +1,1 @@
+"""A fitted classifier and its evaluation, in NumPy alone."""

@@ -1,0 +1,1 @@
+"""What every other part uses: files, records, the console and the feature store."""

@@ -1,0 +1,74 @@
+"""Choose the backend and what loads with it, before Keras is imported."""
+
+import contextlib
+import importlib.util
+import json
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from keras_uda.errors import InputError, check_choice
+
+BACKENDS = "tensorflow", "jax", "torch"
+
+
+def choose_backend(name: str | None) -> None:
+    """Without a name, the choice is Keras's own: `$KERAS_BACKEND`, or its configuration file."""
+    if keras := sys.modules.get("keras"):
+        if name not in (None, keras.backend.backend()):
+            raise InputError(
+                f"`backend={name}` comes too late: Keras is running on {keras.backend.backend()}. "
+                "Set KERAS_BACKEND before it is imported."
+            )
+        return
+    if name := name or os.environ.get("KERAS_BACKEND"):
+        check_choice("backend", name, BACKENDS)
+        if importlib.util.find_spec(name) is None:
+            raise InputError(f"The {name} backend is not installed. Run: pip install {name}")
+        os.environ["KERAS_BACKEND"] = name
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if platform.machine().lower() in ("x86_64", "amd64"):
+        # TensorFlow leaves oneDNN off on older x86 processors, where it more than doubles speed.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+
+def import_keras() -> None:
+    """Without the banner that TensorFlow prints before it reads its log level."""
+    if "keras" in sys.modules:
+        return
+    with tempfile.TemporaryFile() as held, contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # A windowed program has no standard error.
+            stack.callback(os.close, original := os.dup(2))
+            stack.callback(os.dup2, original, 2)
+            os.dup2(held.fileno(), 2)
+        if importlib.import_module("keras").backend.backend() == "tensorflow":
+            # Its first look for a GPU logs an error on a machine that has none.
+            sys.modules["tensorflow"].config.list_physical_devices()
+
+
+def backend_name() -> str:
+    """The one that Keras runs on, or will when it is imported."""
+    if keras := sys.modules.get("keras"):
+        return str(keras.backend.backend())
+    configuration = Path(os.environ.get("KERAS_HOME", "~/.keras"), "keras.json").expanduser()
+    name = os.environ.get("KERAS_BACKEND")
+    with contextlib.suppress(OSError, ValueError):
+        name = name or json.loads(configuration.read_bytes()).get("backend")
+    return name or "tensorflow"
+
+
+@contextlib.contextmanager
+def only_for_inference() -> Iterator[None]:
+    """Hide the packages that Keras, TensorFlow and KerasHub import just because they are there."""
+    unused = ["matplotlib", "sklearn", "pandas", "kagglehub", "tensorflow_text"]
+    unused += ["jax"] * (os.environ.get("KERAS_BACKEND") == "tensorflow")
+    hidden = [] if "keras" in sys.modules else [name for name in unused if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]

@@ -1,0 +1,64 @@
+"""Which labels may measure a model: those of a random sample, or of the whole target."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from keras_uda.common.roles import UNLABELLED
+from keras_uda.evaluation.reliability.measurement import Sample
+
+# A target counts as wholly labelled, and a sample as answered, up to these shares of gaps.
+MAX_UNLABELLED, MAX_SKIPPED = 0.1, 0.5
+_SIGNIFICANCE = 0.001
+
+
+class Population(NamedTuple):
+    """
+    Attributes:
+        groups: `(n,)`: for each target image a number that it shares with its copies.
+        may_score: `(n,)`: the images of which the model has been taught no copy.
+    """
+
+    groups: np.ndarray
+    may_score: np.ndarray
+
+    def distinct(self, order: np.ndarray) -> np.ndarray:
+        """Of the rows `order` that may score, the first of each group."""
+        order = order[self.may_score[order]]
+        return order[np.sort(np.unique(self.groups[order], return_index=True)[1])]
+
+    def gaps(self, order: np.ndarray, answered: np.ndarray) -> np.ndarray:
+        """The images of a random order that were passed over before the last `answered` one.
+
+        They were skipped, or have joined the target since. To stop early leaves no gap.
+        """
+        order = self.distinct(order)
+        is_answered = np.isin(self.groups[order], self.groups[answered])
+        end = np.flatnonzero(is_answered).max(initial=0)
+        return np.asarray(order[:end][~is_answered[:end]])
+
+    def census(self, labels: np.ndarray) -> Sample | None:
+        """The whole target as a sample, if nearly all of it has `labels`."""
+        rows, skipped = (
+            np.flatnonzero(self.may_score & ((labels != UNLABELLED) == is_labelled))
+            for is_labelled in (True, False)
+        )
+        if not len(rows) or len(skipped) > MAX_UNLABELLED * self.may_score.sum():
+            return None
+        return Sample(rows, labels[rows], self.groups[rows], skipped, is_whole=True)
+
+
+def could_be_random(rows: np.ndarray, probabilities: np.ndarray) -> bool:
+    """Whether a model finds these images as hard as the others, and gives them the same classes.
+
+    The tests are Kolmogorov and Smirnov's, and a binomial one for each class.
+    """
+    from scipy.stats import binom, ks_2samp
+
+    confidences, predicted = probabilities.max(axis=1), probabilities.argmax(axis=1)
+    k = probabilities.shape[1]
+    expected = binom(len(rows), np.bincount(predicted, minlength=k) / len(predicted))
+    counts = np.bincount(predicted[rows], minlength=k)
+    by_class = 2 * k * np.minimum(expected.cdf(counts), expected.sf(counts - 1)).min()
+    by_confidence = ks_2samp(confidences[rows], confidences, method="asymp").pvalue
+    return not (by_class < _SIGNIFICANCE or by_confidence < _SIGNIFICANCE)

@@ -1,0 +1,166 @@
+"""A writer and a loader for each format."""
+
+import contextlib
+import dataclasses
+import functools
+import io
+import json
+import logging
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_uda.common.roles import STATUSES
+from keras_uda.layers.substitution import run_on_values
+from keras_uda.network.exporting.serving import FILES, Serving, endpoint, scored_for_tensorflow
+from keras_uda.network.network import Network
+from keras_uda.ops.tensors import Tensor
+from keras_uda.settings.formats import INT8
+
+# From inputs to `probabilities`, `unknown_score` and `status`, the last as bytes.
+Classify = Callable[[np.ndarray], Mapping[str, Any]]
+
+_ONNX_OPSET = 17
+# Programs may take it by its position.
+_FIRST_OUTPUT = "probabilities"
+# Smaller weights stay constants, which the converter can fold.
+_MIN_LARGE_WEIGHT = 4096
+
+
+@dataclasses.dataclass(frozen=True)
+class Exporter:
+    """A format. To add one, add it to `EXPORTERS`, and its file name to `EXPORT_FORMATS`.
+
+    Attributes:
+        write: puts a model's inference path at a place.
+        load: opens what was written, as its users would.
+    """
+
+    write: Callable[[Network, Path], None]
+    load: Callable[[Path], Classify]
+
+
+def write_saved_model(model: Network, path: Path) -> None:
+    serving = Serving(model, lambda rows: scored_for_tensorflow(model, rows))
+    endpoints = {
+        "serve": endpoint(serving.serve, serving.spec),
+        "classify": endpoint(serving.classify, serving.spec),
+        "class_names": endpoint(lambda: tf.constant(serving.names)),
+    }
+    if serving.channels:
+        endpoints["serve_bytes"] = endpoint(serving.serve_bytes, FILES)
+        endpoints["classify_bytes"] = endpoint(serving.classify_bytes, FILES)
+    for name, function in endpoints.items():
+        setattr(serving.module, name, function)
+    signatures = {"serving_default": endpoints["serve"], **endpoints}
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(serving.module, str(path), signatures, options)
+
+
+def load_saved_model(path: Path) -> Classify:
+    # TensorFlow warns that gradients would fail, which an export is not for.
+    logger = logging.getLogger("absl")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        loaded = tf.saved_model.load(str(path))
+    finally:
+        logger.setLevel(level)
+    # The function alone would not keep the variables alive.
+    return lambda inputs: loaded.classify(inputs)
+
+
+def write_onnx(model: Network, path: Path) -> None:
+    """The converter copies its graph dozens of times, so the large weights go in afterwards."""
+    import onnx
+    import tf2onnx
+
+    serving = Serving(model)
+    large = {
+        f"weight_{number}": weight
+        for number, weight in enumerate(model.predictor.variables)
+        if np.prod(weight.shape) >= _MIN_LARGE_WEIGHT
+    }
+
+    def classify(inputs: Tensor, *values: Tensor) -> dict[str, Tensor]:
+        def scored() -> Tensor:
+            return model.predictor.scored(serving.resized(inputs))
+
+        return serving.numbered(run_on_values(scored, list(large.values()), values)[0])
+
+    specs = [serving.spec, *(tf.TensorSpec(w.shape, w.dtype, name) for name, w in large.items())]
+    function = endpoint(classify, *specs)
+    converted, _ = tf2onnx.convert.from_function(
+        function, specs, _ONNX_OPSET, custom_op_handlers={"Erfc": (_as_erf, [])}
+    )
+    # tf2onnx also takes a constant that a layer holds, such as a ViT's positions, for an input.
+    held = {inner.name: outer for outer, inner in function.get_concrete_function().graph.captures}
+    graph, held = converted.graph, held | large
+    for extra in [each for each in graph.input if each.name in held]:
+        graph.input.remove(extra)
+        graph.initializer.append(onnx.numpy_helper.from_array(held[extra.name].numpy(), extra.name))
+    graph.output.sort(key=lambda output: output.name != _FIRST_OUTPUT)
+    names = {"class_names": json.dumps(serving.names), "statuses": json.dumps(STATUSES)}
+    onnx.helper.set_model_props(converted, names)
+    onnx.save(converted, path)
+
+
+def load_onnx(path: Path) -> Classify:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+
+    def classify(inputs: np.ndarray) -> dict[str, Any]:
+        found = dict(zip(names, session.run(None, {"inputs": inputs}), strict=True))
+        return found | {"status": np.array(STATUSES, bytes)[found["status_id"]]}
+
+    return classify
+
+
+def write_litert(model: Network, path: Path, is_int8: bool = False) -> None:
+    from ai_edge_litert import schema_py_generated as schema
+
+    serving = Serving(model)
+    function = endpoint(serving.classify, serving.spec).get_concrete_function()
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([function], serving.module)
+    # Weights in 8 bits. Each product rounds its inputs as they come, so nothing needs calibrating.
+    converter.optimizations = [tf.lite.Optimize.DEFAULT] * is_int8
+    with contextlib.redirect_stdout(io.StringIO()):
+        content = bytearray(converter.convert())
+    # A client resizes its photo to the input's shape, where the converter writes 1 for a free size.
+    graph = schema.Model.GetRootAs(content).Subgraphs(0)
+    graph.Tensors(graph.Inputs(0)).ShapeAsNumpy()[1:] = [
+        side or 224 for side in serving.usual_shape
+    ]
+    path.write_bytes(content)
+    # LiteRT's own way to carry a label file: a zip archive at the end of the model.
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("labels.txt", "\n".join(serving.names) + "\n")
+
+
+def load_litert(path: Path) -> Classify:
+    from ai_edge_litert.interpreter import Interpreter
+
+    runner = Interpreter(model_content=path.read_bytes()).get_signature_runner()
+    return lambda inputs: runner(inputs=inputs)
+
+
+def _as_erf(graph: Any, node: Any, name: str, arguments: Any) -> None:
+    """GELU uses erfc, which ONNX lacks: 1 - erf."""
+    erf = graph.make_node("Erf", node.input[:1])
+    one = graph.make_const(f"{node.name}_one", np.float32(1))
+    node.type = "Sub"
+    graph.replace_inputs(node, [one.output[0], erf.output[0]])
+
+
+EXPORTERS = {
+    "tf_saved_model": Exporter(write_saved_model, load_saved_model),
+    "onnx": Exporter(write_onnx, load_onnx),
+    "litert": Exporter(write_litert, load_litert),
+    INT8: Exporter(functools.partial(write_litert, is_int8=True), load_litert),
+}

@@ -1,0 +1,168 @@
+"""Run a frozen backbone on the rows that the store lacks, and on no others."""
+
+import functools
+import hashlib
+import itertools
+from collections.abc import Callable, Iterator
+
+import keras
+import numpy as np
+
+from keras_uda.backbones.identity import digest_of, fixed_rows, foreign_code
+from keras_uda.backbones.preset import PresetBackbone
+from keras_uda.backbones.side_by_side import SideBySide, joined
+from keras_uda.classifier.feature_source import ROWS_AT_ONCE, FeatureSource, keys_of
+from keras_uda.common.console import SILENT, Advance, Console, counted
+from keras_uda.common.store import Store
+from keras_uda.data import decoding
+from keras_uda.data.domain import ArrayRows, Rows, index_batches
+from keras_uda.data.images import ImageRows
+from keras_uda.data.reading import Reading
+from keras_uda.network.runtime.backends import backend
+from keras_uda.network.runtime.fusing import fusing_changes, with_constant_weights
+from keras_uda.network.runtime.inference import Inference
+from keras_uda.network.runtime.modes import precision_changes, under
+from keras_uda.ops.tensors import Tensor
+
+MIN_FOLDED_ROWS = 700
+# Above what another kernel changes; on an accelerator, above what TF32 does.
+_TOLERANCE, _TF32_TOLERANCE = 1e-4, 1e-2
+
+
+class Joined(FeatureSource):
+    """Of presets side by side. Each reads the files at its own size, and has its own entries."""
+
+    def __init__(self, backbone: SideBySide, model: keras.Model, precision: str) -> None:
+        parts: list[keras.Model] = backbone.parts
+        self.extractors = [
+            Extractor(functools.partial(part, training=False), part, model, precision)
+            for part in parts
+        ]
+
+    def parts(
+        self, rows: Rows, console: Console, role: str, digests: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        found = []
+        for number, extractor in enumerate(self.extractors, start=1):
+            side = extractor.network.read_size
+            own = rows
+            if isinstance(rows, ImageRows):
+                own = rows.read_as((side, side, 3), Reading(resampling=extractor.network.filter))
+            found.append(extractor.all(own, console, f"{role}, {number} of {len(self.extractors)}"))
+        for piece in index_batches(len(rows), ROWS_AT_ONCE):
+            yield keras.ops.convert_to_numpy(joined([each.take(piece) for each in found]))
+
+
+class Extractor(FeatureSource):
+    """The features that `function`, a function of `network`'s present weights, gives."""
+
+    def __init__(
+        self,
+        function: Callable[[Tensor], Tensor],
+        network: keras.Layer,
+        model: keras.Model,
+        precision: str = "float32",
+    ) -> None:
+        self.network, self.precision = network, precision
+        changes = precision_changes(network, precision)
+        if isinstance(network, PresetBackbone):
+            changes += fusing_changes(network)
+        self.function, self.model, self.mode = function, model, functools.partial(under, changes)
+        self.inference = Inference(function, model, self.mode)
+        self._digest: bytes | None = None
+
+    def fix_weights(self) -> bytes:
+        """Promise that the weights stay as they are, so that they are hashed only this once."""
+        self._digest = digest_of(self.network)
+        return self._digest
+
+    def name(self) -> bytes:
+        """The same for all that computes the same features, unless it runs the user's code."""
+        # An accelerator may multiply in TF32.
+        flags = bytes([backend().has_accelerator(), decoding.VERSION])
+        precision = self.precision.encode() * (self.precision != "float32")
+        return (self._digest or digest_of(self.network)) + flags + precision
+
+    def inference_for(self, count: int) -> Inference:
+        """The quickest for so many rows. It must not outlast a change of the weights."""
+        if count < MIN_FOLDED_ROWS or not isinstance(self.network, PresetBackbone):
+            return self.inference
+        folded = with_constant_weights(self.function, self.network)
+        return (
+            self.inference if folded is self.function else Inference(folded, self.model, self.mode)
+        )
+
+    def parts(
+        self, rows: Rows, console: Console, role: str, digests: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        store = Store()
+        name = self._name_in(store, rows)
+        rows = rows.held_to(digests) if isinstance(rows, ImageRows) else rows
+
+        pieces = list(index_batches(len(rows), ROWS_AT_ONCE))
+        stored = sum(sum(store.claim(keys_of(name, digests[piece]))) for piece in pieces)
+        title = f"Features of the {role}"
+        if stored:
+            console.say(f"{title}: {counted(stored, 'image')} from the store")
+        # Workers must run the same function, and their stores may differ.
+        inference = self.inference_for(
+            self.inference.replicas.broadcast_from_chief(lambda: len(rows) - stored)
+        )
+        shown = console if stored < len(rows) else SILENT
+        with shown.stage(title, len(rows) - stored, "image") as advance:
+            for piece in pieces:
+                keys = keys_of(name, digests[piece])
+                yield self._piece(inference, rows, piece, keys, store, advance)
+
+    def _piece(
+        self,
+        inference: Inference,
+        rows: Rows,
+        indices: np.ndarray,
+        keys: list[bytes],
+        store: Store,
+        advance: Advance,
+    ) -> np.ndarray:
+        found = store.get(keys)
+        # Workers compute together, and each has a store of its own.
+        missing = np.flatnonzero(
+            self.inference.replicas.on_any(np.array([v is None for v in found]))
+        )
+        # Equal images pass once.
+        first = {keys[place]: place for place in reversed(missing.tolist())}
+        missing = np.array(sorted(first.values()), int)
+        places = iter(missing.tolist())
+        for batch in inference.batches(rows, indices=indices[missing]) if len(missing) else ():
+            filled = list(itertools.islice(places, len(batch)))
+            store.put([keys[place] for place in filled], batch)
+            for place, vector in zip(filled, batch, strict=True):
+                found[place] = vector
+            advance(len(batch))
+        return np.array([found[first.get(key, n)] for n, key in enumerate(keys)], np.float32)
+
+    def _name_in(self, store: Store, rows: Rows) -> bytes:
+        name = self.name()
+        if not foreign_code(self.network):
+            return name
+        # That code may read values from anywhere. A fixed row's features tell.
+        sample = rows.take(np.arange(1))
+        probe = self.inference.all(ArrayRows(fixed_rows(sample.shape).astype(sample.dtype)))
+        name += repr(sample.shape).encode()
+        for number in itertools.count():
+            key = hashlib.sha256(name + str(number).encode()).digest()
+            (seen,) = store.get([key])
+            if seen is None:
+                store.put([key], probe)
+                break
+            if _agree(seen, probe[0]):
+                store.claim([key])
+                return name + seen.tobytes()
+        return name + probe[0].tobytes()
+
+
+def _agree(seen: np.ndarray, fresh: np.ndarray) -> bool:
+    if seen.shape != fresh.shape:
+        return False
+    tolerance = _TF32_TOLERANCE if backend().has_accelerator() else _TOLERANCE
+    is_near = np.linalg.norm(seen - fresh) <= tolerance * np.linalg.norm(fresh)
+    return bool(is_near or np.array_equal(seen, fresh, equal_nan=True))

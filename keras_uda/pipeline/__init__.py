@@ -1,1 +1,0 @@
-"""A run, from two folders to a `Result`. Internal."""

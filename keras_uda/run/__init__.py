@@ -1,0 +1,1 @@
+"""A whole run: from options and images to a result and its folder."""

@@ -1,0 +1,165 @@
+"""Methods by tasks by seeds. Imports no framework until the options are checked."""
+
+import dataclasses
+import itertools
+from pathlib import Path
+from typing import Any
+
+from keras_uda.common.console import Console, open_console
+from keras_uda.common.framework import choose_backend, import_keras
+from keras_uda.common.roles import ADAPT, BASELINE
+from keras_uda.errors import InputError, check_choice
+from keras_uda.run.benchmark.tables import check_tables, write_tables
+from keras_uda.run.defaults import configure_adapt
+from keras_uda.run.job import Job, configure, settings_of
+from keras_uda.run.own_method import load_method, names_a_file
+from keras_uda.settings import FINE_TUNE, GAUSSIAN_PROCESS, METHODS, SOLVED_METHODS, TRAINED_METHODS
+from keras_uda.settings.benchmarks import BENCHMARKS, FOLDERS, SUITE, benchmark_of, suite_tasks
+from keras_uda.settings.fields import rules, setting
+from keras_uda.settings.run import AUTO
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    methods: str = setting(
+        "all",
+        "Methods, with commas between: names, adapt, or file.py:Class. source_only runs too. "
+        "all leaves out fine_tune, which is for a target with labels. "
+        "With `budgets`, the names of adapters, which run beside the default and its baselines.",
+    )
+    tasks: str | None = setting(
+        None, "source:target pairs of the `dataset`, with commas between. By default all.", str
+    )
+    seeds: tuple[int, ...] = setting((0, 1, 2), "A run for each.", high=2**30)
+    budgets: tuple[int, ...] = setting(
+        (),
+        "Numbers of labels, such as 0,10,30,60. Train nothing: measure adapt's accuracy at each on "
+        "stored features, and without labels on skewed and unshifted targets.",
+    )
+    tables_only: bool = setting(False, "Train nothing: tabulate the runs in `output_dir`.")
+
+
+def benchmark(*, verbose: int = 1, **options: Any) -> str:
+    """Run methods by tasks by seeds, and tabulate them. Called again, it goes on where it was.
+
+    Args:
+        verbose: 0 prints nothing.
+        **options: the flags of `keras-uda benchmark`, by the same names. `methods` may be a list
+            that holds subclasses of `Method`, and `tasks` a list. `source`, `target` and
+            `backbone` may be what `adapt` takes.
+
+    Returns:
+        The table, in Markdown. It is also in `output_dir`, as `table.md` and `table.csv`.
+
+    >>> print(benchmark(methods=["jcl", Means], source="studio", target="field"))  # doctest: +SKIP
+    """
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given.keys() & {"method", "seed"}:
+        raise InputError(f"A benchmark takes `{name}s`, and no `{name}`.")
+    methods = _methods(given.pop("methods", Grid.methods), given.get("backend"))
+    if isinstance(given.get("tasks"), list | tuple):
+        given["tasks"] = ",".join(given["tasks"])
+    grid = Grid(**{n: rule.check(n, given.pop(n)) for n, rule in rules(Grid).items() if n in given})
+    if not grid.seeds:
+        raise InputError("`seeds` is empty. Give at least one.")
+    folder = Path(given.pop("output_dir", None) or "runs/benchmark").expanduser()
+    console = open_console(verbose)
+    if grid.budgets:
+        return _by_budget(grid, methods or [], given, folder, console)
+    if not grid.tables_only:
+        without_labels = [method for method in TRAINED_METHODS if method != FINE_TUNE]
+        runs = _runs(grid, methods or without_labels, given, folder)
+        check_tables(folder)
+        choose_backend(given.get("backend"))
+        import_keras()
+
+        from keras_uda.run.benchmark.runs import run_grid
+
+        if not run_grid(runs, console):
+            return ""  # A cluster's chief writes the table.
+    table = write_tables(folder)
+    console.say(f"Wrote table.md and table.csv to {folder}")
+    return table
+
+
+def _methods(asked: Any, backend: str | None) -> list[Any] | None:
+    """Names and classes; `None` for all."""
+    if asked == "all":
+        return None
+    if not isinstance(asked, list | tuple):
+        asked = map(str.strip, asked.split(",")) if isinstance(asked, str) else [asked]
+    return [load_method(each, backend) if names_a_file(each) else each for each in asked]
+
+
+def _by_budget(
+    grid: Grid, methods: list[Any], given: dict[str, Any], folder: Path, console: Console
+) -> str:
+    from keras_uda.adapters import ADAPTERS
+    from keras_uda.run.benchmark.budget_tables import PLOT, check_place, write_budget_tables
+
+    others = [name for name in methods if name != ADAPT]
+    for name in others:
+        check_choice("method for `budgets`", name, ADAPTERS)
+    if grid.tables_only or given.keys() & {"labels", "model", "skew"}:
+        raise InputError("`budgets` goes with none of `tables_only`, `labels`, `model` and `skew`.")
+    tasks = [task for task in _tasks(grid, given) if "skew" not in task]
+    jobs = [configure_adapt(**given | task, seed=seed) for task in tasks for seed in grid.seeds]
+    if jobs[0].config.method not in SOLVED_METHODS:
+        raise InputError("`budgets` needs images and a pretrained backbone, and trains nothing.")
+    check_place(folder)
+    choose_backend(given.get("backend"))
+
+    from keras_uda.run.benchmark.suite import measure
+
+    table = write_budget_tables(folder, measure(jobs, sorted(set(grid.budgets)), others, console))
+    console.say(f"Wrote table.md, table.csv and {PLOT} to {folder}")
+    return table
+
+
+def _runs(grid: Grid, asked: list[Any], given: dict[str, Any], folder: Path) -> list[Job]:
+    methods = dict[str, Any]()
+    for method in asked if set(asked) == {ADAPT} else [BASELINE, *asked]:  # adapt has a control.
+        if not isinstance(method, type):
+            check_choice("method", method, (*METHODS, AUTO, ADAPT))
+        name = method if isinstance(method, str) else configure(method=method).config.method
+        if isinstance(methods.setdefault(name, method), type) and methods[name] != method:
+            raise InputError(f"Two methods are called {name}. Rename one of the classes.")
+    takes = {n: settings_of(GAUSSIAN_PROCESS if n == ADAPT else m) for n, m in methods.items()}
+    known = set[str]().union(*takes.values())
+    of_methods = known.union(*map(settings_of, METHODS))
+    for name in given.keys() & of_methods - known:
+        raise InputError(f"`{name}` is not a setting of any of: {', '.join(methods)}.")
+    runs = []
+    for task, seed, name in itertools.product(_tasks(grid, given), grid.seeds, methods):
+        own = {n: v for n, v in given.items() if n not in of_methods or n in takes[name]}
+        place = "-".join(str(task[key]) for key in ("source", "target", "skew") if key in task)
+        if task.get("dataset") == FOLDERS:  # Two families may call their domains the same.
+            place = f"{Path(task['data_dir']).name}-{place}"
+        own |= task | {"seed": seed, "output_dir": str(folder / place / f"{name}-{seed}")}
+        if name == ADAPT:
+            runs.append(configure_adapt(**own))
+        else:
+            runs.append(configure(**own | {"method": methods[name], "baseline": False}))
+    return runs
+
+
+def _tasks(grid: Grid, given: dict[str, Any]) -> list[dict[str, Any]]:
+    if given.get("dataset") == SUITE:
+        if grid.tasks or "data_dir" not in given or given.keys() & {"source", "target", "skew"}:
+            raise InputError("`dataset=suite` needs `data_dir`, and names its own tasks.")
+        return suite_tasks(Path(given["data_dir"]).expanduser())
+    if "dataset" not in given or "source" in given or "target" in given:
+        if grid.tasks:
+            raise InputError("`tasks` goes with `dataset`, and without `source` and `target`.")
+        return [{}]
+    check_choice("dataset", given["dataset"], (*BENCHMARKS, FOLDERS))
+    benchmark = benchmark_of(given["dataset"], Path(given.get("data_dir", "")).expanduser())
+    pairs: Any = (
+        [task.split(":") for task in grid.tasks.split(",")] if grid.tasks else benchmark.tasks
+    )
+    if any(len(pair) != 2 for pair in pairs):
+        raise InputError(f"`tasks` looks like amazon:webcam,dslr:amazon. Received: {grid.tasks}.")
+    return [
+        {"source": benchmark.part(source).names[0], "target": benchmark.part(target).names[0]}
+        for source, target in pairs
+    ]

@@ -1,0 +1,82 @@
+"""Make a run's Keras models."""
+
+import dataclasses
+from typing import Any
+
+import keras
+
+from keras_uda import models
+from keras_uda.backbones.copying import copy_of
+from keras_uda.backbones.loading import load_preset
+from keras_uda.backbones.pooling import declared_shape
+from keras_uda.common.console import Console
+from keras_uda.common.roles import BASELINE
+from keras_uda.network.auto_settings import resolved
+from keras_uda.network.warm_start import warm_start
+from keras_uda.run.job import Job
+from keras_uda.run.task import Task
+from keras_uda.settings import METHODS
+
+_HOW = {
+    "none": "frozen",
+    "last": "its last stage trains",
+    "lora": "low-rank adapters train",
+    "all": "all of it trains",
+}
+
+
+class Builder:
+    """Models with the same frozen backbone share it."""
+
+    def __init__(self) -> None:
+        self._frozen: dict[tuple[Any, ...], keras.Model] = {}
+
+    def new_model(self, job: Job, method: str, task: Task, console: Console) -> models.Method:
+        """Built, and untrained unless it starts from the task's model."""
+        options = dataclasses.asdict(job.plan[method])
+        if options["augmentation"] == "custom" and "augmentation" in job.own:
+            options["augmentation"] = job.own["augmentation"]
+        kind: type[models.Method] = (
+            getattr(models, METHODS[method][0]) if method in METHODS else job.own["method"]
+        )
+        if task.model is None:
+            # Before two classes are known, a model serves only to compute features.
+            names = task.class_names if len(task.class_names) > 1 else None
+            backbone = self._backbone(job, method, task, console)
+            model = kind(backbone, max(len(task.class_names), 2), class_names=names, **options)
+            if not model.built:
+                model.build((None, *task.row_shape))
+            return model
+        if method == BASELINE:  # The control is the given model itself.
+            options |= {"finetune": "none", "augmentation": "none"}
+        start = task.model.with_more_classes(task.class_names, kind.is_solved)
+        model = warm_start(kind, start, False, **options)
+        if method != BASELINE:
+            console.say(f"Backbone: {job.config.backbone}'s, {_HOW[model.settings.finetune]}")
+        return model
+
+    def _backbone(self, job: Job, method: str, task: Task, console: Console) -> keras.Model:
+        config, settings = job.config, job.plan[method]
+        assert settings.seed is not None
+        name = job.backbone_name
+        key = name, config.image_size, settings.pooling_power, settings.crop
+        if (backbone := self._frozen.get((*key, settings.finetune))) is not None:
+            return backbone
+        if (own := job.own.get("backbone")) is not None:
+            backbone = copy_of(own, declared_shape(own) or task.row_shape)
+        else:
+            backbone = load_preset(
+                name,
+                config.image_size,
+                settings.seed,
+                settings.pooling_power,
+                console,
+                settings.crop,
+            )
+        finetune = resolved(settings, backbone).finetune
+        if finetune == "none":
+            backbone.trainable = False
+            if getattr(backbone, "pretrained", True):  # Else the seed has drawn its weights.
+                self._frozen |= {(*key, asked): backbone for asked in (settings.finetune, "none")}
+        console.say(f"Backbone: {name}, {_HOW[finetune]}")
+        return backbone

@@ -1,0 +1,121 @@
+"""Use a trained model on new images."""
+
+import collections
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from keras_uda.adapters.neighbours import unit
+from keras_uda.classifier.answers import answers_of, class_names_of, decisions
+from keras_uda.common.console import SILENT, Console
+from keras_uda.common.records import PROBABILITY_PREFIX, Record
+from keras_uda.common.roles import STATUSES, UNKNOWN
+from keras_uda.data import Domain
+from keras_uda.data.images import check_readable, content_digests, warn_of_scale
+from keras_uda.data.inputs import read_scored, read_unlabelled
+from keras_uda.errors import InputError
+from keras_uda.evaluation.probes import sample
+from keras_uda.evaluation.reliability.drift import Drift, drift_from, moved_shares
+from keras_uda.evaluation.reliability.measurement import corrected_counts, tally_of
+from keras_uda.evaluation.reliability.scoring import accuracies, confusion_matrix
+from keras_uda.run.candidate import Classifier
+from keras_uda.run.predictions import write_answers
+
+if TYPE_CHECKING:
+    from keras_uda.models import Method
+
+# A sample settles the share, and bounds the cost where features are not stored.
+_MAX_WATCHED = 256
+
+
+def open_model(place: str | Path, custom_objects: Mapping[str, Any] | None = None) -> "Method":
+    """A `.keras` file, or the one in a run's folder. No code in it is run."""
+    from keras_uda.models import Method
+    from keras_uda.network.model_file import open_keras_file
+
+    model = open_keras_file(place, custom_objects)
+    if not isinstance(model, Method):
+        raise InputError(
+            f"{place} is a Keras model, but not one of keras_uda's. To adapt it, give it to "
+            "`keras-uda adapt` as its `model`."
+        )
+    return model
+
+
+class Predicted(NamedTuple):
+    """
+    Attributes:
+        statuses, counts: the share of each status, and by class name the fields of a `Count`.
+        moved: the classes, or `unknown`, whose share of the answers has changed since the model was
+            adapted, with the share then and now.
+    """
+
+    statuses: dict[str, float]
+    counts: dict[str, Record]
+    moved: dict[str, tuple[float, float]]
+    drift: Drift | None
+
+
+def predict_to_csv(
+    model: Classifier, domain: Domain, path: Path, console: Console, has_probabilities: bool = False
+) -> Predicted:
+    """Holds only some images at a time."""
+    images = read_unlabelled(domain, "input", model.expected)
+    check_readable(images.rows, console=console)
+    warn_of_scale(images.rows, "input")
+    names, statuses = class_names_of(model), collections.Counter[str]()
+    sizes = np.zeros(len(names) + 1, int)
+    columns = [f"{PROBABILITY_PREFIX}{name}" for name in names] if has_probabilities else []
+
+    def counted(batch: np.ndarray) -> dict[str, np.ndarray]:
+        answers = answers_of(model, batch)
+        statuses.update(answers["status"])
+        sizes[:] += tally_of(*decisions(batch), None, len(names)).answers
+        return answers | dict(zip(columns, batch.T, strict=False))
+
+    batches = model.predictor.batches(images.rows, console)
+    write_answers(
+        path,
+        domain.paths or (),
+        map(counted, batches),
+        columns,
+        content_digests(images.rows).tobytes(),
+    )
+    tally, moved = model.calibration.tally if model.calibration else None, {}
+    if tally is not None:
+        shares = np.column_stack([tally.answers / tally.answers.sum(), sizes / sizes.sum()])
+        changed = moved_shares(tally.answers, sizes)
+        moved = {[*names, UNKNOWN][place]: tuple(shares[place]) for place in changed}
+    drift = drift_of(model, images)
+    # The model's rates of error were measured on images like those that it was adapted to.
+    confusion = None if tally is None or (drift and drift.is_found) else tally.confusion
+    counts = zip(names, corrected_counts(sizes, confusion), strict=True)
+    return Predicted(
+        {name: statuses[name] / len(domain) for name in STATUSES},
+        {name: count._asdict() for name, count in counts},
+        moved,
+        drift,
+    )
+
+
+def drift_of(model: Classifier, images: Domain) -> Drift | None:
+    """`None` if the model has no note of the images that it was adapted to."""
+    usual = model.calibration.usual if model.calibration else None
+    if usual is None:
+        return None
+    some = images.subset(sample(len(images), _MAX_WATCHED))
+    features = model.predictor.backbone_features(some, SILENT, "input").rows
+    return drift_from(usual, unit(features.take(np.arange(len(some)))))
+
+
+def evaluate(model: Classifier, domain: Domain, console: Console) -> dict[str, Any]:
+    """The accuracies on the rows that have one of the model's classes."""
+    scored = next(read_scored(domain, "input", model.expected)).domain
+    assert scored.labels is not None
+    check_readable(scored.rows, console=console)
+    warn_of_scale(scored.rows, "input")
+    batches = model.predictor.batches(scored.rows, console)
+    predicted = np.concatenate([batch[:, :-1].argmax(axis=1) for batch in batches])
+    return accuracies(confusion_matrix(scored.labels, predicted, model.num_classes))

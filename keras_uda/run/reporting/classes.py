@@ -1,0 +1,112 @@
+"""Each class's count, recall and precision, and the confusion between classes, as text."""
+
+import string
+from collections.abc import Mapping, Sequence
+
+from keras_uda.common.records import Record
+from keras_uda.common.roles import NONE_OF_THESE, UNKNOWN
+
+_MAX_ROWS, _MAX_COLUMNS, _MISTAKES = 40, 12, 5
+
+
+def count_in_words(count: Record) -> str:
+    """
+    >>> count_in_words({"estimate": 1200, "low": 990, "high": 1400})
+    '1,200 (990 to 1,400)'
+    """
+    is_exact = count["low"] is None or count["low"] == count["high"]
+    return f"{count['estimate']:,}" + (
+        "" if is_exact else f" ({count['low']:,} to {count['high']:,})"
+    )
+
+
+def rate_in_words(rate: Record) -> str:
+    if rate["estimate"] is None:
+        return "not seen"
+    return f"{rate['estimate']:.0%} ({rate['low']:.0%} to {rate['high']:.0%})"
+
+
+def class_lines(counts: Mapping[str, Record], rates: Mapping[str, Record] | None) -> list[str]:
+    """A table. Of many classes it keeps the weakest, or without labels the largest."""
+    names = list(counts)
+    if len(names) > _MAX_ROWS:
+        names.sort(key=lambda name: -counts[name]["estimate"])
+        names.sort(key=lambda name: (rates[name]["recall"]["estimate"] or 0) if rates else 0)
+    kinds = ["recall", "precision"] if rates else []
+    rows = [
+        [
+            count_in_words(counts[name]),
+            *(rate_in_words(rates[name][kind]) for kind in kinds if rates),
+            name,
+        ]
+        for name in names[:_MAX_ROWS]
+    ]
+    lines = _aligned([["Images", *map(str.title, kinds), "Class"], *rows])
+    return lines + [f"  and {len(names) - _MAX_ROWS} more classes"] * (len(names) > _MAX_ROWS)
+
+
+def weak_classes(results: Record) -> list[tuple[str, str]]:
+    """Those below the goal, the weakest first, each with what is known of it.
+
+    A class that nothing speaks for is the weakest of all.
+    """
+    rates, weak = (results["measured"] or {}).get("classes"), []
+    for number, name in enumerate(results["class_names"]):
+        if not results["predicted_shares"][number]:
+            weak.append((-1.0, name, "never predicted"))
+        elif rates:
+            recall = rates[name]["recall"]
+            weak.append(
+                (
+                    recall["estimate"] or 0.0,
+                    name,
+                    f"{rate_in_words(recall)} of its images are found"
+                    if recall["images"]
+                    else "no check image shows it",
+                )
+            )
+        elif (confidence := results["class_confidences"][number]) is not None:
+            weak.append((confidence, name, f"about {confidence:.0%} of these answers are right"))
+    wanted = results["settings"].get("goal", results["settings"]["sure_accuracy"])
+    return [(name, words) for value, name, words in sorted(weak) if value < wanted]
+
+
+def confusion_lines(confusion: Sequence[Sequence[int]], names: Sequence[str]) -> list[str]:
+    """The table, or for many classes the commonest mistakes. The last row and column are those of
+    no class.
+    """
+    true, answers = [*names, NONE_OF_THESE], [*names, UNKNOWN]
+    if len(names) > _MAX_COLUMNS:
+        mistakes = sorted(
+            (-count, f"{true[row]} as {answers[column]} ({count})")
+            for row, counts in enumerate(confusion)
+            for column, count in enumerate(counts)
+            if count and row != column
+        )
+        commonest = ", ".join(words for _, words in mistakes[:_MISTAKES])
+        return [f"The commonest mistakes: {commonest}."] if mistakes else []
+    size = len(names) + any(confusion[-1])
+    keys = string.ascii_uppercase[:size]  # Classes are often named by numbers.
+    header = [*(f"as {key}" for key in keys), "True class"]
+    rows = [[*map(str, confusion[row][:size]), f"{keys[row]}: {true[row]}"] for row in range(size)]
+    return _aligned([header, *rows])
+
+
+def threshold_lines(thresholds: Mapping[str, Record]) -> list[str]:
+    lines = []
+    for name, threshold in thresholds.items():
+        aim = f" for a recall of {threshold['recall']:.0%}" if threshold["recall"] else ""
+        cost = f"about {threshold['expected_false_alarms']:.0%} of the other images, by estimate"
+        if (measured := threshold["false_alarms"]) and measured["estimate"] is not None:
+            cost = f"{rate_in_words(measured)} of the other images"
+        lines.append(
+            f"The threshold of {name}{aim} gives that class to {threshold['share']:.1%} of the "
+            f"target. False alarms: {cost}."
+        )
+    return lines
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """The last column is a name, which may be of any width on a terminal."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  " + "  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows]

@@ -1,0 +1,216 @@
+"""`report.html` and `label.html`, each one offline file."""
+
+import re
+import statistics
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_uda.common.files import replacing
+from keras_uda.common.records import LABEL_PAGE, REPORT, SHARED_REPORT, Record, has_model
+from keras_uda.common.roles import NONE_OF_THESE
+from keras_uda.errors import InputError
+from keras_uda.evaluation.reliability.advice import CHECK, NEEDS_LABELS, READY
+from keras_uda.run.reporting import charts
+from keras_uda.run.reporting.classes import threshold_lines, weak_classes
+from keras_uda.run.reporting.label_page import render_label_page
+from keras_uda.run.reporting.steps import next_command
+from keras_uda.run.reporting.summary import can_be_told, range_in_words
+from keras_uda.run.reporting.templates import template
+from keras_uda.settings import METHODS, SOLVED_METHODS, migrations
+from keras_uda.settings.fields import rules
+from keras_uda.settings.presets import PRESETS
+from keras_uda.settings.run import RunConfig
+
+_MAX_TABULATED_CLASSES = 15
+_LISTED = 10
+
+
+def write_report(folder: Path, results: Record, figures: Record) -> None:
+    """And the page to label on, if the run asks for labels."""
+    pages = {REPORT: render_report(results, figures, folder)} if has_model(results) else {}
+    if figures.get("asked"):
+        pages[LABEL_PAGE] = render_label_page(results, figures, folder)
+    for name, page in pages.items():
+        with replacing(folder / name) as partial:
+            partial.write_text(page, encoding="utf-8", errors="replace")
+
+
+def write_shared_report(folder: Path, results: Record, figures: Record) -> None:
+    """Without any image, and without the paths of any file."""
+    if not has_model(results):
+        raise InputError(f"{folder} has no model yet, and so no report.")
+    results = migrations.results(results)
+    fixed = {name for name, rule in rules(RunConfig).items() if rule.choices}
+    fixed |= {name for _, kind in METHODS.values() for name, r in rules(kind).items() if r.choices}
+    settings = {
+        name: "(left out)"
+        if isinstance(value, str) and name not in fixed and value not in PRESETS
+        else value
+        for name, value in results["settings"].items()
+    }
+    # These are the only sentences that name a file.
+    warnings = [
+        re.sub(r"(?s), such as that of .*\. Check", ". Check", each)
+        for each in results["verdict"]["warnings"]
+    ]
+    reasons = [each for each in results["reasons"] if settings.get("student") != "(left out)"]
+    results |= {
+        "settings": settings,
+        "reasons": reasons,
+        "verdict": results["verdict"] | {"warnings": warnings},
+    }
+    page = render_report(results, figures | {"least_confident": [], "unknown_groups": []})
+    with replacing(folder / SHARED_REPORT) as partial:
+        partial.write_text(page, encoding="utf-8", errors="replace")
+
+
+def render_report(results: Record, figures: Record, folder: Path | None = None) -> str:
+    results = migrations.results(results)
+    colours = charts.class_colours(len(results["class_names"]))
+    estimate = results["estimate"]
+    has_trained = results["method"] not in SOLVED_METHODS and results["history"]
+    # A control that is delivered has nothing to stand beside.
+    results |= {"baseline": None} if results["rejected"] else {}
+    return template(REPORT).render(
+        **results,
+        ships={READY: "Yes", CHECK: "Not yet", NEEDS_LABELS: "No"}.get(
+            results["verdict"]["advice"]
+        ),
+        range_in_words=estimate and range_in_words(estimate),
+        can_be_told=estimate and can_be_told(estimate),
+        threshold_lines=threshold_lines(results["thresholds"]),
+        next_command=folder and results["command"] and next_command(results, folder),
+        can_label=bool(folder and figures.get("asked")),
+        coverage=estimate
+        and charts.coverage(figures["coverage"], results["settings"]["sure_accuracy"]),
+        weak=estimate and weak_classes(results),
+        unknown_groups=figures.get("unknown_groups"),
+        curve_charts=_curves(results) if has_trained else {},
+        maps=_maps(figures["map"], colours),
+        domain_colours={"source": charts.SOURCE_COLOUR, "target": charts.TARGET_COLOUR},
+        measures=_measures(results["diagnostics"]),
+        classes=_classes(results, colours),
+        confusion=_confusion(results, figures),
+        least_confident=figures["least_confident"],
+        listed=_LISTED,
+    )
+
+
+def _curves(results: Record) -> dict[str, str]:
+    def scored(name: str, record: Record | None = results) -> Any:
+        points = [p for p in (record["curves"] if record else ()) if p.get(name) is not None]
+        return points and ([p["epoch"] for p in points], [p[name] for p in points])
+
+    history = {
+        name: (range(1, len(values) + 1), values) for name, values in results["history"].items()
+    }
+    baseline = results["baseline"]
+    agreement = {results["method"]: scored("ami"), "source_only": scored("ami", baseline)}
+    shares = {
+        "certain images": history.pop("certain", None),
+        "pseudo-label accuracy": scored("pseudo_label_accuracy"),
+        "target accuracy": scored("target_accuracy"),
+        "source_only accuracy": scored("target_accuracy", baseline),
+    }
+    if results["method"] == "source_only":
+        agreement = {"source_only": scored("ami")}
+    history.pop("loss", None)
+    groups = {
+        "Loss terms, unweighted": (history, False),
+        "Cluster agreement (AMI)": (agreement, False),
+        "Target images": (shares, True),
+    }
+    return {
+        title: charts.curves(lines, as_shares)
+        for title, (candidates, as_shares) in groups.items()
+        if (lines := {name: line for name, line in candidates.items() if line})
+    }
+
+
+def _maps(record: Record, colours: list[str]) -> dict[str, str]:
+    by_class = [colours[label] for label in record["classes"]]
+    by_domain = [charts.SOURCE_COLOUR] * record["source_rows"]
+    by_domain += [charts.TARGET_COLOUR] * (len(by_class) - len(by_domain))
+    moments = {
+        "Before, by": record["before"],
+        "After, by" if record["before"] else "By": record["after"],
+    }
+    return {
+        f"{moment} {what}": charts.scatter(points, point_colours)
+        for what, point_colours in (("domain", by_domain), ("class", by_class))
+        if record["source_rows"] or what == "class"
+        for moment, points in moments.items()
+        if points
+    }
+
+
+def _measures(diagnostics: Record) -> dict[str, list[float | None]]:
+    def value(record: Record, name: str) -> float | None:
+        if not name.startswith("class_"):
+            return record[name]
+        known = [each for each in record[name] if each is not None]
+        return statistics.mean(known) if known else None
+
+    titles = {
+        "nocco": "Dependence on the domain (NOCCO, 0 to 1)",
+        "class_nocco": "The same within a class, on average",
+        "a_distance": "A-distance (0 to 2)",
+        "class_a_distance": "A-distance within a class, on average",
+        "ideal_joint_error": "Ideal joint error (needs target labels)",
+    }
+    sides = [diagnostics[side] for side in ("before", "after") if diagnostics[side]]
+    rows = {title: [value(side, name) for side in sides] for name, title in titles.items()}
+    return {title: values for title, values in rows.items() if values and values[-1] is not None}
+
+
+def _classes(results: Record, colours: list[str]) -> list[Record]:
+    """A row for each class, those whose predicted share is furthest from the source's first."""
+    after, accuracies = results["diagnostics"]["after"], results["class_accuracies"]
+    count, source = len(results["class_names"]), results["source_shares"]
+    largest = max([*(source or ()), *results["predicted_shares"]])
+    counts, rates = results["counts"] or {}, (results["measured"] or {}).get("classes") or {}
+    rows = [
+        {
+            "count": counts.get(name),
+            "rates": rates.get(name),
+            "number": number,
+            "name": name,
+            "colour": colours[number],
+            "source": source and source[number],
+            "predicted": results["predicted_shares"][number],
+            "largest": largest,
+            "accuracy": accuracies and accuracies[number],
+            "nocco": after and after["class_nocco"][number],
+            "a_distance": after and after["class_a_distance"][number],
+        }
+        for number, name in enumerate(results["class_names"])
+    ]
+    return sorted(
+        rows, key=lambda row: -abs(row["predicted"] - (row["source"] if source else 1 / count))
+    )
+
+
+def _confusion(results: Record, figures: Record) -> Record | None:
+    """Of the labels that measure the model, or else of those that score it."""
+    counts = (results["measured"] or {}).get("confusion") or figures["confusion"]
+    if counts is None:
+        return None
+    names = results["class_names"]
+    names = [*names, NONE_OF_THESE] if any(map(any, counts[len(names) :])) else names
+    matrix = np.array(counts)[: len(names), : len(names)]
+    counts = matrix.tolist()
+    mistakes = matrix - np.diag(matrix.diagonal())
+    commonest = np.argsort(-mistakes, axis=None, kind="stable")[:_LISTED]
+    is_small = len(matrix) <= _MAX_TABULATED_CLASSES
+    return {
+        "names": names,
+        "counts": counts if is_small else None,
+        "picture": None if is_small else charts.heat_map(matrix),
+        "mistakes": [
+            (true, predicted, counts[true][predicted], sum(counts[true]))
+            for true, predicted in (divmod(place, len(matrix)) for place in commonest.tolist())
+            if mistakes[true, predicted]
+        ],
+    }

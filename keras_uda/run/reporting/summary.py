@@ -1,0 +1,124 @@
+"""A run's findings in a few lines."""
+
+from typing import Any
+
+from keras_uda.common.records import Record, has_model
+from keras_uda.evaluation.reliability.advice import CHECK, NEEDS_LABELS, READY
+from keras_uda.run.reporting.classes import (
+    class_lines,
+    confusion_lines,
+    threshold_lines,
+    weak_classes,
+)
+from keras_uda.settings import migrations
+
+# A wider range than this says nothing that a user could act on.
+_MAX_WIDTH = 0.4
+_WEAK_CLASSES_SHOWN = 3
+_STATE = {
+    READY: "The model is ready to use.",
+    CHECK: "The model may be good enough, but labels have yet to show that.",
+    NEEDS_LABELS: "The model is not ready, and needs labels to learn from.",
+}
+
+
+class Verdict(dict[str, Any]):
+    """`advice`, `outcome`, `headline`, `evidence`, `warnings` and `next_step`, as keys or
+    attributes.
+    """
+
+    @classmethod
+    def of(cls, record: Record) -> "Verdict":
+        return cls(migrations.results(record)["verdict"])
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+    @property
+    def lines(self) -> list[str]:
+        remarks = [*self["evidence"], *(f"Warning: {each}" for each in self["warnings"])]
+        return [self["headline"], *(f"  {remark}" for remark in remarks)]
+
+    def __str__(self) -> str:
+        wants_labels = self.get("asks") and self["advice"] != READY
+        how = " In Python, call result.labelling()." if wants_labels else ""
+        return "\n".join([*self.lines, self.next_step + how])
+
+
+def summary(record: Record) -> list[str]:
+    record = migrations.results(record)
+    verdict, lines = Verdict(record["verdict"]), list(record["reasons"])
+    if choice := record["choice"]:
+        lines.append(f"Delivering {choice['method']}. {choice['reason']}")
+    if record["target_accuracy"] is not None:
+        name = "accuracy" if record["metric"] == "accuracy" else "accuracy (mean over classes)"
+        against = ""
+        if rejected := record["rejected"]:
+            against = f" With adaptation: {rejected['target_accuracy']:.1%}."
+        elif baseline := record["baseline"]:
+            against = f" Without adaptation: {baseline['target_accuracy']:.1%}."
+        if names := record["names"]:
+            against += f" By the class names alone: {names['target_accuracy']:.1%}."
+        lines.append(
+            f"Target {name}: {record['target_accuracy']:.1%} of {record['scored_rows']} "
+            f"images.{against}"
+        )
+    elif record["estimate"] is None and has_model(record):
+        lines.append("The target has no labels, so there is no accuracy to report.")
+    if (estimate := record["estimate"]) and (
+        record["target_accuracy"] is None
+        or estimate["images"] != record["scored_rows"]
+        or record["given"]["check"]
+    ):
+        told = f"about {estimate['accuracy']:.0%}" if can_be_told(estimate) else "cannot be told"
+        lines.append(f"Accuracy: {told}. {range_in_words(estimate)}")
+    if statuses := record["statuses"]:
+        shares = ", ".join(f"{share:.0%} {status}" for status, share in statuses.items())
+        open_set = (record["measured"] or {}).get("open_set")
+        lines.append(
+            f"Answers: {shares}." + (f" H-score: {open_set['h_score']:.1%}." if open_set else "")
+        )
+    measured = record["measured"] or {}
+    if record["counts"]:
+        lines += class_lines(record["counts"], measured.get("classes"))
+    if measured.get("confusion"):
+        lines += confusion_lines(measured["confusion"], record["class_names"])
+    return [*lines, *threshold_lines(record["thresholds"]), *verdict.lines]
+
+
+def conclusion(record: Record) -> list[str]:
+    """How good the model is, and which of its classes are weak."""
+    record = migrations.results(record)
+    if not has_model(record):
+        return ["There is no model yet, since fewer than two classes are known."]
+    if not (estimate := record["estimate"]):
+        return [record["verdict"]["headline"]]
+    span = f"{estimate['low']:.0%} to {estimate['high']:.0%}"
+    if estimate["basis"] == "labels":
+        accuracy = f"Its accuracy is {estimate['accuracy']:.0%} (95% interval: {span})."
+    elif can_be_told(estimate):
+        accuracy = f"Its accuracy is probably {span}."
+    else:
+        accuracy = "Its accuracy cannot be told without them."
+    lines = [f"{_STATE[record['verdict']['advice']]} {accuracy}"]
+    if not (record["measured"] or can_be_told(estimate)):
+        return [*lines, "Weak classes: not known yet."]
+    weak = weak_classes(record)
+    shown = "; ".join(f"{name}: {words}" for name, words in weak[:_WEAK_CLASSES_SHOWN])
+    more = f"; and {len(weak) - _WEAK_CLASSES_SHOWN} more" * (len(weak) > _WEAK_CLASSES_SHOWN)
+    return [*lines, f"Weak classes: {shown}{more}." if weak else "Weak classes: none found so far."]
+
+
+def can_be_told(estimate: Record) -> bool:
+    return bool(estimate["basis"] == "labels" or estimate["high"] - estimate["low"] <= _MAX_WIDTH)
+
+
+def range_in_words(estimate: Record) -> str:
+    span = f"{estimate['low']:.0%} to {estimate['high']:.0%}"
+    if estimate["basis"] == "labels":
+        return f"The 95% interval is {span}, by {estimate['images']} labelled images."
+    if can_be_told(estimate):
+        return f"Probably {span}. No random sample of labels has measured it."
+    return f"It may be anywhere from {span}. No random sample of labels has measured it."
