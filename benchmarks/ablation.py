@@ -21,7 +21,7 @@ from keras_uda.adapters.prototypes import PrototypeAdapter
 from keras_uda.common.console import SILENT
 from keras_uda.labelling.query import RandomSampling, VarianceReduction
 from keras_uda.run.benchmark import budgets
-from keras_uda.run.benchmark.suite import shifts
+from keras_uda.run.benchmark.runs import shifts
 from keras_uda.run.defaults import configure_adapt
 from keras_uda.run.reporting.charts import learning_curves
 from keras_uda.settings.benchmarks import suite_tasks

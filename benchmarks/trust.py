@@ -26,7 +26,7 @@ from keras_uda.evaluation.reliability.reference import Reference, cross_validate
 from keras_uda.evaluation.reliability.thresholds import Costs, shares_by_the_source
 from keras_uda.labelling.query import VarianceReduction, batches
 from keras_uda.run.benchmark import budgets
-from keras_uda.run.benchmark.suite import shifts
+from keras_uda.run.benchmark.runs import shifts
 from keras_uda.run.defaults import configure_adapt
 from keras_uda.settings.benchmarks import suite_tasks
 

@@ -6,12 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_uda.adapters import Adapter, Features
+from keras_uda.adapters import ADAPTERS, Adapter, Features
+from keras_uda.adapters.probes import CentredLogistic, LinearProbe
 from keras_uda.adapters.zero_shot import ZeroShot, skill_of, zero_shot_accuracy
-from keras_uda.common.roles import UNLABELLED
+from keras_uda.common.records import Record
+from keras_uda.common.roles import ADAPT, NO_ADAPTATION, UNLABELLED
+from keras_uda.data.sampling import generator
 from keras_uda.data.skewing import with_majority
 from keras_uda.evaluation.reliability.scoring import accuracies, confusion_matrix
-from keras_uda.labelling.query import QueryStrategy
+from keras_uda.labelling.query import STRATEGIES, QueryStrategy
 
 FOLDS, BATCH = 3, 5
 NATURAL, UNSHIFTED = "natural", "no shift"
@@ -37,6 +40,44 @@ class Score(NamedTuple):
 def score(truth: np.ndarray, predicted: np.ndarray, num_classes: int) -> Score:
     found = accuracies(confusion_matrix(truth, predicted, num_classes))
     return Score(100 * found["mean_class_accuracy"], 100 * found["accuracy"])
+
+
+def compare(
+    default: Adapter,
+    adapters: Sequence[str],
+    natural: Case,
+    cases: Sequence[Case],
+    budgets: Sequence[int],
+    seed: int,
+) -> Iterator[Record]:
+    """A row for each method at each budget on the `natural` target, and at 0 on the other `cases`.
+
+    They are `default` with each of the `STRATEGIES`, the named `adapters`, and two baselines.
+    """
+
+    def rng() -> np.random.Generator:  # Every method gets the same folds.
+        return generator(seed, "folds", 0)
+
+    others = dict(STRATEGIES)
+    asking, at_random = others.pop("variance_reduction"), others["random"]
+    methods: dict[str, tuple[Adapter, QueryStrategy]] = {
+        ADAPT: (default, asking),
+        **{name: (ADAPTERS[name](), asking) for name in adapters},
+        **{f"{ADAPT}, {name} labels": (default, strategy) for name, strategy in others.items()},
+        "centred logistic, random labels": (CentredLogistic(), at_random),
+        NO_ADAPTATION: (LinearProbe(), at_random),
+    }
+    for name, (adapter, strategy) in methods.items():
+        # Random labels need no refit between them.
+        batch = max(*budgets, 1) if strategy is at_random else BATCH
+        counts = [0] * len(budgets) if name == NO_ADAPTATION else budgets
+        curve = learning_curve(natural, adapter, strategy, counts, rng(), batch)
+        for budget, found in zip(budgets, curve, strict=True):
+            yield {"kind": NATURAL, "case": 0, "method": name, "labels": budget} | found._asdict()
+        if name == ADAPT or adapter is not default:  # Without labels, strategies do not differ.
+            for number, case in enumerate(cases):
+                row = {"kind": case.kind, "case": number, "method": name, "labels": 0}
+                yield row | score_without_labels(case, adapter, rng())._asdict()
 
 
 def learning_curve(

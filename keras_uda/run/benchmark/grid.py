@@ -5,11 +5,10 @@ import itertools
 from pathlib import Path
 from typing import Any
 
-from keras_uda.common.console import Console, open_console
-from keras_uda.common.framework import choose_backend, import_keras
+from keras_uda.common.console import open_console
+from keras_uda.common.framework import choose_backend
 from keras_uda.common.roles import ADAPT, BASELINE
 from keras_uda.errors import InputError, check_choice
-from keras_uda.run.benchmark.tables import check_tables, write_tables
 from keras_uda.run.defaults import configure_adapt
 from keras_uda.run.job import Job, configure, settings_of
 from keras_uda.run.own_method import load_method, names_a_file
@@ -64,22 +63,27 @@ def benchmark(*, verbose: int = 1, **options: Any) -> str:
         raise InputError("`seeds` is empty. Give at least one.")
     folder = Path(given.pop("output_dir", None) or "runs/benchmark").expanduser()
     console = open_console(verbose)
+
+    from keras_uda.run.benchmark import tables
+
     if grid.budgets:
-        return _by_budget(grid, methods or [], given, folder, console)
-    if not grid.tables_only:
+        adapters = [name for name in methods or () if name != ADAPT]
+        jobs = _budget_jobs(grid, adapters, given)
+    elif grid.tables_only:
+        return tables.write_run_tables(folder, console)
+    else:
         without_labels = [method for method in TRAINED_METHODS if method != FINE_TUNE]
-        runs = _runs(grid, methods or without_labels, given, folder)
-        check_tables(folder)
-        choose_backend(given.get("backend"))
-        import_keras()
+        jobs = _run_jobs(grid, methods or without_labels, given, folder)
+    tables.check_folder(folder, with_plot=bool(grid.budgets))
+    choose_backend(given.get("backend"))
 
-        from keras_uda.run.benchmark.runs import run_grid
+    from keras_uda.run.benchmark import runs
 
-        if not run_grid(runs, console):
-            return ""  # A cluster's chief writes the table.
-    table = write_tables(folder)
-    console.say(f"Wrote table.md and table.csv to {folder}")
-    return table
+    if grid.budgets:
+        rows = runs.measure_budgets(jobs, sorted(set(grid.budgets)), adapters, console)
+        return tables.write_budget_tables(folder, rows, console)
+    is_chief = runs.run_grid(jobs, console)
+    return tables.write_run_tables(folder, console) if is_chief else ""
 
 
 def _methods(asked: Any, backend: str | None) -> list[Any] | None:
@@ -91,14 +95,10 @@ def _methods(asked: Any, backend: str | None) -> list[Any] | None:
     return [load_method(each, backend) if names_a_file(each) else each for each in asked]
 
 
-def _by_budget(
-    grid: Grid, methods: list[Any], given: dict[str, Any], folder: Path, console: Console
-) -> str:
+def _budget_jobs(grid: Grid, adapters: list[str], given: dict[str, Any]) -> list[Job]:
     from keras_uda.adapters import ADAPTERS
-    from keras_uda.run.benchmark.budget_tables import PLOT, check_place, write_budget_tables
 
-    others = [name for name in methods if name != ADAPT]
-    for name in others:
+    for name in adapters:
         check_choice("method for `budgets`", name, ADAPTERS)
     if grid.tables_only or given.keys() & {"labels", "model", "skew"}:
         raise InputError("`budgets` goes with none of `tables_only`, `labels`, `model` and `skew`.")
@@ -106,17 +106,10 @@ def _by_budget(
     jobs = [configure_adapt(**given | task, seed=seed) for task in tasks for seed in grid.seeds]
     if jobs[0].config.method not in SOLVED_METHODS:
         raise InputError("`budgets` needs images and a pretrained backbone, and trains nothing.")
-    check_place(folder)
-    choose_backend(given.get("backend"))
-
-    from keras_uda.run.benchmark.suite import measure
-
-    table = write_budget_tables(folder, measure(jobs, sorted(set(grid.budgets)), others, console))
-    console.say(f"Wrote table.md, table.csv and {PLOT} to {folder}")
-    return table
+    return jobs
 
 
-def _runs(grid: Grid, asked: list[Any], given: dict[str, Any], folder: Path) -> list[Job]:
+def _run_jobs(grid: Grid, asked: list[Any], given: dict[str, Any], folder: Path) -> list[Job]:
     methods = dict[str, Any]()
     for method in asked if set(asked) == {ADAPT} else [BASELINE, *asked]:  # adapt has a control.
         if not isinstance(method, type):

@@ -1,27 +1,96 @@
-"""Methods by tasks by seeds, each a run of its own, so that a benchmark goes on where it was."""
+"""Carry out a benchmark's jobs: each as a run of its own, or on its stored features alone."""
 
-from collections.abc import Sequence
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
+from keras_uda.adapters import Adapter
+from keras_uda.classifier.adapter_inputs import adapter_for
 from keras_uda.common.console import Console
+from keras_uda.common.framework import import_keras
+from keras_uda.common.records import Record
+from keras_uda.data.sampling import generator
+from keras_uda.errors import InputError
 from keras_uda.network.runtime.devices import Devices
+from keras_uda.run.benchmark import budgets
+from keras_uda.run.fitting import read_features
 from keras_uda.run.job import Job
 from keras_uda.run.run import Run
-from keras_uda.run.task import read_task
+from keras_uda.run.task import Task, read_task
 from keras_uda.run.trainer import Trainer
 
 
+class Shift(NamedTuple):
+    """One source and one target as the default method sees them, under one seed."""
+
+    family: str
+    source: str
+    target: str
+    seed: int
+    case: budgets.Case
+    adapter: Adapter
+
+
 def run_grid(jobs: Sequence[Job], console: Console) -> bool:
-    """Returns whether this process is the chief. Jobs of one task must follow each other."""
+    """Run the jobs that have not finished yet. Returns whether this process is the chief."""
+    import_keras()
     with Devices(jobs[0].config.strategy, jobs[0].config.cpu_devices) as devices:
         devices.open()
-        trainer, task, domains, record = Trainer(devices=devices), None, None, None
-        for number, job in enumerate(jobs, start=1):
-            config = job.config
-            wanted = config.dataset, config.data_dir, config.source, config.target, config.skew
-            if task is None or domains != wanted:
-                task, domains = read_task(job), wanted
+        trainer, record = Trainer(devices=devices), None
+        for number, (job, task) in enumerate(_with_tasks(jobs), start=1):
             if record := Run(job, task, trainer).measure():
                 accuracy = record["target_accuracy"]
                 shown = "no labels" if accuracy is None else f"{accuracy:.1%}"
-                console.say(f"{number}/{len(jobs)} {config.output_dir}: {shown}")
+                console.say(f"{number}/{len(jobs)} {job.config.output_dir}: {shown}")
     return record is not None
+
+
+def shifts(jobs: Sequence[Job], console: Console) -> Iterator[Shift]:
+    """Each job's features, without the target images that have no label to score by."""
+    trainer = Trainer(console)
+    for job, task in _with_tasks(jobs):
+        config = job.config
+        model, read, features = read_features(job, config.method, task.sampled(job.seed), trainer)
+        adapter = adapter_for(model.settings)
+        if read.target.labels is None or features.source is None:
+            raise InputError(f"`budgets` needs a source, and labels of the target {config.target}.")
+        truth = read.target.labels[read.sample]
+        features = dataclasses.replace(features, target=features.target[truth >= 0])
+        family = Path(config.data_dir).name if config.dataset and config.data_dir else "own"
+        case = budgets.Case(budgets.NATURAL, features, truth[truth >= 0])
+        yield Shift(family, str(config.source), str(config.target), job.seed, case, adapter)
+
+
+def _with_tasks(jobs: Sequence[Job]) -> Iterator[tuple[Job, Task]]:
+    """Jobs that follow each other share a task, which is read once."""
+
+    def domains(job: Job) -> tuple[object, ...]:
+        config = job.config
+        return config.dataset, config.data_dir, config.source, config.target, config.skew
+
+    for _, (first, *others) in itertools.groupby(jobs, domains):
+        task = read_task(first)
+        yield from ((job, task) for job in (first, *others))
+
+
+def measure_budgets(
+    jobs: Sequence[Job], counts: Sequence[int], adapters: Sequence[str], console: Console
+) -> list[Record]:
+    """The rows of `budgets.compare` for every job."""
+    rows: list[Record] = []
+    sources = set()
+    for number, shift in enumerate(shifts(jobs, console), start=1):
+        family, source, target, seed, natural, default = shift
+        rng = generator(seed, "cases", 0)
+        cases = list(budgets.skewed(natural, rng))
+        if (family, source, seed) not in sources:
+            sources.add((family, source, seed))
+            same = budgets.unshifted(natural.features, rng)
+            cases += [same, *budgets.skewed(same, rng)]
+        place = {"family": family, "source": source, "target": target, "seed": seed}
+        found = budgets.compare(default, adapters, natural, cases, counts, seed)
+        rows += [place | row for row in found]
+        console.say(f"{number}/{len(jobs)} {family}: {source} → {target}")
+    return rows

@@ -1,155 +1,157 @@
-"""A benchmark's tables, from its `results.json` files."""
+"""A benchmark's `table.md`, `table.csv` and plot, from rows that hold one accuracy each."""
 
 import collections
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from keras_uda.common.console import Console
 from keras_uda.common.files import check_replaceable, replacing
-from keras_uda.common.records import RESULTS, read_json
+from keras_uda.common.records import RESULTS, Record, read_json
+from keras_uda.common.roles import ADAPT, BASELINE, NO_ADAPTATION
 from keras_uda.common.spreadsheets import write_csv
 from keras_uda.errors import InputError
-from keras_uda.run.benchmark import baseline_tables
+from keras_uda.run.benchmark.budgets import NATURAL
+from keras_uda.run.reporting import charts
+from keras_uda.settings.benchmarks import FOLDERS
 
-Results = dict[str, Any]
-# Accuracies in per cent, by task and seed.
-Scores = dict[str, dict[int, float]]
-Cells = dict[str, list[list[float]]]
-_ORACLE = "Oracle (uses target labels)"
-_CSV_HEADER = ("method", "task", "mean", "deviation", "seeds", "selection")
-BUDGET_COLUMNS = (
-    *("family", "source", "target", "seed", "kind", "case"),
-    *("method", "labels", "by_class", "by_image"),
-)
+# A table's line: its name, and by column a value for each seed.
+Line = tuple[str, dict[str, list[float]]]
+
+_PLOT = "budgets.png"
+_ORACLE, _CONTROL, _NAMES = "Oracle (uses target labels)", "adapt's baseline", "names alone"
+_RUN_HEADER = "method,task,mean,deviation,seeds,selection"
+_BUDGET_HEADER = "family,source,target,seed,kind,case,method,labels,by_class,by_image"
 _SHARED = ("backbone", "finetune", "recipe", "validator", "holdout", "metric")
+# Its six tasks are solved nearly whole without labels, and would hide the others' differences.
+_APART = "office31"
+_BY_TASK_CAPTION = (
+    "Accuracy of the delivered model in per cent, chosen without target labels; outside "
+    "Office-31 the mean over classes, unless skewed. Mean ± standard deviation over the seeds. "
+    "The worst gap is the least of a method's accuracy minus its baseline's, over tasks and seeds."
+)
 
 
-def read_all(folder: Path) -> dict[Path, Results]:
-    found = {path: read_json(path) for path in sorted(folder.rglob(RESULTS))}
-    scored = {path: each for path, each in found.items() if each["target_accuracy"] is not None}
-    if not scored:
-        raise InputError(f"{folder} holds no finished run whose target has labels.")
-    return scored
-
-
-def task_name(results: Results) -> str:
-    settings = results["settings"]
-    return f"{settings['source']} → {settings['target']}" if settings["source"] else "built-in"
-
-
-def oracle(results: Results) -> float:
-    """The best scored epoch by the target's labels, which no user could have picked."""
-    return float(max(each.get("target_accuracy") or 0 for each in results["curves"]))
-
-
-def check_tables(folder: Path) -> None:
-    """Refuse a folder in which `write_tables` would replace someone else's file."""
+def check_folder(folder: Path, with_plot: bool = False) -> None:
+    """Refuse a folder in which a benchmark would replace someone else's file."""
     header = r"\| Method .* Oracle \(uses target labels\) \||\| (Source → target|Labels) \|.*"
     check_replaceable(folder / "table.md", header, "table of ours")
-    check_replaceable(
-        folder / "table.csv",
-        "|".join(map(",".join, (_CSV_HEADER, BUDGET_COLUMNS))),
-        "table of ours",
-    )
+    check_replaceable(folder / "table.csv", f"{_RUN_HEADER}|{_BUDGET_HEADER}", "table of ours")
+    if with_plot and (folder / _PLOT).exists() and not (folder / "table.csv").exists():
+        raise InputError(f"{folder / _PLOT} exists, and is not ours. Move it, or write elsewhere.")
 
 
-def write_tables(folder: Path) -> str:
-    """Write `table.md` and `table.csv`, and return the first."""
-    check_tables(folder)
-    by_path = read_all(folder)
-    runs = list(by_path.values())
-    rule = runs[0]["settings"]["validator"]
-    families = set(map(baseline_tables.family, runs))
-    if len(families) > 1 or any(map(baseline_tables.is_adapt_run, by_path)):
-        columns, cells = baseline_tables.lines_of(by_path)
-        corner, caption = "Source → target", baseline_tables.CAPTION
-        entries = [(method, task, values) for task, method, values in _entries(columns, cells)]
+def write_run_tables(folder: Path, console: Console) -> str:
+    """Tabulate the `results.json` files below the folder, and return the Markdown.
+
+    Methods on one family get a line each. With `adapt` or several families, each task gets one.
+    """
+    check_folder(folder)
+    found = {path: read_json(path) for path in sorted(folder.rglob(RESULTS))}
+    runs = {path: run for path, run in found.items() if run["target_accuracy"] is not None}
+    if not runs:
+        raise InputError(f"{folder} holds no finished run whose target has labels.")
+    rows = [row for path, run in runs.items() for row in _rows_of(path, run)]
+    is_by_task = len(_distinct(rows, "family")) > 1 or bool(_where(rows, method=ADAPT))
+    _check_unique(rows, "task" if is_by_task else "pair", folder)
+    if is_by_task:
+        corner, caption, lines = "Source → target", _BY_TASK_CAPTION, list(_by_task(rows))
     else:
-        columns, cells = _lines_by_method(runs, folder)
-        corner, caption, entries = "Method", _caption(runs), _entries(columns, cells)
-    lines = [[name, *map(with_spread, row)] for name, row in cells.items()]
-    table = markdown([corner, *columns], lines)
-    text = f"{table}\n\n{caption}\n"
-    with replacing(folder / "table.md") as partial:
-        partial.write_text(text, encoding="utf-8")
-    write_csv(
-        folder / "table.csv",
-        _CSV_HEADER,
-        (
-            (method, task, *_summary(values), len(values), "oracle" if task == _ORACLE else rule)
-            for method, task, values in entries
-        ),
-    )
+        _check_comparable(list(runs.values()), folder)
+        corner, caption, lines = "Method", _caption(list(runs.values())), list(_by_method(rows))
+
+    cells, rule = [], next(iter(runs.values()))["settings"]["validator"]
+    for name, line in lines:
+        for column in filter(line.get, line):
+            method, task = (column, name) if is_by_task else (name, column)
+            values, selection = line[column], "oracle" if task == _ORACLE else rule
+            deviation = statistics.stdev(values) if len(values) > 1 else None
+            cells.append((method, task, statistics.mean(values), deviation, len(values), selection))
+    text = _write(folder, [_with_spreads(corner, lines), caption], _RUN_HEADER, cells)
+    console.say(f"Wrote table.md and table.csv to {folder}")
     return text
 
 
-def _entries(columns: list[str], cells: Cells) -> list[tuple[str, str, list[float]]]:
-    return [
-        (line, column, values)
-        for line, row in cells.items()
-        for column, values in zip(columns, row, strict=True)
-        if values
+def _rows_of(path: Path, run: Record) -> Iterator[Record]:
+    """A run's accuracy in per cent. One of `adapt` also has its baseline's and the names'."""
+    settings = run["settings"]
+    source, target, skew = settings["source"], settings["target"], settings.get("skew")
+    family = settings["dataset"] or "own"
+    task = pair = f"{source or 'no source'} → {target}" if source or target else "built-in"
+    if family == FOLDERS:
+        family = Path(settings["data_dir"]).name
+        task = f"{family}: {task}"
+    if skew is not None:
+        family, task = f"skewed {family}", f"{task}, skew {skew}"
+    row = {"family": family, "pair": pair, "task": task, "seed": settings["seed"]}
+    # The curves hold plain accuracy on the adapted rows, which some protocols do not score.
+    if run["metric"] == "accuracy" and run["scored_on"] == "target":
+        epochs = (each.get("target_accuracy") or 0 for each in run["curves"])
+        row["oracle"] = 100.0 * max(epochs, default=0)
+    scored = {settings["method"]: run}
+    if path.parent.name.startswith(f"{ADAPT}-"):
+        scored = {ADAPT: run, _CONTROL: run["baseline"] or run, _NAMES: run.get("names")}
+    for method, record in scored.items():
+        if record:
+            yield row | {"method": method, "accuracy": 100 * record["target_accuracy"]}
+
+
+def _by_method(rows: Sequence[Record]) -> Iterator[Line]:
+    pairs = _distinct(rows, "pair")
+    for method in sorted(_distinct(rows, "method"), key=lambda name: (name != BASELINE, name)):
+        own = _where(rows, method=method)
+        line = {pair: [row["accuracy"] for row in _where(own, pair=pair)] for pair in pairs}
+        line["Mean"] = _task_means(own, len(pairs))
+        line[_ORACLE] = _task_means([row for row in own if "oracle" in row], len(pairs), "oracle")
+        yield method, line
+
+
+def _by_task(rows: Sequence[Record]) -> Iterator[Line]:
+    methods = _distinct(rows, "method")
+    for family in sorted(_distinct(rows, "family")):
+        tasks = sorted(_distinct(_where(rows, family=family), "task"))
+        own = {method: _where(rows, family=family, method=method) for method in methods}
+        for task in tasks:
+            yield task, {m: [row["accuracy"] for row in _where(own[m], task=task)] for m in own}
+        yield f"Mean, {family}", {method: _task_means(own[method], len(tasks)) for method in own}
+        yield f"Worst gap, {family}", {method: _worst_gap(own, method) for method in own}
+
+
+def _task_means(rows: Sequence[Record], tasks: int, metric: str = "accuracy") -> list[float]:
+    """The mean over the tasks, for each seed that has run them all."""
+    seeds = ([row[metric] for row in _where(rows, seed=seed)] for seed in _distinct(rows, "seed"))
+    return [statistics.mean(values) for values in seeds if len(values) == tasks]
+
+
+def _worst_gap(rows: dict[str, list[Record]], method: str) -> list[float]:
+    """The least of a method's accuracy minus its baseline's. `rows` holds each method's."""
+    controls = rows.get(_CONTROL if method == ADAPT else BASELINE, [])
+    gaps = [
+        row["accuracy"] - control["accuracy"]
+        for row in rows[method]
+        for control in _where(controls, task=row["task"], seed=row["seed"])
     ]
+    return [min(gaps)] if gaps and method not in (_CONTROL, _NAMES, BASELINE) else []
 
 
-def _lines_by_method(runs: Sequence[Results], folder: Path) -> tuple[list[str], Cells]:
-    delivered, best = _by_method(runs, folder)
-    tasks = list(dict.fromkeys(map(task_name, runs)))
-    methods = sorted(delivered, key=lambda method: (method != "source_only", method))
-    return [*tasks, "Mean", _ORACLE], {
-        method: [
-            *(list(delivered[method].get(task, {}).values()) for task in tasks),
-            *(baseline_tables.task_means(scores[method], tasks) for scores in (delivered, best)),
-        ]
-        for method in methods
-    }
+def _check_unique(rows: Sequence[Record], name: str, folder: Path) -> None:
+    runs = collections.Counter((r["family"], r["method"], r[name], r["seed"]) for r in rows)
+    for (_, method, task, seed), count in runs.items():
+        if count > 1:
+            raise InputError(f"{folder} holds two runs of {method} on {task} with seed {seed}.")
 
 
-def _by_method(
-    runs: Sequence[Results], folder: Path
-) -> tuple[dict[str, Scores], dict[str, Scores]]:
+def _check_comparable(runs: Sequence[Record], folder: Path) -> None:
     for name in _SHARED:
         if len(values := {str(run.get(name, run["settings"].get(name))) for run in runs}) > 1:
             raise InputError(
                 f"The runs in {folder} differ in {name} ({', '.join(sorted(values))}), so they do "
                 "not belong in one table. Give each kind its own `output_dir`."
             )
-    delivered: dict[str, Scores] = collections.defaultdict(lambda: collections.defaultdict(dict))
-    best: dict[str, Scores] = collections.defaultdict(lambda: collections.defaultdict(dict))
-    for run in runs:
-        method, task, seed = run["settings"]["method"], task_name(run), run["settings"]["seed"]
-        if seed in delivered[method][task]:
-            raise InputError(f"{folder} holds two runs of {method} on {task} with seed {seed}.")
-        delivered[method][task][seed] = 100 * run["target_accuracy"]
-        # The curves hold plain accuracy on the adapted rows, which some protocols do not score.
-        if run["metric"] == "accuracy" and run["scored_on"] == "target":
-            best[method][task][seed] = 100 * oracle(run)
-    return delivered, best
 
 
-def _summary(values: Sequence[float]) -> tuple[float, float | None]:
-    deviation = round(statistics.stdev(values), 2) if len(values) > 1 else None
-    return round(statistics.mean(values), 2), deviation
-
-
-def markdown(header: Sequence[object], rows: Sequence[Sequence[object]]) -> str:
-    lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
-    return "\n".join(f"| {' | '.join(_escaped(str(cell)) for cell in line)} |" for line in lines)
-
-
-def with_spread(values: Sequence[float]) -> str:
-    if not values:
-        return ""
-    mean = f"{statistics.mean(values):.1f}"
-    return f"{mean} ± {statistics.stdev(values):.1f}" if len(values) > 1 else mean
-
-
-def _escaped(text: str) -> str:
-    return "".join(f"\\{sign}" if sign in "\\|<>*`[]&" else sign for sign in text)
-
-
-def _caption(runs: Sequence[Results]) -> str:
+def _caption(runs: Sequence[Record]) -> str:
     settings = runs[0]["settings"]
     seeds = ", ".join(map(str, sorted({run["settings"]["seed"] for run in runs})))
     validator = settings["validator"]
@@ -162,3 +164,105 @@ def _caption(runs: Sequence[Results]) -> str:
         f"{settings['holdout']:.0%} of the source held out. Selection: {rule}, without target "
         "labels. The oracle is the best scored epoch by target labels, and cannot be delivered."
     )
+
+
+def write_budget_tables(folder: Path, rows: Sequence[Record], console: Console) -> str:
+    """Tabulate and plot the rows of `measure_budgets`, and return the Markdown."""
+    check_folder(folder, with_plot=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    natural = _where(rows, kind=NATURAL)
+    main = [row for row in natural if row["family"] != _APART] or natural
+    counts, families = _distinct(main, "labels"), _distinct(main, "family")
+    curves = {
+        method: {str(n): _family_means(_where(main, method=method, labels=n)) for n in counts}
+        for method in _distinct(main, "method")
+    }
+    seeds = ", ".join(map(str, _distinct(rows, "seed")))
+    of_families = f", then over a family's shifts, then over {', '.join(families)}"
+    of_families *= len(families) > 1
+    paragraphs = [
+        _with_spreads("Labels", list(curves.items())),
+        f"Accuracy in per cent, as the mean over classes{of_families}. Seeds: {seeds}. "
+        "Labels come from two thirds of a target and the score from the other third, in three "
+        "folds. A ± gives the standard deviation over the seeds.",
+        _with_spreads("Family", list(_by_family(natural, counts))),
+        "Stress tests without labels, on subsets with very unequal classes, and on targets "
+        "without a shift. Each cell has the overall accuracy / the mean over classes. The "
+        "worst gap is the lowest value of adapt minus no adaptation on any one target.",
+        _by_kind([row for row in rows if row["kind"] != NATURAL]),
+    ]
+    cells = [[row[name] for name in _BUDGET_HEADER.split(",")] for row in rows]
+    text = _write(folder, paragraphs, _BUDGET_HEADER, cells)
+    with replacing(folder / _PLOT) as partial:
+        means = {name: list(map(statistics.mean, line.values())) for name, line in curves.items()}
+        charts.learning_curves(counts, means).savefig(partial, format="png")
+    console.say(f"Wrote table.md, table.csv and {_PLOT} to {folder}")
+    return text
+
+
+def _by_family(rows: Sequence[Record], counts: Sequence[int]) -> Iterator[Line]:
+    for family in _distinct(rows, "family"):
+        own = _where(rows, family=family)
+        columns = {NO_ADAPTATION: _where(own, method=NO_ADAPTATION)}
+        columns |= {f"{ADAPT}, {n} labels": _where(own, method=ADAPT, labels=n) for n in counts}
+        yield family, {name: _family_means(column) for name, column in columns.items()}
+
+
+def _by_kind(rows: Sequence[Record]) -> str:
+    def both(own: Sequence[Record]) -> str:
+        return " / ".join(f"{statistics.mean(_family_means(own, m)):.1f}" for m in metrics)
+
+    methods, metrics, lines = _distinct(rows, "method"), ("by_image", "by_class"), []
+    for kind in _distinct(rows, "kind"):
+        own = {method: _where(rows, kind=kind, method=method) for method in methods}
+        pairs = list(zip(own[ADAPT], own[NO_ADAPTATION], strict=True))
+        worst = (min(ours[m] - control[m] for ours, control in pairs) for m in metrics)
+        gaps = " / ".join(f"{gap:.1f}" for gap in worst)
+        lines.append([kind, len(pairs), *map(both, own.values()), gaps])
+    names = (method.partition(",")[0] for method in methods)
+    return _markdown(["Target", "Runs", *names, "Worst gap"], lines)
+
+
+def _family_means(rows: Iterable[Record], metric: str = "by_class") -> list[float]:
+    """For each seed, the mean over the families of each family's mean."""
+    values: dict[int, dict[str, list[float]]] = {}
+    for row in rows:
+        values.setdefault(row["seed"], {}).setdefault(row["family"], []).append(row[metric])
+    return [statistics.mean(map(statistics.mean, own.values())) for own in values.values()]
+
+
+def _where(rows: Iterable[Record], **wanted: object) -> list[Record]:
+    return [row for row in rows if wanted.items() <= row.items()]
+
+
+def _distinct(rows: Iterable[Record], name: str) -> list[Any]:
+    return list(dict.fromkeys(row[name] for row in rows))
+
+
+def _write(folder: Path, paragraphs: list[str], header: str, rows: Iterable[Sequence[Any]]) -> str:
+    text = "\n\n".join(paragraphs) + "\n"
+    with replacing(folder / "table.md") as partial:
+        partial.write_text(text, encoding="utf-8")
+    rounded = ([round(x, 2) if isinstance(x, float) else x for x in row] for row in rows)
+    write_csv(folder / "table.csv", header.split(","), rounded)
+    return text
+
+
+def _with_spreads(corner: str, lines: Sequence[Line]) -> str:
+    """A table of the means over the seeds, with their standard deviations."""
+
+    def cell(values: Sequence[float]) -> str:
+        mean = f"{statistics.mean(values):.1f}" if values else ""
+        return f"{mean} ± {statistics.stdev(values):.1f}" if len(values) > 1 else mean
+
+    rows = [[name, *map(cell, line.values())] for name, line in lines]
+    return _markdown([corner, *lines[0][1]], rows)
+
+
+def _markdown(header: Sequence[object], rows: Sequence[Sequence[object]]) -> str:
+    lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
+    return "\n".join(f"| {' | '.join(_escaped(str(cell)) for cell in line)} |" for line in lines)
+
+
+def _escaped(text: str) -> str:
+    return "".join(f"\\{sign}" if sign in "\\|<>*`[]&" else sign for sign in text)
