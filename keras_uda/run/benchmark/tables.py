@@ -89,7 +89,7 @@ def _rows_of(path: Path, run: Record) -> Iterator[Record]:
     if run["metric"] == "accuracy" and run["scored_on"] == "target":
         epochs = (each.get("target_accuracy") or 0 for each in run["curves"])
         row["oracle"] = 100.0 * max(epochs, default=0)
-    scored = {settings["method"]: run}
+    scored: dict[str, Record | None] = {settings["method"]: run}
     if path.parent.name.startswith(f"{ADAPT}-"):
         scored = {ADAPT: run, _CONTROL: run["baseline"] or run, _NAMES: run.get("names")}
     for method, record in scored.items():
