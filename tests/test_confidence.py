@@ -8,7 +8,7 @@ from scipy.special import logit
 from keras_uda.classifier.calibration import Calibration, confidences_of
 from keras_uda.evaluation.reliability import confidence
 from keras_uda.evaluation.reliability.advice import Advice
-from keras_uda.evaluation.reliability.confidence import Curves
+from keras_uda.evaluation.reliability.confidence import PlattPosterior
 from keras_uda.evaluation.reliability.scoring import open_set_scores
 from keras_uda.evaluation.reliability.verdict import advised, by_labels
 from tests.support import numpy
@@ -52,7 +52,7 @@ def test_a_weight_moves_answers_and_raises_no_confidence():
 )
 def test_as_many_are_sure_as_keep_the_accuracy_and_none_that_is_a_gamble(chances, doubt, sure):
     chances = np.array(chances)
-    curves = Curves(np.array([0, -6]), np.ones(2), np.array([1 - doubt, doubt]))
+    curves = PlattPosterior(np.array([0, -6]), np.ones(2), np.array([1 - doubt, doubt]))
     least = confidence.least_sure(chances, logit(chances), curves, 0.95)
     assert np.sum(chances >= (least or 2)) == sure
 

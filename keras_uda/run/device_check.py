@@ -25,7 +25,7 @@ _MIN_ACCURACY = 0.9
 _MAX_GRADIENT_ERROR = 0.02
 
 
-class Outcome(NamedTuple):
+class CheckResult(NamedTuple):
     name: str
     state: str  # ok, FAILED or skipped
     detail: str
@@ -36,10 +36,10 @@ class _Skip(Exception):
     pass
 
 
-def run_checks(cpu_devices: int) -> Iterator[Outcome]:
+def run_checks(cpu_devices: int) -> Iterator[CheckResult]:
     _, scope = open_strategy("auto", cpu_devices)
     warn_of_unused_gpu()
-    yield Outcome("device", "ok", describe_devices(1))
+    yield CheckResult("device", "ok", describe_devices(1))
     checks: dict[str, Callable[[], tuple[bool, str]]] = {
         "kernel algebra": _algebra,
         **{method: functools.partial(_learns, method) for method in TRAINED_METHODS},
@@ -58,19 +58,15 @@ def run_checks(cpu_devices: int) -> Iterator[Outcome]:
         except _Skip as reason:
             state, detail = "skipped", str(reason)
         except Exception as error:  # Finding these is the purpose.
-            state, detail = (
-                "FAILED",
-                f"{type(error).__name__}: {' '.join(str(error).split())[:300]}",
-            )
-        yield Outcome(name, state, detail, time.monotonic() - started)
+            message = " ".join(str(error).split())[:300]
+            state, detail = "FAILED", f"{type(error).__name__}: {message}"
+        yield CheckResult(name, state, detail, time.monotonic() - started)
 
 
 def _images(seed: int, brightness: float) -> tuple[np.ndarray, np.ndarray]:
     """Noisy patterns, in another size than the backbone's, so that it has to resize them."""
-    patterns = (
-        np.random.default_rng(0).uniform(40, 180, (_CLASSES, 4, 5, 3)).repeat(5, 1).repeat(5, 2)
-    )
-    labels = np.arange(_ROWS) % _CLASSES
+    coarse = np.random.default_rng(0).uniform(40, 180, (_CLASSES, 4, 5, 3))
+    patterns, labels = coarse.repeat(5, 1).repeat(5, 2), np.arange(_ROWS) % _CLASSES
     noise = np.random.default_rng(seed).normal(brightness, 10, (_ROWS, *patterns.shape[1:]))
     return (patterns[labels] + noise).clip(0, 255).astype(np.uint8), labels
 
@@ -92,10 +88,8 @@ def _learns(method: str, **settings: Any) -> tuple[bool, str]:
 def _algebra() -> tuple[bool, str]:
     """COND's gradient at the paper's ridge, against differences in NumPy's float64."""
     random, epsilon = np.random.default_rng(0), 1e-5
-    labels, domains = (
-        np.eye(_CLASSES)[np.arange(_ROWS) % _CLASSES],
-        np.arange(_ROWS) // (_ROWS // 2),
-    )
+    labels = np.eye(_CLASSES)[np.arange(_ROWS) % _CLASSES]
+    domains = np.arange(_ROWS) // (_ROWS // 2)
     points = labels @ random.normal(size=(_CLASSES, 3)) + random.normal(size=(_ROWS, 3))
     features = keras.Variable(points.astype(np.float32))
     (gradient,), _ = backend().gradients(
@@ -150,7 +144,6 @@ def _on_replicas(scope: Any) -> tuple[bool, str]:
     with scope:
         if (count := replicas_of(keras.Model()).count) < 2:
             raise _Skip("this backend uses one device here")
-        found = [_learns(method, on_replicas=True) for method in ("jcl", "mci")]
-    return all(
-        passed for passed, _ in found
-    ), f"jcl and mci on {count}: {', '.join(d for _, d in found)}"
+        results = [_learns(method, on_replicas=True) for method in ("jcl", "mci")]
+    passed, details = zip(*results, strict=True)
+    return all(passed), f"jcl and mci on {count}: {', '.join(details)}"

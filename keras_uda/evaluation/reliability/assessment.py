@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_uda.evaluation.reliability import confidence
-from keras_uda.evaluation.reliability.confidence import Curves
+from keras_uda.evaluation.reliability.confidence import PlattPosterior
 from keras_uda.evaluation.reliability.measurement import Sample
 from keras_uda.evaluation.reliability.reference import Reference, ReliabilityPrior, margins_of
 from keras_uda.evaluation.reliability.thresholds import (
@@ -91,7 +91,7 @@ def assess(
     return Assessment(estimate, scaling, sure_from, weights, thresholds)
 
 
-def _estimate(curves: Curves, margins: np.ndarray) -> Estimate:
+def _estimate(curves: PlattPosterior, margins: np.ndarray) -> Estimate:
     """The range allows for the chance in a few images, too."""
     accuracies = curves.chances(margins).mean(axis=1)
     low, middle, high = (float(curves.quantile(accuracies, q)) for q in (_TAIL, 0.5, 1 - _TAIL))
@@ -105,19 +105,11 @@ def _thresholds(
     chances = confidence.scaled(logits, *scaling)
     weights = weights_for_costs(costs.weights, scaling[1], logits.shape[1])
     for label, recall in costs.recalls.items():
-        weights[label] *= weight_for_recall(
-            chances * weights,
-            label,
-            chances[:, label],
-            recall,
-            costs.source_shares.get(label),
-            sameness,
-        )
+        share = costs.source_shares.get(label)
+        weights[label] *= weight_for_recall(chances, weights, label, recall, share, sameness)
     answers = np.argmax(chances * weights, axis=1)
-    return weights.tolist(), {
-        label: Threshold(
-            float(weights[label]),
-            float(np.average(answers == label, weights=1 - chances[:, label])),
-        )
-        for label in costs.classes
-    }
+    thresholds = {}
+    for label in costs.classes:
+        false_alarms = np.average(answers == label, weights=1 - chances[:, label])
+        thresholds[label] = Threshold(float(weights[label]), float(false_alarms))
+    return weights.tolist(), thresholds

@@ -12,7 +12,7 @@ _MAX_RISK = 4
 _AIM, _DOUBT = 0.6, 0.06
 
 
-class Curves(NamedTuple):
+class PlattPosterior(NamedTuple):
     """A posterior over the curve `expit(intercept + slope * margin)`, which gives an answer's
     chance of being right. It is Platt's scaling (1999), with a posterior on a grid.
 
@@ -32,7 +32,7 @@ class Curves(NamedTuple):
         """`(curves, n)`."""
         return np.asarray(expit(self.log_odds(margins)))
 
-    def given(self, margins: np.ndarray, is_right: np.ndarray) -> "Curves":
+    def given(self, margins: np.ndarray, is_right: np.ndarray) -> "PlattPosterior":
         """The posterior, once answers of these margins have proved right or wrong."""
         likelihoods = log_expit(np.where(is_right, 1, -1) * self.log_odds(margins)).sum(axis=1)
         weights = self.weights * np.exp(likelihoods - likelihoods.max())
@@ -86,7 +86,7 @@ def running_means(values: np.ndarray, confidence: np.ndarray) -> np.ndarray:
 
 
 def least_sure(
-    confidence: np.ndarray, margins: np.ndarray, curves: Curves, accuracy: float
+    confidence: np.ndarray, margins: np.ndarray, curves: PlattPosterior, accuracy: float
 ) -> float | None:
     """The lowest confidence, if any, from which on the answers are safely that accurate."""
     order, risk = np.argsort(-confidence, kind="stable"), 1 - accuracy

@@ -1,5 +1,6 @@
 """Confidence intervals of proportions, which never cover less often than they say."""
 
+import bisect
 from typing import NamedTuple
 
 import numpy as np
@@ -56,10 +57,9 @@ def trials_needed(expected: float, goal: float, most: int = 100_000) -> int | No
     """
     if expected <= goal:
         return None
-    trials = np.arange(1, most + 1)
-    for part in np.array_split(trials, 100):
-        hits = expected * part
-        reaches = betaincinv(hits, part - hits + 1, (1 - LEVEL) / 2) >= goal
-        if reaches.any():
-            return int(part[reaches.argmax()])
-    return None
+
+    def lower_bound(trials: int) -> float:
+        return clopper_pearson(expected * trials, trials)[0]
+
+    needed = bisect.bisect_left(range(most + 1), goal, lo=1, key=lower_bound)
+    return needed if needed <= most else None

@@ -6,6 +6,7 @@ import numpy as np
 
 from keras_uda.common.roles import OF_NO_CLASS, UNLABELLED
 from keras_uda.evaluation.reliability.intervals import LEVEL, Interval, proportion
+from keras_uda.evaluation.reliability.scoring import confusion_matrix
 
 _DRAWS = 200
 
@@ -165,5 +166,4 @@ def _places(classes: np.ndarray, k: int) -> np.ndarray:
 
 
 def _table(truth: np.ndarray, answers: np.ndarray, k: int) -> np.ndarray:
-    pairs = _places(truth, k) * (k + 1) + _places(answers, k)
-    return np.bincount(pairs, minlength=(k + 1) ** 2).reshape(k + 1, k + 1)
+    return confusion_matrix(_places(truth, k), _places(answers, k), k + 1)

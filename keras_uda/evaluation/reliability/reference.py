@@ -13,7 +13,7 @@ from keras_uda.adapters import Adapter, Features, Posterior
 from keras_uda.adapters.prior import PriorBuilder
 from keras_uda.adapters.probes import LinearProbe, ridge_probe
 from keras_uda.common.roles import UNLABELLED
-from keras_uda.evaluation.reliability.confidence import Curves
+from keras_uda.evaluation.reliability.confidence import PlattPosterior
 
 _FOLDS = 5
 # Learning has levelled off once a fold of the labels changes under this share of the answers.
@@ -73,11 +73,12 @@ class ReliabilityPrior:
     deviations: tuple[float, ...] = (1.43, 0.48)
     trial_offset: float = -0.26
 
-    def curves(self, reference: Reference) -> Curves:
+    def curves(self, reference: Reference) -> PlattPosterior:
         """The posterior over a run's curve, after its taught labels."""
         intercepts = reference.terms @ self.intercept + self.deviations[0] * GRID[0]
         slopes = np.exp(reference.terms @ self.log_slope + self.deviations[1] * GRID[1])
-        of_trials = Curves(intercepts + self.trial_offset, slopes, np.exp(-np.sum(GRID**2, 0) / 2))
+        weights = np.exp(-np.sum(GRID**2, 0) / 2)
+        of_trials = PlattPosterior(intercepts + self.trial_offset, slopes, weights)
         learnt = of_trials.given(reference.trial_margins, reference.trials_right)
         return learnt._replace(intercepts=intercepts)
 

@@ -62,9 +62,8 @@ def shares_by_the_source(features: Features, recalls: Mapping[int, float]) -> di
     if source is None or labels is None or not recalls:
         return {}
     folds = np.argsort(np.argsort(labels, kind="stable")) % _FOLDS
-    scores, of_target = (
-        np.zeros((len(r), features.num_classes)) for r in (source, features.target)
-    )
+    scores = np.zeros((len(source), features.num_classes))
+    of_target = np.zeros((len(features.target), features.num_classes))
     for fold in np.unique(folds):
         rest, held_out = folds != fold, folds == fold
         probe = ridge_probe(source[rest], labels[rest], LinearProbe.ridge)
@@ -84,9 +83,9 @@ def shares_by_the_source(features: Features, recalls: Mapping[int, float]) -> di
 
 
 def weight_for_recall(
-    weighted: np.ndarray,
-    label: int,
     chances: np.ndarray,
+    weights: np.ndarray,
+    label: int,
     recall: float,
     source_share: float | None,
     sameness: float,
@@ -97,14 +96,12 @@ def weight_for_recall(
     that are left out may hold only so much of the class's total chance.
 
     Args:
-        weighted: `(n, k)`: the probabilities, times any earlier weights.
-        chances: `(n,)`: that each image is of the class.
+        chances, weights: `(n, k)` and `(k,)`: the probabilities, and their factors so far.
     """
+    weighted, own = chances * weights, chances[:, label]
     needed = np.delete(weighted, label, axis=1).max(axis=1) / weighted[:, label]
     order = np.argsort(needed)
-    last = int(
-        np.searchsorted(np.cumsum(chances[order]), (1 - _AIM * (1 - recall)) * chances.sum())
-    )
+    last = int(np.searchsorted(np.cumsum(own[order]), (1 - _AIM * (1 - recall)) * own.sum()))
     if source_share is not None:
         last += round(sameness * (source_share * len(order) - last))
     return max(float(np.mean(needed[order][min(last, len(order) - 1) :][:2])) * (1 + 1e-5), 1.0)
