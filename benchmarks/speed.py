@@ -87,9 +87,10 @@ def bare_passes(model, options):
     import keras
 
     from keras_uda.network.runtime.backends import backend
+    from keras_uda.network.runtime.modes import changed
 
     network, state = model.pooled, model.variables
-    weights = [v for v in network.trainable_variables if id(v) not in model.held.weights]
+    weights = [v for v in network.trainable_variables if id(v) not in model.frozen.weights]
 
     def forward(images):
         return keras.ops.sum(keras.ops.cast(network(images, training=True), "float32"))
@@ -99,7 +100,8 @@ def bare_passes(model, options):
         return [*gradients]
 
     def seconds(function):
-        run = backend().compile(model.training_mode(False)(function), state, model.jit_compile)
+        in_training = changed(model.training_changes(False))(function)
+        run = backend().compile(in_training, state, model.jit_compile)
         images = np.random.default_rng(0).integers(256, size=(options.batch_size, 256, 256, 3))
         images = keras.ops.convert_to_tensor(images.astype("uint8"))
         return median_seconds(lambda: keras.ops.convert_to_numpy(run(images)[0]), options.steps)

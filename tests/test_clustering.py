@@ -3,7 +3,7 @@ import pytest
 
 from keras_uda.adapters.neighbours import nearest_neighbours
 from keras_uda.ops import spherical_kmeans
-from keras_uda.settings.jcl import JCLSettings
+from keras_uda.settings.methods import JCLSettings
 from keras_uda.training.pseudo_labels.clustering import find_clusters
 from keras_uda.training.pseudo_labels.rule import LabelRule
 from tests.support import numpy

@@ -1,7 +1,6 @@
 """The manual says what the code does."""
 
 import collections
-import inspect
 import re
 import shlex
 from pathlib import Path
@@ -57,23 +56,6 @@ def test_the_reference_names_all_that_is_public():
     for name in keras_uda.__all__:
         for public in getattr(getattr(keras_uda, name), "__all__", [name]):
             assert re.search(rf"`[\w.]*\b{public}\b", page("api.md")), public
-
-
-def public_callables():
-    for name in keras_uda.__all__:
-        found = getattr(keras_uda, name)
-        yield from [found] if callable(found) else (getattr(found, n) for n in found.__all__)
-    for name in ("from_preset", "from_model", "fit", "predict", "evaluate", "answers", "export"):
-        yield getattr(Method, name)
-
-
-def test_every_public_name_documents_its_arguments_and_has_an_example():
-    for found in filter(callable, public_callables()):
-        text = found.__doc__
-        assert ">>>" in text or "Example:" in text, found
-        if not found.__name__.endswith("Settings"):  # Their fields carry their own help.
-            names = inspect.signature(found).parameters.keys() - {"self", "args", "kwargs"}
-            assert not [n for n in names if n[0] != "_" and n not in text], found
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)

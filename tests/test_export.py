@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import re
 import zipfile
 
@@ -244,6 +245,19 @@ def test_an_export_that_differs_is_not_kept_and_the_earlier_one_stays(tmp_path, 
     with pytest.raises(InputError, match="differs from the model"):
         tiny("mci").export(tmp_path / "model", "onnx")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="It needs a umask.")
+def test_exports_and_a_saved_model_get_ordinary_permissions(tmp_path):
+    model, umask = tiny("source_only"), os.umask(0o002)
+    try:
+        model.export(tmp_path / "saved_model")
+        model.export(tmp_path / "model.onnx", "onnx")
+        model.save(tmp_path / "model.keras")
+    finally:
+        os.umask(umask)
+    for path in tmp_path.rglob("*"):
+        assert path.stat().st_mode & 0o777 == (0o775 if path.is_dir() else 0o664), path
 
 
 def test_an_export_leaves_the_other_files_of_its_folder(tmp_path):

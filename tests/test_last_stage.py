@@ -1,4 +1,4 @@
-"""`finetune=last` on stored activations, low-rank adapters, and the strong augmentation."""
+"""`finetune=last`, low-rank adapters, and the strong augmentation."""
 
 import keras
 import numpy as np
@@ -12,10 +12,7 @@ from keras_uda.data.augmentation import Augmentation
 from keras_uda.data.batches import Batch
 from keras_uda.errors import InputError
 from keras_uda.layers import low_rank
-from keras_uda.network.runtime.fusing import fusing_changes
-from keras_uda.network.runtime.modes import changed
-from keras_uda.network.splitting import cut_of
-from tests.support import CLASSES, ON_TENSORFLOW, Crash, fitted, numpy, same_weights, some, tiny
+from tests.support import CLASSES, Crash, fitted, numpy, same_weights, some, tiny
 
 SIDE, WIDTH = 8, 24
 PIXELS = np.random.default_rng(0).integers(256, size=(12, SIDE, SIDE, 3)).astype("uint8")
@@ -24,11 +21,10 @@ LAST = {"finetune": "last", "pretrained": True, "head_steps": 0}
 
 
 def residual():
-    """A quarter of its layers lie inside the last block, so the cut must move back."""
     keras.utils.set_random_seed(0)
     images = keras.Input((SIDE, SIDE, 3))
     maps = layers.Conv2D(2, 3)(layers.Rescaling(1 / 255)(images))
-    maps = layers.Conv2D(3, 3, name="before_the_block")(maps)
+    maps = layers.Conv2D(3, 3)(maps)
     inner = layers.Conv2D(3, 1)(layers.Conv2D(5, 1, activation="relu")(maps))
     return keras.Model(images, layers.Add()([maps, inner]))
 
@@ -53,46 +49,17 @@ def transformer(kind, blocks=4):
     return PresetBackbone(network, SIDE, SIDE, [1 / 255] * 3, [0] * 3, pretrained=True)
 
 
-@pytest.mark.parametrize("kind", ["residual", "vit", "dinov2", "siglip"])
-def test_both_parts_make_the_backbone_and_fused_layers_change_nothing(kind):
-    model = tiny("source_only", residual() if kind == "residual" else transformer(kind), **LAST)
-    cut, whole = cut_of(model.pooled, model.held.weights), numpy(model.pooled(PIXELS))
-    activations = cut.frozen_part(PIXELS)
-    assert activations.shape[-1] == (3 if kind == "residual" else WIDTH)
-    with changed(cut.changes):
-        np.testing.assert_allclose(numpy(model.pooled(activations)), whole, atol=1e-5)
-    assert len(cut.changes) > 2 if kind in ("vit", "dinov2") else len(cut.changes) == 1
-    fusing = fusing_changes(model.backbone)
-    assert bool(fusing) == (ON_TENSORFLOW and kind != "residual")
-    with changed(fusing):
-        np.testing.assert_allclose(numpy(model.pooled(PIXELS)), whole, atol=1e-4)
+@pytest.mark.parametrize("kind", some(["residual", "vit", "dinov2", "siglip"], "residual", "vit"))
+def test_the_last_quarter_trains_and_the_rest_stays(kind):
+    backbone = residual() if kind == "residual" else transformer(kind)
+    before = [weight.numpy().copy() for weight in backbone.weights]
+    fitted(tiny("source_only", backbone, **LAST), IMAGES, None, steps_per_epoch=1)
+    moved = [(old != new).any() for old, new in zip(before, backbone.get_weights(), strict=True)]
+    assert any(moved[-2:])
+    assert not any(moved[: len(moved) // 2])
 
 
-def test_a_random_layer_is_not_frozen():
-    early = [layers.Dense(3), layers.Dropout(0.5), layers.Dense(5), layers.Dense(6)]
-    model = tiny("mci", keras.Sequential([keras.Input((4,)), *early, layers.Dense(7)]), **LAST)
-    assert cut_of(model.pooled, model.held.weights).frozen_part(np.ones((2, 4))).shape == (2, 3)
-
-
-def test_stored_activations_train_as_pixels_do_and_say_their_size(monkeypatch, capsys):
-    def trained():
-        backbone, seen = residual(), []
-        first = backbone.get_layer("before_the_block")
-        model = tiny("jcl", backbone, optimizer="sgd", learning_rate=0.05, **LAST)
-        with changed([(first, "call", lambda x: seen.append(x) or type(first).call(first, x))]):
-            fitted(model, IMAGES, PIXELS[::-1], steps_per_epoch=3, verbose=2)
-        return model, len(seen), capsys.readouterr().out
-
-    stored, passes, said = trained()
-    assert passes == 3 and "1 view of each image" in said and "2.3e-06 GB" in said
-    monkeypatch.setenv("KERAS_UDA_CACHE_GB", "2e-6")
-    plain, passes, said = trained()
-    assert passes > 10 and "KERAS_UDA_CACHE_GB" in said
-    assert not same_weights(stored.backbone, residual())
-    np.testing.assert_allclose(numpy(stored(PIXELS)), numpy(plain(PIXELS)), atol=2e-3)
-
-
-def test_stored_views_differ_and_a_killed_run_finds_them_again(tmp_path):
+def test_a_killed_run_draws_the_same_strong_views_again(tmp_path):
     def trained(*callbacks, **settings):
         model = tiny("mci", residual(), **LAST | {"augmentation": "strong"} | settings)
         return fitted(model, IMAGES, PIXELS, steps_per_epoch=3, callbacks=callbacks)
@@ -135,7 +102,7 @@ def test_adapters_change_queries_and_values_at_low_rank_and_are_merged(method, t
     moved = [w for w in model.backbone.weights if (w.numpy() != before[id(w)]).any()]
     assert {weight.path.split("/")[-2] for weight in moved} == {"query", "value"}
     adapters = model.adapters
-    for kernel, down, up in zip(model.held.adapted, adapters.downs, adapters.ups, strict=True):
+    for kernel, down, up in zip(model.frozen.adapted, adapters.downs, adapters.ups, strict=True):
         change = (kernel.numpy() - before[id(kernel)]).reshape(WIDTH, WIDTH)
         np.testing.assert_allclose(change, down.numpy() @ up.numpy(), atol=1e-6)
     assert len(model.backbone.weights) == len(before) and low_rank.RANK < WIDTH
@@ -161,31 +128,3 @@ def test_the_factors_get_the_gradients_of_their_product():
 def test_adapters_need_a_transformer():
     with pytest.raises(InputError, match="needs a transformer"):
         models.JCL(residual(), CLASSES, finetune="lora")
-
-
-def test_blocks_of_a_model_inside_a_model_are_not_taken_for_frozen_stages():
-    inner = transformer("vit").network
-    images = keras.Input((SIDE, SIDE, 1))
-    model = tiny("source_only", keras.Model(images, inner(layers.Conv2D(3, 1)(images))), **LAST)
-    assert len(cut_of(model.pooled, model.held.weights).changes) == 1
-
-
-def test_views_of_another_size_are_not_stored(capsys):
-    stages = [layers.Conv2D(2, 1) for _ in range(4)]
-    backbone = keras.Sequential([keras.Input((None, None, 3)), *stages])
-    model = tiny("source_only", backbone, augmentation=layers.RandomCrop(6, 6), **LAST)
-    fitted(model, IMAGES, None, steps_per_epoch=1, verbose=2)
-    assert "so none are kept" in capsys.readouterr().out
-
-
-def test_the_heads_first_train_on_the_features_of_the_stored_views(monkeypatch):
-    given = []
-    monkeypatch.setattr(
-        "keras_uda.training.preparation.train_heads", lambda *a: given.extend(a[1:3])
-    )
-    model = tiny("mci", residual(), **LAST | {"head_steps": 1}, augmentation="crop_flip")
-    wanted = [numpy(model.pooled(each)) for each in (PIXELS, PIXELS[:5] // 2)]
-    fitted(model, IMAGES, PIXELS[:5] // 2, steps_per_epoch=1)
-    for domain, features in zip(given, wanted, strict=True):
-        np.testing.assert_allclose(domain.rows.take(np.arange(len(domain))), features, atol=2e-3)
-    assert not np.allclose(*given[0].rows.stored.array, atol=1e-3)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from keras_uda.errors import NonFiniteLossError
-from keras_uda.training.labeller import Labeller
+from keras_uda.training.pseudo_labels.labeller import Labeller
 from tests import formulas
 from tests.support import SOURCE, TARGET, fitted, numpy, tiny
 

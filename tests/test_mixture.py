@@ -6,7 +6,7 @@ from scipy.special import softmax
 
 from keras_uda.adapters.neighbours import unit
 from keras_uda.network.runtime.inference import Inference
-from keras_uda.settings import JCLSettings
+from keras_uda.settings.methods import JCLSettings
 from keras_uda.training.pseudo_labels import rule
 from keras_uda.training.pseudo_labels.mixture import anchored_mixture
 from tests.support import fitted, tiny

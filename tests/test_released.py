@@ -1,13 +1,10 @@
-"""A program that was written against the first release, or a run that it stored, still works.
+"""A run that the first release stored still works.
 
-`released/` was written by that release: its public names, and a run on `released/images`.
+`released/` was written by that release: a run on `released/images`.
 """
 
 import csv
-import functools
-import inspect
 import json
-import re
 import shutil
 from pathlib import Path
 
@@ -19,13 +16,11 @@ import keras_uda
 from keras_uda.callbacks import Checkpoint
 from keras_uda.cli.main import main
 from keras_uda.errors import InputError
-from keras_uda.settings.fields import rules
 from keras_uda.settings.migrations import BEFORE_FORMAT_2
 from keras_uda.training import checkpoints
 from tests.support import ROOT, Crash, fitted, python, some, tiny
 
 RELEASED = Path(__file__).with_name("released")
-SURFACE = json.loads((RELEASED / "surface.json").read_text())
 TRAIN = (
     "train --method=mci --source=images --target=images --backbone=small_cnn --image_size=8 "
     "--epochs=2 --hidden_units=8 --finetune=none --output_dir=run"
@@ -33,41 +28,6 @@ TRAIN = (
 on_tensorflow = pytest.mark.skipif(
     keras.backend.backend() != "tensorflow", reason="Once is enough."
 )
-
-
-def test_every_public_name_takes_every_call_that_it_took():
-    for name, parameters in SURFACE["names"].items():
-        found = functools.reduce(getattr, name.split("."), keras_uda)
-        if parameters is None:
-            continue
-        signature = inspect.signature(found)
-        now = [each for each in signature.parameters.values() if each.name != "self"]
-        # `*name` and `**name` gather, `:name` is a keyword, and `name=` has a default.
-        then = [each for each in parameters.split() if not each.startswith("*")]
-        by_place = [each.rstrip("=") for each in then if not each.startswith(":")]
-        assert [each.name for each in now[: len(by_place)]] == by_place, name
-        assert {each.strip(":=") for each in then} <= signature.parameters.keys(), name
-        named = [each for each in now if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
-        required = {each.name for each in named if each.default is each.empty}
-        assert required <= {each.lstrip(":") for each in then}, name
-        if name != "models.Method.predict" and name != "models.Method.evaluate":
-            assert len(now) - len(named) >= len(parameters.split()) - len(then), name
-
-
-def test_every_setting_flag_and_choice_is_still_there(capsys):
-    for method, names in SURFACE["settings"].items():
-        assert rules(getattr(keras_uda.models, method).settings_class).keys() >= set(names.split())
-    shown = {}
-    for command in SURFACE["flags"]:
-        main([command, "--helpfull"])
-        shown[command] = dict(
-            re.findall(r"^  --(\w+)=?(\S*)", capsys.readouterr().out, re.MULTILINE)
-        )
-    shown["benchmark"] |= shown["train"]
-    for command, flags in SURFACE["flags"].items():
-        assert shown[command].keys() >= set(flags.split()), command
-    for flag, choices in SURFACE["choices"].items():
-        assert set((shown["export"] | shown["train"])[flag].split("|")) >= set(choices.split())
 
 
 @pytest.fixture

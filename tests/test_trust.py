@@ -18,7 +18,7 @@ from keras_uda.errors import InputError
 from keras_uda.evaluation.reliability.open_set import OpenSet
 from keras_uda.models import Method
 from keras_uda.settings import SOLVED_METHODS
-from keras_uda.settings.jcl import JCLSettings
+from keras_uda.settings.methods import JCLSettings
 from keras_uda.training.pseudo_labels.rule import LabelRule
 from tests.support import ON_TENSORFLOW, fitted, numpy, some
 

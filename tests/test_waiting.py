@@ -44,10 +44,10 @@ def passed(monkeypatch):
     """The number of files in each pass through a network."""
     counts, batches = [], Inference.batches
 
-    def counting(inference, rows, size=None, indices=None, change=None):
+    def counting(inference, rows, size=None, indices=None):
         if hasattr(rows, "files"):
             counts.append(len(rows if indices is None else indices))
-        return batches(inference, rows, size, indices, change)
+        return batches(inference, rows, size, indices)
 
     monkeypatch.setattr(Inference, "batches", counting)
     return counts

@@ -15,7 +15,7 @@ from keras_uda.layers.traversal import sublayers
 def copy_of(backbone: keras.Model, row_shape: Shape) -> keras.Model:
     """A model with equal wiring, weights and `trainable` flags, that shares no variable."""
     try:
-        copy = _rewired(backbone, {})
+        copy = _cloned(backbone, {})
         if backbone.built and len(copy.weights) != len(backbone.weights):
             call_backbone(copy, keras.Input(row_shape), training=False)
         if backbone.built:
@@ -41,14 +41,14 @@ def copy_of(backbone: keras.Model, row_shape: Shape) -> keras.Model:
     return copy
 
 
-def _rewired(layer: keras.Layer, made: dict[int, keras.Layer]) -> keras.Layer:
+def _cloned(layer: keras.Layer, made: dict[int, keras.Layer]) -> keras.Layer:
     if isinstance(layer, keras.layers.Lambda):  # Its config holds code, which is never loaded.
         return layer
     if id(layer) in made:
         return made[id(layer)]
     # Layer by layer, for a whole model's config finds only the classes that are registered.
     if isinstance(layer, keras.Model) and type(layer).__module__.startswith("keras.src.models"):
-        copy = keras.models.clone_model(layer, clone_function=lambda each: _rewired(each, made))
+        copy = keras.models.clone_model(layer, clone_function=lambda each: _cloned(each, made))
     else:
         with keras.saving.custom_object_scope(classes_in(layer)):
             copy = type(layer).from_config(layer.get_config())

@@ -30,7 +30,7 @@ def digest_of(network: keras.Layer) -> bytes:
     layers = sublayers(network)
     precisions = sorted({layer.dtype_policy.name for layer in layers})
     code = list(map(describe_code, foreign_code(network)))
-    described = [_wiring(network), precisions, *code]
+    described = [_architecture(network), precisions, *code]
     digest = hashlib.sha256(json.dumps(described, default=_kind).encode())
     digest.update(digest_of_weights(network.weights))
     return digest.digest()
@@ -104,7 +104,7 @@ def _is_foreign(thing: Any) -> bool:
     return str(thing.__module__).partition(".")[0] not in _LIBRARIES
 
 
-def _wiring(network: keras.Layer) -> Any:
+def _architecture(network: keras.Layer) -> Any:
     """The config, with each layer's name replaced by a number: Keras makes names up as it goes."""
     names = {layer.name for layer in sublayers(network)}
     numbers: dict[str, int] = {}

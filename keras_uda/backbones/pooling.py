@@ -16,13 +16,6 @@ def call_backbone(backbone: keras.Model, inputs: Any, training: bool) -> Any:
     return backbone(inputs, training=training)
 
 
-def averaged(features: Any) -> Any:
-    rank = len(features.shape)
-    if rank > 3 and keras.config.image_data_format() == "channels_first":
-        return ops.mean(features, axis=tuple(range(2, rank)))
-    return features if rank == 2 else ops.mean(features, axis=tuple(range(1, rank - 1)))
-
-
 class Pooled(keras.Layer):
     """A backbone's output as `(n, width)`: a feature map or a token sequence is averaged."""
 
@@ -43,7 +36,10 @@ class Pooled(keras.Layer):
                 f"The backbone returns {len(outputs)} tensors. It must return one: "
                 "a vector, a feature map or a token sequence."
             )
-        return averaged(outputs[0])
+        features, rank = outputs[0], len(outputs[0].shape)
+        if rank > 3 and keras.config.image_data_format() == "channels_first":
+            return ops.mean(features, axis=tuple(range(2, rank)))
+        return features if rank == 2 else ops.mean(features, axis=tuple(range(1, rank - 1)))
 
     def compute_output_spec(self, inputs: keras.KerasTensor, training: bool = False) -> Any:
         return self.call(inputs)

@@ -64,7 +64,12 @@ class PresetBackbone(keras.Model):
         return resize(images, size, self.resampling)
 
     def call(self, images: Any, training: bool = False) -> Any:
-        return self.vectors(call_backbone(self.network, self.pixels(images), training))
+        outputs = call_backbone(self.network, self.pixels(images), training)
+        if self.as_texture:
+            return ops.std(outputs[:, 1:], axis=1)
+        if len(outputs.shape) == 3:
+            return outputs[:, 0] if self.has_class_token else ops.mean(outputs, axis=1)
+        return outputs if len(outputs.shape) == 2 else self._pool(ops.cast(outputs, "float32"))
 
     def pixels(self, images: Any) -> Any:
         """What the network takes."""
@@ -72,14 +77,6 @@ class PresetBackbone(keras.Model):
         centre = slice(start, start + self.image_size)
         pixels = self.resize(images)[:, centre, centre]
         return pixels * ops.array(self.scale, "float32") + ops.array(self.offset, "float32")
-
-    def vectors(self, outputs: Any) -> Any:
-        """From what the network gives."""
-        if self.as_texture:
-            return ops.std(outputs[:, 1:], axis=1)
-        if len(outputs.shape) == 3:
-            return outputs[:, 0] if self.has_class_token else ops.mean(outputs, axis=1)
-        return outputs if len(outputs.shape) == 2 else self._pool(ops.cast(outputs, "float32"))
 
     def _pool(self, maps: Any) -> Any:
         """Above power 1 the object, which fills part of the picture, outweighs the background."""

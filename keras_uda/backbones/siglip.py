@@ -46,7 +46,7 @@ def image_tower(handle: str, image_size: int | None = None) -> keras.Model:
     """
     import keras_hub
 
-    config, read = _opened(handle, "vision")
+    config, read = _open_checkpoint(handle, "vision")
     side, patch = image_size or config["image_size"], config["patch_size"]
     if image_size and side % patch:
         raise InputError(f"This backbone's `image_size` must be a multiple of {patch}.")
@@ -72,7 +72,7 @@ def embed_texts(handle: str, texts: Sequence[str]) -> np.ndarray:
     """The text tower's vector for each text."""
     import keras_hub
 
-    config, read = _opened(handle, "text")
+    config, read = _open_checkpoint(handle, "text")
     length = config["max_position_embeddings"]
     tower = keras_hub.models.SigLIPTextEncoder(
         config["vocab_size"], config["hidden_size"], **_sizes(config), max_sequence_length=length
@@ -100,7 +100,7 @@ def _tokens(handle: str, texts: Sequence[str], length: int) -> np.ndarray:
     return tokens
 
 
-def _opened(handle: str, side: str) -> tuple[dict[str, Any], Read]:
+def _open_checkpoint(handle: str, side: str) -> tuple[dict[str, Any], Read]:
     import safetensors
 
     config = json.loads(fetch(handle, "config.json").read_bytes())[f"{side}_config"]

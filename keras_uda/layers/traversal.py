@@ -1,6 +1,6 @@
 """Find the layers inside a layer. Keras lists them publicly only for models, and one level deep."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import keras
 
@@ -24,6 +24,14 @@ def batch_norms(root: keras.Layer) -> list[keras.layers.BatchNormalization]:
     """Every batch norm layer in `root`."""
     norm = keras.layers.BatchNormalization
     return [layer for layer in sublayers(root) if isinstance(layer, norm) and layer.built]
+
+
+def without(
+    variables: Iterable[keras.Variable], others: Iterable[keras.Variable]
+) -> list[keras.Variable]:
+    """The variables that are not among the others, in order. `==` would compare their values."""
+    left_out = set(map(id, others))
+    return [variable for variable in variables if id(variable) not in left_out]
 
 
 def _layers_in(value: object) -> Iterator[keras.Layer]:

@@ -8,7 +8,7 @@ from keras_uda.data.batches import Batch
 from keras_uda.models.base import Method, Term
 from keras_uda.ops import entropy
 from keras_uda.ops.norms import norm_step
-from keras_uda.settings.baselines import AFNSettings
+from keras_uda.settings.methods import AFNSettings
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")

@@ -41,6 +41,7 @@ class Method(Step):
             as far as `finetune` and its own `trainable` flags allow.
         num_classes: at least 2.
         class_names: the classes' names, in order. `fit` takes them from a source that has them.
+        name: as for any Keras model.
         neck: a float32 Keras model between backbone and classifier, in place of `hidden_units`.
         **settings: fields of `settings_class`; see docs/settings.md.
 
@@ -69,10 +70,10 @@ class Method(Step):
             model = SHOT.from_model("classifier.keras", class_names=["bolt", "nut"])
         """
         check_fits_a_model(settings)
-        inheritance = open_classifier(model)
+        trained = open_classifier(model)
         if class_names is not None:
-            inheritance = inheritance.named(class_names)
-        return warm_start(cls, inheritance, **settings)
+            trained = trained.named(class_names)
+        return warm_start(cls, trained, **settings)
 
     def fit(
         self,
@@ -169,14 +170,14 @@ class Method(Step):
             classes = model.predict(keras_uda.data.load("new_photos")).argmax(axis=1)
         """
         parts = read_parts(x, "input", self.expected, steps, batch_size, is_ordered=True)
-        listeners = keras.callbacks.CallbackList(callbacks, model=self, verbose=0, steps=steps)
-        listeners.on_predict_begin()
+        callback_list = keras.callbacks.CallbackList(callbacks, model=self, verbose=0, steps=steps)
+        callback_list.on_predict_begin()
         found: list[np.ndarray] = []
         for batch in (scored[:, :-1] for scored in self._batches(parts, batch_size, verbose)):
-            listeners.on_predict_batch_begin(len(found))
-            listeners.on_predict_batch_end(len(found), {"outputs": batch})
+            callback_list.on_predict_batch_begin(len(found))
+            callback_list.on_predict_batch_end(len(found), {"outputs": batch})
             found.append(batch)
-        listeners.on_predict_end()
+        callback_list.on_predict_end()
         return np.concatenate(found)
 
     def answers(
@@ -224,13 +225,13 @@ class Method(Step):
             self.compile()
         data = x if y is None else (x, y, sample_weight)
         parts = list(read_scored(data, "data", self.expected, steps, batch_size))
-        listeners = keras.callbacks.CallbackList(callbacks, model=self, verbose=0, steps=steps)
-        listeners.on_test_begin()
-        listeners.on_test_batch_begin(0)
+        callback_list = keras.callbacks.CallbackList(callbacks, model=self, verbose=0, steps=steps)
+        callback_list.on_test_begin()
+        callback_list.on_test_batch_begin(0)
         scored = np.concatenate(list(self._batches(parts, batch_size, verbose)))
         logs = score(self, parts, scored[:, :-1])
-        listeners.on_test_batch_end(0, logs)
-        listeners.on_test_end(logs)
+        callback_list.on_test_batch_end(0, logs)
+        callback_list.on_test_end(logs)
         open_console(verbose).say(" - ".join(f"{n}: {np.round(v, 4)}" for n, v in logs.items()))
         if return_dict:
             return logs

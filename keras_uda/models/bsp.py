@@ -8,7 +8,7 @@ from keras_uda.models.dann import DANN
 from keras_uda.ops.adversarial import ramp
 from keras_uda.ops.norms import top_eigenvalue
 from keras_uda.ops.tensors import Tensor
-from keras_uda.settings.baselines import BSPSettings
+from keras_uda.settings.methods import BSPSettings
 
 # The penalty grows with the batch, and its weight was published for batches of this size.
 _PAPER_ROWS = 36

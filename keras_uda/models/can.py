@@ -10,7 +10,7 @@ from keras_uda.models.base import Term
 from keras_uda.models.clustering import ClusteringMethod
 from keras_uda.ops.class_discrepancy import contrastive_discrepancy
 from keras_uda.ops.tensors import as_float, as_int
-from keras_uda.settings.baselines import CANSettings
+from keras_uda.settings.methods import CANSettings
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")

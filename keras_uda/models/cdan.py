@@ -7,7 +7,7 @@ from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.data.batches import Batch
 from keras_uda.models.base import Method, Term
 from keras_uda.ops.adversarial import certainty_weights, domain_loss, multilinear, reverse_gradient
-from keras_uda.settings.baselines import AdversarialSettings
+from keras_uda.settings.methods import AdversarialSettings
 
 _LARGEST_EXACT_MAP, _RANDOM_MAP = 4096, 1024
 

@@ -8,7 +8,7 @@ from keras_uda.models.base import Method, Term
 from keras_uda.ops import class_confusion, nocco
 from keras_uda.ops.tensors import Tensor
 from keras_uda.settings.base import ClusteringSettings
-from keras_uda.settings.baselines import HSICSettings, MCCSettings
+from keras_uda.settings.methods import HSICSettings, MCCSettings
 
 # NOCCO is cubic in its rows.
 _MAX_ALIGNED_ROWS = 128
@@ -18,7 +18,7 @@ class ClusteringMethod(Method):
     """A method that gets pseudo-labels, in `batch.labels["target"]`, once the warm-up is over.
 
     Args:
-        backbone, num_classes, class_names, neck: as for `Method`.
+        backbone, num_classes, class_names, name, neck: as for `Method`.
         **settings: fields of `ClusteringSettings`.
 
     Example:

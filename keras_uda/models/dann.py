@@ -8,7 +8,7 @@ from keras_uda.data.batches import Batch
 from keras_uda.models.base import Method, Term
 from keras_uda.ops.adversarial import domain_loss, reverse_gradient
 from keras_uda.ops.tensors import Tensor
-from keras_uda.settings.baselines import DANNSettings
+from keras_uda.settings.methods import DANNSettings
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")

@@ -6,7 +6,7 @@ from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.data.batches import Batch
 from keras_uda.models.base import Method, Term
 from keras_uda.ops.transport import etic
-from keras_uda.settings.baselines import ETICSettings
+from keras_uda.settings.methods import ETICSettings
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")

@@ -7,7 +7,7 @@ from keras_uda.data.batches import Batch
 from keras_uda.data.sampling import Draw, Sampler
 from keras_uda.models.base import Method, Term
 from keras_uda.network.optimizers import cosine_decay
-from keras_uda.settings.fine_tune import FineTuneSettings
+from keras_uda.settings.methods import FineTuneSettings
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")

@@ -7,7 +7,7 @@ from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.data.batches import Batch
 from keras_uda.models.base import Method, Term
 from keras_uda.ops import entropy, nocco
-from keras_uda.settings.baselines import HSICSettings
+from keras_uda.settings.methods import HSICSettings
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")

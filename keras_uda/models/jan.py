@@ -8,7 +8,7 @@ from keras_uda.data.batches import Batch
 from keras_uda.models.base import Method, Term
 from keras_uda.ops.adversarial import ramp
 from keras_uda.ops.class_discrepancy import joint_mmd
-from keras_uda.settings.baselines import JANSettings
+from keras_uda.settings.methods import JANSettings
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")

@@ -11,9 +11,9 @@ from keras_uda.data.sampling import Draw, Sampler
 from keras_uda.layers import KeyQueue, MomentumEncoder
 from keras_uda.models.base import Term
 from keras_uda.models.clustering import ClusteringMethod
-from keras_uda.network.step import built
+from keras_uda.network.step import build_copies
 from keras_uda.ops import joint_contrastive
-from keras_uda.settings.jcl import JCLSettings
+from keras_uda.settings.methods import JCLSettings
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")
@@ -32,7 +32,7 @@ class JCL(ClusteringMethod):
         self.projection = self.dense(settings.projection_units, "projection")
         self.projection.build((None, self.feature_width))
         *key_encoder, self.key_projection = (
-            built(MomentumEncoder(layer, settings.key_momentum, name=f"key_{layer.name}"))
+            build_copies(MomentumEncoder(layer, settings.key_momentum, name=f"key_{layer.name}"))
             for layer in (*self.encoder, self.projection)
         )
         self.key_encoder = key_encoder

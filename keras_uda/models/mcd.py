@@ -9,7 +9,7 @@ from keras_uda.models.base import Method, Term, Update
 from keras_uda.ops.adversarial import disagreement
 from keras_uda.ops.information import imbalance
 from keras_uda.ops.tensors import Tensor
-from keras_uda.settings.baselines import MCDSettings
+from keras_uda.settings.methods import MCDSettings
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")

@@ -9,7 +9,7 @@ from keras_uda.data.sampling import Draw, Sampler
 from keras_uda.models.base import Term
 from keras_uda.models.clustering import ClusteringMethod
 from keras_uda.ops import cond, entropy
-from keras_uda.settings.mci import MCISettings
+from keras_uda.settings.methods import MCISettings
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")

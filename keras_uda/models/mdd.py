@@ -7,7 +7,7 @@ from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.data.batches import Batch
 from keras_uda.models.base import Method, Term
 from keras_uda.ops.adversarial import margin_disparity, reverse_gradient
-from keras_uda.settings.baselines import MDDSettings
+from keras_uda.settings.methods import MDDSettings
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")

@@ -9,7 +9,7 @@ from keras_uda.data.sampling import Draw, Sampler
 from keras_uda.models.base import Method, Term, Update
 from keras_uda.ops import entropy
 from keras_uda.ops.tensors import as_float
-from keras_uda.settings.baselines import SHOTSettings
+from keras_uda.settings.methods import SHOTSettings
 
 _SMOOTHING = 0.1
 # The draw's name where the target lacks classes.

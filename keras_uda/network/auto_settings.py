@@ -13,7 +13,7 @@ from keras_uda.network.runtime.backends import backend
 from keras_uda.settings import Settings
 
 
-def without_layer(settings: dict[str, Any]) -> dict[str, Any]:
+def with_custom_augmentation(settings: dict[str, Any]) -> dict[str, Any]:
     """The settings, with `custom` in the place of an augmentation layer."""
     is_layer = callable(settings.get("augmentation"))
     return {**settings, "augmentation": "custom"} if is_layer else settings

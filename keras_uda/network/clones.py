@@ -10,8 +10,8 @@ import keras
 from keras_uda.backbones.copying import copy_of
 from keras_uda.layers.low_rank import LowRank
 from keras_uda.layers.substitution import SubstitutingWrapper
-from keras_uda.layers.traversal import sublayers
-from keras_uda.network.freezing import frozen_weights, is_trainable, thaw
+from keras_uda.layers.traversal import sublayers, without
+from keras_uda.network.freezing import frozen_weights, is_trainable, unfreeze
 from keras_uda.network.predictor import Predictor
 from keras_uda.network.step import Step
 
@@ -31,18 +31,14 @@ def clone_of(model: Model, backbone: keras.Model, finetune: str, **changes: Any)
     return clone
 
 
-def follow_backbone(model: Step) -> None:
+def apply_trainable_flags(model: Step) -> None:
     """Take up what the user has frozen or unfrozen in the backbone since the model was built."""
-    backbone, held, finetune = model.backbone, model.held, model.settings.finetune
-    if held.awaits_thaw and not is_trainable(backbone):
-        thaw(backbone)
-    frozen = frozen_weights(backbone)
-    if frozen == held.frozen_by_flags:
-        if (
-            model.predictor.frozen_part
-            and backbone.trainable_weights
-            and model.steps_trained.numpy()
-        ):
+    backbone, finetune = model.backbone, model.settings.finetune
+    if model.frozen.needs_unfreezing and not is_trainable(backbone):
+        unfreeze(backbone)
+    if frozen_weights(backbone) == model.frozen.by_flags:
+        is_ignored = model.predictor.frozen_part and backbone.trainable_weights
+        if is_ignored and model.steps_trained.numpy():
             warnings.warn(
                 "The backbone is marked trainable, but finetune=none keeps it frozen. To train it, "
                 "make the method with finetune='all' and load these weights. To confirm that it "
@@ -56,7 +52,7 @@ def follow_backbone(model: Step) -> None:
         finetune = "all"
     clone = clone_of(model, backbone, finetune)
     copy_state(model, clone)
-    _become(model, clone)
+    _take_over(model, clone)
 
 
 def copy_state(giver: Step, taker: Step) -> None:
@@ -72,7 +68,7 @@ def copy_state(giver: Step, taker: Step) -> None:
     _assign([giver.steps_trained], [taker.steps_trained])
 
 
-def _become(model: Step, clone: Step) -> None:
+def _take_over(model: Step, clone: Step) -> None:
     """The user holds `model`, so it takes over the clone's parts, and keeps what is its own."""
     own = {"build", "quantize", "learnt", "class_names", "seed_is_drawn", "compile_arguments"}
     own |= {"remembered"}
@@ -99,6 +95,5 @@ def _head_weights(model: Step) -> list[keras.Variable]:
         layer for layer in model.layers if any(sub is model.backbone for sub in sublayers(layer))
     ]
     around_backbone += [layer for layer in model.layers if isinstance(layer, LowRank)]
-    left_out = {id(weight) for layer in around_backbone for weight in layer.weights}
-    left_out.add(id(model.steps_trained))
-    return [weight for weight in model.weights if id(weight) not in left_out]
+    left_out = [weight for layer in around_backbone for weight in layer.weights]
+    return without(model.weights, [*left_out, model.steps_trained])

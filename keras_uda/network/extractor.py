@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import itertools
+import sys
 from collections.abc import Callable, Iterator
 
 import keras
@@ -18,12 +19,14 @@ from keras_uda.data import decoding
 from keras_uda.data.domain import ArrayRows, Rows, index_batches
 from keras_uda.data.images import ImageRows
 from keras_uda.data.reading import Reading
+from keras_uda.layers.substitution import run_on_values
+from keras_uda.layers.traversal import sublayers
 from keras_uda.network.runtime.backends import backend
-from keras_uda.network.runtime.fusing import fusing_changes, with_constant_weights
 from keras_uda.network.runtime.inference import Inference
-from keras_uda.network.runtime.modes import precision_changes, under
+from keras_uda.network.runtime.modes import precision_changes
 from keras_uda.ops.tensors import Tensor
 
+# Folding takes some seconds, which a shorter pass does not win back.
 MIN_FOLDED_ROWS = 700
 # Above what another kernel changes; on an accelerator, above what TF32 does.
 _TOLERANCE, _TF32_TOLERANCE = 1e-4, 1e-2
@@ -63,12 +66,9 @@ class Extractor(FeatureSource):
         model: keras.Model,
         precision: str = "float32",
     ) -> None:
-        self.network, self.precision = network, precision
-        changes = precision_changes(network, precision)
-        if isinstance(network, PresetBackbone):
-            changes += fusing_changes(network)
-        self.function, self.model, self.mode = function, model, functools.partial(under, changes)
-        self.inference = Inference(function, model, self.mode)
+        self.function, self.network, self.model = function, network, model
+        self.precision, self.changes = precision, precision_changes(network, precision)
+        self.inference = Inference(function, model, self.changes)
         self._digest: bytes | None = None
 
     def fix_weights(self) -> bytes:
@@ -84,13 +84,19 @@ class Extractor(FeatureSource):
         return (self._digest or digest_of(self.network)) + flags + precision
 
     def inference_for(self, count: int) -> Inference:
-        """The quickest for so many rows. It must not outlast a change of the weights."""
-        if count < MIN_FOLDED_ROWS or not isinstance(self.network, PresetBackbone):
+        """The quickest for so many rows. It must not outlast a change of the weights.
+
+        With constant weights, TensorFlow folds batch norm into the convolutions, and lays their
+        kernels out once.
+        """
+        if count < MIN_FOLDED_ROWS or not _gains_by_folding(self.network):
             return self.inference
-        folded = with_constant_weights(self.function, self.network)
-        return (
-            self.inference if folded is self.function else Inference(folded, self.model, self.mode)
-        )
+        weights, values = self.network.weights, self.network.get_weights()
+
+        def folded(inputs: Tensor) -> Tensor:
+            return run_on_values(lambda: self.function(inputs), weights, values)[0]
+
+        return Inference(folded, self.model, self.changes)
 
     def parts(
         self, rows: Rows, console: Console, role: str, digests: np.ndarray
@@ -158,6 +164,15 @@ class Extractor(FeatureSource):
                 store.claim([key])
                 return name + seen.tobytes()
         return name + probe[0].tobytes()
+
+
+def _gains_by_folding(network: keras.Layer) -> bool:
+    """Only a convolutional preset has been measured to, with TensorFlow on a CPU under Linux."""
+    is_tensorflow = keras.backend.backend() == "tensorflow"
+    if not is_tensorflow or backend().has_accelerator() or sys.platform != "linux":
+        return False
+    kinds = set(map(type, sublayers(network)))
+    return isinstance(network, PresetBackbone) and keras.layers.MultiHeadAttention not in kinds
 
 
 def _agree(seen: np.ndarray, fresh: np.ndarray) -> bool:

@@ -1,8 +1,9 @@
 """The classifier that every method trains: backbone, neck and a last dense layer."""
 
 import dataclasses
+import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import keras
@@ -25,8 +26,9 @@ from keras_uda.data.inputs import Expected
 from keras_uda.data.reading import Reading
 from keras_uda.data.sampling import generator
 from keras_uda.errors import InputError
+from keras_uda.layers.traversal import without
 from keras_uda.network import freezing
-from keras_uda.network.auto_settings import resolved, seeded, without_layer
+from keras_uda.network.auto_settings import resolved, seeded, with_custom_augmentation
 from keras_uda.network.predictor import Predictor
 from keras_uda.network.runtime.modes import changed
 from keras_uda.ops.tensors import Tensor, as_float
@@ -36,7 +38,7 @@ from keras_uda.settings import Settings, migrations
 HEADS = "float32"
 
 
-class _AsWarning(Console):
+class _WarningConsole(Console):
     """A constructor has no `verbose`, and a large download must not start unannounced."""
 
     def say(self, line: str) -> None:
@@ -67,7 +69,7 @@ class Network(keras.Model):
             warn_if_classifier(backbone, num_classes)
         super().__init__(name=name, autocast=False, dtype=HEADS)
         self.settings = resolved(
-            self.settings_class.from_recipe(**without_layer(settings)), backbone
+            self.settings_class.from_recipe(**with_custom_augmentation(settings)), backbone
         )
         # In a plain object, so that the user's layer is neither saved nor exported.
         self.augmentation = Augmentation(self.settings.augmentation, settings.get("augmentation"))
@@ -87,7 +89,7 @@ class Network(keras.Model):
         )
         self.classifier = self.dense(self.num_classes, "classifier")
         self.predictor = Predictor(self, is_frozen=self.settings.finetune == "none")
-        self.held = freezing.FrozenWeights(backbone, self.settings)
+        self.frozen = freezing.FrozenWeights(backbone, self.settings)
         if shape := self.expected.shape:
             self.build((None, *shape))
 
@@ -110,10 +112,10 @@ class Network(keras.Model):
         """
         # Find a mistake before the download and not after it.
         own = {key: value for key, value in settings.items() if key not in ("name", "class_names")}
-        checked = cls.settings_class.from_recipe(**without_layer(own))
+        checked = cls.settings_class.from_recipe(**with_custom_augmentation(own))
         seed = seeded(checked.seed)
         backbone = load_preset(
-            str(preset), image_size, seed, checked.pooling_power, _AsWarning(), checked.crop
+            str(preset), image_size, seed, checked.pooling_power, _WarningConsole(), checked.crop
         )
         # This backbone is ours, so its flags can say the truth, and setting them has an effect.
         backbone.trainable = resolved(checked, backbone).finetune != "none"
@@ -125,8 +127,8 @@ class Network(keras.Model):
         self.row_shape = self.expected.shape or tuple(input_shape[1:])
         features = self.pooled(keras.Input(self.expected.read_shape))
         self.classifier(self.neck(features))
-        self.held = freezing.FrozenWeights(self.backbone, self.settings)
-        with changed(self.held.changes()):
+        self.frozen = freezing.FrozenWeights(self.backbone, self.settings)
+        with changed(self.frozen.changes()):
             self.build_training_state()
 
     def build_training_state(self) -> None:
@@ -134,7 +136,7 @@ class Network(keras.Model):
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         """Class probabilities, in the target domain."""
-        with changed(self.held.changes() if training else []):
+        with changed(self.frozen.changes() if training else []):
             return self.predictor(inputs, training)
 
     @property
@@ -151,19 +153,19 @@ class Network(keras.Model):
 
     @property
     def trainable_variables(self) -> list[keras.Variable]:
-        return [v for v in super().trainable_variables if id(v) not in self.held.not_optimised]
+        return [v for v in super().trainable_variables if id(v) not in self.frozen.not_optimised]
 
     @property
     def trainable_weights(self) -> list[keras.Variable]:
-        return [v for v in super().trainable_weights if id(v) not in self.held.not_optimised]
+        return [v for v in super().trainable_weights if id(v) not in self.frozen.not_optimised]
 
     @property
     def non_trainable_variables(self) -> list[keras.Variable]:
-        return _without(self.variables, self.trainable_variables)
+        return without(self.variables, self.trainable_variables)
 
     @property
     def non_trainable_weights(self) -> list[keras.Variable]:
-        return _without(self.weights, self.trainable_weights)
+        return without(self.weights, self.trainable_weights)
 
     def classify(self, backbone_features: Tensor, training: bool = False) -> Tensor:
         """Class probabilities from the backbone's pooled output."""
@@ -200,7 +202,8 @@ class Network(keras.Model):
             reading = dataclasses.replace(reading, resampling=presets[0].filter)
         elif shape and self.learnt.read_size:
             read_shape = (*self.learnt.read_size, shape[-1])
-            reading = dataclasses.replace(reading, resize=_by_image(own_resizing(self.backbone)))
+            resize = functools.partial(_resize_one, own_resizing(self.backbone))
+            reading = dataclasses.replace(reading, resize=resize)
         return Expected(
             self.num_classes,
             self.class_names,
@@ -233,15 +236,13 @@ class Network(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         """People hand the file on, so it holds no path of theirs, and no image's features."""
-        source, backbone = (
-            self.remembered.source,
-            keras.saving.serialize_keras_object(self.backbone),
-        )
+        source = self.remembered.source
+        backbone = keras.saving.serialize_keras_object(self.backbone)
         return {
             "format_version": migrations.MODEL_FORMAT,
             "name": self.name,
             "backbone": _without_folders(backbone) if presets_in(self.backbone) else backbone,
-            "frozen_weights": None if self.held.awaits_thaw else list(self.held.frozen_by_flags),
+            "frozen_weights": None if self.frozen.needs_unfreezing else list(self.frozen.by_flags),
             "learnt": dataclasses.asdict(self.learnt),
             "calibration": self.calibration and self.calibration.get_config(),
             "neck": keras.saving.serialize_keras_object(self.given_neck),
@@ -290,11 +291,9 @@ class Network(keras.Model):
         return float32_sequence(layers or [keras.layers.Identity(dtype=HEADS)], "neck")
 
 
-def _by_image(resizing: Any) -> Callable[[np.ndarray], np.ndarray]:
+def _resize_one(resizing: keras.Layer, pixels: np.ndarray) -> np.ndarray:
     """Files of different sizes share no batch, so each passes the model's layer on its own."""
-    return lambda pixels: ops.convert_to_numpy(resizing(np.float32(pixels[None]), training=False))[
-        0
-    ]
+    return ops.convert_to_numpy(resizing(np.float32(pixels[None]), training=False))[0]
 
 
 def _without_folders(backbone: dict[str, Any]) -> dict[str, Any]:
@@ -303,11 +302,6 @@ def _without_folders(backbone: dict[str, Any]) -> dict[str, Any]:
         if not str(preset["config"].get("text_tower") or PREFIX).startswith(PREFIX):
             preset["config"]["text_tower"] = None
     return backbone
-
-
-def _without(variables: list[keras.Variable], others: list[keras.Variable]) -> list[keras.Variable]:
-    left_out = set(map(id, others))
-    return [variable for variable in variables if id(variable) not in left_out]
 
 
 def float32_sequence(layers: list[Any], name: str) -> keras.Sequential:

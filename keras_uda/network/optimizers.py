@@ -12,6 +12,7 @@ import keras
 from keras import ops
 
 from keras_uda.ops.tensors import Tensor
+from keras_uda.settings import Settings
 
 
 def inverse_decay(progress: Tensor) -> Tensor:
@@ -61,7 +62,17 @@ class TwoRateAdam(TwoRates, keras.optimizers.Adam):
     pass
 
 
-def make_optimizer(name: str, learning_rate: float, weight_decay: float) -> TwoRates:
-    if name == "sgd":
-        return TwoRateSGD(weight_decay, learning_rate=learning_rate, momentum=0.9)
-    return TwoRateAdam(weight_decay, learning_rate=learning_rate)
+def make_optimizer(settings: Settings) -> TwoRates:
+    if settings.optimizer == "sgd":
+        return TwoRateSGD(settings.weight_decay, learning_rate=settings.learning_rate, momentum=0.9)
+    return TwoRateAdam(settings.weight_decay, learning_rate=settings.learning_rate)
+
+
+def portable_config(config: dict[str, Any]) -> dict[str, Any]:
+    """On torch, Keras names a stock optimiser by a module that only loads where torch does."""
+    if str(config.get("module")).startswith("keras.src.backend.torch.optimizers"):
+        config = {**config, "module": "keras.optimizers", "registered_name": None}
+    return {
+        k: portable_config(value) if isinstance(value, dict) else value
+        for k, value in config.items()
+    }

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, cast
+from typing import Any
 
 import keras
 import numpy as np
@@ -20,11 +20,9 @@ from keras_uda.common.roles import TARGET
 from keras_uda.data.domain import ArrayRows, Domain, FeatureRows, Rows
 from keras_uda.data.images import ImageRows
 from keras_uda.evaluation.validators import Outputs
-from keras_uda.network.activations import changes_for
 from keras_uda.network.extractor import Extractor, Joined
 from keras_uda.network.runtime.backends import backend
 from keras_uda.network.runtime.inference import Inference
-from keras_uda.network.runtime.modes import under
 from keras_uda.network.runtime.replicas import Replicas, replicas_of
 from keras_uda.ops.tensors import Tensor, as_float
 
@@ -33,9 +31,9 @@ class Predictor:
     """A view of a network that owns no variable, so that it is no part of a stored file.
 
     Attributes:
-        frozen_part: the stages of the backbone that never change. Their features are cached, and a
-            training step starts behind them.
-        trainable_part: the other stages. There are none under `finetune=none`.
+        frozen_part: the pooled backbone under `finetune=none`, and else empty. Its features are
+            cached, and a training step starts from them.
+        trainable_part: the pooled backbone if any of it trains, and else empty.
     """
 
     def __init__(self, network: Any, is_frozen: bool) -> None:
@@ -46,32 +44,20 @@ class Predictor:
 
     def __call__(self, inputs: Tensor, training: bool = False) -> Tensor:
         """Class probabilities in the target domain."""
-        return self.from_features(self.through_frozen_part(inputs), training)
-
-    def through_frozen_part(self, inputs: Tensor) -> Tensor:
-        for stage in self.frozen_part:
-            inputs = stage(inputs, training=False)
-        return inputs
-
-    def from_features(self, features: Tensor, training: bool = False) -> Tensor:
-        return self.network.classify(self._through_last_stages(features, training), training)
+        trains_backbone = training and bool(self.trainable_part)
+        pooled = self.network.pooled(inputs, training=trains_backbone)
+        return self.network.classify(pooled, training)
 
     def scored(self, inputs: Tensor) -> Tensor:
         """The probabilities, and in one more column the unknown score."""
         if self.network.overrides_call:
             probabilities = self.network(inputs, training=False)
             return ops.pad(probabilities, [[0, 0], [0, 1]])
-        return self._scored_from_features(self.through_frozen_part(inputs))
+        return self._scored_from_features(self.network.pooled(inputs, training=False))
 
-    def _scored_from_features(self, features: Tensor) -> Tensor:
-        pooled = self._through_last_stages(features, False)
+    def _scored_from_features(self, pooled: Tensor) -> Tensor:
         scores = unknown_scores(self.network.calibration, as_float(pooled), ops)
         return ops.concatenate([self.network.classify(pooled, False), scores[:, None]], axis=1)
-
-    def _through_last_stages(self, features: Tensor, training: bool) -> Tensor:
-        for stage in self.trainable_part:
-            features = stage(features, training=training)
-        return features
 
     @property
     def variables(self) -> list[keras.Variable]:
@@ -129,18 +115,15 @@ class Predictor:
         self, rows: Rows, console: Console = SILENT, size: int | None = None
     ) -> Iterator[np.ndarray]:
         """`scored`, of the rows in order. Image files are looked up in the feature store."""
-        from_features = self._once(
-            "behind", lambda: Inference(self._scored_from_features, self.network)
-        )
+        from_features = self._inference("from features", self._scored_from_features)
         if isinstance(rows, FeatureRows):
             yield from from_features.batches(rows, size)
         elif self.frozen_part and isinstance(rows, ImageRows) and not self.network.overrides_call:
             for part in self._features.parts(rows, console, "input", rows.digests()):
                 yield from from_features.batches(ArrayRows(part), size)
         else:
-            whole = self._once("whole", lambda: Inference(self.scored, self.network))
             with console.stage("Predicting", len(rows), "image") as advance:
-                for batch in whole.batches(rows, size):
+                for batch in self._inference("from pixels", self.scored).batches(rows, size):
                     advance(len(batch))
                     yield batch
 
@@ -152,14 +135,16 @@ class Predictor:
 
     def outputs(self, domain: Domain, role: str = TARGET) -> Outputs:
         """What each stage makes of a domain, with that domain's batch norm."""
-        function = functools.partial(self._joined, role=role)
-        changes = changes_for(domain.rows)
-        mode = functools.partial(under, changes)
-        name = f"{role}, stored" if changes else role
-        inference = self._once(name, lambda: Inference(function, self.network, mode))
-        classes, width = self.network.num_classes, self.network.feature_width
-        joined = inference.all(self.cached(domain).rows)
-        return Outputs(*np.split(joined, [-classes - width, -classes], axis=1))
+        network = self.network
+
+        def all_stages(inputs: Tensor) -> Tensor:
+            pooled, features = network.stage_outputs(inputs, role)
+            probabilities = ops.softmax(network.logits(features, training=False))
+            return ops.concatenate([pooled, features, probabilities], axis=1)
+
+        columns = self._inference(role, all_stages).all(self.cached(domain).rows)
+        classes, width = network.num_classes, network.feature_width
+        return Outputs(*np.split(columns, [-classes - width, -classes], axis=1))
 
     def logits(self, backbone_features: Rows) -> np.ndarray:
         """Before any calibration."""
@@ -167,14 +152,7 @@ class Predictor:
         def heads(features: Tensor) -> Tensor:
             return self.network.logits(self.network.neck(features, training=False), False)
 
-        return np.asarray(
-            self._once("heads", lambda: Inference(heads, self.network)).all(backbone_features)
-        )
-
-    def _joined(self, inputs: Tensor, role: str) -> Tensor:
-        pooled, features = self.network.stage_outputs(inputs, role)
-        probabilities = ops.softmax(self.network.logits(features, training=False))
-        return ops.concatenate([pooled, features, probabilities], axis=1)
+        return self._inference("heads", heads).all(backbone_features)
 
     def extractor(self) -> Extractor:
         """A new one, for a backbone that is not several side by side."""
@@ -193,12 +171,13 @@ class Predictor:
 
     @property
     def _features(self) -> FeatureSource:
-        def make() -> FeatureSource:
-            if isinstance(self.network.backbone, SideBySide):
-                return Joined(self.network.backbone, self.network, self._precision)
-            return self.extractor()
+        network = self.network
+        if isinstance(network.backbone, SideBySide):
+            return self._once("parts", lambda: Joined(network.backbone, network, self._precision))
+        return self._once("features", self.extractor)
 
-        return cast(FeatureSource, self._once("features", make))
+    def _inference(self, name: str, function: Callable[[Tensor], Tensor]) -> Inference:
+        return self._once(name, lambda: Inference(function, self.network))
 
     def _once(self, name: str, make: Callable[[], Any]) -> Any:
         key = name, id(keras.distribution.distribution())

@@ -1,8 +1,9 @@
 """The one training step, and the hooks that a method fills in."""
 
 import contextvars
-import functools
 import itertools
+import types
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -21,12 +22,13 @@ from keras_uda.errors import InputError
 from keras_uda.layers import DomainBatchNorm
 from keras_uda.layers.low_rank import LowRank
 from keras_uda.layers.substitution import SubstitutingWrapper, activation_losses
-from keras_uda.network.compiling import Compiled
-from keras_uda.network.network import float32_sequence
-from keras_uda.network.optimizers import TwoRates, inverse_decay
+from keras_uda.layers.traversal import without
+from keras_uda.network.metrics import cross_entropy, is_plain_cross_entropy, with_our_accuracy
+from keras_uda.network.network import Network, float32_sequence
+from keras_uda.network.optimizers import TwoRates, inverse_decay, make_optimizer, portable_config
 from keras_uda.network.runtime.backends import Logs, Objective, backend
-from keras_uda.network.runtime.modes import Change, changed, training_changes, under
-from keras_uda.network.runtime.replicas import Mode
+from keras_uda.network.runtime.modes import Change, changed, training_changes
+from keras_uda.network.runtime.replicas import replicas_of
 from keras_uda.ops.tensors import Tensor, as_float
 from keras_uda.settings.base import AdaptationSettings
 
@@ -65,8 +67,8 @@ class Update(NamedTuple):
     layers: Sequence[keras.Layer] | None = None
 
 
-class Step(Compiled):
-    """A network that can take a training step. `Method` adds the loop around it."""
+class Step(Network):
+    """A network with an optimiser, which can take a step. `Method` adds the loop around it."""
 
     needs_target: ClassVar[bool] = True
     # Without it, a model that has already learnt can be fitted to a target alone.
@@ -116,7 +118,7 @@ class Step(Compiled):
         batch = Batch(*keras.tree.map_structure(ops.convert_to_tensor, tuple(data)))
         trainable = self.trainable_variables
         logs: Logs = {}
-        with changed(self._holding()):
+        with changed(self._freezing_changes()):
             for update in self.updates(batch):
                 logs = self._apply(update, batch, trainable) | logs
             self.update_state()
@@ -127,7 +129,7 @@ class Step(Compiled):
         trained = trainable
         if update.layers is not None:
             wanted = {id(variable) for layer in update.layers for variable in layer.variables}
-            if not wanted.isdisjoint(map(id, self.held.adapted)):
+            if not wanted.isdisjoint(map(id, self.frozen.adapted)):
                 wanted |= set(map(id, self.adapters.weights))
             trained = [variable for variable in trainable if id(variable) in wanted]
         if not trained:
@@ -146,7 +148,7 @@ class Step(Compiled):
             values = {name: term.value for name, term in terms.items()}
             return self.optimizer.scale_loss(loss), {"loss": loss, **values}
 
-        if self.held.adapted and id(self.adapters.ups[0]) in set(map(id, trained)):
+        if self.frozen.adapted and id(self.adapters.ups[0]) in set(map(id, trained)):
             return self._apply_to_adapters(objective, trained, trainable)
         gradients, logs = backend().gradients(objective, trained, self.variables)
         backend().apply(self.optimizer, gradients, trained, trainable)
@@ -155,8 +157,7 @@ class Step(Compiled):
     def _apply_to_adapters(
         self, objective: Objective, trained: list[keras.Variable], trainable: list[keras.Variable]
     ) -> Logs:
-        kernels, factors = self.held.adapted, set(map(id, self.adapters.weights))
-        others = [variable for variable in trained if id(variable) not in factors]
+        kernels, others = self.frozen.adapted, without(trained, self.adapters.weights)
         gradients, logs = backend().gradients(objective, kernels + others, self.variables)
         low, factored = zip(*self.adapters.gradients(gradients[: len(kernels)]), strict=True)
         before = self.adapters.products()
@@ -165,32 +166,33 @@ class Step(Compiled):
         self.adapters.merge(kernels, before)
         return logs
 
-    def training_mode(self, synchronize: bool, more: Sequence[Change] = ()) -> Mode:
-        """Wraps a function, so that the layers behave in it as they do in training."""
+    def training_changes(self, synchronize: bool) -> list[Change]:
+        """What makes the layers behave as they do in training; see `changed`."""
         changes = training_changes(self, self.backbone, self.settings.precision, synchronize)
-        # Replicas run in threads, so the flags are set here, around them all.
-        return functools.partial(under, [*changes, *self._holding(), *more])
+        return changes + self._freezing_changes()
 
-    def _holding(self) -> list[Change]:
-        return self.held.changes() if self.predictor.trainable_part else []
+    def _freezing_changes(self) -> list[Change]:
+        return self.frozen.changes() if self.predictor.trainable_part else []
 
     def build_training_state(self) -> None:
         self.steps_trained = self.add_weight(
             shape=(), dtype="int", initializer="zeros", trainable=False, name="steps_trained"
         )
         if self.settings.finetune == "lora":
-            may_train = self.held.awaits_thaw or all(k.trainable for k in self.held.adapted)
-            if not (self.held.adapted and may_train):
+            may_train = self.frozen.needs_unfreezing or all(
+                k.trainable for k in self.frozen.adapted
+            )
+            if not (self.frozen.adapted and may_train):
                 raise InputError(
                     "`finetune=lora` needs a transformer whose MultiHeadAttention layers are not "
                     "frozen. For another backbone, choose last or all."
                 )
-            self.adapters = LowRank(self.held.adapted, self.seed_for("adapters"), name="adapters")
+            self.adapters = LowRank(self.frozen.adapted, self.seed_for("adapters"), name="adapters")
         stages = [*self.predictor.trainable_part, self.neck]
         if self._batch_norm_rule != "shared":
             separate = self._batch_norm_rule == "separate"
             stages = [
-                built(DomainBatchNorm(stage, separate, name=f"{stage.name}_by_domain"))
+                build_copies(DomainBatchNorm(stage, separate, name=f"{stage.name}_by_domain"))
                 for stage in stages
             ]
         self.encoder = stages
@@ -233,12 +235,12 @@ class Step(Compiled):
     ) -> list[Tensor]:
         *backbone, neck = encoder or self.encoder
         for stage in backbone:
-            parts = self._through(stage, parts, domain, training)
+            parts = self._call_stage(stage, parts, domain, training)
         # From here on every replica works on the whole batch, as the losses need.
         parts = [backend().gather(part) for part in parts]
-        return self._through(neck, parts, domain, training)
+        return self._call_stage(neck, parts, domain, training)
 
-    def _through(
+    def _call_stage(
         self, stage: keras.Layer, parts: list[Tensor], domain: str, training: bool
     ) -> list[Tensor]:
         by_domain = {} if self._batch_norm_rule == "shared" else {"domain": domain}
@@ -259,7 +261,7 @@ class Step(Compiled):
         """The backbone's features and the neck's, outside training."""
         outputs = [as_float(inputs)]
         for stage in encoder or self.encoder:
-            outputs.append(self._through(stage, [outputs[-1]], domain, False)[0])
+            outputs.append(self._call_stage(stage, [outputs[-1]], domain, False)[0])
         return outputs[-2:]
 
     def cross_entropy(
@@ -287,6 +289,57 @@ class Step(Compiled):
         layers = [keras.Input((width,)), *hidden, self.dense(logits, "discriminator_logit")]
         return float32_sequence(layers, "discriminator")
 
+    def compile(
+        self, optimizer: Any = None, loss: Any = None, *, metrics: Any = None, **kwargs: Any
+    ) -> None:
+        """As in any Keras model, but everything is optional.
+
+        An `optimizer` of your own replaces the recipe's, with its two rates and its decay.
+        `loss` and `metrics` serve `evaluate` and validation; training minimises the method's terms.
+        """
+        if loss is not None and not is_plain_cross_entropy(loss):
+            warnings.warn(
+                "`loss` is used only by evaluate() and validation. "
+                "Training minimises the method's own terms.",
+                stacklevel=2,
+            )
+        steps = kwargs.get("steps_per_execution", 1)
+        if not isinstance(steps, int) or steps < 1:
+            raise InputError(f"steps_per_execution must be at least 1. Received: {steps!r}.")
+        # In a plain object, which Keras neither tracks nor saves.
+        self.compile_arguments = types.SimpleNamespace(loss=loss, metrics=metrics, **kwargs)
+        self._compile(optimizer)
+
+    def compile_again(self) -> None:
+        """With the same arguments, for other variables. A built optimiser starts afresh."""
+        optimizer = self.optimizer
+        if optimizer.built:
+            optimizer = type(optimizer).from_config(optimizer.get_config())
+        self._compile(optimizer)
+
+    def _compile(self, optimizer: Any) -> None:
+        settings, options = self.settings, dict(vars(self.compile_arguments))
+        with replicas_of(self).scope():
+            optimizer = keras.optimizers.get(optimizer) or make_optimizer(settings)
+            is_scaled = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
+            if settings.precision == "float16" and not is_scaled:
+                optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+            options["loss"] = options["loss"] or cross_entropy
+            options["metrics"] = with_our_accuracy(options["metrics"])
+            super().compile(optimizer, **options)
+        self.predictor.forget_compiled()
+
+    def get_compile_config(self) -> dict[str, Any]:
+        config = portable_config(super().get_compile_config())
+        if config:  # Keras would store what `auto` meant on this machine.
+            config["jit_compile"] = getattr(self.compile_arguments, "jit_compile", "auto")
+        return config
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.built:
+            self.optimizer.build(self.trainable_variables)
+
     def prepare_optimizer(self) -> TwoRates | None:
         """Build the optimiser. If it is the recipe's, give it the two rates and return it."""
         settings, variables = self.settings, self.trainable_variables
@@ -297,7 +350,7 @@ class Step(Compiled):
             return None
         has_slow = settings.pretrained and self.predictor.trainable_part
         slow = set(map(id, self.encoder[0].variables if has_slow else ()))
-        slow |= set(map(id, self.adapters.weights if slow and self.held.adapted else ()))
+        slow |= set(map(id, self.adapters.weights if slow and self.frozen.adapted else ()))
         optimizer.rate_shares = [settings.backbone_rate if id(v) in slow else 1 for v in variables]
         optimizer.rate_decay = self.rate_decay
         return optimizer
@@ -315,8 +368,7 @@ class Step(Compiled):
         is_preset = presets_in(self.backbone) and self.backbone.pretrained
         if is_preset and not self.predictor.trainable_part:
             fixed += self.backbone.variables
-        left_out = set(map(id, fixed))
-        return [variable for variable in self.variables if id(variable) not in left_out]
+        return without(self.variables, fixed)
 
     @property
     def _batch_norm_rule(self) -> str:
@@ -334,7 +386,7 @@ def _with_added_losses(
         _ADDED_LOSSES.reset(token)
 
 
-def built(wrapper: SubstitutingWrapper) -> SubstitutingWrapper:
-    """Create the copies of a wrapper whose layer is already built."""
+def build_copies(wrapper: SubstitutingWrapper) -> SubstitutingWrapper:
+    """The wrapper, with its copies of a layer that is already built."""
     wrapper.build(())
     return wrapper

@@ -13,6 +13,7 @@ from keras_uda.backbones.identity import digest_of, digest_of_weights
 from keras_uda.backbones.side_by_side import presets_in
 from keras_uda.common.records import FORMAT_VERSION, MODEL, as_stored
 from keras_uda.errors import InputError, check_format
+from keras_uda.layers.traversal import without
 from keras_uda.network.network import Network
 
 
@@ -27,7 +28,7 @@ def shares_its_preset(model: Network, other: Network) -> bool:
 def save_head(model: Network, path: Path) -> None:
     config = keras.saving.serialize_keras_object(model)
     config["config"]["backbone"] = config["compile_config"] = None
-    record = as_stored({"model": config, "backbone": _mark_of(model.backbone)})
+    record = as_stored({"model": config, "backbone": _fingerprint(model.backbone)})
     arrays = {str(number): weight.numpy() for number, weight in enumerate(_own_weights(model))}
     np.savez(path, record=np.frombuffer(json.dumps(record).encode(), np.uint8), **arrays)
 
@@ -39,7 +40,7 @@ def load_head(
         with np.load(path, allow_pickle=False) as arrays:
             record = json.loads(arrays["record"].tobytes())
             check_format(path.name, record["format_version"], FORMAT_VERSION)
-            if record["backbone"] != _mark_of(backbone):
+            if record["backbone"] != _fingerprint(backbone):
                 raise InputError(f"{path} belongs to another backbone than the {MODEL} beside it.")
             record["model"]["config"]["backbone"] = backbone
             model = keras.saving.deserialize_keras_object(
@@ -55,10 +56,9 @@ def load_head(
 
 
 def _own_weights(model: Network) -> list[keras.Variable]:
-    shared = set(map(id, model.backbone.weights))
-    return [weight for weight in model.weights if id(weight) not in shared]
+    return without(model.weights, model.backbone.weights)
 
 
-def _mark_of(backbone: keras.Model) -> str:
+def _fingerprint(backbone: keras.Model) -> str:
     """A few weights tell presets apart, and all of them would take a second."""
     return digest_of_weights(backbone.weights[:1] + backbone.weights[-1:]).hex()

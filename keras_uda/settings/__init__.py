@@ -3,12 +3,9 @@
 Nothing here imports a framework: the command line builds its flags from these classes.
 """
 
-from keras_uda.settings import baselines
+from keras_uda.settings import methods
 from keras_uda.settings.base import AdaptationSettings, ClusteringSettings, Settings
 from keras_uda.settings.fields import setting
-from keras_uda.settings.fine_tune import FineTuneSettings
-from keras_uda.settings.jcl import JCLSettings
-from keras_uda.settings.mci import MCISettings
 from keras_uda.settings.solved import PrototypeSettings, SolvedSettings
 
 __all__ = ["AdaptationSettings", "ClusteringSettings", "Settings", "setting"]
@@ -20,25 +17,25 @@ FINE_TUNE = "fine_tune"
 METHODS: dict[str, tuple[str, type[Settings]]] = {
     GAUSSIAN_PROCESS: ("GaussianProcess", SolvedSettings),
     PROTOTYPES: ("Prototypes", PrototypeSettings),
-    "jcl": ("JCL", JCLSettings),
-    "mci": ("MCI", MCISettings),
+    "jcl": ("JCL", methods.JCLSettings),
+    "mci": ("MCI", methods.MCISettings),
     "source_only": ("SourceOnly", Settings),
-    FINE_TUNE: ("FineTune", FineTuneSettings),
-    "hsic": ("HSIC", baselines.HSICSettings),
-    "dann": ("DANN", baselines.DANNSettings),
-    "cdan": ("CDAN", baselines.AdversarialSettings),
-    "dan": ("DAN", baselines.DANSettings),
-    "coral": ("CORAL", baselines.CORALSettings),
-    "mcc": ("MCC", baselines.MCCSettings),
-    "jan": ("JAN", baselines.JANSettings),
-    "mcd": ("MCD", baselines.MCDSettings),
-    "mdd": ("MDD", baselines.MDDSettings),
-    "afn": ("AFN", baselines.AFNSettings),
-    "bsp": ("BSP", baselines.BSPSettings),
-    "dsan": ("DSAN", baselines.DSANSettings),
-    "can": ("CAN", baselines.CANSettings),
-    "etic": ("ETIC", baselines.ETICSettings),
-    "shot": ("SHOT", baselines.SHOTSettings),
+    FINE_TUNE: ("FineTune", methods.FineTuneSettings),
+    "hsic": ("HSIC", methods.HSICSettings),
+    "dann": ("DANN", methods.DANNSettings),
+    "cdan": ("CDAN", methods.AdversarialSettings),
+    "dan": ("DAN", methods.DANSettings),
+    "coral": ("CORAL", methods.CORALSettings),
+    "mcc": ("MCC", methods.MCCSettings),
+    "jan": ("JAN", methods.JANSettings),
+    "mcd": ("MCD", methods.MCDSettings),
+    "mdd": ("MDD", methods.MDDSettings),
+    "afn": ("AFN", methods.AFNSettings),
+    "bsp": ("BSP", methods.BSPSettings),
+    "dsan": ("DSAN", methods.DSANSettings),
+    "can": ("CAN", methods.CANSettings),
+    "etic": ("ETIC", methods.ETICSettings),
+    "shot": ("SHOT", methods.SHOTSettings),
 }
 TRAINED_METHODS = tuple(method for method in METHODS if method not in SOLVED_METHODS)
 # Those that can start from a model without its source. source_only then is that model.

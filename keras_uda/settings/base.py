@@ -96,7 +96,6 @@ class Settings:
         "In Python a Keras layer may be given, which shows as custom.",
         choices=("auto", "none", "crop", "crop_flip", "rotate", "strong", "custom"),
     )
-    _: dataclasses.KW_ONLY  # Later settings must not move those of a subclass.
     white_level: float | None = setting(
         None,
         "The value that is white in image files of more than 8 bits, such as 4095. "
@@ -209,7 +208,6 @@ class ClusteringSettings(AdaptationSettings):
         "backbone's features. After it they come from k-means on the head's.",
         high=1,
     )
-    _: dataclasses.KW_ONLY
     alignment_weight: float = setting(
         1.0,
         "The weight of MCC's and HSIC's losses in the warm-up of a backbone that trains from "

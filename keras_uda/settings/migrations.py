@@ -17,8 +17,9 @@ import numpy as np
 from keras_uda.common.records import PREDICTION_COLUMNS, Record
 from keras_uda.common.roles import BASELINE
 from keras_uda.errors import InputError, check_format
-from keras_uda.settings import GAUSSIAN_PROCESS, PROTOTYPES, SOLVED_METHODS, MCISettings, Settings
+from keras_uda.settings import GAUSSIAN_PROCESS, PROTOTYPES, SOLVED_METHODS, Settings
 from keras_uda.settings.base import ClusteringSettings
+from keras_uda.settings.methods import MCISettings
 from keras_uda.settings.presets import SMALL_CNN
 from keras_uda.settings.run import AUTO, RunConfig
 

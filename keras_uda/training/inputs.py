@@ -48,7 +48,7 @@ class Inputs:
         model.augmentation.check((source or self.target).rows.shape)
         self.first = {SOURCE: source, TARGET: self.target}
         self.source = validation.taken_from(source)
-        self.held_out_share = validation.split if validation.data is None else 0.0
+        self.validation = validation
 
     def later_passes(self) -> dict[str, Iterator[Domain]]:
         """Those of each domain whose passes differ by more than their order.
@@ -80,14 +80,14 @@ class Inputs:
         return passes.distinct(read_unlabelled(passes.next(), role, self.expected))
 
     def _to_train_on(self, role: str, domain: Domain) -> Domain:
-        if role == TARGET or not self.held_out_share:
+        if role == TARGET or not self.validation.held_out_share:
             return domain
         if not np.array_equal(domain.labels, self.first[role].labels):  # type: ignore[arg-type]
             raise InputError(
                 "The source has other images, in another order, each time that it is read, so "
                 "validation_split cannot keep any out of training. Give validation_data."
             )
-        return split_off(domain, self.held_out_share)[0]
+        return split_off(domain, self.validation.held_out_share)[0]
 
 
 def _contents(domain: Domain) -> set[bytes]:

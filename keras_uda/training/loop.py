@@ -5,36 +5,32 @@ after each clustering. It also fails under MultiWorkerMirroredStrategy.
 """
 
 import collections
-import dataclasses
 import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Protocol, cast
+from typing import cast
 
 import keras
 import numpy as np
 
 from keras_uda.common.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.data.batches import Batch, read_ahead, read_batch
-from keras_uda.data.domain import ArrayRows, Domain
+from keras_uda.data.domain import Domain
 from keras_uda.data.labelled_target import with_given_labels
 from keras_uda.data.sampling import Sampler
 from keras_uda.errors import NonFiniteLossError
-from keras_uda.network.activations import ActivationRows, changes_for
 from keras_uda.network.runtime.backends import Logs, backend
 from keras_uda.network.runtime.replicas import replicas_of
 from keras_uda.network.step import Step
-from keras_uda.training.labeller import Labeller, SelfLabeller
+from keras_uda.training.pseudo_labels.labeller import Labeller, SelfLabeller
 from keras_uda.training.schedule import Progress, Schedule
 
 _MIN_STEPS_A_LABELLING = 50
 
-
-class Pause(Protocol):
-    """Called between steps. After `settle()`, the variables and the progress agree."""
-
-    def __call__(self, epoch_ended: bool, settle: Callable[[], None]) -> None: ...
+# Called between steps, with whether an epoch has ended, and with a function that waits until the
+# variables and the progress agree.
+Pause = Callable[[bool, Callable[[], None]], None]
 
 
 class Loop:
@@ -70,11 +66,6 @@ class Loop:
         self.model = model
         self.schedule = schedule
         self.progress = progress
-        self.augmentation: Callable[..., np.ndarray] = model.augmentation
-        on_activations = changes_for(target.rows)
-        if isinstance(target.rows, ActivationRows):
-            self.augmentation = target.rows.stored.any_view
-            source, target = source and _as_places(source), _as_places(target)
         self.rows, self.source_labels = {TARGET: target.rows}, np.arange(model.num_classes)
         if source is not None:
             source = with_given_labels(source, target)
@@ -91,7 +82,7 @@ class Loop:
         self.train_step = replicas.compile_step(
             model.train_step,
             [*model.variables, *model.optimizer.variables],
-            model.training_mode(replicas.is_strategy, on_activations),
+            model.training_changes(replicas.is_strategy),
         )
 
     def run(
@@ -216,7 +207,7 @@ class Loop:
         return read_batch(
             self.model.draw(sampler, step),
             self.rows,
-            self.augmentation,
+            self.model.augmentation,
             sampler.seed,
             step,
             progress=self._adapted(step) if step >= self.warmup_steps else None,
@@ -226,11 +217,6 @@ class Loop:
 
     def _adapted(self, step: int) -> float:
         return (step - self.warmup_steps) / (self.schedule.steps - self.warmup_steps)
-
-
-def _as_places(domain: Domain) -> Domain:
-    assert isinstance(domain.rows, ActivationRows)
-    return dataclasses.replace(domain, rows=ArrayRows(domain.rows.array))
 
 
 def _check_finite(values: dict[str, float], epoch: int, step: int) -> None:

@@ -12,6 +12,7 @@ from keras_uda.data.domain import Domain, split_off
 from keras_uda.data.images import check_readable, warn_of_scale
 from keras_uda.data.inputs import Given, read_scored
 from keras_uda.errors import InputError
+from keras_uda.network.metrics import compute_scores
 from keras_uda.network.step import Step
 
 
@@ -26,15 +27,19 @@ class Validation:
     frequency: int | Collection[int]
     parts: Sequence[Given] = ()
 
+    @property
+    def held_out_share(self) -> float:
+        return self.split if self.data is None else 0.0
+
     def taken_from(self, source: Domain | None) -> Domain | None:
         """The source without the rows that `split` holds out. `data` overrides that."""
         if not 0 <= self.split < 1:
             raise InputError(f"validation_split must be from 0 to below 1. Received: {self.split}.")
         if source is None:
-            if self.split and self.data is None:
+            if self.held_out_share:
                 raise InputError("validation_split holds out source rows, and there is no source.")
             return None
-        source, held_out = split_off(source, self.split if self.data is None else 0)
+        source, held_out = split_off(source, self.held_out_share)
         self.parts = [] if held_out is None else [Given(held_out)]
         return source
 
@@ -51,7 +56,7 @@ class Validation:
             # A callback asks the metrics which way is better, and they exist only once used.
             classes = model.num_classes
             even = np.full((1, classes), 1 / classes, np.float32)
-            model.score(np.zeros(1, int), even, were_one_hot=self.parts[0].was_one_hot)
+            compute_scores(model, np.zeros(1, int), even, were_one_hot=self.parts[0].was_one_hot)
 
     def scorer(
         self, model: Step, callbacks: keras.callbacks.CallbackList
@@ -83,9 +88,7 @@ def score(model: Step, parts: Sequence[Given], probabilities: np.ndarray) -> dic
     if all(part.soft_labels is not None for part in parts):
         labels = [part.soft_labels for part in parts if part.soft_labels is not None]
     weights = [part.weights for part in parts if part.weights is not None]
-    return model.score(
-        np.concatenate(labels),
-        probabilities,
-        np.concatenate(weights) if weights else None,
-        parts[0].was_one_hot,
+    all_weights = np.concatenate(weights) if weights else None
+    return compute_scores(
+        model, np.concatenate(labels), probabilities, all_weights, parts[0].was_one_hot
     )

@@ -73,10 +73,10 @@ def export(model: Network, path: Path, format: str, images: Any = None) -> None:
     if not replicas.is_chief:
         return
     with true_float32():
-        probes = [_made_up_probe(model), *([] if images is None else _real_probes(model, images))]
+        probes = [_synthetic_probe(model), *([] if images is None else _real_probes(model, images))]
     needs_plain_variables = replicas.workers > 1 or (replicas.is_strategy and format in _NEEDS)
     if keras.backend.backend() == "tensorflow" and not needs_plain_variables:
-        _export_here(model, path, format, probes)
+        _write_and_check(model, path, format, probes)
     else:
         _export_in_another_process(model, path, format, probes)
 
@@ -85,10 +85,10 @@ def export_saved(scratch: str, path: str, format: str) -> None:
     """The other process's part."""
     model = keras.saving.load_model(Path(scratch, "model.keras"), compile=False)
     probes = [Probe(**np.load(file)) for file in sorted(Path(scratch).glob("probe-*.npz"))]
-    _export_here(model, Path(path), format, probes)
+    _write_and_check(model, Path(path), format, probes)
 
 
-def _export_here(model: Network, path: Path, format: str, probes: Sequence[Probe]) -> None:
+def _write_and_check(model: Network, path: Path, format: str, probes: Sequence[Probe]) -> None:
     from keras_uda.network.exporting.writers import EXPORTERS
 
     # TensorFlow takes a path for a pattern, in which a user's brackets would match nothing.
@@ -100,7 +100,17 @@ def _export_here(model: Network, path: Path, format: str, probes: Sequence[Probe
                 _compare(model, format, classify(probe.inputs), probe.scored)
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as partial:
-            shutil.move(written, partial)
+            _copy(written, partial)
+
+
+def _copy(written: Path, destination: Path) -> None:
+    """Make every file and folder anew, so that none keeps a scratch folder's permissions."""
+    if written.is_file():
+        shutil.copyfile(written, destination)
+        return
+    destination.mkdir()
+    for entry in written.iterdir():
+        _copy(entry, destination / entry.name)
 
 
 def _compare(model: Network, format: str, found: Mapping[str, Any], scored: np.ndarray) -> None:
@@ -109,12 +119,9 @@ def _compare(model: Network, format: str, found: Mapping[str, Any], scored: np.n
     # Next to a threshold, a difference within the tolerance may rightly change a status.
     statuses = [each.decode() for each in np.asarray(found["status"])]
     is_either = [answers_of(model, each)["status"] == statuses for each in (scored, ours)]
-    if not (difference <= tolerance and np.any(is_either, axis=0).all()):
-        what = (
-            f"by up to {difference:.2g} in probability"
-            if not difference <= tolerance
-            else "in status"
-        )
+    is_close = difference <= tolerance
+    if not (is_close and np.any(is_either, axis=0).all()):
+        what = "in status" if is_close else f"by up to {difference:.2g} in probability"
         raise InputError(
             f"The {format} export differs from the model {what}, so it was not kept. "
             "A layer of the backbone may not suit this format; try another."
@@ -125,7 +132,7 @@ def _is_float32(model: Network) -> bool:
     return all(layer.compute_dtype == "float32" for layer in model.backbone.layers)
 
 
-def _made_up_probe(model: Network) -> Probe:
+def _synthetic_probe(model: Network) -> Probe:
     """Two rows: of small values and, for images, of pixels. A preset's are not square."""
     shape = model.expected.shape
     assert shape is not None
@@ -158,7 +165,7 @@ def _scored(model: Network, rows: np.ndarray) -> np.ndarray:
     return np.asarray(keras.ops.convert_to_numpy(scored)[: len(rows)])
 
 
-def _without_its_method(model: Network) -> Network:
+def _inference_network(model: Network) -> Network:
     """The other process knows no method of the user's, and needs only the inference path."""
     if type(model).__module__.startswith("keras_uda."):
         return model
@@ -179,7 +186,7 @@ def _export_in_another_process(
     """A process cannot change its backend or leave its cluster, but a saved model loads on any."""
     with tempfile.TemporaryDirectory() as scratch:
         replicas_of(model).alone(
-            lambda: _without_its_method(model).save(Path(scratch, "model.keras"))
+            lambda: _inference_network(model).save(Path(scratch, "model.keras"))
         )
         for number, probe in enumerate(probes):
             np.savez(Path(scratch, f"probe-{number}.npz"), **probe._asdict())

@@ -1,8 +1,6 @@
 """An export in 8 bits. Only real images can tell whether the rounding has done harm."""
 
 import os
-import shutil
-import tempfile
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +14,7 @@ from keras_uda.evaluation.probes import sample
 from keras_uda.network.exporting.export import check_place, export
 from keras_uda.network.network import Network
 from keras_uda.network.runtime.replicas import replicas_of
-from keras_uda.settings.formats import EXPORT_FORMATS, INT8
+from keras_uda.settings.formats import INT8
 
 MAX_CHECKED, MIN_AGREEMENT = 200, 0.95
 
@@ -41,8 +39,9 @@ def export_int8(model: Network, path: Path, images: Any) -> Checked | None:
         return None
     from ai_edge_litert.interpreter import Interpreter
 
-    with tempfile.TemporaryDirectory() as scratch:
-        export(model, written := Path(scratch, EXPORT_FORMATS[INT8]), INT8)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as written:
+        export(model, written, INT8)
         interpreter = Interpreter(model_content=written.read_bytes(), num_threads=os.cpu_count())
         run, found, times = interpreter.get_signature_runner(), [], []
         for row in range(len(rows)):
@@ -55,7 +54,4 @@ def export_int8(model: Network, path: Path, images: Any) -> Checked | None:
                 f"In 8 bits, only {agreement:.0%} of {len(rows)} images keep their label, where "
                 f"{MIN_AGREEMENT:.0%} must, so the export was not kept. Use the litert format."
             )
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as partial:
-            shutil.copyfile(written, partial)
     return Checked(len(rows), agreement, 1000 * float(np.median(times)))

@@ -61,10 +61,8 @@ class Serving:
         if isinstance(model.backbone, SideBySide) or model.learnt.read_size:
             # It resizes the original itself.
             read_shape = shape
-        self.names, self.calibration = (
-            list(map(as_unicode, class_names_of(model))),
-            model.calibration,
-        )
+        self.names = list(map(as_unicode, class_names_of(model)))
+        self.calibration = model.calibration
         self.channels = shape[2] if len(shape) == 3 and shape[2] in (1, 3) else None
         self.size: Any = read_shape[:2] if self.channels and None not in read_shape else None
         served = (None, None, self.channels) if self.channels else shape

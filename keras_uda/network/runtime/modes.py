@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -46,17 +46,6 @@ def precision_changes(backbone: keras.Layer, precision: str) -> list[Change]:
     ]
 
 
-def under(changes: list[Change], function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """`function`, with the changes in force while it runs."""
-
-    @functools.wraps(function)
-    def run(inputs: Any) -> Any:
-        with changed(changes):
-            return function(inputs)
-
-    return run
-
-
 def _can_be_fused(norm: keras.layers.BatchNormalization) -> bool:
     is_plain = type(norm) is keras.layers.BatchNormalization and norm.axis in (-1, 3)
     # TensorFlow's kernel takes no smaller epsilon.
@@ -82,8 +71,10 @@ def _fused_call(
 
 
 @contextlib.contextmanager
-def changed(changes: list[Change]) -> Iterator[None]:
-    """Set each `(object, attribute, value)` for a while."""
+def changed(changes: Sequence[Change]) -> Iterator[None]:
+    """Set each `(object, attribute, value)` in a `with` block, or while a decorated function
+    runs.
+    """
     before = [getattr(layer, name) for layer, name, _ in changes]
     for layer, name, value in changes:
         setattr(layer, name, value)

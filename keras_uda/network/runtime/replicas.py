@@ -15,11 +15,11 @@ from keras_uda.common.workers import Workers
 from keras_uda.data.batches import Batch
 from keras_uda.errors import InputError
 from keras_uda.network.runtime.backends import Logs, Variables, backend
+from keras_uda.network.runtime.modes import Change, changed
 from keras_uda.ops.tensors import Tensor
 
+Function = Callable[[Any], Any]
 Step = Callable[[Batch], Logs]
-# Wraps the function that runs all replicas, once, and not in each replica's own thread.
-Mode = Callable[[Callable[[Any], Any]], Callable[[Any], Any]]
 
 
 class Replicas(Workers):
@@ -45,20 +45,26 @@ class Replicas(Workers):
         """Where new variables must be made."""
         return contextlib.nullcontext()
 
-    def compile_step(self, step: Step, state: Variables, mode: Mode) -> Step:
+    def compile_step(self, step: Step, state: Variables, changes: Sequence[Change]) -> Step:
         """`step`, as a function of this process's share of the inputs and all the labels."""
-        return self._compiled(mode(step), state)
+        run = self._compile(step, state, changes)
+        return lambda batch: run(batch._replace(inputs=self._spread(batch.inputs)))
 
-    def compile_inference(
-        self, function: Callable[[Tensor], Tensor], mode: Mode
-    ) -> Callable[[Any], Tensor]:
+    def compile_inference(self, function: Function, changes: Sequence[Change]) -> Function:
         """`function`, from this process's share of the rows to the outputs of all rows."""
-        return self._compiled(mode(function), self.model.variables)
+        run = self._compile(function, self.model.variables, changes)
+        return lambda rows: run(self._spread(rows))
 
-    def _compiled(self, function: Callable[[Any], Any], state: Variables) -> Callable[[Any], Any]:
-        if self.model.run_eagerly:
-            return function
-        return backend().compile(function, state, getattr(self.model, "jit_compile", 0) is True)
+    def _compile(self, function: Function, state: Variables, changes: Sequence[Change]) -> Function:
+        # Replicas run in threads, so the changes are made here, around them all.
+        function = changed(changes)(function)
+        # XLA cannot compile the collectives between a strategy's replicas.
+        xla = not self.is_strategy and getattr(self.model, "jit_compile", False) is True
+        return function if self.model.run_eagerly else backend().compile(function, state, xla)
+
+    def _spread(self, inputs: Any) -> Any:
+        """Give each local replica its rows."""
+        return inputs
 
 
 class _DataParallel(Replicas):
@@ -68,16 +74,6 @@ class _DataParallel(Replicas):
         super().__init__(model)
         self.distribution = distribution
         self.count = distribution.device_mesh.devices.size
-
-    def compile_step(self, step: Step, state: Variables, mode: Mode) -> Step:
-        run = super().compile_step(step, state, mode)
-        return lambda batch: run(batch._replace(inputs=self._spread(batch.inputs)))
-
-    def compile_inference(
-        self, function: Callable[[Tensor], Tensor], mode: Mode
-    ) -> Callable[[Any], Tensor]:
-        run = super().compile_inference(function, mode)
-        return lambda rows: run(self._spread(rows))
 
     def _spread(self, inputs: Any) -> Any:
         import jax
@@ -106,21 +102,17 @@ class _Strategy(Replicas):
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         return self.strategy.scope()
 
-    def compile_step(self, step: Step, state: Variables, mode: Mode) -> Step:
+    def compile_step(self, step: Step, state: Variables, changes: Sequence[Change]) -> Step:
         def on_replicas(batch: Batch) -> Logs:
             return self.strategy.experimental_local_results(self.strategy.run(step, (batch,)))[0]
 
-        run = self._compiled(mode(on_replicas), state)
-        return lambda batch: run(batch._replace(inputs=self._spread(batch.inputs)))
+        return super().compile_step(on_replicas, state, changes)
 
-    def compile_inference(
-        self, function: Callable[[Tensor], Tensor], mode: Mode
-    ) -> Callable[[Any], Tensor]:
+    def compile_inference(self, function: Function, changes: Sequence[Change]) -> Function:
         def on_replicas(rows: Any) -> Tensor:
             return self.strategy.gather(self.strategy.run(function, (rows,)), axis=0)
 
-        run = self._compiled(mode(on_replicas), ())
-        return lambda rows: run(self._spread(rows))
+        return super().compile_inference(on_replicas, changes)
 
     def exchange(self, message: bytes) -> list[bytes]:
         if self.workers == 1:
@@ -135,10 +127,6 @@ class _Strategy(Replicas):
             messages.append(stream[8 : 8 + size])
             stream = stream[8 + size + -size % 8 :]
         return messages
-
-    def _compiled(self, function: Callable[[Any], Any], state: Variables) -> Callable[[Any], Any]:
-        # XLA cannot compile the collectives between replicas.
-        return function if self.model.run_eagerly else backend().compile(function, state, False)
 
     def _spread(self, inputs: Any) -> Any:
         return keras.tree.map_structure(

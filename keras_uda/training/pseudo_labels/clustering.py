@@ -18,7 +18,7 @@ class Clusters(NamedTuple):
     """For each target row: its class, the vote for it, and `(1 - cosine) / 2` to its centre."""
 
     classes: np.ndarray
-    sureness: np.ndarray
+    confidences: np.ndarray
     distances: np.ndarray
 
 
@@ -51,7 +51,7 @@ def certain_labels(clusters: Clusters, share: float, distance: float = 1.0) -> n
     for label in np.unique(clusters.classes):
         members = np.flatnonzero(clusters.classes == label)
         count = max(MIN_CERTAIN_ROWS, int(np.ceil(share * len(members))))
-        surest = members[np.argsort(-clusters.sureness[members], kind="stable")[:count]]
+        surest = members[np.argsort(-clusters.confidences[members], kind="stable")[:count]]
         certain = surest[clusters.distances[surest] <= distance]
         if len(certain) >= MIN_CERTAIN_ROWS:
             labels[certain] = label

@@ -48,7 +48,7 @@ class LabelRule:
         self.solved: Clusters | None = None
 
     def __call__(self, source: np.ndarray, target: np.ndarray, progress: float) -> np.ndarray:
-        if not self._asks_backbone(progress):
+        if not self._uses_backbone(progress):
             return self._with_given(self._clustered(source, target, progress))
         if self.solved is None or not self.is_frozen:
             self.solved = self._solve(source[:, : -self.width], target[:, : -self.width])
@@ -56,13 +56,13 @@ class LabelRule:
 
     def is_fixed(self, progress: float) -> bool:
         """Whether, after one call, `solved_labels` gives the same as another would."""
-        return self.is_frozen and self._asks_backbone(progress)
+        return self.is_frozen and self._uses_backbone(progress)
 
     def solved_labels(self, progress: float) -> np.ndarray:
         assert self.solved is not None
         return self._with_given(certain_labels(self.solved, self._share(progress)))
 
-    def _asks_backbone(self, progress: float) -> bool:
+    def _uses_backbone(self, progress: float) -> bool:
         settings = self.settings
         # K-means would not hear the given labels.
         is_taught = self.given_labels is not None and settings.estimate_shares

@@ -1,12 +1,87 @@
-"""The settings of the baselines. Their heads, augmentation and schedule are source_only's."""
+"""The settings of the methods that train. The baselines keep source_only's head and schedule."""
 
 import dataclasses
 from typing import Any, ClassVar
 
-from keras_uda.errors import InputError
+from keras_uda.errors import InputError, check_exact_rows
 from keras_uda.settings.base import AdaptationSettings, ClusteringSettings, Settings
 from keras_uda.settings.fields import inherited, setting
-from keras_uda.settings.mci import KernelSettings
+
+
+@dataclasses.dataclass(frozen=True)
+class JCLSettings(ClusteringSettings):
+    PAPER: ClassVar[dict[str, Any]] = {
+        **ClusteringSettings.PAPER,
+        "batch_size": 30,
+        "freeze_first_stage": True,
+        "hidden_units": (),
+        "unit_features": True,
+        "dropout": 0.5,
+        "batch_norm": "separate",
+        "certain_distance": 0.1,
+        "temperature": 0.05,
+        "queue_size": 4096,
+    }
+
+    warmup: float = inherited(ClusteringSettings, "warmup", 0.3)
+    certain_share: float = inherited(ClusteringSettings, "certain_share", 0.7)
+    final_share: float = inherited(ClusteringSettings, "final_share", 1.0)
+    contrastive_weight: float = setting(1.0, "The weight of the contrastive loss (gamma).")
+    temperature: float = setting(0.2, "Divides the cosines in that loss.", low=1e-4)
+    key_momentum: float = setting(0.9, "The momentum of the key encoder.", high=1)
+    queue_size: int = setting(1024, "Keys in the queue.", low=1)
+    projection_units: int = setting(256, "The width of queries and keys.", low=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class KernelSettings(AdaptationSettings):
+    """What MCI shares with its ablation."""
+
+    PAPER: ClassVar[dict[str, Any]] = {**AdaptationSettings.PAPER, "epsilon": 1e-4}
+
+    entropy_weight: float = setting(0.05, "The weight of the target's entropy.")
+    epsilon: float = setting(1e-2, "The ridge of the kernel loss.", low=1e-6)
+    rank: int | None = setting(None, "Approximate its kernels at this rank.", int, low=1)
+
+    def check_batch_size(self, batch_size: int) -> None:
+        check_exact_rows(2 * batch_size, self.rank)
+
+
+@dataclasses.dataclass(frozen=True)
+class MCISettings(KernelSettings, ClusteringSettings):
+    PAPER: ClassVar[dict[str, Any]] = {
+        **ClusteringSettings.PAPER,
+        **KernelSettings.PAPER,
+        "cond_weight": 0.1,
+        "paired_batches": False,
+        "pseudo_labels": "soft",
+    }
+
+    warmup: float = inherited(ClusteringSettings, "warmup", 0.3)
+    cond_weight: float = setting(1.0, "The weight of COND.")
+    paired_batches: bool = setting(
+        True, "Draw the same classes from both domains, the target's from its clusters."
+    )
+    pseudo_labels: str = setting(
+        "clusters",
+        "The target's classes in COND: the predicted probabilities (soft), or the clusters.",
+        choices=("soft", "clusters"),
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class FineTuneSettings(Settings):
+    finetune: str = inherited(Settings, "finetune", "all")
+    batch_size: int = inherited(Settings, "batch_size", 24)
+    min_steps: int = inherited(Settings, "min_steps", 200)
+    head_steps: int = inherited(Settings, "head_steps", 200)
+    backbone_rate: float = inherited(Settings, "backbone_rate", 0.15)
+    freeze_first_stage: bool = inherited(Settings, "freeze_first_stage", True)
+    hidden_units: tuple[int, ...] = inherited(Settings, "hidden_units", ())
+    dropout: float = inherited(Settings, "dropout", 0.2)
+    label_smoothing: float = setting(
+        0.1, "The share of each label that is spread over all classes.", high=1
+    )
 
 
 @dataclasses.dataclass(frozen=True)

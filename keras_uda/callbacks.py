@@ -1,4 +1,4 @@
-"""Keep the best epoch, without target labels."""
+"""Callbacks for a method's `fit`."""
 
 import json
 from collections.abc import Mapping
@@ -15,8 +15,10 @@ from keras_uda.evaluation.validators import MAX_SOURCE_ROWS, MAX_TARGET_ROWS, Ou
 from keras_uda.network.runtime.replicas import replicas_of
 from keras_uda.settings.validators import NEED_HELD_OUT, VALIDATORS
 from keras_uda.training.progress import Watcher
-from keras_uda.training.resuming import Resumable
+from keras_uda.training.resuming import Checkpoint, Resumable
 from keras_uda.training.schedule import Progress
+
+__all__ = ["Checkpoint", "KeepBest"]
 
 
 class KeepBest(Watcher, Resumable):
@@ -82,9 +84,8 @@ class KeepBest(Watcher, Resumable):
 
     def on_train_end(self, logs: Any = None) -> None:
         if self._best_values:
-            for variable, value in zip(
-                self.model.changing_variables, self._best_values, strict=True
-            ):
+            variables = self.model.changing_variables
+            for variable, value in zip(variables, self._best_values, strict=True):
                 variable.assign(value)
         self._best_values = []
 

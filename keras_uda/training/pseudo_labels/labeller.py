@@ -1,4 +1,4 @@
-"""One pass over the target that gives it pseudo-labels."""
+"""Pass the domains through a model, and give the target pseudo-labels."""
 
 import functools
 from collections.abc import Callable
@@ -10,7 +10,6 @@ from scipy.special import softmax
 from keras_uda.adapters.gaussian_process import GaussianProcessAdapter
 from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.data.domain import Domain
-from keras_uda.network.activations import changes_for
 from keras_uda.network.runtime.inference import Inference
 from keras_uda.network.runtime.replicas import replicas_of
 from keras_uda.network.step import Step
@@ -25,6 +24,8 @@ SOURCE_ROWS_PER_CLASS = 100
 
 
 class Labeller:
+    """Applies the `LabelRule` to a sample of the source and to the whole target."""
+
     def __init__(
         self, model: Step, source: Domain, target: Domain, changes: np.ndarray | None
     ) -> None:
@@ -40,9 +41,9 @@ class Labeller:
         # A small task's short warm-up cannot learn both the sizes and the shift.
         zooms = is_from_scratch and len(source.rows.shape) == 3 and is_dense(len(target), labels)
         self.zoom = self.settings.zoom if zooms else 0.0
-        mode = model.training_mode(False, changes_for(target.rows))
+        in_training = model.training_changes(False)
         self.passes = {
-            role: Inference(functools.partial(self._joined, role=role), model, mode)
+            role: Inference(functools.partial(self._outputs, role=role), model, in_training)
             for role in (SOURCE, TARGET)
         }
 
@@ -70,7 +71,7 @@ class Labeller:
         labels = replicas_of(self.model).broadcast_from_chief(lambda: label(progress).tolist())
         return np.array(labels)
 
-    def _joined(self, inputs: Tensor, role: str) -> Tensor:
+    def _outputs(self, inputs: Tensor, role: str) -> Tensor:
         stages = self.model.stage_outputs(inputs, role, self.model.clustering_encoder)
         return ops.concatenate(stages, axis=1)
 
@@ -84,14 +85,13 @@ class SelfLabeller:
         self.model, self.target = model, target
         self.uses_backbone = getattr(model.settings, "estimate_shares", False)
         self.follows_shares = self.uses_backbone and bool(model.settings.pretrained)
-        mode = model.training_mode(False, changes_for(target.rows))
-        self.outputs = Inference(self._joined, model, mode)
+        self.inference = Inference(self._outputs, model, model.training_changes(False))
 
     def take(self, source: Domain | None, target: Domain) -> None:
         self.target = target
 
     def __call__(self, progress: float) -> np.ndarray:
-        outputs = self.outputs.all(self.target.rows)
+        outputs = self.inference.all(self.target.rows)
         return np.array(
             replicas_of(self.model).broadcast_from_chief(lambda: self._labels(outputs).tolist())
         )
@@ -110,6 +110,6 @@ class SelfLabeller:
             labels = centroid_labels(features, softmax(logits, axis=1))
         return labels if given is None else np.where(given >= 0, given, labels)
 
-    def _joined(self, inputs: Tensor) -> Tensor:
+    def _outputs(self, inputs: Tensor) -> Tensor:
         pooled, features = self.model.stage_outputs(inputs, TARGET)
         return ops.concatenate([pooled, features, self.model.logits(features, False)], axis=1)
