@@ -7,10 +7,12 @@ import statistics
 import keras
 import pytest
 
+from keras_uda import benchmark
 from keras_uda.cli.main import main
 from keras_uda.common.records import read_json
+from keras_uda.errors import InputError
 from keras_uda.evaluation.reliability.verdict import choose
-from keras_uda.run.reporting.page import write_report
+from keras_uda.run.reporting.page import render_report, write_report
 from tests.support import same_weights, write_images
 
 ODD = '<b>&"'
@@ -81,6 +83,29 @@ def test_345_classes_fit_a_phone(run, page, tmp_path):
     assert page.locator("#classes .name").count() == 345
     assert page.locator("#classes .name:visible").count() == 10
     assert page.evaluate("document.documentElement.scrollWidth") == 375
+
+
+def test_a_report_needs_neither_maps_nor_distances(run):
+    results, figures = read_json(run / "results.json"), read_json(run / "figures.json")
+    report = render_report(results | {"diagnostics": None}, figures | {"map": None})
+    assert 'id="validators"' in report and 'id="classes"' in report
+    assert not any(words in report for words in ("t-SNE", "NOCCO", "diagnostics", "None<"))
+
+
+def test_a_table_keeps_data_sets_apart_whose_domains_have_the_same_names(run, tmp_path):
+    def store(folder, dataset, accuracy):
+        results = read_json(run / "results.json") | {"target_accuracy": accuracy}
+        results["settings"] |= {"dataset": dataset, "source": "amazon", "target": "dslr"}
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "results.json").write_text(json.dumps(results))
+
+    store("first", "office31", 0.5)
+    store("second", "office_caltech10", 0.75)
+    table = benchmark(tables_only=True, output_dir=tmp_path)
+    assert "| Mean, office31 | 50.0 |" in table and "| Mean, office_caltech10 | 75.0 |" in table
+    store("third", "office31", 0.25)
+    with pytest.raises(InputError, match="two runs of mci on amazon → dslr"):
+        benchmark(tables_only=True, output_dir=tmp_path)
 
 
 def test_the_validator_s_best_epoch_is_delivered_and_tensorboard_written(run):

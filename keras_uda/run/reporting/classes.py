@@ -14,10 +14,9 @@ def count_in_words(count: Record) -> str:
     >>> count_in_words({"estimate": 1200, "low": 990, "high": 1400})
     '1,200 (990 to 1,400)'
     """
-    is_exact = count["low"] is None or count["low"] == count["high"]
-    return f"{count['estimate']:,}" + (
-        "" if is_exact else f" ({count['low']:,} to {count['high']:,})"
-    )
+    if count["low"] is None or count["low"] == count["high"]:
+        return f"{count['estimate']:,}"
+    return f"{count['estimate']:,} ({count['low']:,} to {count['high']:,})"
 
 
 def rate_in_words(rate: Record) -> str:
@@ -33,16 +32,12 @@ def class_lines(counts: Mapping[str, Record], rates: Mapping[str, Record] | None
         names.sort(key=lambda name: -counts[name]["estimate"])
         names.sort(key=lambda name: (rates[name]["recall"]["estimate"] or 0) if rates else 0)
     kinds = ["recall", "precision"] if rates else []
-    rows = [
-        [
-            count_in_words(counts[name]),
-            *(rate_in_words(rates[name][kind]) for kind in kinds if rates),
-            name,
-        ]
-        for name in names[:_MAX_ROWS]
-    ]
-    lines = _aligned([["Images", *map(str.title, kinds), "Class"], *rows])
-    return lines + [f"  and {len(names) - _MAX_ROWS} more classes"] * (len(names) > _MAX_ROWS)
+    rows = [["Images", *map(str.title, kinds), "Class"]]
+    for name in names[:_MAX_ROWS]:
+        measured = [rate_in_words(rates[name][kind]) for kind in kinds if rates]
+        rows.append([count_in_words(counts[name]), *measured, name])
+    more = len(names) - _MAX_ROWS
+    return _aligned(rows) + ([f"  and {more} more classes"] if more > 0 else [])
 
 
 def weak_classes(results: Record) -> list[tuple[str, str]]:
@@ -54,17 +49,12 @@ def weak_classes(results: Record) -> list[tuple[str, str]]:
     for number, name in enumerate(results["class_names"]):
         if not results["predicted_shares"][number]:
             weak.append((-1.0, name, "never predicted"))
+        elif rates and not rates[name]["recall"]["images"]:
+            weak.append((0.0, name, "no check image shows it"))
         elif rates:
             recall = rates[name]["recall"]
-            weak.append(
-                (
-                    recall["estimate"] or 0.0,
-                    name,
-                    f"{rate_in_words(recall)} of its images are found"
-                    if recall["images"]
-                    else "no check image shows it",
-                )
-            )
+            words = f"{rate_in_words(recall)} of its images are found"
+            weak.append((recall["estimate"], name, words))
         elif (confidence := results["class_confidences"][number]) is not None:
             weak.append((confidence, name, f"about {confidence:.0%} of these answers are right"))
     wanted = results["settings"].get("goal", results["settings"]["sure_accuracy"])

@@ -88,9 +88,9 @@ def render_report(results: Record, figures: Record, folder: Path | None = None) 
         weak=estimate and weak_classes(results),
         unknown_groups=figures.get("unknown_groups"),
         curve_charts=_curves(results) if has_trained else {},
-        maps=_maps(figures["map"], colours),
+        maps=figures["map"] and _maps(figures["map"], colours),
         domain_colours={"source": charts.SOURCE_COLOUR, "target": charts.TARGET_COLOUR},
-        measures=_measures(results["diagnostics"]),
+        measures=results["diagnostics"] and _measures(results["diagnostics"]),
         classes=_classes(results, colours),
         confusion=_confusion(results, figures),
         least_confident=figures["least_confident"],
@@ -107,15 +107,14 @@ def _curves(results: Record) -> dict[str, str]:
         name: (range(1, len(values) + 1), values) for name, values in results["history"].items()
     }
     baseline = results["baseline"]
-    agreement = {results["method"]: scored("ami"), "source_only": scored("ami", baseline)}
+    agreement = {results["method"]: scored("ami")}
+    agreement.setdefault("source_only", scored("ami", baseline))
     shares = {
         "certain images": history.pop("certain", None),
         "pseudo-label accuracy": scored("pseudo_label_accuracy"),
         "target accuracy": scored("target_accuracy"),
         "source_only accuracy": scored("target_accuracy", baseline),
     }
-    if results["method"] == "source_only":
-        agreement = {"source_only": scored("ami")}
     history.pop("loss", None)
     groups = {
         "Loss terms, unweighted": (history, False),
@@ -167,7 +166,7 @@ def _measures(diagnostics: Record) -> dict[str, list[float | None]]:
 
 def _classes(results: Record, colours: list[str]) -> list[Record]:
     """A row for each class, those whose predicted share is furthest from the source's first."""
-    after, accuracies = results["diagnostics"]["after"], results["class_accuracies"]
+    after, accuracies = (results["diagnostics"] or {}).get("after"), results["class_accuracies"]
     count, source = len(results["class_names"]), results["source_shares"]
     largest = max([*(source or ()), *results["predicted_shares"]])
     counts, rates = results["counts"] or {}, (results["measured"] or {}).get("classes") or {}

@@ -4,12 +4,7 @@ from typing import Any
 
 from keras_uda.common.records import Record, has_model
 from keras_uda.evaluation.reliability.advice import CHECK, NEEDS_LABELS, READY
-from keras_uda.run.reporting.classes import (
-    class_lines,
-    confusion_lines,
-    threshold_lines,
-    weak_classes,
-)
+from keras_uda.run.reporting import classes
 from keras_uda.settings import migrations
 
 # A wider range than this says nothing that a user could act on.
@@ -82,10 +77,10 @@ def summary(record: Record) -> list[str]:
         )
     measured = record["measured"] or {}
     if record["counts"]:
-        lines += class_lines(record["counts"], measured.get("classes"))
+        lines += classes.class_lines(record["counts"], measured.get("classes"))
     if measured.get("confusion"):
-        lines += confusion_lines(measured["confusion"], record["class_names"])
-    return [*lines, *threshold_lines(record["thresholds"]), *verdict.lines]
+        lines += classes.confusion_lines(measured["confusion"], record["class_names"])
+    return [*lines, *classes.threshold_lines(record["thresholds"]), *verdict.lines]
 
 
 def conclusion(record: Record) -> list[str]:
@@ -105,7 +100,7 @@ def conclusion(record: Record) -> list[str]:
     lines = [f"{_STATE[record['verdict']['advice']]} {accuracy}"]
     if not (record["measured"] or can_be_told(estimate)):
         return [*lines, "Weak classes: not known yet."]
-    weak = weak_classes(record)
+    weak = classes.weak_classes(record)
     shown = "; ".join(f"{name}: {words}" for name, words in weak[:_WEAK_CLASSES_SHOWN])
     more = f"; and {len(weak) - _WEAK_CLASSES_SHOWN} more" * (len(weak) > _WEAK_CLASSES_SHOWN)
     return [*lines, f"Weak classes: {shown}{more}." if weak else "Weak classes: none found so far."]
