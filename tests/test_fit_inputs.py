@@ -177,6 +177,14 @@ def test_predict_and_evaluate_refuse_what_fit_refuses(on_arrays, inputs, message
         on_arrays.evaluate(inputs, Y[: len(inputs)])
 
 
+def test_an_order_that_cannot_be_checked_draws_a_warning(on_arrays):
+    noisy = tf_rows(X).shuffle(24).map(lambda row: row + tf.random.normal((4,)))
+    with pytest.warns(UserWarning, match="order cannot be checked"):
+        on_arrays.predict(noisy, verbose=0)
+    with pytest.raises(InputError, match="NaN"):
+        on_arrays.predict(tf_rows(X * np.nan), verbose=0)
+
+
 def test_an_endless_dataset_needs_steps_and_weights_and_callbacks_are_followed(on_arrays):
     endless, seen = tf_rows(X, Y).repeat().batch(5), []
     for call in (on_arrays.predict, on_arrays.evaluate):

@@ -10,7 +10,9 @@ from PIL import Image
 from keras_uda.common.spreadsheets import write_csv
 from keras_uda.data import load
 from keras_uda.data.classes import numbered_as, row_names
+from keras_uda.data.columns import Columns
 from keras_uda.data.images import check_readable
+from keras_uda.data.tables import read_rows
 from keras_uda.errors import InputError
 
 PATHS = ["mug/a 1.png", "mug/é.png", "自転車/b.png"]
@@ -72,6 +74,7 @@ TABLES = {
     "more columns": each_line(TABLE, '7,{},"a,\nb"')
     .replace("7,path", "id,path")
     .replace('label,"a,\nb"', "label,note"),
+    "a comma in the header": TABLE.replace(",", ";").replace("label", "label;note, if any"),
     "trailing commas": each_line(TABLE, "{},,"),
     "joined": TABLE.replace("mug/é", "path,label\nmug/é"),
     "ids beside names": each_line(TABLE, "{},3").replace("label,3", "class_name,label"),
@@ -134,8 +137,10 @@ def test_root_says_where_a_distant_list_s_images_are(read, tmp_path):
     check_readable(read(LIST, "far/away/list.txt", root=tmp_path).rows)
     with pytest.warns(UserWarning, match="3 of the 3.*line 1"):
         domain = read(LIST, "far/away/list.txt")
-    with pytest.raises(InputError, match=r"None of the 3.*root"):
+    with pytest.raises(InputError, match=r"None of the 3.* as its root\.$"):
         check_readable(domain.rows)
+    with pytest.raises(InputError, match=r" as `target_root`\.$"):
+        check_readable(domain.rows, root="`target_root`")
 
 
 def test_a_missing_file_is_not_replaced_by_a_namesake(read, tmp_path):
@@ -189,6 +194,15 @@ def test_a_missing_value_is_no_class_and_is_named(read, word):
 def test_a_class_may_look_like_a_missing_value(read):
     text = "path,label\nNA/a.png,NA\nb.png,Nan Ling\nc.png,#1\nd.png,none\n"
     assert row_names(read(text, "t.csv")) == ["NA", "Nan Ling", "#1", "none"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_known_class_is_taken_as_it_stands(tmp_path):
+    classes = ["scratch", "dent", "scratch, dent", "-1", "NA", "no_label", "3.0"]
+    write_csv(tmp_path / "t.csv", ["path", "label", "Run Id"], [["a.png", c, 7] for c in classes])
+    rows = read_rows(tmp_path / "t.csv", Columns(others=("run_id",), classes=classes))
+    assert [row.label for row in rows] == classes
+    assert (rows[0].line, rows[0].cells) == (2, {"path": "a.png", "label": "scratch", "runid": "7"})
 
 
 def test_the_user_names_the_columns(read):

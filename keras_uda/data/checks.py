@@ -14,6 +14,14 @@ _VALUES_AT_ONCE = 2**24
 _DIMMEST, _LOWEST, _HIGHEST = 16, -64, 320
 
 
+def check_numeric(inputs: np.ndarray, role: str) -> None:
+    if inputs.dtype.kind not in "biuf" or inputs.ndim < 2:
+        raise InputError(
+            f"The {role}'s inputs must be numbers, of shape (rows, ...). Received: "
+            f"{inputs.dtype} of shape {inputs.shape}. For files, use keras_uda.data.load(folder)."
+        )
+
+
 def check_shape(shape: tuple[int, ...], role: str, wanted: Shape | None) -> None:
     def fits(shape: tuple[int, ...], wanted: Shape) -> bool:
         return len(shape) == len(wanted) and all(
@@ -45,11 +53,8 @@ def check_values(inputs: np.ndarray, role: str, are_pixels: bool) -> None:
                 f"The {role} holds NaN or infinity, first in row {row}. Mend or remove it."
             )
         lowest, highest = min(lowest, low), max(highest, high)
-    if (
-        are_pixels
-        and lowest < highest
-        and not (lowest >= _LOWEST and _DIMMEST < highest <= _HIGHEST)
-    ):
+    is_in_range = lowest >= _LOWEST and _DIMMEST < highest <= _HIGHEST
+    if are_pixels and lowest < highest and not is_in_range:
         warnings.warn(
             f"The {role}'s values run from {lowest:.3g} to {highest:.4g}, but a preset takes "
             "pixels in 0..255, and normalises them itself. Scale them to that range.",

@@ -19,8 +19,6 @@ from keras_uda.errors import InputError
 
 # Between digits a separator matters (1_1, 11), and so does a sign (-1, A-).
 _SEPARATORS = re.compile(r"(?<=[^\W\d_])[\s_-]+(?=[^\W_])|(?<=\d)[\s_-]+(?=[^\W\d_])")
-
-
 _SPLIT = re.compile(
     r"(train|val|test|dev|eval|holdout)(?:ing|id|idation|uation)?(?:(?:data)?sets?|data)?"
 )
@@ -46,6 +44,11 @@ def class_key(name: str) -> str:
     if name.isdecimal():
         return str(int(name))
     return name if len(name) == 1 else _SEPARATORS.sub("", name.casefold())
+
+
+def means_unlabelled(name: str) -> bool:
+    """Whether a folder or a column of this name holds the images that have no class."""
+    return class_key(name) in ("nolabel", "_unlabeled", "unlabeled", "unlabelled")
 
 
 def numbered(names: Sequence[str | None]) -> tuple[np.ndarray | None, tuple[str, ...] | None]:

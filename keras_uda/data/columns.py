@@ -1,8 +1,9 @@
-"""Which column of a manifest holds the images, and which their classes."""
+"""Which column of a table holds the images, and which their classes."""
 
+import dataclasses
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,28 +13,18 @@ from keras_uda.errors import InputError
 
 Cells = Sequence[str]
 
-PATH_HEADERS = ("path", "filepath", "imagepath", "imgpath", "file", "filename", "image", "img")
+_MAX_TITLE_LINES = 1000
+_PATH_HEADERS = ("path", "filepath", "imagepath", "imgpath", "file", "filename", "image", "img")
 # These name the images only where no column holds anything like a path.
-ID_HEADERS = ("imagename", "imageid", "imgid", "idcode", "id")
-# In the order of preference: names say more than ids.
-LABEL_HEADERS = (
-    ("classname", "labelname", "categoryname", "class", "label", "labels", "category"),
-    ("choice", "groundtruth", "classid", "labelid", "classindex", "categoryid", "target", "y"),
-)
-_NOT_LABELS: tuple[str, ...] = (
-    "",
-    "id",
-    "index",
-    "unnamed0",
-    "split",
-    "date",
-    "domain",
-    "confidence",
-)
-# Label Studio's own.
-_NOT_LABELS += ("annotationid", "annotator", "createdat", "updatedat", "leadtime")
+_ID_HEADERS = ("imagename", "imageid", "imgid", "idcode", "id")
+_LABEL_HEADERS = ("classname", "labelname", "categoryname", "class", "label", "labels", "category")
+# These name the classes only where none of those columns is filled.
+_TARGET_HEADERS = {"choice", "groundtruth", "target", "y"}
+_TARGET_HEADERS |= {"classid", "labelid", "classindex", "categoryid"}
+_NOT_LABELS = {"", "id", "index", "unnamed0", "split", "date", "domain", "confidence"}
+_NOT_LABELS |= {"annotationid", "annotator", "createdat", "updatedat", "leadtime"}  # Label Studio's
 WHOLE_NUMBER = re.compile(r"(-?\d+)(?:[.,]0+)?")
-_IS_SET = {"1": True, "true": True, "0": False, "false": False, "": False}
+_ONE, _ZERO = re.compile(r"(?i)1([.,]0+)?|true"), re.compile(r"(?i)0([.,]0+)?|false|")
 
 
 class Columns(NamedTuple):
@@ -50,124 +41,140 @@ class Columns(NamedTuple):
     classes: Sequence[str] = ()
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Column:
+    name: str
+    key: str
+    cells: Cells
+
+
 def header_key(header: str) -> str:
     return re.sub(r"[\W_]", "", header.casefold())
 
 
-def path_column(file: Path, names: Cells, rows: Sequence[Cells], asked: str | None) -> int:
-    keys = [header_key(name) for name in names]
-    if asked and header_key(asked) in keys:
-        return keys.index(header_key(asked))
-    columns = enumerate(zip(*rows[:200], strict=True))
-    paths = [
-        n
-        for n, cells in columns
-        if 2 * sum(c.lower().endswith(SUFFIXES) for c in cells) > len(cells)
-    ]
-    named = [keys.index(key) for key in (*PATH_HEADERS, *ID_HEADERS) if key in keys]
-    paths = [n for n in named if n in paths or not paths][:1] or paths
-    if asked or len(paths) != 1:
-        cause = (
-            f"no column is called {asked!r}"
-            if asked
-            else "cannot tell which column holds the images"
-        )
-        raise InputError(f"{file}: {cause}. Name one as `path_column`, from: {listed(names)}.")
-    return paths[0]
+def find_header(lines: list[str], columns: Columns, is_whole_file: bool) -> int | None:
+    """The line that names a path column. Above it may be titles, and below it names that lack
+    their extension, and either may hold such a word too.
+    """
+    paths = {*_PATH_HEADERS, header_key(columns.path or "path")}
+    labels = {*_LABEL_HEADERS, header_key(columns.label or "label")}
+    found = []
+    for number, line in enumerate(lines[:_MAX_TITLE_LINES]):
+        keys = set(map(header_key, re.split(r"[\t,;|]", line)))
+        if keys & paths or (keys.intersection(_ID_HEADERS) and (is_whole_file or len(keys) > 1)):
+            if keys & labels:
+                return number
+            found.append(number)
+    return found[0 if is_whole_file else -1] if found else None
 
 
-def label_reader(
-    file: Path, names: Cells, rows: Sequence[Cells], path: int, columns: Columns
-) -> Callable[[Cells], str]:
-    """A function from a row to what stands there for its class."""
-    keys, asked = [header_key(name) for name in names], columns.label
-    values = [list(filter(None, column)) for column in zip(*rows[:200], strict=True)]
-    not_labels = {*_NOT_LABELS, *map(header_key, columns.others)}
-    others = [
-        n for n, key in enumerate(keys) if n != path and not (any(keys) and key in not_labels)
-    ]
+def pick_columns(
+    file: Path, names: list[str], by_column: Sequence[Cells], columns: Columns
+) -> tuple[Cells, Cells]:
+    """What stands in each row for its path, and for its class."""
+    table = list(map(_Column, names, map(header_key, names), by_column))
+    if columns.others:  # In a file of labels, the columns that were named may be the source's.
+        path, label = (name if name and _called(table, name) else None for name in columns[:2])
+        columns = columns._replace(path=path, label=label)
+    paths = _path_column(file, table, columns.path)
+    return paths.cells, _labels(file, table, paths, columns)
+
+
+def _path_column(file: Path, table: list[_Column], asked: str | None) -> _Column:
     if asked:
-        found = [n for n, key in enumerate(keys) if key == header_key(asked)]
-        cause = f"no column is called {asked!r}"
-    elif flags := _columns_of_classes(keys, rows, path, others):
-        if without := sum(not any(_flag(row[n]) for n in flags) for row in rows):
-            warnings.warn(
-                f"{file}: the columns {listed(names[n] for n in flags)} are read as the classes, "
-                f"and {without} image(s) have none of them. If not, name `label_column`.",
-                stacklevel=1,
-            )
-        return lambda row: next((names[n] for n in flags if _flag(row[n])), "")
-    elif not (found := _by_header(file, names, keys, values)):
-        found = [n for n in others if any(row[n] for row in rows)]
-        if not found:
-            return lambda row: ""
-        cause = (
-            "it has several columns beside the path, which are not one 0/1 column for each class "
-            "with a single 1 in a row, and no header `label` or `class`"
-        )
+        found, cause = _called(table, asked)[:1], f"no column is called {asked!r}"
+    else:
+        images = [column for column in table if _are_images(column.cells[:200])]
+        found = _called(images or table, *_PATH_HEADERS, *_ID_HEADERS)[:1] or images
+        cause = "cannot tell which column holds the images"
+    if len(found) != 1:
+        names = listed(column.name for column in table)
+        raise InputError(f"{file}: {cause}. Name one as `path_column`, from: {names}.")
+    return found[0]
+
+
+def _labels(file: Path, table: list[_Column], path: _Column, columns: Columns) -> Cells:
+    beside = [column for column in table if column is not path]
+    has_header = any(column.key for column in table)
+    not_labels = {*_NOT_LABELS, *map(header_key, columns.others)} if has_header else set()
+    candidates = [column for column in beside if column.key not in not_labels]
+    if columns.label:
+        found = _called(table, columns.label)
+    elif flags := _one_hot_columns(beside, candidates):
+        return _flagged_names(file, flags)
+    else:
+        found = _by_header(file, table) or [column for column in candidates if any(column.cells)]
     if len(found) == 1:
-        distinct = len({row[found[0]] for row in rows})
-        if not columns.others and len(rows) >= 20 and distinct > 0.9 * len(rows):
+        cells = found[0].cells
+        if not columns.others and len(cells) >= 20 and len(set(cells)) > 0.9 * len(cells):
             warnings.warn(
-                f"{file}: nearly every image has a class of its own, such as "
-                f"{rows[0][found[0]]!r}. If those are no classes, name another `label_column`.",
+                f"{file}: nearly every image has a class of its own, such as {cells[0]!r}. "
+                "If those are no classes, name another `label_column`.",
                 stacklevel=1,
             )
-        return lambda row: row[found[0]]
-    warnings.warn(
-        f"{file} is read as unlabelled: {cause}. Name the classes' column as `label_column`.",
-        stacklevel=1,
-    )
-    return lambda row: ""
+        return cells
+    if found or columns.label:
+        several = "several columns could hold the class, and they are not one-hot"
+        cause = several if found else f"no column is called {columns.label!r}"
+        warnings.warn(
+            f"{file} is read as unlabelled: {cause}. Name the classes' column as `label_column`.",
+            stacklevel=1,
+        )
+    return [""] * len(path.cells)
 
 
-def _by_header(file: Path, names: Cells, keys: Cells, values: Sequence[Cells]) -> list[int]:
-    for headers in LABEL_HEADERS:
-        labels = [n for n, key in enumerate(keys) if key in headers and values[n]]
-        worded = [n for n in labels if not all(map(WHOLE_NUMBER.fullmatch, values[n]))]
-        labels = worded or labels
-        if any(values[n] != values[labels[0]] for n in labels):
+def _called(table: list[_Column], *headers: str) -> list[_Column]:
+    return [column for key in map(header_key, headers) for column in table if column.key == key]
+
+
+def _are_images(cells: Cells) -> bool:
+    return sum(cell.lower().endswith(SUFFIXES) for cell in cells) > len(cells) / 2
+
+
+def _by_header(file: Path, table: list[_Column]) -> list[_Column]:
+    """The column that is called like one of classes, if any. Names say more than ids."""
+    for headers in (_LABEL_HEADERS, _TARGET_HEADERS):
+        filled = [column for column in table if column.key in headers and any(column.cells)]
+        worded = [c for c in filled if not all(map(WHOLE_NUMBER.fullmatch, filter(None, c.cells)))]
+        found = worded or filled
+        if any(column.cells != found[0].cells for column in found):
             raise InputError(
-                f"{file}: the columns {' and '.join(names[n] for n in labels)} could each be the "
-                "class. Name one as `label_column`."
+                f"{file}: the columns {' and '.join(column.name for column in found)} could each "
+                "be the class. Name one as `label_column`."
             )
-        if labels:
-            return labels[:1]
-    return [n for n, key in enumerate(keys) if key in LABEL_HEADERS[0]][
-        :1
-    ]  # It is still to be filled.
+        if found:
+            return found[:1]
+    return _called(table, *_LABEL_HEADERS)[:1]  # It is still to be filled.
 
 
-def _flag(cell: str) -> bool | None:
-    number = WHOLE_NUMBER.fullmatch(cell)
-    return _IS_SET.get(number[1] if number else cell.lower())
+def _one_hot_columns(beside: list[_Column], candidates: list[_Column]) -> list[_Column]:
+    """The 0/1 columns, if there is one for each class. Even `date` may be one: it is a fruit."""
+    flags = [c for c in beside if c.key and all(map(_is_flag, c.cells))]
+    if _called(beside, *_LABEL_HEADERS) or not set(candidates) <= set(flags):
+        return []
+    for choice in (flags, candidates):
+        # `y` may be a letter to recognise, but then it is one class among many.
+        if len(choice) < (3 if _called(beside, *_TARGET_HEADERS) else 2):
+            continue
+        rows = zip(*(column.cells for column in choice), strict=True)
+        ones = [sum(bool(_ONE.fullmatch(cell)) for cell in row) for row in rows]
+        # A few rows may have no 1. Where most have none, the columns are rather remarks.
+        if max(ones) == 1 and sum(ones) > len(ones) / 2:
+            return choice
+    return []
 
 
-def _columns_of_classes(
-    keys: Cells, rows: Sequence[Cells], path: int, others: list[int]
-) -> list[int]:
-    """The 0/1 columns, if there is one for each class. `date` may be a fruit."""
-    also = [
-        n
-        for n, key in enumerate(keys)
-        if key and n != path and n not in others and all(_flag(row[n]) is not None for row in rows)
-    ]
-    choices = sorted([*others, *also]), others
-    return next(
-        (each for each in choices if len(each) > 1 and _is_a_column_a_class(keys, rows, each)), []
-    )
+def _is_flag(cell: str) -> bool:
+    return bool(_ONE.fullmatch(cell) or _ZERO.fullmatch(cell))
 
 
-def _is_a_column_a_class(keys: Cells, rows: Sequence[Cells], columns: Sequence[int]) -> bool:
-    """A few rows may have no 1. Where most have none, the columns are rather remarks."""
-    # `y` may be a letter to recognise, but then it is one class among many.
-    headers = {*LABEL_HEADERS[0], *(LABEL_HEADERS[1] if len(columns) == 2 else ())}
-    if not any(keys) or headers.intersection(keys):
-        return False
-    flagged = 0
-    for row in rows:
-        flags = [_flag(row[column]) for column in columns]
-        if None in flags or flags.count(True) > 1:
-            return False
-        flagged += any(flags)
-    return flagged > len(rows) / 2
+def _flagged_names(file: Path, flags: list[_Column]) -> list[str]:
+    rows = range(len(flags[0].cells))
+    names = [next((c.name for c in flags if _ONE.fullmatch(c.cells[row])), "") for row in rows]
+    if without := names.count(""):
+        warnings.warn(
+            f"{file}: the columns {listed(column.name for column in flags)} are read as the "
+            f"classes, and {without} image(s) have none of them. If not, name `label_column`.",
+            stacklevel=1,
+        )
+    return names

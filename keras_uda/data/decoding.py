@@ -20,21 +20,9 @@ from keras_uda.data.scientific import MAX_PIXELS, Raster
 # Raise it whenever a file would give other pixels, for stored features are named by it.
 VERSION = 2
 # Pillow knows more, but some of those run another program on the file.
-FORMATS: tuple[str, ...] = (
-    "JPEG",
-    "PNG",
-    "BMP",
-    "GIF",
-    "TIFF",
-    "WEBP",
-    "AVIF",
-    "JPEG2000",
-    "PPM",
-    "TGA",
-)
+FORMATS = ["JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "JPEG2000", "PPM", "TGA"]
 # An extra, since its wheels are under the GPL.
 READS_HEIF = importlib.util.find_spec("pillow_heif") is not None
-FORMATS += ("HEIF",) * READS_HEIF
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".gif", ".tif", ".tiff", ".tga"),
     *(".webp", ".avif", ".heic", ".heif", ".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm"),
@@ -80,6 +68,7 @@ _RAISED_LIMIT = _PillowLimit()
 Image.init()
 if READS_HEIF:
     importlib.import_module("pillow_heif").register_heif_opener()
+    FORMATS.append("HEIF")
 
 
 def decode(

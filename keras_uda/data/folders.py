@@ -8,8 +8,7 @@ from pathlib import Path
 
 from keras_uda.common.console import listed
 from keras_uda.data import decoding
-from keras_uda.data.classes import Listing
-from keras_uda.data.tool_exports import means_unlabelled
+from keras_uda.data.classes import Listing, means_unlabelled
 from keras_uda.errors import InputError
 
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")

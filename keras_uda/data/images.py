@@ -26,7 +26,6 @@ from keras_uda.settings.migrations import WHITE_LEVEL_PER_FILE
 
 # A file's path, or its content as an array of bytes.
 File = str | np.ndarray
-_HAS_CHANGED = "it has changed while it was being read. Start again"
 
 
 class _Survey(NamedTuple):
@@ -60,11 +59,8 @@ class ImageRows:
     @functools.cached_property
     def window(self) -> depth.Window | None:
         """That of the 16-bit files; `None` if there are none, or each has its own."""
-        spans, white, black = (
-            self.survey().spans,
-            self.reading.white_level,
-            self.reading.black_level,
-        )
+        spans = self.survey().spans
+        white, black = self.reading.white_level, self.reading.black_level
         if not spans or (white == WHITE_LEVEL_PER_FILE and black is None):
             return None
         found = depth.window_of(spans) if white is None else depth.Window(0.0, white)
@@ -180,12 +176,9 @@ class ImageRows:
     def _read(self, index: int) -> np.ndarray:
         window = self.window
         with self._naming(index):
-            content, wanted = self.content(index), self._digests
-            if (
-                wanted is not None
-                and (digests_of(self._described, [content]) != wanted[index]).any()
-            ):
-                raise ValueError(_HAS_CHANGED)
+            content = self.content(index)
+            if self._digests is not None:
+                _check_unchanged(content, self._described, self._digests[index])
             return decoding.decode(content, self.size, self.channels, self.reading, window)
 
     def _look_at(self, indices: np.ndarray, survey: _Survey, store: Store) -> None:
@@ -216,8 +209,8 @@ class ImageRows:
         if note:
             return note
         try:
-            if (digests_of("", [content := self.content(index)]) != digest).any():
-                raise ValueError(_HAS_CHANGED)
+            content = self.content(index)
+            _check_unchanged(content, "", digest)
             span, picture = decoding.examine(content, self.reading)
             return json.dumps([span, picture.hex()]).encode()
         except Exception as error:  # Decoders raise every kind of error on a damaged file.
@@ -243,19 +236,26 @@ class ImageRows:
         return file if isinstance(file, str) else f"row {index}"
 
 
-def check_readable(*all_rows: object, console: Console = SILENT) -> None:
-    """Name every broken file, so that it stops a run at its start and not hours in."""
+def _check_unchanged(content: bytes, described: str, digest: np.ndarray) -> None:
+    if (digests_of(described, [content]) != digest).any():
+        raise ValueError("it has changed while it was being read. Start again")
+
+
+def check_readable(*all_rows: object, console: Console = SILENT, root: str = "its root") -> None:
+    """Name every broken file, so that it stops a run at its start and not hours in.
+
+    `root` names the caller's own options for the folder that holds a list's images.
+    """
     images = [rows for rows in all_rows if isinstance(rows, ImageRows)]
     for rows in images:
         if isinstance(rows.files[0], str) and not any(map(os.path.exists, rows.files)):  # type: ignore[arg-type]
             raise InputError(
                 f"None of the {len(rows)} listed images is found, such as {rows.files[0]}. "
-                "Give the folder that holds them as `root`, or as `source_root` and `target_root`."
+                f"Put the list beside them, or give the folder that holds them as {root}."
             )
     unchecked = sum(len(rows) for rows in images if not rows.is_checked)
-    with (console if unchecked else SILENT).stage(
-        "Checking the files", unchecked, "image"
-    ) as advance:
+    console = console if unchecked else SILENT
+    with console.stage("Checking the files", unchecked, "image") as advance:
         faults = [fault for rows in images for fault in rows.survey(advance).faults.values()]
     if faults := list(dict.fromkeys(faults)):
         raise InputError(

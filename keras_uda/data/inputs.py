@@ -11,21 +11,13 @@ import numpy as np
 
 from keras_uda.common.console import listed
 from keras_uda.common.roles import SOURCE, TARGET, UNLABELLED
-from keras_uda.data import classes
-from keras_uda.data.checks import check_shape, check_values, integer_labels, is_one_hot
+from keras_uda.data import checks, classes
+from keras_uda.data.checks import integer_labels, is_one_hot
 from keras_uda.data.domain import ArrayRows, Domain, FeatureRows, Shape
 from keras_uda.data.images import ImageRows
 from keras_uda.data.ordering import check_order, in_fixed_order
 from keras_uda.data.reading import Reading
-from keras_uda.data.streams import (
-    Part,
-    as_stream,
-    check_numeric,
-    class_names_of,
-    split,
-    store,
-    to_numpy,
-)
+from keras_uda.data.streams import Part, as_part, as_stream, class_names_of, store, to_numpy
 from keras_uda.errors import InputError
 
 # Keras's, which gives `steps` its meaning for an array.
@@ -89,7 +81,13 @@ def read_pair(source: Any, target: Any, expected: Expected) -> tuple[Domain, Dom
 
 
 def check_is_no_pair(source: Any, target: Any) -> None:
-    if _is_array(source) and _looks_like_labels(source, target):
+    if not _is_array(source):
+        return
+    if isinstance(target, list) and all(map(np.isscalar, target)):
+        target = np.array(target)
+    if not _is_array(target) or len(source) != len(target) or len(target.shape) > 2:
+        return
+    if len(target.shape) == 1 or target.shape[1] == 1 or is_one_hot(to_numpy(target)):
         raise InputError(
             "This looks like fit(images, labels), but the second argument is the target domain. "
             "Pass (source_images, source_labels), and then target_images."
@@ -121,16 +119,11 @@ def read_scored(
         if given.was_one_hot and _are_soft(soft := given.domain.labels, expected.num_classes):
             hard = dataclasses.replace(given.domain, labels=np.argmax(np.asarray(soft), axis=1))
             given = given._replace(domain=hard, soft_labels=soft)
-        is_bare_stream = given.domain.class_names is None and given.batch_size
+        is_bare_stream = given.domain.class_names is None and given.batch_size and steps is None
         given = _numbered(given, role, expected, partly=True)
         labels = given.domain.labels
         assert labels is not None
-        if (
-            is_bare_stream
-            and expected.class_names
-            and steps is None
-            and labels.max() < expected.num_classes - 1
-        ):
+        if is_bare_stream and expected.class_names and labels.max() < expected.num_classes - 1:
             warnings.warn(
                 f"The {role}'s labels have no names, and reach only {labels.max()} of "
                 f"{expected.num_classes - 1}. If it was read from a folder that lacks a class, "
@@ -198,40 +191,29 @@ def read_parts(
         raise InputError(f"steps must be at least 1. Received: {steps}.")
     first_rows = steps and steps * (batch_size or _DEFAULT_BATCH_SIZE)
     if isinstance(data, Domain):
-        domain = (
-            data.subset(np.arange(first_rows)) if first_rows and first_rows < len(data) else data
-        )
-        if isinstance(domain.rows, ImageRows):
-            files = domain.rows.read_as(expected.read_shape, expected.reading)
-            domain = dataclasses.replace(domain, rows=files)
-        yield Given(
-            domain if isinstance(domain.rows, FeatureRows) else _checked(domain, role, expected)
-        )
+        if first_rows and first_rows < len(data):
+            data = data.subset(np.arange(first_rows))
+        if isinstance(data.rows, ImageRows):
+            files = data.rows.read_as(expected.read_shape, expected.reading)
+            data = dataclasses.replace(data, rows=files)
+        yield Given(data if isinstance(data.rows, FeatureRows) else _checked(data, role, expected))
         return
-    if stream := as_stream(data, role, None if expected.shape is None else len(expected.shape)):
-        parts = store(stream, role, steps)
-    else:
-        parts = iter([_arrays(data, role, first_rows)])
+    stream = as_stream(data, role, None if expected.shape is None else len(expected.shape))
+    parts = store(stream, role, steps) if stream else iter([_arrays(data, role, first_rows)])
     names = class_names_of(data)
     first = next(parts, Part(np.empty((0, 0))))
     if is_ordered and stream and len(first.inputs):
         check_order(data, first, role)
-    for part in itertools.chain([first], parts):
-        rows = ArrayRows(_in_colour(part.inputs, expected.shape))
-        domain, labels = _checked(Domain(rows), role, expected), part.labels
+    for inputs, labels, weights, own_batch_size in itertools.chain([first], parts):
+        rows = ArrayRows(_in_colour(inputs, expected.shape))
+        domain = _checked(Domain(rows, labels), role, expected)
         was_one_hot = labels is not None and labels.ndim == 2 and labels.shape[1] > 1
-        domain = dataclasses.replace(domain, labels=labels)
         # A target's labels may be anything, for they are dropped unread.
         with contextlib.suppress(InputError):
             if names and labels is not None:
                 labels = integer_labels(labels, len(domain), role, len(names))
-                domain = dataclasses.replace(domain, labels=labels, class_names=names)
-        yield Given(
-            domain,
-            part.batch_size if stream and stream.batched else None,
-            part.weights,
-            was_one_hot,
-        )
+                domain = Domain(domain.rows, labels, names)
+        yield Given(domain, own_batch_size, weights, was_one_hot)
 
 
 def _in_colour(inputs: np.ndarray, wanted: Shape | None) -> np.ndarray:
@@ -259,22 +241,20 @@ def _arrays(data: Any, role: str, first_rows: int | None) -> Part:
             "a tf.data.Dataset, a keras.utils.PyDataset, a torch Dataset or DataLoader, "
             "or keras_uda.data.load(folder)."
         )
-    inputs, *others = split(data, role) if len(data) or _is_array(data) else (data, None, None)
-    inputs = to_numpy(inputs)
+    part = as_part(data if len(data) else np.empty((0, 0)), role)
+    inputs, others = part.inputs, (part.labels, part.weights)
     if inputs.size:
-        check_numeric(inputs, role)
-    labels, weights = (
-        None if each is None else np.atleast_1d(to_numpy(each))[:first_rows] for each in others
-    )
+        checks.check_numeric(inputs, role)
+    labels, weights = (None if a is None else np.atleast_1d(a)[:first_rows] for a in others)
     return Part(inputs[:first_rows], labels, weights)
 
 
 def _checked(domain: Domain, role: str, expected: Expected) -> Domain:
     if not len(domain):
         raise InputError(f"The {role} is empty: it has no rows.")
-    check_shape(domain.rows.shape, role, expected.shape)
+    checks.check_shape(domain.rows.shape, role, expected.shape)
     if isinstance(domain.rows, ArrayRows):
-        check_values(domain.rows.array, role, expected.takes_pixels)
+        checks.check_values(domain.rows.array, role, expected.takes_pixels)
     return domain
 
 
@@ -283,13 +263,8 @@ def _numbered(given: Given, role: str, expected: Expected, partly: bool) -> Give
     domain, named = given.domain, given.domain.class_names
     if named and partly:
         expected = _with_class_names(expected, named, role)
-    if (
-        named
-        and not domain.paths
-        and len(classes.unknown_classes(domain, expected.class_names))
-        == len(named)
-        == expected.num_classes
-    ):
+    unknown = classes.unknown_classes(domain, expected.class_names)
+    if named and not domain.paths and len(unknown) == len(named) == expected.num_classes:
         warnings.warn(
             f"None of the {role}'s classes ({listed(named, 5)}) has a name of the model's "
             f"({listed(expected.class_names or (), 5)}), so they are matched by position.",
@@ -298,11 +273,11 @@ def _numbered(given: Given, role: str, expected: Expected, partly: bool) -> Give
         domain = dataclasses.replace(domain, class_names=tuple(expected.class_names or ()))
     if named and partly:
         classes.warn_of_unknown_classes(domain, expected.class_names, expected.class_ids, role)
-    numbered = classes.numbered_as(
-        domain, expected.class_names, expected.class_ids or _own_ids(domain, expected)
-    )
+    # A model that was given its source's class names has still to learn their ids.
+    own_ids = domain.class_ids if tuple(expected.class_names or ()) == domain.class_names else None
+    numbered = classes.numbered_as(domain, expected.class_names, expected.class_ids or own_ids)
     if named and not partly:
-        _check_every_file_has_a_class(domain, numbered, role, expected)
+        _check_every_file_has_a_class(numbered, role, expected)
     if numbered.labels is None:
         raise InputError(
             f"The {role} has no labels. Pass (inputs, labels), a dataset of such pairs, "
@@ -321,12 +296,6 @@ def _numbered(given: Given, role: str, expected: Expected, partly: bool) -> Give
     return given._replace(domain=numbered)
 
 
-def _own_ids(domain: Domain, expected: Expected) -> Sequence[str] | None:
-    """A model that was given its source's class names has still to learn their ids."""
-    is_same = tuple(expected.class_names or ()) == domain.class_names
-    return domain.class_ids if is_same else None
-
-
 def _with_class_names(expected: Expected, named: Sequence[str], role: str) -> Expected:
     """For a model that was trained on bare labels, to score files with."""
     if expected.class_names is not None or len(named) == expected.num_classes:
@@ -339,13 +308,10 @@ def _with_class_names(expected: Expected, named: Sequence[str], role: str) -> Ex
     return dataclasses.replace(expected, class_names=list(map(str, range(expected.num_classes))))
 
 
-def _check_every_file_has_a_class(
-    given: Domain, numbered: Domain, role: str, expected: Expected
-) -> None:
-    labels = np.full(len(given), -1) if numbered.labels is None else numbered.labels
-    missing = np.flatnonzero(labels < 0)
+def _check_every_file_has_a_class(domain: Domain, role: str, expected: Expected) -> None:
+    missing = np.arange(len(domain)) if domain.labels is None else np.flatnonzero(domain.labels < 0)
     if len(missing):
-        example = given.paths[missing[0]] if given.paths else f"row {missing[0]}"
+        example = domain.paths[missing[0]] if domain.paths else f"row {missing[0]}"
         classes = f" ({listed(expected.class_names)})" if expected.class_names else ""
         raise InputError(
             f"{len(missing)} of the {role}'s images have no label or lie outside the class "
@@ -360,12 +326,3 @@ def _are_soft(labels: Any, num_classes: int) -> bool:
 
 def _is_array(data: Any) -> bool:
     return hasattr(data, "__array__") and len(getattr(data, "shape", ())) > 0
-
-
-def _looks_like_labels(first: Any, second: Any) -> bool:
-    if isinstance(second, list) and all(map(np.isscalar, second)):
-        second = np.array(second)
-    if not _is_array(second) or len(first) != len(second) or len(second.shape) > 2:
-        return False
-    values = to_numpy(second)
-    return values.ndim == 1 or values.shape[1] == 1 or is_one_hot(values)

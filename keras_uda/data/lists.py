@@ -1,15 +1,15 @@
 """Turn a list or a manifest into paths on this machine, and class names."""
 
-import collections
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from keras_uda.common.console import listed
 from keras_uda.data.classes import Listing, class_key
 from keras_uda.data.columns import Columns
-from keras_uda.data.paths import Locator
+from keras_uda.data.paths import Locator, parts_of, split_path
 from keras_uda.data.tables import Row, read_rows
 
 # A few rows may lie in another class's folder, where someone corrected a label in the list alone.
@@ -59,36 +59,28 @@ def _listed_with_two_labels(file: Path, rows: Sequence[Row]) -> set[str]:
 
 def _folder_names(file: Path, rows: Sequence[Row]) -> dict[str, str]:
     """The name of each id, if at some depth of the paths each id has a folder to itself."""
-    counts = collections.Counter(
-        (row.label or "", row.path.replace("\\", "/").rpartition("/")[0]) for row in rows
-    )
-    parts = {folder: [p for p in folder.split("/") if p not in ("", ".")] for _, folder in counts}
+    counts = Counter((row.label or "", split_path(row.path)[0]) for row in rows)
+    parts = {folder: parts_of(folder) for _, folder in counts}
     depth = max(map(len, parts.values()), default=0)
     for level in (-1, *range(depth), *range(-2, -depth, -1)):
-        votes: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+        pairs, of_id, in_folder = Counter[tuple[str, str]](), Counter[str](), Counter[str]()
         for (label, folder), count in counts.items():
             if -len(parts[folder]) <= level < len(parts[folder]):
-                votes[label][parts[folder][level]] += count
-        names = {label: tally.most_common(1)[0][0] for label, tally in votes.items()}
-        if len(set(map(class_key, names.values()))) == len(names) and _agree(
-            votes, names, len(rows)
-        ):
-            _warn_unless_evident(
-                file, names, len(rows) - sum(votes[i][n] for i, n in names.items())
-            )
+                pairs[label, parts[folder][level]] += count
+                of_id[label] += count
+                in_folder[parts[folder][level]] += count
+        # Each id is weighed alone too, or a large one would carry a small one's folder along.
+        names = {
+            label: name
+            for (label, name), count in pairs.items()
+            if count >= _MIN_OF_EACH * max(of_id[label], in_folder[name])
+        }
+        agreeing = sum(pairs[pair] for pair in names.items())
+        is_one_to_one = len(set(map(class_key, names.values()))) == len(of_id)
+        if is_one_to_one and agreeing >= _MIN_AGREEMENT * len(rows):
+            _warn_unless_evident(file, names, len(rows) - agreeing)
             return names
     return {}
-
-
-def _agree(votes: Mapping[str, collections.Counter[str]], names: dict[str, str], rows: int) -> bool:
-    """Each id is weighed alone too, or a large one would carry a small one's folder along."""
-    in_folder = sum(votes.values(), collections.Counter())
-    return sum(
-        votes[label][name] for label, name in names.items()
-    ) >= _MIN_AGREEMENT * rows and all(
-        votes[label][name] >= _MIN_OF_EACH * max(votes[label].total(), in_folder[name])
-        for label, name in names.items()
-    )
 
 
 def _warn_unless_evident(file: Path, names: dict[str, str], strays: int) -> None:

@@ -24,39 +24,16 @@ from keras_uda.settings import Settings
 
 Place = str | os.PathLike[str]
 
+_ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_VIDEOS = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".mts", ".flv")
+_ARRAYS = (".npy", ".npz", ".h5", ".hdf5", ".mat")
 _OTHER_FILES = {
-    (
-        ".zip",
-        ".tar",
-        ".gz",
-        ".tgz",
-        ".bz2",
-        ".xz",
-        ".zst",
-        ".7z",
-        ".rar",
-    ): "an archive. Unpack it, and give the folder or the list in it.",
-    (
-        ".xlsx",
-        ".xlsm",
-        ".xls",
-        ".ods",
-        ".numbers",
-    ): "a workbook. Save its sheet as CSV, and give that.",
-    (".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".mts", ".flv"): (
-        "a video. Save its frames in a folder, as by: ffmpeg -i VIDEO -vf fps=1 frames/%05d.png"
-    ),
-    (
-        ".parquet",
-        ".arrow",
-    ): "no list that is read here. Convert it to CSV or JSON Lines.",
-    (
-        ".npy",
-        ".npz",
-        ".h5",
-        ".hdf5",
-        ".mat",
-    ): "a file of arrays. Load them in Python, and pass them to adapt() or fit().",
+    _ARCHIVES: "an archive. Unpack it, and give the folder or the list in it.",
+    _WORKBOOKS: "a workbook. Save its sheet as CSV, and give that.",
+    _VIDEOS: "a video. Save its frames in a folder: ffmpeg -i VIDEO -vf fps=1 frames/%05d.png",
+    _ARRAYS: "a file of arrays. Load them in Python, and pass them to adapt() or fit().",
+    (".parquet", ".arrow"): "no list that is read here. Convert it to CSV or JSON Lines.",
 }
 
 

@@ -1,14 +1,16 @@
 """Predictions are matched to images by position, so a dataset must keep its order."""
 
 import sys
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from keras_uda.data.domain import ArrayRows, Domain
+from keras_uda.data.domain import Domain
 from keras_uda.data.images import ImageRows
-from keras_uda.data.streams import Part, as_stream, class_names_of, split, to_numpy
+from keras_uda.data.streams import Part, as_part, as_stream, class_names_of
 from keras_uda.errors import InputError
 
 # A shuffle leaves a small batch as it was now and then.
@@ -24,7 +26,7 @@ def in_fixed_order(data: Any) -> Any:
         return torch_data.DataLoader(data.dataset, data.batch_size, collate_fn=data.collate_fn)
     if not (paths := tuple(getattr(data, "file_paths", ()))):
         return data
-    first, *later = (_first_batch(data, None).inputs for _ in range(_PROBES))
+    first, *later = (batch.inputs for batch in _first_batches(data, "data", 3))
     if all(np.array_equal(first, each) for each in later):
         return data
     # Keras's folder reader has shuffled them, as it does by default.
@@ -38,28 +40,33 @@ def in_fixed_order(data: Any) -> Any:
 
 def check_order(data: Any, read: Part, role: str) -> None:
     """Refuse a dataset that starts with other images than it did when `read` was taken from it."""
-    row_rank = read.inputs.ndim - 1
-    if not hasattr(data, "__iter__") or iter(data) is data or not as_stream(data, role, row_rank):
+    if not hasattr(data, "__iter__") or iter(data) is data:
         return
-    for again in (_first_batch(data, row_rank) for _ in range(_PROBES)):
-        count = len(again.inputs)
-        if np.array_equal(again.inputs, read.inputs[:count]):
+    is_augmented = False
+    for again in _first_batches(data, role, read.inputs.ndim - 1):
+        pairs = zip(again.inputs, read.inputs, strict=False)
+        changed = {row.tobytes() for row, before in pairs if row.tobytes() != before.tobytes()}
+        if not changed:
             continue
         # A random augmentation changes the pixels too, but leaves each image in its place.
-        known = set(map(bytes, ArrayRows(read.inputs).digests()))
-        places = zip(again.inputs, read.inputs, ArrayRows(again.inputs).digests(), strict=False)
-        has_moved = any(bytes(d) in known and not np.array_equal(a, b) for a, b, d in places)
+        has_moved = any(row.tobytes() in changed for row in read.inputs)
         if again.labels is not None and read.labels is not None:
-            has_moved |= not np.array_equal(again.labels, read.labels[:count])
+            has_moved |= not np.array_equal(again.labels, read.labels[: len(again.labels)])
         if has_moved:
             raise InputError(
                 f"The {role} comes in another order each time that it is read, so its predictions "
                 "would match no image. Make it without shuffling, or give its folder."
             )
+        is_augmented = True
+    if is_augmented:
+        warnings.warn(
+            f"The {role} has other values each time that it is read, so its order cannot be "
+            "checked. If it shuffles too, its predictions match no image.",
+            stacklevel=1,
+        )
 
 
-def _first_batch(data: Any, row_rank: int | None) -> Part:
-    stream = as_stream(data, "data", row_rank or 3)
-    assert stream is not None
-    inputs, labels, _ = split(next(iter(stream.batches)), "data")
-    return Part(to_numpy(inputs), None if labels is None else to_numpy(labels))
+def _first_batches(data: Any, role: str, row_rank: int) -> Iterator[Part]:
+    for _ in range(_PROBES):
+        if stream := as_stream(data, role, row_rank):
+            yield as_part(next(iter(stream.batches)), role)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from keras_uda.data.domain import Domain
-from keras_uda.data.streams import Stream, as_stream, class_names_of, split
+from keras_uda.data.streams import Stream, as_part, as_stream, class_names_of
 
 # An endless dataset is read an epoch at a time, but in no smaller pieces: they are clustered.
 MIN_PASS_ROWS = 1024
@@ -46,7 +46,7 @@ class Passes:
         rows = steps = 0
         while rows < MIN_PASS_ROWS or steps < (self.steps or 0):
             yield (batch := next(batches))
-            rows, steps = rows + max(len(split(batch, self.role)[0]), 1), steps + 1
+            rows, steps = rows + max(len(as_part(batch, self.role).inputs), 1), steps + 1
 
     def distinct(self, domain: Domain) -> Domain:
         """A piece of an endless dataset may go round its images several times."""

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import posixpath
 import unicodedata
 from collections.abc import Sequence
 
@@ -27,14 +28,12 @@ class Locator:
     def locate(self, listed: Sequence[str]) -> tuple[list[str], list[int]]:
         """Each path here, and the positions of those that are not found."""
         names_in: dict[str, list[str]] = {}
-        for folder, slash, name in map(_split, listed):
-            names = names_in.setdefault(folder + slash, [])
-            if len(names) < 20:
-                names.append(name)
+        for folder, name in map(split_path, listed):
+            names_in.setdefault(folder, []).append(name)
         places = self._places(names_in)
         paths, missing = [], []
-        for position, (folder, slash, name) in enumerate(map(_split, listed)):
-            place = places.get(folder + slash)
+        for position, (folder, name) in enumerate(map(split_path, listed)):
+            place = places.get(folder)
             found = place and self._entry(place, name)
             if not found:
                 missing.append(position)
@@ -45,8 +44,7 @@ class Locator:
         """The folder here of each listed folder that is found."""
         groups: dict[Parts, dict[str, Parts]] = {}
         for folder in names_in:
-            parts = tuple(part for part in folder.split("/") if part not in ("", "."))
-            parts = ("/", *parts) if folder.startswith("/") else parts
+            parts = ("/", *parts_of(folder)) if folder.startswith("/") else parts_of(folder)
             # Lists that were joined have one absolute start each.
             is_absolute = folder.startswith("/") or folder[1:2] == ":"
             groups.setdefault(parts[:2] if is_absolute else (), {})[folder] = parts
@@ -67,7 +65,7 @@ class Locator:
                     folder: place
                     for folder, parts in group.items()
                     if (place := self._descend(base, parts[dropped:]))
-                    and any(self._entry(place, name) for name in names_in[folder])
+                    and any(self._entry(place, name) for name in names_in[folder][:20])
                 }
                 if len(found) == len(group):
                     return found
@@ -78,12 +76,11 @@ class Locator:
         for part in parts:
             entry = part if os.path.isdir(os.path.join(folder, part)) else self._entry(folder, part)
             if entry is None:
-                alike = [
-                    n for n in self._listing(folder).values() if class_key(n) == class_key(part)
-                ]
-                if len(set(alike)) != 1:
+                names = self._listing(folder).values()
+                alike = {name for name in names if class_key(name) == class_key(part)}
+                if len(alike) != 1:
                     return None
-                entry = alike[0]
+                entry = alike.pop()
             folder = os.path.join(folder, entry)
         return folder
 
@@ -112,8 +109,13 @@ class Locator:
         return self.listings[folder]
 
 
-def _split(path: str) -> tuple[str, str, str]:
-    return path.replace("\\", "/").rpartition("/")
+def split_path(path: str) -> tuple[str, str]:
+    """The folder and the name of a path from any system."""
+    return posixpath.split(path.replace("\\", "/"))
+
+
+def parts_of(folder: str) -> Parts:
+    return tuple(part for part in folder.split("/") if part not in ("", "."))
 
 
 def _loose(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Read a stream once into a store on disk, so that its rows can be drawn in any order."""
+"""Read a dataset of any framework into a file, so that its rows can be drawn in any order."""
 
 import dataclasses
 import itertools
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keras_uda.data.checks import check_numeric
 from keras_uda.errors import InputError
 
 # A stream of unknown length may be endless, and only reading it can tell.
@@ -80,7 +81,7 @@ def class_names_of(data: Any) -> tuple[str, ...] | None:
 def _from_tf(dataset: Any, role: str, row_rank: int | None, tf: Any) -> Stream:
     cardinality = int(dataset.cardinality())
     first = next(iter(dataset), None)
-    batched = first is None or _is_batch(*split(first, role)[:2], role, row_rank)
+    batched = first is None or _is_batch(as_part(first, role), role, row_rank)
 
     def batches() -> Iterator[Any]:
         try:
@@ -91,32 +92,32 @@ def _from_tf(dataset: Any, role: str, row_rank: int | None, tf: Any) -> Stream:
     return Stream(batches(), batched, cardinality >= 0, cardinality == tf.data.INFINITE_CARDINALITY)
 
 
-def _is_batch(inputs: Any, labels: Any, role: str, row_rank: int | None) -> bool:
-    rank = len(inputs.shape)
-    if labels is not None and len(labels.shape) != 1:
-        return len(labels.shape) > 1
+def _is_batch(element: Part, role: str, row_rank: int | None) -> bool:
+    inputs, labels, rank = element.inputs, element.labels, element.inputs.ndim
+    if labels is not None and labels.ndim != 1:
+        return labels.ndim > 1
     if labels is not None and (rank < 2 or len(labels) != len(inputs)):
         return False
     if row_rank is not None:
         return rank > row_rank
-    if labels is not None and sorted(np.asarray(labels)) != [0] * (len(labels) - 1) + [1]:
+    if labels is not None and sorted(labels) != [0] * (len(labels) - 1) + [1]:
         return True
     raise InputError(
-        f"Cannot tell whether the {role}'s elements, of shape {tuple(inputs.shape)}, are rows or "
+        f"Cannot tell whether the {role}'s elements, of shape {inputs.shape}, are rows or "
         "batches. Start the backbone with keras.Input(shape)."
     )
 
 
-def split(element: Any, role: str) -> tuple[Any, Any, Any]:
-    """`x`, `(x, y)` or `(x, y, weights)` as all three, with `None` for what is missing."""
+def as_part(element: Any, role: str) -> Part:
+    """`x`, `(x, y)` or `(x, y, weights)` as arrays."""
     parts = list(element) if isinstance(element, tuple | list) else [element]
     if len(parts) not in (1, 2, 3) or any(isinstance(part, dict) for part in parts):
         raise InputError(
             f"The {role} must hold inputs or (inputs, labels), without dicts. "
             "Map its elements to that form."
         )
-    inputs, labels, weights = [*parts, None, None][:3]
-    return inputs, labels, weights
+    labels, weights = (None if p is None else to_numpy(p) for p in [*parts, None, None][1:3])
+    return Part(to_numpy(parts[0]), labels, weights)
 
 
 def to_numpy(values: Any) -> np.ndarray:
@@ -128,30 +129,27 @@ def store(stream: Stream, role: str, steps: int | None = None) -> Iterator[Part]
     """The stream, or its first `steps` batches: a part for each stretch of rows of one shape."""
     if stream.is_endless and steps is None:
         raise InputError(f"The {role} is an endless dataset. {_ENDLESS_CURE} {_STEPS_CURE}")
-    batches = (split(batch, role) for batch in itertools.islice(stream.batches, steps))
-    arrays: Iterator[list[Any]] = (
-        [None if part is None else to_numpy(part) for part in batch] for batch in batches
-    )
-    for _, alike in itertools.groupby(arrays, key=lambda batch: np.shape(batch[0])[1:]):
-        yield _stored(alike, role, stream.sized or steps is not None)
+    batches = (as_part(batch, role) for batch in itertools.islice(stream.batches, steps))
+    for _, alike in itertools.groupby(batches, key=lambda batch: batch.inputs.shape[1:]):
+        part = _stored(alike, role, stream.sized or steps is not None)
+        yield part if stream.batched else part._replace(batch_size=None)
 
 
-def _stored(batches: Iterable[list[Any]], role: str, is_sized: bool) -> Part:
+def _stored(batches: Iterable[Part], role: str, is_sized: bool) -> Part:
     """The inputs are mapped from a nameless temporary file."""
     count = batch_size = 0
-    labels: list[np.ndarray] = []
-    weights: list[np.ndarray] = []
+    labels, weights = [], []
     with tempfile.TemporaryFile() as file:
         room = shutil.disk_usage(tempfile.gettempdir()).free - _SPARE_DISK_BYTES
-        for inputs, batch_labels, batch_weights in batches:
-            check_numeric(inputs, role)
+        for batch in batches:
+            check_numeric(batch.inputs, role)
             if not count:
-                shape, dtype = inputs.shape[1:], inputs.dtype
-            file.write(inputs.astype(dtype, casting="same_kind").tobytes())
-            count += len(inputs)
-            batch_size = max(batch_size, len(inputs))
-            labels += [] if batch_labels is None else [batch_labels]
-            weights += [] if batch_weights is None else [batch_weights]
+                shape, dtype = batch.inputs.shape[1:], batch.inputs.dtype
+            file.write(batch.inputs.astype(dtype, casting="same_kind").tobytes())
+            count += len(batch.inputs)
+            batch_size = max(batch_size, len(batch.inputs))
+            labels.append(batch.labels)
+            weights.append(batch.weights)
             if not is_sized and count > MAX_UNSIZED_ROWS:
                 raise InputError(
                     f"The {role} seems endless: its length is unknown, and it passed "
@@ -166,17 +164,9 @@ def _stored(batches: Iterable[list[Any]], role: str, is_sized: bool) -> Part:
             return Part(np.empty((0, 0)))
         file.flush()
         rows = np.memmap(file, dtype, mode="r", shape=(count, *shape))
-    return Part(
-        rows,
-        np.concatenate(labels) if labels else None,
-        np.concatenate(weights) if weights else None,
-        batch_size,
-    )
+    return Part(rows, _joined(labels), _joined(weights), batch_size)
 
 
-def check_numeric(inputs: np.ndarray, role: str) -> None:
-    if inputs.dtype.kind not in "biuf" or inputs.ndim < 2:
-        raise InputError(
-            f"The {role}'s inputs must be numbers, of shape (rows, ...). Received: "
-            f"{inputs.dtype} of shape {inputs.shape}. For files, use keras_uda.data.load(folder)."
-        )
+def _joined(batches: list[np.ndarray | None]) -> np.ndarray | None:
+    given = [batch for batch in batches if batch is not None]
+    return np.concatenate(given) if given else None

@@ -1,27 +1,28 @@
-"""What Label Studio, CVAT, FiftyOne, Roboflow and Vertex AI write, as paths and classes."""
+"""JSON, and what Label Studio, CVAT, FiftyOne and Vertex AI write, as one plain table."""
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qs, unquote, urlsplit
 from xml.etree import ElementTree
 
-from keras_uda.data.classes import class_key
+from keras_uda.common.files import read_lines
 from keras_uda.data.decoding import SUFFIXES
 from keras_uda.errors import InputError
 
-# An image's path, and all the classes that it was given.
-Entry = tuple[str, Sequence[str]]
-
-_UNLABELLED = frozenset(map(class_key, ("no_label", "_unlabeled", "unlabeled", "unlabelled")))
 _ONE_CLASS = "Export image classification, with one class an image."
 
 
-def means_unlabelled(name: str) -> bool:
-    """Whether a folder or a column of this name holds the images that have no class."""
-    return class_key(name) in _UNLABELLED
+class Table(NamedTuple):
+    """A header, and as many cells for each row, by the row's line or its place in the file.
+
+    A format without columns to choose from has no header. Its cells are the path and the label.
+    """
+
+    names: list[str]
+    records: dict[int, list[str]]
 
 
 def local_path(place: str) -> str:
@@ -41,65 +42,99 @@ def local_path(place: str) -> str:
     return re.sub("^(gs|s3|azure-blob):/", "", place)
 
 
-def read_json(file: Path, text: str) -> list[Entry] | list[Any]:
-    """Entries of Label Studio's or FiftyOne's JSON, or else the objects of a plain list."""
+def of_vertex_csv(records: Mapping[int, list[str]]) -> Table:
+    """It has no header, may put the split before the address, and leaves a missing label out."""
+    plain = {}
+    for line, cells in records.items():
+        path, *names = cells[1:] if cells[1:] and cells[1].startswith("gs://") else cells
+        plain[line] = [path, _cell(list(filter(None, names)))]
+    return Table([], plain)
+
+
+def _read_json(file: Path) -> Table:
     try:
-        content = json.loads(text)
-    except (ValueError, RecursionError) as error:
+        content = json.loads("\n".join(read_lines(file)))
+    except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(
             f"{file} is no JSON ({error}). JSON Lines have the extension .jsonl."
         ) from error
     try:
         match content:
-            case {"labels": dict(labels), **rest}:
-                return [
-                    (stem, _of_fiftyone(each, rest.get("classes"))) for stem, each in labels.items()
-                ]
+            case {"labels": dict(labels)}:
+                classes = content.get("classes")
+                return _plain((stem, _of_fiftyone(each, classes)) for stem, each in labels.items())
             case [{"data": dict(), "annotations": list()}, *_]:
-                return list(map(_of_label_studio, content))
+                return _plain(map(_of_label_studio, content))
             case [dict(), *_]:
-                return list(content)
-    except (LookupError, TypeError, AttributeError, StopIteration) as error:
+                return _of_objects(dict(enumerate(map(_of_vertex, content), start=1)))
+    except (LookupError, TypeError, AttributeError) as error:
         raise InputError(f"{file} does not give each image a class. {_ONE_CLASS}") from error
     raise InputError(
         f"{file} is no list of images and classes. {_ONE_CLASS} CSV is read from any tool."
     )
 
 
-def _of_fiftyone(label: Any, classes: Any) -> list[str]:
-    if isinstance(label, list):
-        return [name for each in label for name in _of_fiftyone(each, classes)]
-    label = label["label"] if isinstance(label, dict) else label
-    if isinstance(label, int) and classes:
-        return [classes[label]]
-    return [] if label is None else [str(label)]
+def _read_json_lines(file: Path) -> Table:
+    objects = {}
+    for number, line in enumerate(read_lines(file), start=1):
+        try:
+            if line.strip():
+                objects[number] = _of_vertex({**json.loads(line)})
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{file}, line {number}: not one JSON object ({error}).") from error
+    return _of_objects(objects)
 
 
-def _of_label_studio(task: Any) -> Entry:
-    texts = (value for value in task["data"].values() if isinstance(value, str))
-    path = task["data"].get("image") or next(t for t in texts if t.lower().endswith(SUFFIXES))
-    done = [each for each in task["annotations"] if not each.get("was_cancelled")]
-    return path, [
-        name for each in done for part in each["result"] for name in part["value"]["choices"]
-    ]
-
-
-def read_cvat(file: Path) -> Iterator[Entry]:
+def _read_cvat(file: Path) -> Table:
     """`annotations.xml` of the format "CVAT for images", whose tags are the classes."""
     try:
         images = ElementTree.parse(file).findall("image")
     except ElementTree.ParseError as error:
         raise InputError(f"{file} is no XML ({error}).") from error
-    if not any(image.findall("tag") for image in images):
+    tags = [[tag.get("label") for tag in image.findall("tag")] for image in images]
+    if not any(tags):
         raise InputError(f"{file} gives no image a tag. From CVAT, export ImageNet or tags.")
-    for image in images:
-        yield image.get("name", ""), [tag.get("label", "") for tag in image.findall("tag")]
+    return _plain(zip((image.get("name") for image in images), tags, strict=True))
 
 
-def flattened(record: dict[str, Any]) -> dict[str, Any]:
-    """A line of Vertex AI's JSON Lines as a path and a label. Any other stays."""
+def _of_fiftyone(label: Any, classes: Any) -> Any:
+    if isinstance(label, list):
+        return [_of_fiftyone(each, classes) for each in label]
+    label = label["label"] if isinstance(label, dict) else label
+    return classes[label] if isinstance(label, int) and classes else label
+
+
+def _of_label_studio(task: Any) -> tuple[str, list[str]]:
+    images = [value for value in task["data"].values() if str(value).lower().endswith(SUFFIXES)]
+    done = [each for each in task["annotations"] if not each.get("was_cancelled")]
+    names = [name for each in done for part in each["result"] for name in part["value"]["choices"]]
+    return task["data"].get("image") or images[0], names
+
+
+def _of_vertex(record: dict[str, Any]) -> dict[str, Any]:
+    """An object of Vertex AI's as a path and a label. Any other stays."""
     if "imageGcsUri" not in record:
         return record
     given = record.get("classificationAnnotations") or [record.get("classificationAnnotation")]
     names = [each.get("displayName") for each in given if isinstance(each, dict)]
-    return {"path": record["imageGcsUri"], "label": names or None}
+    return {"path": record["imageGcsUri"], "label": names}
+
+
+def _plain(pairs: Iterable[tuple[Any, Any]]) -> Table:
+    return Table([], {n: list(map(_cell, pair)) for n, pair in enumerate(pairs, start=1)})
+
+
+def _of_objects(objects: Mapping[int, dict[str, Any]]) -> Table:
+    names = list(dict.fromkeys(name for each in objects.values() for name in each))
+    return Table(names, {n: [_cell(o.get(name)) for name in names] for n, o in objects.items()})
+
+
+def _cell(value: Any) -> str:
+    """A list that repeats one value is that value. Any other stays, and is no class."""
+    if isinstance(value, list) and all(each == value[0] for each in value):
+        value = value[0] if value else None
+    return "" if value is None else str(value).strip()
+
+
+READERS = {".json": _read_json, ".xml": _read_cvat}
+READERS |= dict.fromkeys((".jsonl", ".ndjson"), _read_json_lines)
