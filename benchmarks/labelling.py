@@ -20,14 +20,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from keras_uda.adapters import Features, GaussianProcessAdapter
+from keras_uda.adapters import Features
 from keras_uda.adapters.neighbours import unit
 from keras_uda.data.images import ImageRows, content_digests
 from keras_uda.data.sampling import content_order, target_sample
 from keras_uda.evaluation.reliability.sampling import Population
 from keras_uda.labelling.matching import Draw
-from keras_uda.labelling.pool import Files, Pool, write_pool
-from keras_uda.labelling.session import ToolSession
+from keras_uda.labelling.pool import Pool, write_pool
+from keras_uda.labelling.tool import Tool
 from keras_uda.settings.run import RunConfig
 
 WIDTH, SOURCE_ROWS_A_CLASS = 3072, 32
@@ -58,14 +58,31 @@ def write_run(folder, count, classes):
         {paths[row]: digests[row].tobytes().hex() for row in rows}
         for rows in np.arange(count, len(paths)).reshape(classes, -1)
     ]
-    origins, reading = {name: name for name in names}, {"source": {}, "target": {}}
-    files = Files(str(folder), {}, None, origins, [], examples, reading, [])
-    features = Features(target, classes, None, source, labels % classes)
-    images = paths[:count], digests[:count], Population(np.arange(count), np.ones(count, bool))
-    rest = names, classes, Draw(0, 0), files
-    write_pool(
-        folder, Pool(RunConfig(), GaussianProcessAdapter(), features, sample, *images, *rest)
+    pool = Pool(
+        config=RunConfig(),
+        plan={"jcl": {"seed": 0}},
+        command=None,
+        features=Features(target, classes, None, source, labels % classes),
+        paths=[paths[row] for row in sample],
+        digests=digests[sample],
+        population=Population(sample, np.ones(len(sample), bool)),
+        blanks=np.zeros((0, 1), np.float32),
+        baseline_logits=None,
+        class_names=names,
+        origins={name: name for name in names},
+        locked=[],
+        draw=Draw(0, 0),
+        asked=[],
+        target_size=count,
+        is_pretrained=True,
+        is_final=False,
+        directory=str(folder),
+        folder=str(folder),
+        examples=examples,
+        reading={"source": {}, "target": {}},
+        can_be_opened=True,
     )
+    write_pool(folder, pool, folder)
 
 
 def speed(options, folder):
@@ -109,17 +126,18 @@ def sitting(options, folder):
         source, target = (str(place / task[role]) for role in ("source", "target"))
         shared = {"backbone": options.backbone, "baseline": False, "verbose": 0}
         first = adapt(source, target, output_dir=folder / place.name, **shared)
-        session = first.labelling()
-        with contextlib.closing(ToolSession(folder / place.name)) as tool:
+        session = adapt(source, target, **shared).labelling()
+        with contextlib.closing(Tool(folder / place.name)) as tool:
             for _ in range(options.answers):
                 while (state := tool.state("script"))["progress"]["is_learning"]:
                     time.sleep(0.02)
                 image = state["queue"][0]
-                path = tool.ledger.paths[tool.ledger.finder.by_hash[image["id"]][0]]
+                path = tool.session.pool.paths[tool.session.images.by_hash[image["id"]][0]]
                 tool.change([image | {"was": "", "label": Path(path).parent.name}])
                 session.ask(int(image["purpose"] == "check"), "check")
                 session.answer({path: Path(path).parent.name})
-        ours, theirs = run(next_round(folder / place.name)[0], SILENT, False), session.result()
+        with next_round(folder / place.name) as job:
+            ours, theirs = run(job, SILENT, True), session.result()
         print(
             f"{place.name} | {ours.record['given']} | {state['progress']['headline']} | "
             f"{first.record['target_accuracy']:.1%} to {ours.record['target_accuracy']:.1%} | "

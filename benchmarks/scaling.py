@@ -104,7 +104,7 @@ def stored_features(count, classes):
 
     from keras_uda.data.domain import ArrayRows, Domain
     from keras_uda.run.defaults import configure_adapt
-    from keras_uda.run.task import Task
+    from keras_uda.run.domains import Domains
 
     width, random = 3072, np.random.default_rng(0)
     centres = random.standard_normal((classes + 1, width), "float32")
@@ -125,19 +125,19 @@ def stored_features(count, classes):
 
     source, target = np.split(np.arange(32 * classes + count)[:, None], [32 * classes])
     names = tuple(map(str, range(classes)))
-    task = Task(Domain(Drawn(source), source[:, 0] % classes, names), Domain(Drawn(target)))
+    domains = Domains(Domain(Drawn(source), source[:, 0] % classes, names), Domain(Drawn(target)))
     backbone = keras.Sequential([keras.Input((width,)), keras.layers.Identity()])
     os.environ["KERAS_UDA_CACHE_GB"] = "0"
     job = configure_adapt(source="source", target="target", backbone=backbone, pretrained=True)
-    return job, task, target[:, 0] % classes
+    return job, domains, target[:, 0] % classes
 
 
 def session(data_dir, folder, count):
     from keras_uda.run.run import Run
     from keras_uda.run.trainer import Trainer
 
-    job, task, truth = stored_features(count, min(30, count // 4))
-    labelling = Run(job, task, Trainer(), on_disk=False).deliver().labelling()
+    job, domains, truth = stored_features(count, min(30, count // 4))
+    labelling = Run(job, domains, Trainer(), on_disk=False).deliver().labelling()
     asked, times = labelling.ask(1), []
     for _ in range(min(60, count // 2)):
         started = time.perf_counter()
@@ -153,12 +153,14 @@ def session(data_dir, folder, count):
 
 def many_classes(data_dir, folder, count, most_classes=300):
     from keras_uda.run.outcome import outcome_of
+    from keras_uda.run.task import task_of
     from keras_uda.run.trainer import Trainer
 
     classes = min(most_classes, count // 4)
-    job, task, truth = stored_features(count, classes)
+    job, domains, truth = stored_features(count, classes)
     started = time.perf_counter()
-    accuracy = np.mean(outcome_of(job, task, Trainer()).scored[:, :-1].argmax(axis=1) == truth)
+    scored = outcome_of(job, task_of(job, domains), Trainer()).round.scored
+    accuracy = np.mean(scored[:, :-1].argmax(axis=1) == truth)
     print(
         f"{count} images of {classes} classes: {time.perf_counter() - started:.0f} s, "
         f"peak {peak_megabytes():.0f} MB, {accuracy:.1%} right"

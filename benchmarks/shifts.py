@@ -3,11 +3,13 @@
 import json
 from pathlib import Path
 
+from keras_uda.common.records import BASELINE_MODEL, MODEL
 from keras_uda.data import Domain
 from keras_uda.run.defaults import configure_adapt
+from keras_uda.run.domains import Domains
 from keras_uda.run.job import configure
 from keras_uda.run.outcome import outcome_of
-from keras_uda.run.task import Task, read_task
+from keras_uda.run.task import read_task, task_of
 from keras_uda.run.trainer import Trainer
 from keras_uda.settings.benchmarks import suite_tasks
 
@@ -33,10 +35,17 @@ def shifts(options, families=None):
 
 
 def adapted(source, target, model=None, **options):
-    """The outcome of `adapt`, without its report, and with the target's labels hidden."""
+    """The `Outcome` of `adapt`, without its report, and with the target's labels hidden."""
     places = {"source": "source" if len(source) else None, "model": model and "given"}
     job = configure_adapt(target="target", **places, **options)
-    return outcome_of(job, Task(source, Domain(target.rows), model=model), TRAINER)
+    return outcome_of(job, task_of(job, Domains(source, Domain(target.rows), model=model)), TRAINER)
+
+
+def before_and_after(outcome):
+    """The baseline, and the model that is delivered."""
+    return outcome.candidates.get(BASELINE_MODEL, outcome.candidates[MODEL]), outcome.candidates[
+        MODEL
+    ]
 
 
 def settings_in(pairs):

@@ -11,13 +11,17 @@ import warnings
 
 import keras
 import numpy as np
-from shifts import adapted, add_arguments, shifts, show
+from shifts import TRAINER, adapted, add_arguments, before_and_after, shifts, show
 
+from keras_uda.common.records import MODEL
 from keras_uda.data import digits
 from keras_uda.data.inputs import read_unlabelled
 from keras_uda.network.warm_start import split_model
+from keras_uda.run.defaults import configure_adapt
 from keras_uda.run.given_model import in_its_classes
 from keras_uda.run.predicting import drift_of
+
+DEFAULT_JOB = configure_adapt(source="source", target="target", baseline=False)
 
 
 def accuracy(probabilities, domain):
@@ -33,7 +37,9 @@ def without_source(options):
             outcome = adapted(task.source, task.source, seed=options.seed, baseline=False)
             home, given = (
                 (family, source),
-                split_model(outcome.after.model.in_keras(), is_shared=False),
+                split_model(
+                    TRAINER.in_keras(DEFAULT_JOB, outcome.candidates[MODEL]), is_shared=False
+                ),
             )
         learnt = dataclasses.replace(given.learnt, names_skill=0.0)
         whole, bare = (
@@ -41,7 +47,8 @@ def without_source(options):
             for model in (given, dataclasses.replace(given, summary=None, learnt=learnt))
         )
         found = (
-            accuracy(e.probabilities, task.target) for e in (whole.before, whole.after, bare.after)
+            accuracy(e.probabilities, task.target)
+            for e in (*before_and_after(whole), bare.candidates[MODEL])
         )
         show(f"{family}: {source} → {target}", *found)
 
@@ -52,10 +59,14 @@ def halves(options):
     for family, source, target, task in shifts(options):
         order = np.random.default_rng(options.seed).permutation(len(task.target))
         seen, unseen = map(task.target.subset, np.array_split(order, 2))
-        model = adapted(task.source, seen, seed=options.seed, baseline=False).after.model.in_keras()
+        model = (
+            adapted(task.source, seen, seed=options.seed, baseline=False)
+            .candidates[MODEL]
+            .classifier
+        )
         found = [accuracy(model.predict(half, verbose=0), half) for half in (seen, unseen)]
         for images in (unseen, task.source):
-            drift = drift_of(model, read_unlabelled(images, "input", model.expected))
+            drift = drift_of(model, read_unlabelled(images, "input", model.expected()))
             found.append(drift.outliers / drift.images if drift else "")
         show(f"{family}: {source} → {target}", *found)
 
@@ -80,7 +91,7 @@ def foreign(options):
         )
         show(
             method,
-            *(accuracy(each.probabilities, target) for each in (outcome.before, outcome.after)),
+            *(accuracy(each.probabilities, target) for each in before_and_after(outcome)),
         )
 
 

@@ -11,6 +11,7 @@ import argparse
 import numpy as np
 from shifts import adapted, add_arguments, shifts, show
 
+from keras_uda.common.records import MODEL, TEACHER_MODEL
 from keras_uda.run.benchmark.budgets import score
 
 
@@ -26,10 +27,11 @@ def main():
             task.source, seen, student=options.student, seed=options.seed, baseline=False
         )
         scores = []
-        for model in (outcome.teacher.model, outcome.after.model):
+        for name in (TEACHER_MODEL, MODEL):
+            model = outcome.candidates[name].classifier.extractor.network
             predicted = model.predict(unseen, verbose=0).argmax(axis=1)
             scores.append(score(unseen.labels, predicted, model.num_classes).by_class / 100)
-        cost = outcome.record["student"]
+        cost = outcome.round.record["student"]
         ratio = cost["teacher"]["milliseconds"] / cost["milliseconds"]
         show(f"{family} | {first} | {second}", *scores, f"{ratio:.1f} times")
         found.append(scores)

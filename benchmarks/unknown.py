@@ -41,7 +41,7 @@ def in_the_target(folder):
         scores = []
         for mode in ("yes", "auto"):
             scored, truth = (
-                adapted(source, target, unknown=mode, baseline=False).scored,
+                adapted(source, target, unknown=mode, baseline=False).round.scored,
                 target.labels,
             )
             scores.append(open_set_scores(truth, truth < 0, *decisions(scored))["h_score"])

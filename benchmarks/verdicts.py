@@ -12,10 +12,12 @@ import numpy as np
 from PIL import Image
 from sklearn.datasets import load_digits, load_sample_images
 
+from keras_uda.common.records import BASELINE_MODEL, MODEL
 from keras_uda.data import Domain
+from keras_uda.run.domains import Domains
 from keras_uda.run.job import configure
 from keras_uda.run.outcome import outcome_of
-from keras_uda.run.task import Task, read_task
+from keras_uda.run.task import read_task, task_of
 from keras_uda.run.trainer import Trainer
 
 UNRELATED_ROWS = 300
@@ -41,9 +43,10 @@ def written(folder, images):
 
 def judge(title, job, task, trainer):
     """With the target's labels hidden from the run."""
-    hidden = Task(task.source, Domain(task.target.rows))
+    hidden = task_of(job, Domains(task.source, Domain(task.target.rows)))
     outcome = outcome_of(job, hidden, trainer, may_reject=False)
-    after, before, record = outcome.after, outcome.before, outcome.record
+    after, before = outcome.candidates[MODEL], outcome.candidates[BASELINE_MODEL]
+    record = outcome.round.record
     verdict, found = record["verdict"], record["estimate"]
     told = f"{verdict['outcome']}, {verdict['advice']}, {found['low']:.0%} to {found['high']:.0%}"
     if (truth := task.target.labels) is not None:
@@ -58,7 +61,7 @@ def trained_backbones(options, trainer):
     task = read_task(configure())
     halves = (task.source.subset(np.arange(len(task.source))[start::2]) for start in (0, 1))
     for (title, own), method in itertools.product(
-        [("built-in", task), ("no shift", Task(*halves))], options.methods
+        [("built-in", task), ("no shift", Domains(*halves))], options.methods
     ):
         judge(f"{title}, {method}", configure(method=method, min_steps=options.steps), own, trainer)
 

@@ -36,19 +36,23 @@ def check_format(what: str, version: int, newest: int) -> None:
         )
 
 
-def check_same_settings(
-    folder: object, stored: Mapping[str, object], wanted: Mapping[str, object]
-) -> None:
-    """Refuse a folder that holds another run. Settings that are newer than that run pass."""
-    differences = [
+def differences(stored: Mapping[str, object], wanted: Mapping[str, object]) -> list[str]:
+    """Between two identities, in words. Settings that only one of them knows do not count."""
+    return [
         f"{name} is {value} there and {wanted.get(name)} here"
         for name, value in stored.items()
         if name in wanted and wanted[name] != value
     ]
-    if differences:
+
+
+def check_same_settings(
+    folder: object, stored: Mapping[str, object], wanted: Mapping[str, object], cure: str = ""
+) -> None:
+    """Refuse a folder that holds another run."""
+    if found := differences(stored, wanted):
         raise InputError(
-            f"{folder} holds a run with other settings or data: {'; '.join(differences)}. "
-            "Choose another folder, or remove that one."
+            f"{folder} holds a run with other settings or data: {'; '.join(found)}. "
+            f"Choose another folder.{cure}"
         )
 
 

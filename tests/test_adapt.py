@@ -15,7 +15,6 @@ from keras_uda import Result, adapt
 from keras_uda.cli.main import main
 from keras_uda.errors import IncompleteRunWarning, InputError
 from keras_uda.models import MCI, Method, Term
-from keras_uda.run import record
 from keras_uda.run.job import configure
 from keras_uda.run.task import read_task
 from keras_uda.settings import AdaptationSettings, setting
@@ -87,7 +86,7 @@ def test_a_finished_run_makes_again_what_it_lacks(data, folder, tmp_path, monkey
 
 
 def test_corrected_predictions_are_set_aside_and_another_run_is_not_saved_over(
-    folder, tmp_path, monkeypatch
+    data, folder, tmp_path, monkeypatch
 ):
     copy = shutil.copytree(folder, tmp_path / "run")
     (copy / "predictions.csv").write_text("corrected")
@@ -97,7 +96,7 @@ def test_corrected_predictions_are_set_aside_and_another_run_is_not_saved_over(
         result.save(copy)
     assert (copy / "predictions-earlier-1.csv").read_text() == "corrected"
     with pytest.raises(InputError, match="other settings"):
-        dataclasses.replace(result, _identity={"seed": 1}).save(copy)
+        adapt(*data, verbose=0, **QUICK, seed=1).save(copy)
 
 
 def test_a_failed_export_and_report_cost_nothing_else_and_are_tried_again(
@@ -115,7 +114,7 @@ def test_a_failed_export_and_report_cost_nothing_else_and_are_tried_again(
     ]
     with monkeypatch.context() as patch:
         patch.setattr(Method, "export", fail)
-        patch.setattr(record, "diagnostics", fail)
+        patch.setattr(keras_uda.evaluation, "embed", fail)
         with (
             pytest.warns(IncompleteRunWarning, match="no room"),
             pytest.raises(SystemExit, match=r"saved_model and report\.html could not"),

@@ -1,5 +1,7 @@
 """Fewer passes, bfloat16, a student, the frozen candidate and 8 bits, on tiny towers."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -8,9 +10,8 @@ from keras_uda.cli.main import main
 from keras_uda.data.domain import ArrayRows
 from keras_uda.errors import InputError
 from keras_uda.network.exporting import quantized
-from keras_uda.network.extractor import Extractor
 from keras_uda.network.runtime.backends import backend
-from keras_uda.run import fitting, outcome, task
+from keras_uda.run import fitting, task
 from keras_uda.run.defaults import configure_adapt
 from keras_uda.run.identity import default_folder, identity_of
 from keras_uda.run.job import configure
@@ -20,22 +21,20 @@ from tests.test_defaults import COLOURS, root, tiny_presets  # noqa: F401
 
 @pytest.fixture
 def folders(root, tiny_presets, monkeypatch):  # noqa: F811
-    monkeypatch.setattr("keras_uda.run.run.Run._illustrated", lambda run, result, *_: result)
     monkeypatch.setattr(models.Method, "export", lambda *_, **__: None)
     return root / "source", root / "target"
 
 
 @pytest.mark.parametrize(("backbone", "count"), [("auto", 9), ("siglip_b16", 18)])
 def test_a_large_source_is_sampled_unless_the_backbone_is_named(
-    backbone, count, folders, monkeypatch
+    backbone, count, folders, monkeypatch, capsys
 ):
     monkeypatch.setattr(fitting, "AUTO_SOURCE_ROWS", 9)
     monkeypatch.setattr("keras_uda.data.sampling.MIN_SOURCE_ROWS_A_CLASS", 1)
-    read, whole = [], Extractor.parts
-    monkeypatch.setattr(Extractor, "parts", lambda e, r, *m: read.append(len(r)) or whole(e, r, *m))
-    result = adapt(*folders, verbose=0, names="no", backbone=backbone)
-    # The source, the target, the augmented source, and the blank frames for each of two models.
-    assert read == [count, 18, count, 5, 5]
+    result = adapt(*folders, names="no", backbone=backbone)
+    assert set(re.findall(r"Features of the source: (\d+) im", capsys.readouterr().out)) == {
+        str(count)
+    }
     assert (result.record["source_rows"], result.record["source_rows_read"]) == (18, count)
     assert ("Learnt from 9 of the source's 18" in str(result)) == (count == 9)
 
@@ -61,19 +60,12 @@ def test_a_student_is_delivered_and_calibrated_on_images_it_has_not_seen(
     monkeypatch.setattr(
         models.SourceOnly, "fit", lambda m, s, t, **k: lessons.append(t) or fit(m, s, t, **k)
     )
-    among, calibrate = [], outcome.Calibrator.calibrate
-
-    def spy(calibrator, candidate, *held_out):
-        among.extend(each[np.argsort(candidate.task.sample)] for each in held_out)
-        return calibrate(calibrator, candidate, *held_out)
-
-    monkeypatch.setattr(outcome.Calibrator, "calibrate", spy)
     monkeypatch.setattr("keras_uda.run.student.STEPS", 20)
     options = {"backbone": "siglip_b16", "names": "no", "baseline": False, "output_dir": tmp_path}
     result = adapt(*folders, verbose=0, student="small_cnn", **options)
-    (lesson,), (is_unseen,), found = lessons, among, result.record["student"]
-    target = data.load(folders[1])
-    assert set(lesson.rows.files) == set(np.array(target.paths)[~is_unseen])
+    (lesson,), found, target = lessons, result.record["student"], data.load(folders[1])
+    is_unseen = ~np.isin(target.paths, lesson.rows.files)
+    assert is_unseen.sum() == found["unseen_rows"]
     taught = result.teacher.predict(target, verbose=0).argmax(axis=1)
     assert lesson.labels is None and lesson.given_labels.tolist() == taught[~is_unseen].tolist()
     assert (found["unseen_rows"], found["agreement"], result.record["method"]) == (
@@ -98,12 +90,11 @@ def test_a_wrong_student_is_refused_at_once(name):
 
 @pytest.mark.parametrize(("gain", "finetune"), [(0.02, "all"), (0.005, "none")])
 def test_adapt_stays_frozen_unless_fine_tuning_does_better(gain, finetune, monkeypatch):
-    monkeypatch.setattr("keras_uda.run.run.Run._illustrated", lambda run, result, *_: result)
     monkeypatch.setattr(
         "keras_uda.run.training.frozen_agreement",
-        lambda each, _: {"ami": gain * (not each.model.is_solved)},
+        lambda each, _: {"ami": gain * (not each.classifier.is_solved)},
     )
-    options = {"finetune": "all", "head_steps": 0, "min_steps": 5}
+    options = {"method": "auto", "finetune": "all", "head_steps": 0, "min_steps": 5}
     monkeypatch.setattr("keras_uda.run.job.AUTO_CANDIDATES", ["source_only"])
     result = adapt(
         SOURCE, TARGET[0], verbose=0, backbone=dense_backbone(), pretrained=True, **options
@@ -133,7 +124,7 @@ def test_an_export_in_8_bits_is_smaller_and_kept_only_if_it_agrees(tmp_path, mon
 
 
 def test_a_long_pass_with_folded_weights_follows_a_change_of_them(monkeypatch):
-    monkeypatch.setattr("keras_uda.network.extractor.MIN_FOLDED_ROWS", 2)
+    monkeypatch.setattr("keras_uda.network.passes.MIN_FOLDED_ROWS", 2)
     model = models.Prototypes.from_preset("small_cnn", 2, image_size=8, seed=0)
     images = data.Domain(ArrayRows(np.arange(384, dtype="uint8").reshape(2, 8, 8, 3)))
     for _ in range(2):

@@ -117,7 +117,7 @@ def test_a_guide_s_code_runs_as_it_is_written(name, project, monkeypatch, capsys
         for command in re.findall(r"^(?:keras-uda|python train.py) ([^#\n]*)", code, re.MULTILINE):
             words = ["train"] * command.startswith(("-", "studio")) + shlex.split(command)
             if words[0] == "label":  # It would wait for a person.
-                assert read_pool(Path(words[1])).files
+                assert read_pool(Path(words[1])).paths
             else:
                 main(words)
     assert GUIDES[name] in capsys.readouterr().out

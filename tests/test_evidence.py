@@ -27,8 +27,6 @@ def _in_an_empty_folder(tmp_path, monkeypatch, request):
         monkeypatch.setattr(
             models.Method, "export", lambda model, path, **_: path.mkdir(exist_ok=True)
         )
-    if "report" not in request.node.name:
-        monkeypatch.setattr("keras_uda.run.run.Run._illustrated", lambda _, result, *a: result)
 
 
 def picture(label, seed):

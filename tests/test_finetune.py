@@ -67,13 +67,12 @@ def test_auto_freezes_a_pretrained_backbone_unless_an_accelerator_s_settings_nee
 
 def test_a_run_that_auto_began_to_fine_tune_goes_on_so(monkeypatch, tmp_path):
     monkeypatch.setattr(backend(), "has_accelerator", lambda: True)
-    monkeypatch.setattr("keras_uda.run.run.Run._delivered", lambda _, outcome, *more: outcome)
     options = {"method": "source_only", "backbone": dense_backbone(), "pretrained": True}
     options |= {"head_steps": 0, "epochs": 2, "output_dir": tmp_path}
     job = configure(source=SOURCE, target=TARGET[0], **options)
     with monkeypatch.context() as earlier, pytest.raises(ZeroDivisionError):
         earlier.setattr("keras_uda.network.auto_settings.tunes_unasked", lambda *_: True)
-        earlier.setattr("keras_uda.run.outcome.Calibrator", lambda *_: 1 / 0)
+        earlier.setattr("keras_uda.run.outcome.evaluate", lambda *_: 1 / 0)
         run(job, SILENT, on_disk=True)
     assert run(job, SILENT, on_disk=True).record["finetune"] == "all"
 

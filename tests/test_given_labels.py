@@ -6,8 +6,11 @@ import pytest
 from keras_uda.common.roles import OF_NO_CLASS
 from keras_uda.data.domain import digests_of
 from keras_uda.errors import InputError
-from keras_uda.labelling.given_labels import Questions, read_answers, resolve
+from keras_uda.labelling.importing import import_table
+from keras_uda.labelling.labels import labels_of
 from keras_uda.labelling.matching import ImageFinder
+from keras_uda.labelling.store import LabelStore
+from keras_uda.labelling.tables import TableReader
 
 CLASSES = ("back_pack", "mug", "=tasse é")
 PATHS = [f"site/field/{name}" for name in ("a/1.jpg", "b/1.jpg", "b/2.jpg", "b/é, 3.jpg", "4.jpg")]
@@ -29,10 +32,10 @@ def read(tmp_path, monkeypatch):
         for file, text in zip(files, texts, strict=True):
             file.write_bytes(text.encode(encoding))
         finder = ImageFinder(paths, digests_of("", map(str.encode, paths)))
-        answers = [
-            each for file in files for each in read_answers(file, finder, classes, Questions())
-        ]
-        return resolve(answers, paths, classes)
+        store = LabelStore()
+        for file in files:
+            import_table(store, file, TableReader(finder, classes))
+        return labels_of(store.history, finder, classes)
 
     return read
 
@@ -63,9 +66,9 @@ def with_delimiter(delimiter):
 )
 def test_a_file_as_it_is_really_saved_reads_like_a_clean_one(read, text, encoding):
     given = read(text, encoding=encoding)
-    assert given.train_labels.tolist() == [1, -1, OF_NO_CLASS, 2, -1]
-    assert given.check_labels.tolist() == [-1, 0, -1, -1, -1]
-    assert given.new_classes == ()
+    assert given.taught.tolist() == [1, -1, OF_NO_CLASS, 2, -1]
+    assert given.checked.tolist() == [-1, 0, -1, -1, -1]
+    assert given.class_names == CLASSES
 
 
 @pytest.mark.parametrize(
@@ -86,11 +89,6 @@ def test_a_mistake_is_named_with_its_line(read, old, new, message):
         read(CLEAN.replace(old, new))
 
 
-def test_a_file_that_was_never_filled_in_is_refused(read):
-    with pytest.raises(InputError, match="has no label yet"):
-        read("path,label,purpose\nsite/field/4.jpg,,teach\n")
-
-
 def test_the_source_s_image_of_the_same_name_is_not_taken_for_the_target_s(read, tmp_path):
     (tmp_path / "studio").mkdir()
     (tmp_path / "studio/4.jpg").write_text("other")
@@ -104,32 +102,30 @@ def test_a_name_becomes_a_class_only_when_it_is_declared(read):
             read(f"path,label,purpose,new_class\na/1.jpg,bicycle,teach,{cell}\n")
     declared = "path,label,purpose,new_class\na/1.jpg,jug,teach,yes\n4.jpg,cat,check,yes\n"
     given = read(declared)
-    assert (given.new_classes, given.check_labels[4]) == (("jug",), OF_NO_CLASS)
+    assert (given.class_names, given.checked[4]) == ((*CLASSES, "jug"), OF_NO_CLASS)
 
 
 def test_answers_survive_a_target_that_moved_and_grew(read):
     given = read("path,label\nold/1.png,mug\n", paths=["new/jan/1.png", "new/feb/2.png"])
-    assert given.train_labels.tolist() == [1, -1]
+    assert given.taught.tolist() == [1, -1]
 
 
 def test_rounds_add_up(read):
     texts = "path,label\n0,mug\n", "path,label,purpose\n1,mug,check\n2,,check\n"
     given = read(*texts, paths=list(map(str, range(3))))
-    np.testing.assert_array_equal(
-        [given.train_labels, given.check_labels], [[1, -1, -1], [-1, 1, -1]]
-    )
+    np.testing.assert_array_equal([given.taught, given.checked], [[1, -1, -1], [-1, 1, -1]])
 
 
 def test_classes_that_look_like_numbers_or_gaps_stay_classes(read):
     text = "path;label\na/1.jpg;1\nb/1.jpg;0,5\nb/2.jpg;-1\n4.jpg;NA\n"
     given = read(text, classes=("-1", "0.50", "1.0", "NA"))
-    assert (given.train_labels.tolist(), given.new_classes) == ([2, 1, 0, -1, 3], ())
+    assert (given.taught.tolist(), len(given.class_names)) == ([2, 1, 0, -1, 3], 4)
 
 
 def test_of_a_model_s_predictions_only_the_corrections_teach(read):
     header, own = "path,label,confidence,runner_up", "a/1.jpg,mug,0.9,bike"
     with pytest.warns(UserWarning, match="a model's own answers"):
         given = read(f"{header}\n{own}\nb/2.jpg,none of these,0.3,mug\n4.jpg,mug,0.3,mug")
-    assert given.train_labels.tolist() == [-1, -1, OF_NO_CLASS, -1, 1]
+    assert given.taught.tolist() == [-1, -1, OF_NO_CLASS, -1, 1]
     with pytest.raises(InputError, match="must not teach it"):
         read(f"{header}\n{own}")

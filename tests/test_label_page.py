@@ -10,7 +10,8 @@ import pytest
 from keras_uda import Result
 from keras_uda.cli.main import main
 from keras_uda.common.records import read_json
-from keras_uda.run.reporting.label_page import render_label_page
+from keras_uda.labelling.page import render_label_page
+from keras_uda.run.reporting.steps import next_round_command
 from tests.labelling_support import Person, class_of, make_run, table
 
 ODD, NEW = '=<img src=x onerror=alert(1)>",', "</script> ü"
@@ -35,7 +36,9 @@ def person_for(project, browser, tmp_path):
         if classes:
             results["class_names"] = classes
             figures["examples"] = [figures["examples"][0]] * len(classes)
-        (page := tmp_path / "label.html").write_text(render_label_page(results, figures, run))
+        (page := tmp_path / "label.html").write_text(
+            render_label_page(results, figures, run, next_round_command(results, run))
+        )
         return Person(context, page.as_uri(), COLOURS)
 
     yield person

@@ -14,7 +14,7 @@ from keras_uda import Result, adapt
 from keras_uda.cli.main import main
 from keras_uda.common.records import read_json
 from keras_uda.errors import InputError
-from keras_uda.labelling.session import ToolSession
+from keras_uda.labelling.tool import Tool
 from keras_uda.models import Method
 from tests.labelling_support import QUICK, Person, class_of, make_run, table, tool
 from tests.support import python, write_images
@@ -219,7 +219,7 @@ def learnt(sitting):
 
 
 def test_a_check_image_that_a_closed_page_held_is_asked_again(run):
-    session = ToolSession(run)
+    session = Tool(run)
     classes = session.state("closed")["classes"]
     session.change([], {"was": classes, "now": [*classes, GREEN]})
     held = session.state("closed", purpose="check")["queue"][0]
@@ -233,7 +233,7 @@ def test_a_check_image_that_a_closed_page_held_is_asked_again(run):
 def test_a_sitting_asks_as_a_session_does_and_gives_its_model(run):
     options = {"backbone": "small_cnn", "image_size": 8, "method": "prototypes", "verbose": 0}
     session = adapt("studio", "-field", baseline=False, **options).labelling()
-    sitting = ToolSession(run)
+    sitting = Tool(run)
     classes = sitting.state("page")["classes"]
     sitting.change([], {"was": classes, "now": [*classes, GREEN]})
     for purpose in ["teach"] * 6 + ["check"] * 4:
@@ -250,7 +250,7 @@ def test_a_sitting_asks_as_a_session_does_and_gives_its_model(run):
     main(["label", str(run), "--finish"])
     np.testing.assert_array_equal(Result.load(run).probabilities, session.result().probabilities)
 
-    sitting = ToolSession(run)
+    sitting = Tool(run)
     taken_back = next(each for each in sitting.answers() if each["label"] != "green")
     with pytest.raises(InputError, match="Another page"):
         answer(sitting, taken_back, "green")
@@ -293,6 +293,6 @@ def test_the_tool_loads_no_framework_and_an_older_run_gets_its_file_again(run):
     with pytest.raises(SystemExit, match="Start its run again"):
         main(["label", str(run)])
     main(["adapt", *QUICK, "--source=studio", "--target=-field", f"--output_dir={run}"])
-    sitting = ToolSession(run)
+    sitting = Tool(run)
     assert learnt(sitting)["classes"][0]["examples"]
     sitting.close()

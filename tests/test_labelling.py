@@ -27,14 +27,6 @@ def _in_an_empty_folder_without_exports(tmp_path, monkeypatch):
     monkeypatch.setattr(models.Method, "export", lambda model, path, **_: path.mkdir(exist_ok=True))
 
 
-@pytest.fixture
-def _without_reports(monkeypatch):
-    monkeypatch.setattr("keras_uda.run.run.Run._illustrated", lambda run, result, *_: result)
-
-
-without_reports = pytest.mark.usefixtures("_without_reports")
-
-
 def identity(width=WIDTH):
     return keras.Sequential([keras.Input((width,)), keras.layers.Identity()])
 
@@ -49,7 +41,6 @@ def label(session, rounds, purpose="teach"):
         session.answer({row: NAMES[LABELS[row]] for row in session.ask(5, purpose)})
 
 
-@without_reports
 def test_a_session_learns_from_each_answer_and_may_replace_its_own_folder():
     first = adapted(TARGET, output_dir="run", ask=30)
     session = first.labelling()
@@ -64,14 +55,13 @@ def test_a_session_learns_from_each_answer_and_may_replace_its_own_folder():
     assert stored.record["given"] == {"teach": 20, "check": 30} and len(stored.given_labels) == 50
     assert (stored.verdict.advice, stored.record["estimate"]["images"]) == ("ready", 30)
 
-    with pytest.raises(InputError, match=r"50 label.* that this round lacks"):
-        first.labelling().result(output_dir="run")
+    # A session on the same folder goes on from the answers that are stored there.
+    assert first.labelling().result(output_dir="run").record == stored.record
     with pytest.raises(InputError, match="other settings or data"):
         adapted(TARGET[1:]).labelling().result(output_dir="run")
     assert Result.load("run").record == stored.record
 
 
-@without_reports
 def test_a_session_skips_corrects_and_refuses_without_losing_anything():
     session = adapted(TARGET).labelling()
     skipped, corrected, numbered = session.ask(3)
@@ -89,7 +79,6 @@ def test_a_session_skips_corrects_and_refuses_without_losing_anything():
     assert given == {str(corrected): "bee", str(numbered): "cow"}
 
 
-@without_reports
 def test_a_method_that_takes_steps_has_a_session_too():
     steps = {"method": "source_only", "min_steps": 150, "hidden_units": (16,)}
     session = adapted(TARGET, learning_rate=0.01, **steps).labelling()
@@ -98,7 +87,6 @@ def test_a_method_that_takes_steps_has_a_session_too():
     assert type(result.model) is models.SourceOnly and accuracy(result) > 0.97
 
 
-@without_reports
 def test_a_session_needs_no_source_and_no_classes():
     first = adapt(target=TARGET, backbone=identity(), verbose=0)
     assert (first.model, first.verdict.advice) == (None, "needs_labels")
@@ -142,7 +130,6 @@ def test_the_printed_commands_lead_from_bare_images_through_rounds_that_remember
     assert moved.model.answers(data.load("moved/0.png"), verbose=0)["label"][0] == "red"
 
 
-@without_reports
 @pytest.mark.parametrize("with_source", [False, True])
 def test_the_next_site_starts_from_what_the_labels_taught(with_source):
     file = answered(Path("labels.csv"), {"teach": range(24)}, [NAMES[each] for each in LABELS])
@@ -172,7 +159,6 @@ def parts(faulty, rng, shift=0):
     return features.astype("float32")
 
 
-@without_reports
 @pytest.mark.parametrize("method", ["gaussian_process", "prototypes"])
 @pytest.mark.parametrize("shift", [0, 1])
 def test_true_labels_do_not_erase_a_rare_class(method, shift):
@@ -191,7 +177,6 @@ def test_true_labels_do_not_erase_a_rare_class(method, shift):
     assert is_right[new == 1].mean() > 0.65 and is_right[new == 0].mean() > 0.75
 
 
-@without_reports
 def test_a_class_that_no_checked_image_shows_is_named_and_keeps_the_model_from_ready():
     rng, labels, truth = np.random.default_rng(0), np.repeat([0, 1], 100), np.arange(400) < 0
     source, target = parts(3 * labels, rng), parts(truth, rng)
@@ -205,7 +190,6 @@ def test_a_class_that_no_checked_image_shows_is_named_and_keeps_the_model_from_r
     assert whole.verdict.advice == "ready"
 
 
-@without_reports
 def test_two_classes_at_99_to_1_keep_the_control_s_accuracy():
     rng = np.random.default_rng(0)
     centres = rng.normal(size=(3, 64)).astype("float32")
@@ -221,14 +205,12 @@ def test_two_classes_at_99_to_1_keep_the_control_s_accuracy():
     assert record["target_accuracy"] >= record["baseline"]["target_accuracy"] - 0.02 > 0.9
 
 
-@without_reports
 def test_a_shifted_target_that_is_mostly_one_class_is_not_taken_for_unknown_things():
     truth = np.where(np.arange(len(LABELS)) < 140, 0, LABELS)
     result = adapted(rows(truth) + np.float32(0.3 * (np.arange(WIDTH) > 15)))
     assert result.record["shift"] > 0 and result.record["statuses"]["unknown"] < 0.05
 
 
-@without_reports
 def test_the_seed_decides_what_is_drawn_and_the_order_of_the_files_nothing(monkeypatch):
     monkeypatch.setattr("keras_uda.data.sampling.MAX_UNLABELLED_ROWS", 100)
     order = np.random.default_rng(0).permutation(len(TARGET))

@@ -77,14 +77,14 @@ def test_an_export_is_a_source_and_a_file_of_labels(name):
         source = task_of(source=name).source
     assert [Path(path).name for path in source.paths] == list(NAMES)[:2]
     assert row_names(source) == ["cat", "dog"]
-    assert task_of(labels=name).given_labels.tolist() == [0, 1, -1]
+    assert task_of(labels=name).labels.taught.tolist() == [0, 1, -1]
 
 
 def test_a_named_column_applies_to_the_file_that_has_it():
     Path("named.csv").write_text("image,who,kind\ndata/c.png,Kim,dog\n")
     Path("usual.csv").write_text("path,label\ndata/d.png,cat\n")
     found = task_of(labels="named.csv,usual.csv", label_column="kind")
-    assert found.given_labels.tolist() == [-1, 1, 0]
+    assert found.labels.taught.tolist() == [-1, 1, 0]
 
 
 @pytest.mark.parametrize(

@@ -141,7 +141,7 @@ def test_labelling_can_start_before_a_large_target_has_been_read(
         patch.setattr("keras_uda.run.run.command_line", interrupt)
         adapt(root / "source", target, verbose=0, output_dir=run)
     assert 12 in passed and 18 not in passed and 30 not in passed
-    assert len(read_pool(run).sample) == 12 and len(read_pool(run).paths) == 30
+    assert (len(read_pool(run).paths), read_pool(run).target_size) == (12, 30)
     adapt(root / "source", target, verbose=0, output_dir=run)
     assert passed[-1] == 18
     assert json.loads((run / "results.json").read_text())["target_rows"] == 30

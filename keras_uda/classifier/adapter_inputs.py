@@ -1,20 +1,25 @@
 """Pass two domains through a model's backbone, and gather the arrays that an adapter takes."""
 
+import dataclasses
+
 import numpy as np
 
-from keras_uda.adapters import Adapter, Features, GaussianProcessAdapter, PrototypeAdapter
+from keras_uda.adapters import ADAPTERS, Adapter, Features, Posterior
 from keras_uda.adapters.neighbours import unit
 from keras_uda.adapters.zero_shot import ZeroShot, skill_of, zero_shot_accuracy
-from keras_uda.classifier.answers import Classifier
+from keras_uda.classifier.classifier import Classifier
+from keras_uda.classifier.extractor import Extractor, origin_of
 from keras_uda.classifier.texts import text_kernel
 from keras_uda.common.console import SILENT, Console
 from keras_uda.common.roles import SOURCE, TARGET
+from keras_uda.common.threads import sparing_a_core
 from keras_uda.data.augmentation import DistortedRows
-from keras_uda.data.domain import ArrayRows, Domain, FeatureRows
+from keras_uda.data.domain import ArrayRows, Domain, FeatureRows, Rows
 from keras_uda.data.prompts import texts_for
-from keras_uda.errors import InputError
-from keras_uda.settings import Settings
-from keras_uda.settings.migrations import without_class_shares
+from keras_uda.data.sampling import generator
+from keras_uda.errors import InputError, check_choice
+from keras_uda.evaluation.reliability.open_set import OpenSet
+from keras_uda.settings import GAUSSIAN_PROCESS, PROTOTYPES, Settings
 from keras_uda.settings.solved import PrototypeSettings, SolvedSettings
 
 # So many images of a domain pass the backbone a second time, distorted.
@@ -23,11 +28,28 @@ AUGMENTED_IMAGES = 96
 _BLANK_FRAMES = (0, 0), (128, 0), (255, 0), (8, 3), (247, 3)
 
 
-def adapter_for(settings: Settings) -> Adapter:
-    assert isinstance(settings, SolvedSettings)
-    if isinstance(settings, PrototypeSettings):
-        return PrototypeAdapter(rounds=settings.rounds, neighbours=settings.neighbours)
-    return GaussianProcessAdapter(rounds=settings.rounds)
+def adapter_for(settings: Settings | None, name: str | None = None) -> Adapter:
+    """One of `ADAPTERS`, by default the method's own, with the settings that it has fields for."""
+    name = name or (PROTOTYPES if isinstance(settings, PrototypeSettings) else GAUSSIAN_PROCESS)
+    check_choice("adapter", name, ADAPTERS)
+    own = vars(settings) if isinstance(settings, SolvedSettings) else {}
+    shared = own.keys() & {"rounds", "neighbours"} & vars(adapter := ADAPTERS[name]()).keys()
+    return dataclasses.replace(adapter, **{name: own[name] for name in shared})  # type: ignore[type-var]
+
+
+def fit_adapter(
+    adapter: Adapter, features: Features, seed: int, unknown: str, is_pretrained: bool
+) -> Posterior:
+    """The adapter's posterior, with the things of no known class kept out of it."""
+    rng = generator(seed, "adapter", 0)
+    # To a backbone that knows the source alone, a shift looks like an unknown thing.
+    mode = unknown if is_pretrained or unknown == "yes" else "no"
+    with sparing_a_core():
+        posterior = adapter.fit(features.relabelled(is_unknown=None), rng)
+        is_unknown = OpenSet().screen(posterior, mode)
+        if is_unknown.any():
+            posterior = adapter.fit(features.relabelled(is_unknown=is_unknown), rng)
+    return posterior
 
 
 def extract(
@@ -36,29 +58,28 @@ def extract(
     """The domains are read as the model reads them, and are samples in random order.
 
     A model that has learnt takes part with its head, unless a source replaces it and it has no
-    statistics to say where it learnt. Only a method with a `names` setting reads class names and
+    statistics to say where it learnt. Only a method that takes no steps reads class names and
     augments.
     """
-    statistics, is_solved = model.remembered.source, hasattr(model.settings, "names")
-    rows = labels = changes = logits = None
+    extractor, rows, labels, changes, logits = model.extractor, None, None, None, None
     if source is not None:
-        source = model.predictor.backbone_features(source, console, SOURCE)
-        rows, labels = unit(_all_rows(source)), source.labels
-        changes = augmentation_changes(model, source, model.seed, console) if is_solved else None
-    target = model.predictor.backbone_features(target, console, TARGET)
-    if statistics is not None or (source is None and model.has_learnt):
-        logits = model.predictor.logits(target.rows)
-        logits = without_class_shares(logits, model.learnt.target_shares)
+        source = extractor.of(source, console, SOURCE)
+        rows, labels = unit_rows(source.rows), source.labels
+        if model.is_solved:
+            changes = augmentation_changes(extractor, source, model.settings.seed or 0, console)
+    target = extractor.of(target, console, TARGET)
+    if model.statistics is not None or (source is None and extractor.has_learnt):
+        logits = extractor.inherited_logits(target.rows)
     return Features(
-        unit(_all_rows(target)),
+        unit_rows(target.rows),
         model.num_classes,
         target.given_labels,
         rows,
         labels,
         changes,
-        zero_shot_of(model, rows, labels) if is_solved else None,
+        zero_shot_of(model, rows, labels) if model.is_solved else None,
         logits,
-        statistics,
+        model.statistics,
     )
 
 
@@ -72,13 +93,13 @@ def zero_shot_of(
     use, prompts = model.settings.names, model.settings.prompts  # type: ignore[attr-defined]
     if use == "no":
         return None
-    towers = model.predictor.text_towers
+    towers = model.extractor.text_towers
     if not (any(handle for _, handle in towers) and model.class_names):
         if use == "yes" or prompts:
             raise InputError("`names` and `prompts` need class names, and a SigLIP `backbone`.")
         return None
     skill = 1.0
-    if use != "yes" and source is None and model.has_learnt and not prompts:
+    if use != "yes" and source is None and model.extractor.has_learnt and not prompts:
         skill = model.learnt.names_skill
     if not skill:
         return None
@@ -89,29 +110,30 @@ def zero_shot_of(
 
 
 def augmentation_changes(
-    model: Classifier, source: Domain, seed: int, console: Console
+    extractor: Extractor, source: Domain, seed: int, console: Console
 ) -> np.ndarray | None:
     """How distortion moves the first of a domain's features. `None` if they are not of pictures."""
     assert isinstance(source.rows, FeatureRows)
     images, rows = source.rows.origin, np.arange(min(AUGMENTED_IMAGES, len(source)))
-    if len(images.shape) != 3 or images.shape[2] not in (1, 3):
+    if not _are_pictures(images):
         return None
     views = DistortedRows(images.subset(rows), source.rows.digests()[rows], seed)
-    changed = model.predictor.backbone_features(Domain(views), console, "augmented images")
-    return unit(_all_rows(changed)) - unit(source.rows.take(rows))
+    changed = extractor.all(views, console, "augmented images")
+    return unit_rows(changed) - unit(source.rows.take(rows))
 
 
-def blank_features(model: Classifier, target: Domain) -> np.ndarray:
-    """Those of even frames, with and without a sensor's noise. Only pictures have any."""
-    rows = target.rows.origin if isinstance(target.rows, FeatureRows) else target.rows
-    if len(rows.shape) != 3 or rows.shape[2] not in (1, 3):
+def blank_features(extractor: Extractor, images: Rows) -> np.ndarray:
+    """Those of even frames like these images, with and without a sensor's noise."""
+    if not _are_pictures(images := origin_of(images)):
         return np.zeros((0, 1), np.float32)
-    noise = np.random.default_rng(0).normal(size=rows.shape)
+    noise = np.random.default_rng(0).normal(size=images.shape)
     frames = np.stack([level + deviation * noise for level, deviation in _BLANK_FRAMES])
-    frames = frames.clip(0, 255).astype(np.uint8)
-    passed = model.predictor.backbone_features(Domain(ArrayRows(frames)), SILENT, "blank frames")
-    return unit(_all_rows(passed))
+    return unit_rows(extractor.all(ArrayRows(frames.clip(0, 255).astype(np.uint8))))
 
 
-def _all_rows(domain: Domain) -> np.ndarray:
-    return domain.rows.take(np.arange(len(domain)))
+def unit_rows(rows: Rows) -> np.ndarray:
+    return unit(rows.take(np.arange(len(rows))))
+
+
+def _are_pictures(rows: Rows) -> bool:
+    return len(rows.shape) == 3 and rows.shape[2] in (1, 3)

@@ -1,15 +1,15 @@
 """The `label` command."""
 
-import contextlib
 import dataclasses
 import threading
+import warnings
 import webbrowser
 from collections.abc import Sequence
 from pathlib import Path
 
 from keras_uda.cli import flags, train
 from keras_uda.common.console import open_console
-from keras_uda.common.records import ANSWERS
+from keras_uda.errors import InputError
 from keras_uda.settings.fields import setting
 
 
@@ -19,9 +19,15 @@ class LabelFlags:
     predictions: str | None = setting(
         None, "A file that predict has written. Its unknown and unsure images come first.", str
     )
+    source: str | None = setting(None, "Where the source is now, if it has moved.", str)
+    target: str | None = setting(None, "The same for the target.", str)
     port: int = setting(0, "The port to listen on. 0 takes a free one.", high=65535)
     browser: bool = setting(True, "Open the page in a browser.")
     finish: bool = setting(False, "Open no page: deliver the run with the answers so far.")
+    skip_unreadable: bool = setting(False, "Finish without the files that cannot be read.")
+    allow_fewer_labels: bool = setting(
+        False, "Finish although images are missing whose labels the last model has learnt."
+    )
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -32,25 +38,37 @@ def main(arguments: Sequence[str]) -> None:
     if not (options := flags.read(arguments, LabelFlags, "label", main, ["run"])):
         return
     folder = Path(options.run).expanduser().absolute()
-    if options.finish:
-        _finish(folder)
-        return
+    if not options.finish and (options.skip_unreadable or options.allow_fewer_labels):
+        raise InputError("`skip_unreadable` and `allow_fewer_labels` apply only with `finish`.")
 
+    from keras_uda.labelling.pool import note_places
+
+    note_places(folder, source=options.source, target=options.target)
+    if options.finish:
+        _finish(folder, options)
+    else:
+        _serve(folder, options)
+
+
+def _serve(folder: Path, options: LabelFlags) -> None:
     from keras_uda.labelling.predicted import doubtful_images
     from keras_uda.labelling.server import listening
 
-    more = doubtful_images(Path(options.predictions).expanduser()) if options.predictions else {}
-    with listening(folder, options.port, more) as (server, address):
+    more = doubtful_images(Path(options.predictions).expanduser()) if options.predictions else []
+    with listening(folder, options.port, more) as (server, address, tool):
+        for notice in tool.inbox.notices:
+            warnings.warn(notice, stacklevel=1)
         print(f"Label at {address}", flush=True)
-        print(f"Each answer goes to {folder / ANSWERS} at once. Ctrl-C ends the tool.", flush=True)
+        print(f"Each answer is stored in {folder} at once. Ctrl-C ends the tool.", flush=True)
         if options.browser:
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
         server.run()
 
 
-def _finish(folder: Path) -> None:
+def _finish(folder: Path, options: LabelFlags) -> None:
     from keras_uda.run.next_round import next_round
 
-    job, directory = next_round(folder)
-    with contextlib.chdir(directory):
+    with next_round(folder) as job:
+        job = job.with_config(skip_unreadable=job.config.skip_unreadable or options.skip_unreadable)
+        job = dataclasses.replace(job, allows_fewer_labels=options.allow_fewer_labels)
         train.deliver(job, open_console(True))

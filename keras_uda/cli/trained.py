@@ -1,5 +1,6 @@
 """The commands that use a finished run: `predict`, `evaluate`, `export` and `report`."""
 
+import contextlib
 import dataclasses
 import math
 import os
@@ -9,10 +10,19 @@ from typing import TYPE_CHECKING
 
 from keras_uda.cli import flags
 from keras_uda.common.console import open_console
-from keras_uda.common.files import check_replaceable, places
-from keras_uda.common.framework import BACKENDS, choose_backend, import_keras, only_for_inference
-from keras_uda.common.records import FIGURES, POOL, REPORT, RESULTS, SHARED_REPORT, read_json
+from keras_uda.common.files import check_replaceable, claimed, places
+from keras_uda.common.framework import BACKENDS, choose_backend, import_keras
+from keras_uda.common.records import (
+    FIGURES,
+    IDENTITY,
+    POOL,
+    REPORT,
+    RESULTS,
+    SHARED_REPORT,
+    read_json,
+)
 from keras_uda.common.roles import SURE
+from keras_uda.common.rounds import settle
 from keras_uda.errors import InputError
 from keras_uda.run.own_method import load_method
 from keras_uda.run.reporting.steps import command_line
@@ -23,9 +33,9 @@ from keras_uda.settings.formats import EXPORT_FORMATS, INT8, is_our_export
 from keras_uda.settings.run import RunConfig
 
 if TYPE_CHECKING:
+    from keras_uda.classifier.classifier import Classifier
     from keras_uda.data import Domain
     from keras_uda.models import Method
-    from keras_uda.run.candidate import Classifier
 
 
 @dataclasses.dataclass(frozen=True)
@@ -156,13 +166,16 @@ def export(arguments: Sequence[str]) -> None:
                 f"--format={INT8} needs --input, images of the target to check it on, and takes "
                 "no --serving_version."
             )
-        if format == INT8:
-            _export_int8(options, output)
-        else:
-            model, images = _model(options), _images_to_check_on(options, beside.parent)
-            model.export(output, format, serving_version=version, images=images)
-            inputs = "images of the target" if images else "made-up inputs"
-            print(f"Wrote {written}, and checked it against the model on {inputs}.")
+        # A round that is being made would not know of this export, and leave it out of date.
+        is_in_a_run = not options.output and (beside.parent / IDENTITY).exists()
+        with claimed(beside.parent) if is_in_a_run else contextlib.nullcontext():
+            if format == INT8:
+                _export_int8(options, output)
+            else:
+                model, images = _model(options), _images_to_check_on(options, beside.parent)
+                model.export(output, format, serving_version=version, images=images)
+                inputs = "images of the target" if images else "made-up inputs"
+                print(f"Wrote {written}, and checked it against the model on {inputs}.")
         files = written.rglob("*") if written.is_dir() else [written]
         print(f"Size: {sum(file.stat().st_size for file in files) / 1e6:.1f} MB.")
 
@@ -173,9 +186,10 @@ def _images_to_check_on(options: ExportFlags, run: Path) -> "Domain | None":
 
     if options.input:
         return load(places(options.input))
-    if not (run / POOL).exists() or not (pool := read_pool(run)).files:
+    if not (run / POOL).exists():
         return None
-    paths = (os.path.join(pool.files.directory, pool.paths[row]) for row in pool.sample[:16])
+    pool = read_pool(run)
+    paths = (pool.locate(path, run) for path in pool.paths[:16])
     return load(found) if (found := list(filter(os.path.isfile, paths))) else None
 
 
@@ -195,14 +209,17 @@ def _export_int8(options: ExportFlags, output: Path) -> None:
 def report(arguments: Sequence[str]) -> None:
     """Write a run's report.html again, from its stored records."""
     if options := flags.read(arguments, ReportFlags, "report", report, ["run"]):
-        folder = Path(options.run).expanduser()
+        settle(folder := Path(options.run).expanduser())
         if missing := [name for name in (RESULTS, FIGURES) if not (folder / name).exists()]:
             raise InputError(f"{folder} has no {missing[0]}. Give the folder of a finished run.")
 
         from keras_uda.run.reporting.page import write_report, write_shared_report
 
-        write = write_shared_report if options.share else write_report
-        write(folder, read_json(folder / RESULTS), read_json(folder / FIGURES))
+        results, figures = read_json(folder / RESULTS), read_json(folder / FIGURES)
+        if options.share:
+            write_shared_report(folder, results, figures)
+        else:
+            write_report(folder, results, figures, folder)
         print(f"Wrote {folder / (SHARED_REPORT if options.share else REPORT)}")
 
 
@@ -221,14 +238,10 @@ def _model(options: ModelFlags) -> "Method":
 
 
 def _model_and_images(options: InputFlags) -> tuple["Classifier", "Domain"]:
-    from keras_uda.run.model_cache import quickest_model
-
-    def opened() -> "Method":
-        with only_for_inference():
-            return _model(options)
+    from keras_uda.run.stored_classifier import open_classifier
 
     choose_backend(options.backend)
-    model = quickest_model(Path(options.model).expanduser(), opened)
+    model = open_classifier(Path(options.model).expanduser(), lambda: _model(options))
 
     from keras_uda.data import load
 

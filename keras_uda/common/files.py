@@ -7,7 +7,7 @@ import hashlib
 import os
 import re
 import shutil
-import tempfile
+import uuid
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -71,29 +71,49 @@ def check_replaceable(path: Path, first_line: str, what: str) -> None:
 
 
 @contextlib.contextmanager
+def scratch_in(folder: Path) -> Iterator[Path]:
+    """A folder for a while. A file that is moved out of `tempfile`'s stays private on Windows."""
+    (scratch := folder / f"{_SCRATCH_PREFIX}{uuid.uuid4().hex[:8]}").mkdir()
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A place to write a file or a folder, which becomes `path` once it is whole.
+    """A place to write a file or a folder, which becomes `path` once it is whole and on the disk.
 
     In a folder that exists, only the entries of the same names are replaced.
     """
-    with (
-        _naming(path),
-        tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=path.parent) as scratch,
-    ):
-        partial = Path(scratch, path.name)
-        yield partial
-        for file in filter(Path.is_file, [partial, *partial.rglob("*")]):
-            with file.open("rb+") as written:
-                os.fsync(written.fileno())
-        if not (partial.is_dir() and path.is_dir()):
-            partial.replace(path)
-            return
-        for entry in partial.iterdir():
-            if entry.is_dir() and (path / entry.name).is_dir():
-                for file in entry.iterdir():
-                    file.replace(path / entry.name / file.name)
-            else:
-                entry.replace(path / entry.name)
+    with _naming(path), scratch_in(path.parent) as scratch:
+        yield scratch / path.name
+        for written in scratch.rglob("*"):
+            flush(written)
+        move_over(scratch / path.name, path)
+        flush(path.parent)
+
+
+def move_over(new: Path, path: Path) -> None:
+    """Rename a file or a folder. If that is cut short, the same call does the rest."""
+    if new.is_dir() and path.is_dir():
+        for entry in list(new.iterdir()):
+            move_over(entry, path / entry.name)
+        flush(path)
+    else:
+        new.replace(path)
+
+
+def flush(path: Path) -> None:
+    """Make a file's content, or a folder's names, outlast a power cut."""
+    if path.is_file():
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+        return
+    # Windows opens no folder, and some network drives flush none.
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        stack.callback(os.close, descriptor := os.open(path, os.O_RDONLY))
+        os.fsync(descriptor)
 
 
 @contextlib.contextmanager
@@ -125,7 +145,7 @@ def claimed(folder: Path) -> Iterator[None]:
         ) from error
     try:
         for leftover in folder.glob(f"{_SCRATCH_PREFIX}*"):
-            shutil.rmtree(leftover)
+            shutil.rmtree(leftover, ignore_errors=True)
         yield
     finally:
         lock.release()
@@ -136,6 +156,14 @@ def remove_if_empty(folder: Path) -> None:
     with contextlib.suppress(OSError):
         (folder / _LOCK).unlink(missing_ok=True)
         folder.rmdir()
+
+
+def relocated(path: str, then: str, now: Path) -> str:
+    """Where an absolute path is, if it has moved along with a folder that was at `then`."""
+    with contextlib.suppress(ValueError):  # On Windows, they may lie on different drives.
+        moved = os.path.normpath(now.absolute() / os.path.relpath(path, then))
+        return moved if os.path.exists(moved) else path
+    return path
 
 
 def file_hash(path: Path) -> str:

@@ -7,7 +7,6 @@ import os
 import platform
 import sys
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 from keras_uda.errors import InputError, check_choice
@@ -58,17 +57,3 @@ def backend_name() -> str:
     with contextlib.suppress(OSError, ValueError):
         name = name or json.loads(configuration.read_bytes()).get("backend")
     return name or "tensorflow"
-
-
-@contextlib.contextmanager
-def only_for_inference() -> Iterator[None]:
-    """Hide the packages that Keras, TensorFlow and KerasHub import just because they are there."""
-    unused = ["matplotlib", "sklearn", "pandas", "kagglehub", "tensorflow_text"]
-    unused += ["jax"] * (os.environ.get("KERAS_BACKEND") == "tensorflow")
-    hidden = [] if "keras" in sys.modules else [name for name in unused if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    try:
-        yield
-    finally:
-        for name in hidden:
-            del sys.modules[name]

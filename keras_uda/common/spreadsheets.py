@@ -1,14 +1,17 @@
-"""CSV files in which users' text stays text."""
+"""CSV files in which users' text stays text, and their corrections are not written over."""
 
 import csv
+import hashlib
 import itertools
 import re
 import shutil
 import tempfile
+import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from keras_uda.common.files import replacing
+from keras_uda.common.store import Store
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -44,3 +47,37 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
         encoding = "utf-8" if is_ascii else "utf-8-sig"
         with replacing(path) as partial, partial.open("w", newline="", encoding=encoding) as file:
             shutil.copyfileobj(body, file)
+
+
+def write_table(
+    path: Path, header: Sequence[str], rows: Iterable[Sequence[object]], images: bytes = b""
+) -> None:
+    """Write a table that people may fill in or correct. `images` is the hash of what it lists."""
+    with replacing(path) as partial:
+        write_csv(partial, header, rows)
+        Store().write([_digest(partial, images)], [b"written"])
+        keep_if_edited(path, partial, images)
+
+
+def keep_if_edited(path: Path, new: Path, images: bytes = b"") -> None:
+    """Copy a table aside before `new` replaces it, unless we wrote it so, for the same images."""
+    if not (path.exists() and path.stat().st_size):
+        return
+    digest = _digest(path, images)
+    if digest != _digest(new, images) and not any(Store().claim([digest])):
+        aside = copy_aside(path).name
+        warnings.warn(
+            f"{path} may hold corrections or other images, and is kept as {aside}.", stacklevel=1
+        )
+
+
+def copy_aside(path: Path) -> Path:
+    names = (path.with_stem(f"{path.stem}-earlier-{number}") for number in itertools.count(1))
+    with replacing(aside := next(name for name in names if not name.exists())) as partial:
+        shutil.copyfile(path, partial)
+    return aside
+
+
+def _digest(path: Path, images: bytes) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.sha256(images)).digest()

@@ -1,6 +1,7 @@
 """The one kind of input that training sees: rows by index, with or without labels."""
 
 import dataclasses
+import functools
 import hashlib
 import mmap
 import os
@@ -56,6 +57,10 @@ class ArrayRows:
         return rows.astype(np.float32) if rows.dtype == np.float64 else rows
 
     def digests(self) -> np.ndarray:
+        return self._digests
+
+    @functools.cached_property
+    def _digests(self) -> np.ndarray:
         return digests_of(f"{self.shape} {self.array.dtype}", (row.tobytes() for row in self.array))
 
     def fingerprint(self, indices: np.ndarray) -> str:

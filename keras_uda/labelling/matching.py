@@ -1,23 +1,28 @@
-"""Find the target image that a line of labels means: by its content, or else by its path."""
+"""Find what a line of labels means: its image, by content or else by path, and its class."""
 
+import difflib
 import functools
-import itertools
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from keras_uda.common.console import listed
-from keras_uda.common.records import ID_COLUMN
+from keras_uda.common.records import ID_COLUMN, NEW_CLASS_COLUMN
+from keras_uda.common.roles import NONE_OF_THESE
 from keras_uda.common.spreadsheets import as_unicode
+from keras_uda.data.classes import class_key
 from keras_uda.errors import InputError
 
 Parts = tuple[str, ...]
 _HASH_BYTES = 8
+_NO_CLASS = frozenset(map(class_key, (NONE_OF_THESE, "none", "unknown")))
+# Of difflib's ratio. Two swapped letters of three still reach it.
+_MISSPELT_FROM = 0.65
 
 
 class Draw(NamedTuple):
@@ -60,33 +65,33 @@ class ImageFinder:
 
     def __init__(self, paths: Sequence[str], digests: np.ndarray) -> None:
         self.paths, self.digests = paths, digests
-        self.parts = [parts_of(path) for path in paths]
-        levels = zip(*(parts[:-1] for parts in self.parts), strict=False)
-        shared = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, levels)))
-        self.below_root = [parts[shared:] for parts in self.parts]
-        self.by_name: dict[str, list[int]] = {}
-        for row, parts in enumerate(self.parts):
-            self.by_name.setdefault(parts[-1], []).append(row)
+
+    @functools.cached_property
+    def by_hash(self) -> dict[str, list[int]]:
+        return _rows_by(map(hash_of, self.digests))
+
+    @functools.cached_property
+    def parts(self) -> list[Parts]:
+        return list(map(parts_of, self.paths))
+
+    @functools.cached_property
+    def by_name(self) -> dict[str, list[int]]:
+        return _rows_by(parts[-1] for parts in self.parts)
 
     @functools.cached_property
     def by_stem(self) -> dict[str, list[int]]:
         """FiftyOne names an image without its extension."""
-        rows: dict[str, list[int]] = {}
-        for row, parts in enumerate(self.parts):
-            rows.setdefault(os.path.splitext(parts[-1])[0], []).append(row)
-        return rows
+        return _rows_by(os.path.splitext(parts[-1])[0] for parts in self.parts)
 
     @functools.cached_property
-    def by_hash(self) -> dict[str, list[int]]:
-        rows: dict[str, list[int]] = {}
-        for row, digest in enumerate(self.digests):
-            rows.setdefault(hash_of(digest), []).append(row)
-        return rows
+    def root_depth(self) -> int:
+        """How many folders all paths start with."""
+        return len(os.path.commonprefix([parts[:-1] for parts in self.parts]))  # noqa: RUF071
 
     def with_content(self, content: str, path: str) -> int | None:
         """Among equal images, the one at `path` is preferred."""
-        rows, parts = self.by_hash.get(content[: 2 * _HASH_BYTES], []), parts_of(path)
-        return next((row for row in rows if self.parts[row] == parts), rows[0] if rows else None)
+        rows = self.by_hash.get(content, [])
+        return next((row for row in rows if self.paths[row] == path), rows[0] if rows else None)
 
     def at_path(self, path: str, where: str) -> int:
         """The target may have moved, or be named from another folder."""
@@ -101,7 +106,7 @@ class ImageFinder:
             found = namesakes
         elif not found:
             found = [row for row in namesakes if _ends_with(self.parts[row], parts)] or [
-                row for row in namesakes if _ends_with(parts, self.below_root[row])
+                row for row in namesakes if _ends_with(parts, self.parts[row][self.root_depth :])
             ]
         if len(found) == 1:
             return found[0]
@@ -111,7 +116,7 @@ class ImageFinder:
                 "Give more of its path."
             )
         raise InputError(
-            f"{where}: {path} is not among the target's images, such as {self.paths[0]}. "
+            f"{where}: {path} is not among the target's images, such as {listed(self.paths[:1])}. "
             "Correct the path, or remove the line."
         )
 
@@ -119,6 +124,35 @@ class ImageFinder:
 def parts_of(path: str) -> Parts:
     text = unicodedata.normalize("NFC", as_unicode(path)).replace("\\", "/")
     return tuple(part.strip() for part in text.split("/") if part not in ("", "."))
+
+
+def is_no_class(name: str) -> bool:
+    return class_key(name) in _NO_CLASS
+
+
+def spelling_among(label: str, class_names: Sequence[str]) -> str | None:
+    """The class that a label means, as the run spells it; or `none of these`."""
+    known = (name for name in class_names if class_key(name) == class_key(label))
+    return (
+        label if label in class_names else next(known, NONE_OF_THESE * is_no_class(label)) or None
+    )
+
+
+def check_is_not_misspelt(label: str, class_names: Sequence[str], where: str) -> None:
+    """Refuse a name that is no class, but nearly."""
+    by_case = {class_key(name).casefold(): name for name in (NONE_OF_THESE, *class_names)}
+    if close := difflib.get_close_matches(class_key(label).casefold(), by_case, 1, _MISSPELT_FROM):
+        raise InputError(
+            f"{where}: there is no class {label!r}. Did you mean {by_case[close[0]]!r}? "
+            f"For a new class, write yes beside it, in a column {NEW_CLASS_COLUMN}."
+        )
+
+
+def _rows_by(keys: Iterable[str]) -> dict[str, list[int]]:
+    rows: dict[str, list[int]] = {}
+    for row, key in enumerate(keys):
+        rows.setdefault(key, []).append(row)
+    return rows
 
 
 def _ends_with(parts: Parts, end: Parts) -> bool:

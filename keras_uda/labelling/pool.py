@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,98 +10,110 @@ from typing import Any
 
 import numpy as np
 
-from keras_uda.adapters import Adapter, Features, GaussianProcessAdapter, PrototypeAdapter
+from keras_uda.adapters import Features
 from keras_uda.adapters.statistics import ClassStatistics
 from keras_uda.adapters.zero_shot import ZeroShot
-from keras_uda.common.files import replacing
-from keras_uda.common.records import FORMAT_VERSION, POOL, RESULTS, Record, as_stored
+from keras_uda.common.files import places, relocated, replacing
+from keras_uda.common.records import POOL, RESULTS, Record
+from keras_uda.common.rounds import settle
 from keras_uda.errors import InputError, check_format
 from keras_uda.evaluation.reliability.sampling import Population
 from keras_uda.labelling.matching import Draw
+from keras_uda.settings import migrations
 from keras_uda.settings.run import RunConfig
 
-# Half precision halves the file, and moves a feature by a two-thousandth of itself at most.
-_HALVED = "target", "source", "augmentation_changes"
-_EXACT = "source_labels", "head_logits"
+FORMAT_VERSION = 2
+_OF_THE_FEATURES = "target", "source", "augmentation_changes", "source_labels", "head_logits"
+_ARRAYS = "digests", "blanks", "baseline_logits"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pool:
-    """The images that may be asked about, as pool-based active learning calls them.
+    """The target's sample, in random order: the images that may be asked about.
 
     Attributes:
-        features: of the target's rows `sample`, without any given label.
-        paths, digests, population: of all of the target's images.
-        class_names: those of the features. The first `base_classes` come from no answer.
+        config, plan, command: those of the run's job.
+        features: without any given label.
+        blanks: the features of blank frames.
+        class_names: those of the features and of `baseline_logits`.
+        origins: for each class of the source, its name among those, or `None`.
+        locked: the classes that an option or a given model names, which so cannot change.
         draw: that of the next check images.
-        files: what the labelling tool needs beyond that; `None` if it cannot open this run.
+        asked: the rows that the run would teach with first.
+        can_be_opened: by the tool, which has to find the images and run the job from this file.
+        is_final: whether a run would deliver and measure the very classifier that these features
+            give. It would not if it trains a network, or if the target has labels of its own.
+        directory, folder: the one that relative paths start from, and the run's, as they were.
+        examples: for each of the source's classes, the paths and digests of some of its images.
+        reading: by domain, the options that show its files as the model saw them.
     """
 
     config: RunConfig
-    adapter: Adapter
+    plan: Mapping[str, Record]
+    command: Sequence[str] | None
     features: Features
-    sample: np.ndarray
     paths: Sequence[str]
     digests: np.ndarray
     population: Population
+    blanks: np.ndarray
+    baseline_logits: np.ndarray | None
     class_names: Sequence[str]
-    base_classes: int
-    draw: Draw
-    files: "Files | None" = None
-
-
-@dataclasses.dataclass(frozen=True)
-class Files:
-    """
-    Attributes:
-        directory: the one that relative paths start from.
-        plan, command: those of the run's job.
-        origins: for each class of the source, its name among the pool's, or `None`.
-        locked: the classes that an option or a given model names, which so cannot change.
-        examples: for each base class, the paths and digests of some of its source images.
-        reading: by domain, the options that show its files as the model saw them.
-        asked: the rows that the run would teach with first.
-    """
-
-    directory: str
-    plan: Mapping[str, Record]
-    command: Sequence[str] | None
     origins: Mapping[str, str | None]
     locked: Sequence[str]
+    draw: Draw
+    asked: Sequence[int]
+    target_size: int
+    is_pretrained: bool
+    is_final: bool
+    directory: str
+    folder: str
     examples: Sequence[Mapping[str, str]]
     reading: Mapping[str, Record]
-    asked: Sequence[int]
+    can_be_opened: bool
+
+    def locate(self, path: str, folder: Path) -> str:
+        """Where one of the run's files or folders is, now that the run is in `folder`."""
+        return relocated(os.path.join(self.directory, path), self.folder, folder)
+
+    def places(self, text: str, folder: Path) -> list[str]:
+        """The same for an option's value. What names no file, such as a preset, stays."""
+        if os.path.exists(whole := self.locate(os.path.expanduser(text), folder)):
+            return [whole]
+        found = {place: self.locate(place, folder) for place in places(text)}
+        return [now if os.path.exists(now) else place for place, now in found.items()]
 
 
-def write_pool(folder: Path, pool: Pool) -> None:
-    features, names = pool.features, pool.features.zero_shot
-    assert pool.files is not None and dataclasses.is_dataclass(pool.adapter)
-    record = {
-        "config": dataclasses.asdict(pool.config),
-        "files": dataclasses.asdict(pool.files),
-        "adapter": {n: v for n, v in vars(pool.adapter).items() if n in ("rounds", "neighbours")},
-        "paths": pool.paths,
-        "class_names": pool.class_names,
-        "base_classes": pool.base_classes,
-        "draw": pool.draw,
-        "skill": names and names.skill,
-    }
-    arrays: dict[str, Any] = {
-        "record": np.frombuffer(json.dumps(as_stored(record)).encode(), np.uint8),
-        "sample": pool.sample,
-        "digests": pool.digests,
-        **pool.population._asdict(),
-        **({"names": names.kernel} if names else {}),
-        **(features.head_statistics._asdict() if features.head_statistics else {}),
-    }
-    for name in (*_HALVED, *_EXACT):
-        if (array := getattr(features, name)) is not None:
-            arrays[name] = array.astype(np.float16) if name in _HALVED else array
-    with replacing(folder / POOL) as partial:
-        np.savez(partial, **arrays)
+def write_pool(place: Path, pool: Pool, folder: Path) -> None:
+    """`folder` is the run's, where the file is to end up."""
+    features, names, record = pool.features, pool.features.zero_shot, dict(vars(pool))
+    arrays: dict[str, Any] = {name: record.pop(name) for name in _ARRAYS}
+    arrays |= {name: getattr(features, name) for name in _OF_THE_FEATURES}
+    arrays |= record.pop("population")._asdict() | {"names": names and names.kernel}
+    arrays |= features.head_statistics._asdict() if features.head_statistics else {}
+    record |= {"config": vars(pool.config), "features": None, "skill": names and names.skill}
+    record |= {"folder": os.path.abspath(folder)}
+    text = json.dumps({"format_version": FORMAT_VERSION, **record})
+    arrays["record"] = np.frombuffer(text.encode(), np.uint8)
+    with replacing(place / POOL) as partial:
+        np.savez(partial, **{name: each for name, each in arrays.items() if each is not None})
+
+
+def note_places(folder: Path, **domains: str | None) -> None:
+    """Tell a run where its `source` or its `target` has gone. `None` leaves one as it is."""
+    now = {role: list(map(os.path.abspath, places(text))) for role, text in domains.items() if text}
+    if not now:
+        return
+    if missing := [path for paths in now.values() for path in paths if not os.path.exists(path)]:
+        raise InputError(f"{missing[0]} does not exist. Give the place where the images are now.")
+    pool = read_pool(folder)
+    config = dataclasses.replace(pool.config, **{role: ",".join(now[role]) for role in now})  # type: ignore[arg-type]
+    write_pool(
+        folder, dataclasses.replace(pool, config=config, directory=pool.locate("", folder)), folder
+    )
 
 
 def read_pool(folder: Path) -> Pool:
+    settle(folder)
     if not (path := folder / POOL).exists():
         if not (folder / RESULTS).exists():
             raise InputError(f"{folder} has no {RESULTS}. Give the folder of a finished run.")
@@ -113,35 +126,26 @@ def read_pool(folder: Path) -> Pool:
         with np.load(path, allow_pickle=False) as stored:
             record = json.loads(stored["record"].tobytes())
             check_format(POOL, record["format_version"], FORMAT_VERSION)
-            return _pool_of(record, dict(stored))
+            return _pool_of(*migrations.pool(record, stored))
     except InputError:
         raise
     except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"{path} is damaged. Remove it, and start the run again.") from error
+        raise InputError(
+            f"{path} is damaged. Remove that file, which holds no answer, and start the run again."
+        ) from error
 
 
-def _pool_of(record: Record, arrays: dict[str, Any]) -> Pool:
-    statistics = None
-    if "means" in arrays:
-        statistics = ClassStatistics(*(arrays[name] for name in ClassStatistics._fields))
-    features = Features(
+def _pool_of(record: Record, arrays: Record) -> Pool:
+    statistics = [arrays[name] for name in ClassStatistics._fields if name in arrays]
+    own = {name: arrays[name] for name in _OF_THE_FEATURES if name in arrays}
+    record["features"] = Features(
         num_classes=len(record["class_names"]),
         zero_shot=ZeroShot(arrays["names"], record["skill"]) if "names" in arrays else None,
-        head_statistics=statistics,
-        **{name: arrays[name].astype(np.float32) for name in _HALVED if name in arrays},
-        **{name: arrays[name] for name in _EXACT if name in arrays},
+        head_statistics=ClassStatistics(*statistics) if statistics else None,
+        # Format 1 held them in half precision.
+        **{name: a.astype(np.float32) if a.dtype == np.float16 else a for name, a in own.items()},
     )
-    adapter = PrototypeAdapter if "neighbours" in record["adapter"] else GaussianProcessAdapter
-    return Pool(
-        RunConfig(**record["config"]),
-        adapter(**record["adapter"]),
-        features,
-        arrays["sample"],
-        record["paths"],
-        arrays["digests"],
-        Population(arrays["groups"], arrays["may_score"]),
-        record["class_names"],
-        record["base_classes"],
-        Draw(*record["draw"]),
-        Files(**record["files"]),
-    )
+    record |= {name: arrays.get(name) for name in _ARRAYS}
+    record |= {"config": RunConfig(**record["config"]), "draw": Draw(*record["draw"])}
+    record["population"] = Population(arrays["groups"], arrays["may_score"])
+    return Pool(**{field.name: record[field.name] for field in dataclasses.fields(Pool)})

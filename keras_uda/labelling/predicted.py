@@ -4,7 +4,6 @@ from pathlib import Path
 
 from keras_uda.common.roles import UNKNOWN, UNSURE
 from keras_uda.data.columns import Columns
-from keras_uda.data.images import ImageRows, content_digests
 from keras_uda.data.paths import Locator
 from keras_uda.data.tables import read_rows
 from keras_uda.errors import InputError
@@ -12,8 +11,8 @@ from keras_uda.errors import InputError
 MAX_IMAGES = 1000
 
 
-def doubtful_images(file: Path) -> dict[str, str]:
-    """The paths and digests of the unknown and unsure ones, the least confident first."""
+def doubtful_images(file: Path) -> list[str]:
+    """The paths of the unknown and unsure ones, the least confident first."""
     if not file.is_file():
         raise InputError(
             f"{file} does not exist. `predictions` is a file that predict has written."
@@ -32,5 +31,4 @@ def doubtful_images(file: Path) -> dict[str, str]:
             f"{len(missing)} image(s) of {file} are not found, such as {doubtful[missing[0]][2]}. "
             "Start the command in the folder where predict ran."
         )
-    digests = content_digests(ImageRows(paths))
-    return {str(Path(p).absolute()): d.tobytes().hex() for p, d in zip(paths, digests, strict=True)}
+    return [str(Path(path).absolute()) for path in paths]

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_uda.classifier.goals import costs_of, goal_of
+from keras_uda.adapters import Posterior
+from keras_uda.classifier.evaluation import advice_on
 from keras_uda.common.console import counted
+from keras_uda.common.records import Record
 from keras_uda.common.roles import CHECK, TEACH, UNLABELLED
-from keras_uda.data.sampling import generator
-from keras_uda.evaluation.reliability import confidence
-from keras_uda.evaluation.reliability.advice import NEEDS_LABELS, READY, Advice, advise
-from keras_uda.evaluation.reliability.assessment import assess
+from keras_uda.evaluation.reliability.advice import NEEDS_LABELS, READY, Advice
 from keras_uda.evaluation.reliability.intervals import Interval
-from keras_uda.evaluation.reliability.measurement import Measurement, Sample, measure
-from keras_uda.evaluation.reliability.reference import Reference, cross_validated
-from keras_uda.labelling.learner import Learner, Refit
+from keras_uda.evaluation.reliability.measurement import Sample
+from keras_uda.evaluation.reliability.reference import Reference
+from keras_uda.labelling.matching import hash_of
+from keras_uda.labelling.session import Session, Snapshot
 
 # To stop at the first answer at which the interval clears the goal would often stop on luck. So
 # the check is judged only after so many images at a time.
@@ -28,11 +28,12 @@ class Progress(NamedTuple):
     """
     Attributes:
         purpose: that of the next answers. `is_done` says that none are needed.
-        accuracy: by the check images.
+        advice, accuracy: as the report would give them, by the check images.
+        is_final: whether Finish delivers this very model; see `Session.is_final`.
         changed: the share of the images whose class the answers have changed.
         counts: how many of the target's images the model gives each class, by name.
-        disputes: by row, the class that a taught image gets when its answer is held out, if that is
-            another one. The surest come first.
+        disputes: by hash, the class that a taught image gets when its answer is held out, if
+            that is another one. The surest come first.
         gaps: the rows that the check has passed over. They count as mistakes until answered.
     """
 
@@ -40,48 +41,57 @@ class Progress(NamedTuple):
     detail: str
     purpose: str = TEACH
     is_done: bool = False
+    advice: str | None = None
+    is_final: bool = False
     accuracy: Interval | None = None
     changed: float | None = None
     still_learns: bool | None = None
     counts: Mapping[str, int] = {}
-    disputes: Mapping[int, str] = {}
+    disputes: Mapping[str, str] = {}
     gaps: Sequence[int] = ()
 
+    def shown(self) -> Record:
+        """The part that a page gets."""
+        own = {n: v for n, v in self._asdict().items() if n not in ("counts", "disputes", "gaps")}
+        return own | {"accuracy": self.accuracy and self.accuracy._asdict()}
 
+
+_OF_A_PREVIEW = (
+    "The check shows that a preview of the model is ready. Press Finish to make the model itself, "
+    "and read in its report whether that holds."
+)
 STARTING = Progress("Teach the model", "It is reading the run's features. You can start.")
 
 
-def progress_of(learner: Learner, refit: Refit, untaught: Refit) -> Progress:
-    """`untaught` is the refit of no answers, for the same classes."""
-    pool, (names, _, posterior) = learner.pool, refit
+def progress_of(session: Session, snapshot: Snapshot, posterior: Posterior) -> Progress:
+    pool, labels = session.pool, snapshot.labels
     if not posterior.has_classes:
         return Progress("Name what you see", "There is a model once two classes have an answer.")
-    features, rng = posterior.features, generator(pool.draw.seed or 0, "adapter", 0)
-    reference = cross_validated(posterior, pool.adapter, pool.population.groups[pool.sample], rng)
-    logits, is_new = posterior.head(features.target, features.head_logits), features.labels < 0
-    costs = costs_of(pool.config, names, features)
-    found = assess(
-        logits, reference, features.is_known, is_new, None, pool.config.sure_accuracy, costs
-    )
-    predicted = np.argmax(confidence.scaled(logits, *found.scaling) * (found.weights or 1), axis=1)
-    sizes = np.bincount(predicted, minlength=len(names))
-
-    so_far, judged, left, gaps = _checks(learner, refit, predicted)
-    shares = (sizes + 1) / (sizes.sum() + len(names))
-    advice = advise(goal_of(pool.config, names), found.estimate.accuracy, judged, shares, names)
-    taught, checked = int(np.sum(~is_new)), so_far.accuracy.images if so_far else 0
+    found = session.evaluate(labels, posterior)
+    model, reference, measured = found.delivered, found.calibrator.reference, found.measured
+    taught, checked = int(np.sum(labels.taught >= 0)), measured.accuracy.images if measured else 0
+    left, advice = len(session.questions.free(labels.is_unlabelled)), found.advice
+    if measured and left and checked % CHECK_BLOCK and not measured.sample.is_whole:
+        by_blocks = advice_on(model, _whole_blocks(measured.sample), labels.taught, pool.config)[0]
+        advice = advice if by_blocks.level == READY else by_blocks
     has_levelled_off = reference.has_levelled_off and taught >= _MIN_TO_LEVEL_OFF
-    is_taught = taught >= _ENOUGH_TAUGHT or found.estimate.low >= pool.config.goal
-    changed = None
-    if taught and untaught.posterior.has_classes:
-        changed = float(np.mean(untaught.posterior.logits.argmax(1) != posterior.logits.argmax(1)))
-    return _next_step(advice, has_levelled_off, is_taught, checked, left)._replace(
-        accuracy=so_far.accuracy if so_far else None,
-        changed=changed,
+    is_taught = taught >= _ENOUGH_TAUGHT or model.assessment.estimate.low >= pool.config.goal
+    step = _next_step(advice, has_levelled_off, is_taught, checked, left)
+    if advice.level == READY and not session.is_final(labels):
+        step = step._replace(detail=_OF_A_PREVIEW)
+    sizes = np.bincount(model.scored[:, :-1].argmax(axis=1), minlength=len(labels.class_names))
+    sizes = sizes * pool.target_size // len(pool.paths)
+    drawn = [row for row, each in labels.answers.items() if each.draw == pool.draw and each.label]
+    population = pool.population.without(labels.taught != UNLABELLED)
+    return step._replace(
+        advice=found.advice.level,
+        is_final=session.is_final(labels),
+        accuracy=measured.accuracy if measured else None,
+        changed=_changed(session, snapshot, posterior) if taught else None,
         still_learns=not has_levelled_off if taught >= _MIN_TO_LEVEL_OFF else None,
-        counts=dict(zip(names, (sizes * len(pool.paths) // len(predicted)).tolist(), strict=True)),
-        disputes=_disputes(learner, refit, reference),
-        gaps=gaps,
+        counts=dict(zip(labels.class_names, sizes.tolist(), strict=True)),
+        disputes=_disputes(session, snapshot, reference),
+        gaps=population.gaps(session.questions.order, np.array(drawn, int)).tolist(),
     )
 
 
@@ -110,47 +120,33 @@ def _next_step(
     return Progress("Check the model", " ".join([detail, *advice.reasons]), CHECK)
 
 
-def _checks(
-    learner: Learner, refit: Refit, predicted: np.ndarray
-) -> tuple[Measurement | None, Measurement | None, int, list[int]]:
-    """What all check images show and what their whole blocks show; how many images are left; and
-    the rows that were passed over.
-    """
-    pool, order, (names, given, _) = learner.pool, learner.questions.order, refit
-    groups, labels = pool.population.groups, given.check_labels
-    may_score = pool.population.may_score & ~np.isin(
-        groups, groups[given.train_labels != UNLABELLED]
+def _whole_blocks(sample: Sample) -> Sample | None:
+    """The pool's rows are in the order in which they are drawn."""
+    if not (count := len(sample.rows) // CHECK_BLOCK * CHECK_BLOCK):
+        return None
+    rows, skipped = sample.rows[:count], sample.skipped
+    return Sample(rows, sample.truth[:count], sample.groups[:count], skipped[skipped < rows[-1]])
+
+
+def _changed(session: Session, snapshot: Snapshot, posterior: Posterior) -> float | None:
+    labels = snapshot.labels._replace(taught=np.full(len(session.rows), UNLABELLED))
+    untaught = posterior.features.cached(
+        ("untaught", labels.class_names), lambda: session.refit(snapshot._replace(labels=labels))
     )
-    order = order[may_score[order]]
-    places = np.flatnonzero(labels[order] != UNLABELLED)
-    left = len(learner.questions.free((labels == UNLABELLED) & (given.train_labels == UNLABELLED)))
-
-    def of_the_first(count: int) -> Measurement | None:
-        if not count:
-            return None
-        rows = order[places[:count]]
-        skipped = np.setdiff1d(order[: places[count - 1]], rows)
-        sample = Sample(rows, labels[rows], groups[rows], skipped).within(pool.sample)
-        is_marked = np.zeros(len(predicted), bool)
-        return measure(sample, predicted, is_marked, len(names)) if len(sample.rows) else None
-
-    whole = len(places) - len(places) % CHECK_BLOCK if left else len(places)
-    drawn = order[: places[-1] if len(places) else 0]
-    gaps = drawn[labels[drawn] == UNLABELLED].tolist()
-    return of_the_first(len(places)), of_the_first(whole), left, gaps
+    changed = untaught.logits.argmax(axis=1) != posterior.logits.argmax(axis=1)
+    return float(np.mean(changed)) if untaught.has_classes else None
 
 
-def _disputes(learner: Learner, refit: Refit, reference: Reference) -> dict[int, str]:
-    labels = refit.posterior.features.labels
-    places = np.flatnonzero(labels >= 0)
-    answers = reference.held_out_logits.argmax(axis=1)
-    own = reference.held_out_logits[np.arange(len(places)), labels[places]]
-    leads = reference.held_out_logits.max(axis=1) - own
-    # The only answer of a class cannot be found without itself.
-    is_disputed = (leads > 0) & (np.bincount(labels[places])[labels[places]] > 1)
-    is_disputed |= (leads > 0) & (labels[places] < learner.pool.base_classes)
+def _disputes(session: Session, snapshot: Snapshot, reference: Reference) -> dict[str, str]:
+    names, logits = snapshot.labels.class_names, reference.held_out_logits
+    rows = np.flatnonzero(snapshot.labels.taught >= 0)
+    given = snapshot.labels.taught[rows]
+    leads = logits.max(axis=1) - logits[np.arange(len(rows)), given]
+    # The only answer of an added class cannot be found without itself.
+    of_the_source = len(set(filter(None, session.pool.origins.values())))
+    can_be_found = (np.bincount(given)[given] > 1) | (given < of_the_source)
     return {
-        int(learner.pool.sample[places[each]]): refit.class_names[answers[each]]
+        hash_of(session.pool.digests[rows[each]]): names[logits[each].argmax()]
         for each in np.argsort(-leads, kind="stable")
-        if is_disputed[each]
+        if leads[each] > 0 and can_be_found[each]
     }

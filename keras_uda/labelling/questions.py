@@ -1,12 +1,18 @@
 """Which images are asked about."""
 
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from keras_uda.adapters import Posterior
+from keras_uda.classifier.goals import by_class
 from keras_uda.data.sampling import content_order, generator
+from keras_uda.errors import check_choice
 from keras_uda.evaluation.reliability.sampling import Population
-from keras_uda.labelling.matching import Draw
-from keras_uda.labelling.query import VarianceReduction, batches
+from keras_uda.labelling.query import STRATEGIES, batches
+from keras_uda.settings.run import RunConfig
 
 
 class Questions:
@@ -18,11 +24,16 @@ class Questions:
     """
 
     def __init__(
-        self, digests: np.ndarray, sample: np.ndarray, population: Population, draw: Draw
+        self,
+        config: RunConfig,
+        digests: np.ndarray,
+        sample: np.ndarray,
+        population: Population,
+        seed: int,
     ) -> None:
-        assert draw.seed is not None
-        self.sample, self.groups, self.draw = sample, population.groups, draw
-        order = content_order(digests, draw.seed)
+        check_choice("query", config.query, STRATEGIES)
+        self.config, self.sample, self.groups, self.seed = config, sample, population.groups, seed
+        order = content_order(digests, seed)
         everything = population._replace(may_score=np.ones(len(order), bool)).distinct(order)
         # Copies of source images can still teach, where the source's labels mean something else.
         self.order = population.distinct(order) if population.may_score.any() else everything
@@ -38,10 +49,13 @@ class Questions:
         return batches.to_teach_among(free[np.isin(free, self.sample)], self.reserved, count)
 
     def to_teach(
-        self, posterior: Posterior, sought: tuple[int, ...], free: np.ndarray, count: int
+        self, posterior: Posterior, class_names: Sequence[str], free: np.ndarray, count: int
     ) -> np.ndarray:
-        """`sought` are the classes that must not be missed."""
+        """By the run's query strategy, which may seek the classes that must not be missed."""
+        strategy: Any = STRATEGIES[self.config.query]
+        if hasattr(strategy, "sought"):
+            sought = tuple(by_class(self.config, "recall", class_names))
+            strategy = dataclasses.replace(strategy, sought=sought)
         among = np.isin(self.sample, self.may_teach(free, count))
-        rng = generator(self.draw.seed or 0, "questions", len(free))
-        places = VarianceReduction(sought=sought)(posterior, count, rng, among)
-        return np.asarray(self.sample[places])
+        rng = generator(self.seed, "questions", len(free))
+        return np.asarray(self.sample[strategy(posterior, count, rng, among)])

@@ -15,9 +15,9 @@ from keras_uda.common.records import LABEL_PAGE, REPORT
 from keras_uda.common.roles import CHECK, TEACH
 from keras_uda.errors import InputError
 from keras_uda.labelling.finisher import Finisher
-from keras_uda.labelling.ledger import ConflictError
-from keras_uda.labelling.session import ToolSession
-from keras_uda.run.reporting.label_page import render_tool
+from keras_uda.labelling.page import render_tool
+from keras_uda.labelling.session import ConflictError
+from keras_uda.labelling.tool import Tool
 
 HOST, MAX_SIDE = "127.0.0.1", 8192
 _LOCK = ".keras_uda-label-lock"
@@ -31,11 +31,11 @@ _HEADERS = {
 }
 
 
-def make_app(session: ToolSession, token: str) -> flask.Flask:
+def make_app(tool: Tool, token: str) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     # Any port, since an SSH tunnel may use another one.
     app.config.update(TRUSTED_HOSTS=[HOST, "localhost"], MAX_CONTENT_LENGTH=2**24)
-    request, finisher = flask.request, Finisher(session)
+    request, finisher = flask.request, Finisher(tool.folder)
 
     @app.before_request
     def guard() -> None:
@@ -58,12 +58,12 @@ def make_app(session: ToolSession, token: str) -> flask.Flask:
     @app.get(f"/{token}/")
     @app.get(f"/{token}/{LABEL_PAGE}")
     def page() -> str:
-        return render_tool(session.folder.name)
+        return render_tool(tool.folder.name)
 
     @app.get(f"/{token}/state")
     def state() -> Any:
         purpose = request.args.get("purpose")
-        found = session.state(
+        found = tool.state(
             request.args.get("page", ""),
             request.args.get("showing"),
             purpose if purpose in (TEACH, CHECK) else None,
@@ -72,58 +72,54 @@ def make_app(session: ToolSession, token: str) -> flask.Flask:
 
     @app.post(f"/{token}/change")
     def change() -> Any:
-        with session.lock:
-            finisher.check_is_not_running()
-            try:
-                session.change(request.get_json()["answers"], request.get_json().get("classes"))
-            except (KeyError, TypeError, AttributeError) as error:
-                raise InputError("That is no change of answers or classes.") from error
+        try:
+            tool.change(request.get_json()["answers"], request.get_json().get("classes"))
+        except (KeyError, TypeError, AttributeError) as error:
+            raise InputError("That is no change of answers or classes.") from error
         return state()
 
     @app.get(f"/{token}/answers")
     def answers() -> Any:
-        return session.answers()
+        return tool.answers()
 
     @app.get(f"/{token}/grid")
     def grid() -> Any:
-        return session.grid(request.args.get("class"), request.args.get("like"))
+        return tool.grid(request.args.get("class"), request.args.get("like"))
 
     @app.get(f"/{token}/image/<image>")
     def picture(image: str) -> flask.Response:
         side = min(max(request.args.get("side", MAX_SIDE, int), 1), MAX_SIDE)
         cached = {"Cache-Control": "private, max-age=86400"}
-        return flask.Response(session.picture(image, side), mimetype="image/jpeg", headers=cached)
+        return flask.Response(tool.picture(image, side), mimetype="image/jpeg", headers=cached)
 
     @app.post(f"/{token}/finish")
     def finish() -> Any:
-        finisher.start()
+        finisher.start(bool((request.get_json(silent=True) or {}).get("without_missing")))
         return state()
 
     @app.get(f"/{token}/{REPORT}")
     def report() -> flask.Response:
         # A run's folder may come from someone else, so its page gets no script.
         policy = {"Content-Security-Policy": _WITHOUT_SCRIPTS}
-        return flask.Response((session.folder / REPORT).read_bytes(), headers=policy)
+        return flask.Response((tool.folder / REPORT).read_bytes(), headers=policy)
 
     return app
 
 
 @contextlib.contextmanager
-def listening(folder: Path, port: int, more: dict[str, str]) -> Iterator[tuple[Any, str]]:
+def listening(folder: Path, port: int, more: list[str]) -> Iterator[tuple[Any, str, Tool]]:
     """A server that is ready to `run()`, and its address. A `port` of 0 takes a free one."""
-    session, token = ToolSession(folder, more), secrets.token_urlsafe(24)
+    tool, token = Tool(folder, more), secrets.token_urlsafe(24)
     # A page asks for many pictures at once, and waitress would report each wait.
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    with contextlib.closing(session), _alone_in(folder):
+    with contextlib.closing(tool), _alone_in(folder):
         try:
-            server = waitress.create_server(
-                make_app(session, token), host=HOST, port=port, threads=8
-            )
+            server = waitress.create_server(make_app(tool, token), host=HOST, port=port, threads=8)
         except OSError as error:
             raise InputError(
                 f"Cannot listen on port {port}: {error.strerror}. Choose another `port`."
             ) from error
-        yield server, f"http://{HOST}:{server.effective_port}/{token}/"
+        yield server, f"http://{HOST}:{server.effective_port}/{token}/", tool
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from scipy.special import softmax
 
-from keras_uda.adapters import Adapter, Posterior
+from keras_uda.adapters import Adapter, LinearHead
 from keras_uda.classifier.adapter_inputs import adapter_for, extract
 from keras_uda.common.console import Console
 from keras_uda.common.roles import SOURCE
@@ -15,6 +15,7 @@ from keras_uda.data.images import content_digests
 from keras_uda.data.sampling import content_order, source_sample, target_sample
 from keras_uda.errors import InputError
 from keras_uda.models.base import Method
+from keras_uda.network.extractors import classifier_of
 from keras_uda.ops import entropy
 from keras_uda.ops.tensors import Tensor
 from keras_uda.settings.migrations import without_class_shares
@@ -52,14 +53,16 @@ class GaussianProcess(Method):
         source = source and source.subset(source_sample(source, self.seed))
         order = content_order(content_digests(target.rows), self.seed)
         target = target.subset(target_sample(order, target.given_labels))
-        features = extract(self, source, target, console)
+        features = extract(classifier_of(self), source, target, console)
         posterior = self.adapter.fit(features, np.random.default_rng(self.seed))
-        self.take(posterior)
+        self.take(posterior.head, posterior.source_shift)
+        self.remembered.source = posterior.statistics
+        self.learnt = self.learnt.after_solving(features, self.settings)
         return {"loss": float(entropy(softmax(posterior.logits, axis=1)))}
 
-    def take(self, posterior: Posterior) -> None:
-        """Become the posterior's classifier, and remember where it was learnt."""
-        kernel, bias, logit_kernel = posterior.head
+    def take(self, head: LinearHead, source_shift: np.ndarray | None) -> None:
+        """Become the classifier that an adapter has fitted to this model's features."""
+        kernel, bias, logit_kernel = head
         # An inherited neck has the former head's logits behind the backbone's features.
         more = self.feature_width - len(kernel)
         kernel = np.pad(kernel, [(0, more), (0, 0)])
@@ -68,10 +71,8 @@ class GaussianProcess(Method):
             old_bias = without_class_shares(old_bias, self.learnt.target_shares)
             kernel, bias = kernel + old_kernel @ logit_kernel, bias + old_bias @ logit_kernel
         self.classifier.set_weights([np.float32(kernel), np.float32(bias)])
-        if (moved := posterior.source_shift) is not None:
-            self.source_shift.assign(np.pad(moved, (0, more)))
-        self.remembered.source = posterior.statistics
-        self.learnt = self.learnt.after_solving(posterior.features, self.settings)
+        if source_shift is not None:
+            self.source_shift.assign(np.pad(source_shift, (0, more)))
 
     def stage_outputs(
         self, inputs: Tensor, domain: str, encoder: Sequence[keras.Layer] | None = None

@@ -9,6 +9,7 @@ from typing import Any
 import keras
 
 from keras_uda.common.records import HEADS, MODEL
+from keras_uda.common.rounds import settle
 from keras_uda.errors import InputError
 from keras_uda.network.stored_head import load_head
 from keras_uda.network.warm_start import TrainedClassifier, split_model
@@ -25,6 +26,7 @@ def open_keras_file(
 ) -> keras.Model:
     """A `.keras` file, the one in a run's folder, or a head beside that."""
     path = Path(place).expanduser()
+    settle(path if path.is_dir() else path.parent)
     if path.name in HEADS.values() and path.exists():
         return load_head(
             path, open_keras_file(path.parent, custom_objects).backbone, custom_objects

@@ -13,14 +13,14 @@ from keras_uda.adapters.base import LinearHead
 from keras_uda.backbones.preset import PresetBackbone
 from keras_uda.backbones.side_by_side import SideBySide, presets_in
 from keras_uda.classifier.calibration import unknown_scores
-from keras_uda.classifier.feature_source import FeatureSource
+from keras_uda.classifier.extractor import FeatureSource
 from keras_uda.classifier.texts import TextTowers
 from keras_uda.common.console import SILENT, Console
 from keras_uda.common.roles import TARGET
 from keras_uda.data.domain import ArrayRows, Domain, FeatureRows, Rows
 from keras_uda.data.images import ImageRows
 from keras_uda.evaluation.validators import Outputs
-from keras_uda.network.extractor import Extractor, Joined
+from keras_uda.network.passes import Joined, Pass
 from keras_uda.network.runtime.backends import backend
 from keras_uda.network.runtime.inference import Inference
 from keras_uda.network.runtime.replicas import Replicas, replicas_of
@@ -71,7 +71,7 @@ class Predictor:
 
     @property
     def is_linear(self) -> bool:
-        """Whether it is one layer on a frozen preset's unit features, as `LinearClassifier` is."""
+        """Whether it is one layer on a frozen preset's unit features."""
         network, settings = self.network, self.network.settings
         is_preset = isinstance(network.backbone, PresetBackbone) and self.frozen_part
         has_neck = network.has_given_neck or settings.hidden_units or not settings.unit_features
@@ -109,7 +109,7 @@ class Predictor:
         """The domain behind the whole backbone as it is now, through the store."""
         if isinstance(domain.rows, FeatureRows):
             return domain
-        return dataclasses.replace(domain, rows=self._features.all(domain.rows, console, role))
+        return dataclasses.replace(domain, rows=self.features.all(domain.rows, console, role))
 
     def batches(
         self, rows: Rows, console: Console = SILENT, size: int | None = None
@@ -119,7 +119,7 @@ class Predictor:
         if isinstance(rows, FeatureRows):
             yield from from_features.batches(rows, size)
         elif self.frozen_part and isinstance(rows, ImageRows) and not self.network.overrides_call:
-            for part in self._features.parts(rows, console, "input", rows.digests()):
+            for part in self.features.parts(rows, console, "input", rows.digests()):
                 yield from from_features.batches(ArrayRows(part), size)
         else:
             with console.stage("Predicting", len(rows), "image") as advance:
@@ -154,11 +154,6 @@ class Predictor:
 
         return self._inference("heads", heads).all(backbone_features)
 
-    def extractor(self) -> Extractor:
-        """A new one, for a backbone that is not several side by side."""
-        pooled = functools.partial(self.network.pooled, training=False)
-        return Extractor(pooled, self.network.backbone, self.network, self._precision)
-
     @property
     def _precision(self) -> str:
         """One for all passes, so that an image passes once, and always gets the same answer."""
@@ -170,11 +165,14 @@ class Predictor:
         )
 
     @property
-    def _features(self) -> FeatureSource:
+    def features(self) -> FeatureSource:
         network = self.network
         if isinstance(network.backbone, SideBySide):
             return self._once("parts", lambda: Joined(network.backbone, network, self._precision))
-        return self._once("features", self.extractor)
+        pooled = functools.partial(network.pooled, training=False)
+        return self._once(
+            "features", lambda: Pass(pooled, network.backbone, network, self._precision)
+        )
 
     def _inference(self, name: str, function: Callable[[Tensor], Tensor]) -> Inference:
         return self._once(name, lambda: Inference(function, self.network))

@@ -42,7 +42,7 @@ class Builder:
         if task.model is None:
             # Before two classes are known, a model serves only to compute features.
             names = task.class_names if len(task.class_names) > 1 else None
-            backbone = self._backbone(job, method, task, console)
+            backbone = self.backbone(job, method, task, console)
             model = kind(backbone, max(len(task.class_names), 2), class_names=names, **options)
             if not model.built:
                 model.build((None, *task.row_shape))
@@ -55,7 +55,7 @@ class Builder:
             console.say(f"Backbone: {job.config.backbone}'s, {_HOW[model.settings.finetune]}")
         return model
 
-    def _backbone(self, job: Job, method: str, task: Task, console: Console) -> keras.Model:
+    def backbone(self, job: Job, method: str, task: Task, console: Console) -> keras.Model:
         config, settings = job.config, job.plan[method]
         assert settings.seed is not None
         name = job.backbone_name

@@ -1,25 +1,26 @@
-"""A model, and what it makes of a task. Imports no framework."""
+"""A classifier, and all that a run's record and report say of it. Imports no framework."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
+from keras_uda.adapters import Features, Posterior
+from keras_uda.adapters.neighbours import unit
+from keras_uda.adapters.statistics import ClassStatistics
+from keras_uda.classifier.adapter_inputs import blank_features
+from keras_uda.classifier.calibrating import Candidate
+from keras_uda.classifier.classifier import Classifier, Embedding
 from keras_uda.common.records import Record
-from keras_uda.common.roles import SOURCE, TARGET
-from keras_uda.data.domain import split_off
+from keras_uda.common.roles import BASELINE, SOURCE, TARGET
+from keras_uda.data.domain import Domain, split_off
 from keras_uda.evaluation.probes import sample
 from keras_uda.evaluation.reliability.scoring import labelled_accuracy
 from keras_uda.evaluation.validators import MAX_SOURCE_ROWS, MAX_TARGET_ROWS, Outputs, Validators
 from keras_uda.run.task import Task
 from keras_uda.settings.validators import VALIDATORS
-
-if TYPE_CHECKING:
-    from keras_uda.models import Method
-    from keras_uda.network.linear import LinearClassifier
-
-Classifier: TypeAlias = "Method | LinearClassifier"
 
 
 class Curves(NamedTuple):
@@ -31,11 +32,11 @@ class Curves(NamedTuple):
         steps: in each epoch.
     """
 
-    scores: Sequence[Record]
-    best_epoch: int | None
-    history: Mapping[str, list[float]]
-    epochs: int
-    steps: int
+    scores: Sequence[Record] = ()
+    best_epoch: int | None = None
+    history: Mapping[str, list[float]] = {}
+    epochs: int = 0
+    steps: int = 0
 
     @property
     def validators(self) -> dict[str, float]:
@@ -44,68 +45,95 @@ class Curves(NamedTuple):
         return {name: value for name, value in scores.items() if name in VALIDATORS}
 
 
-@dataclasses.dataclass(frozen=True)
-class Candidate:
+@dataclasses.dataclass(frozen=True, eq=False)
+class Examined(Candidate):
     """
     Attributes:
-        task: as the model reads it.
-        source: its outputs for the source's `source_rows`, which are none without a source.
-        target: its outputs for the target's rows `task.sample`.
-        probabilities, test_probabilities: for every row of the target, and of the test split.
+        task: as the classifier reads it.
+        source: a sample of the task's, which is empty without a source.
+        source_outputs, target_outputs: for that sample, and for the target's.
         curves: empty if it was loaded from a folder.
     """
 
     method: str
-    model: Classifier
     task: Task
-    source: Outputs
-    source_rows: np.ndarray
-    target: Outputs
-    probabilities: np.ndarray
-    test_probabilities: np.ndarray | None
+    source: Domain
+    source_outputs: Outputs
+    target_outputs: Outputs
+    test: Embedding | None
     curves: Curves
 
     @property
     def source_labels(self) -> np.ndarray:
-        assert self.task.source.labels is not None
-        return np.asarray(self.task.source.labels[self.source_rows])
+        assert self.source.labels is not None
+        return self.source.labels
 
     @property
-    def validators(self) -> dict[str, float]:
-        return self.curves.validators
+    def statistics(self) -> ClassStatistics | None:
+        """What a later adaptation starts from. A baseline's head fits only the source."""
+        if self.method != BASELINE or self.is_unseen is not None:
+            return self.features.statistics_by(self.logits.argmax(axis=1))
+        return self.classifier.statistics if self.task.model else self.features.source_statistics
+
+    def with_screening(self, posterior: Posterior) -> "Examined":
+        """With the posterior's unknown things, and with its features if those are the same."""
+        features = posterior.features
+        if not self.classifier.extractor.is_frozen or self.is_unseen is not None:
+            features = self.features.relabelled(is_unknown=features.is_unknown)
+        return dataclasses.replace(self, features=features)
+
+
+def examine(
+    method: str, classifier: Classifier, task: Task, curves: Curves | None = None
+) -> Examined:
+    """`task` is as the classifier reads it."""
+    extractor = classifier.extractor
+    source = task.source.subset(sample(len(task.source), MAX_TARGET_ROWS))
+    of_target = _outputs(classifier, task.target.subset(task.sample), TARGET)
+    of_source = Outputs(*(each[:0] for each in of_target))
+    features = Features(
+        unit(of_target.backbone_features), classifier.num_classes, task.labels.taught[task.sample]
+    )
+    if task.has_source:
+        of_source = _outputs(classifier, source, SOURCE)
+        rows = unit(of_source.backbone_features)
+        features = dataclasses.replace(features, source=rows, source_labels=source.labels)
+    return Examined(
+        classifier,
+        features,
+        classifier.embed(extractor.of(task.target).rows),
+        task.sample,
+        blank_features(extractor, task.target.rows),
+        method,
+        task,
+        source,
+        of_source,
+        of_target,
+        classifier.embed(extractor.of(task.test).rows) if task.test else None,
+        curves or Curves(),
+    )
 
 
 def untrained(
-    method: str, model: Classifier, task: Task, holdout: float, validators: Validators
-) -> Candidate:
-    """A model that takes no step, with the scores that one epoch would have left."""
-    model.calibrate(None)
-    candidate, held_out = examine(method, model, task), split_off(task.source, holdout)[1]
+    method: str, classifier: Classifier, task: Task, holdout: float, validators: Validators
+) -> Examined:
+    """A classifier that takes no step, with the scores that one epoch would have left."""
+    candidate = examine(method, dataclasses.replace(classifier, calibration=None), task)
     features, accuracy = np.empty(0), None
-    if held_out is not None:
+    if (held_out := split_off(task.source, holdout)[1]) is not None:
         held_out = held_out.subset(sample(len(held_out), MAX_SOURCE_ROWS))
-        _, features, probabilities = model.predictor.outputs(held_out, SOURCE)
+        _, features, probabilities = _outputs(classifier, held_out, SOURCE)
         accuracy = float(np.mean(probabilities.argmax(axis=1) == held_out.labels))
-    scores: Record = model.predictor.workers.broadcast_from_chief(
-        lambda: validators(candidate.target, features, accuracy)
-    )
+    scores: Record = {"epoch": 1, **validators(candidate.target_outputs, features, accuracy)}
     if (labels := task.target.labels) is not None:
         found = labelled_accuracy(candidate.probabilities.argmax(axis=1), labels)
         scores |= {"target_accuracy": found, "pseudo_label_accuracy": None}
-    return dataclasses.replace(candidate, curves=Curves([{"epoch": 1, **scores}], 1, {}, 0, 0))
+    return dataclasses.replace(candidate, curves=Curves([scores], 1))
 
 
-def examine(method: str, model: Classifier, task: Task, curves: Curves | None = None) -> Candidate:
-    """`task` is as the model reads it."""
-    predictor, source_rows = model.predictor, sample(len(task.source), MAX_TARGET_ROWS)
-    target = predictor.outputs(task.target.subset(task.sample), TARGET)
-    source = Outputs(*(each[:0] for each in target))
-    if task.has_source:
-        source = predictor.outputs(task.source.subset(source_rows), SOURCE)
-    if len(task.sample) == len(task.target):
-        probabilities = target.probabilities[np.argsort(task.sample)]
-    else:
-        probabilities = predictor.probabilities(task.target.rows)
-    test = predictor.probabilities(task.test.rows) if task.test else None
-    curves = curves or Curves([], None, {}, 0, 0)
-    return Candidate(method, model, task, source, source_rows, target, probabilities, test, curves)
+def _outputs(classifier: Classifier, domain: Domain, role: str) -> Outputs:
+    if classifier.head is None:
+        return classifier.extractor.network.predictor.outputs(domain, role)
+    pooled, shift = domain.rows.take(np.arange(len(domain))), classifier.source_shift
+    features = unit(pooled) + (shift if role == SOURCE and shift is not None else 0)
+    return Outputs(pooled, features, softmax(classifier.head(features), axis=1))

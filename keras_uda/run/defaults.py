@@ -21,7 +21,7 @@ def configure_adapt(**options: Any) -> Job:
     if "model" in given:  # Only its file can tell whether it is pretrained, so both are prepared.
         job = configure(method=GAUSSIAN_PROCESS, **given)
         stays_frozen = given.keys() & (settings_of(GAUSSIAN_PROCESS) - settings_of(AUTO))
-        if stays_frozen or given.get("finetune") == "none":
+        if stays_frozen or given.get("finetune") == "none" or "adapter" in given:
             return job
         return dataclasses.replace(job, for_small_model=configure(method=AUTO, **given))
     backbone = given.get("backbone", SMALL_CNN)
@@ -29,7 +29,8 @@ def configure_adapt(**options: Any) -> Job:
         "pretrained", not hasattr(backbone, "layers") and backbone != SMALL_CNN
     )
     can_train = "source" in given or "dataset" in given or not has_data
-    return configure(method=AUTO if can_train and not is_pretrained else GAUSSIAN_PROCESS, **given)
+    must_learn = can_train and not is_pretrained and "adapter" not in given
+    return configure(method=AUTO if must_learn else GAUSSIAN_PROCESS, **given)
 
 
 def _with_frozen_candidate(job: Job) -> Job:

@@ -2,44 +2,63 @@
 
 import base64
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from keras_uda.adapters.neighbours import unit
 from keras_uda.classifier.answers import answers_of, decisions
-from keras_uda.common.records import Record, questions_in
+from keras_uda.common.records import BASELINE_MODEL, MODEL, REPORT, Record, as_stored, questions_in
 from keras_uda.common.roles import UNLABELLED
-from keras_uda.data.domain import FeatureRows, Rows
+from keras_uda.data.domain import Rows
 from keras_uda.data.images import ImageRows
 from keras_uda.data.pictures import jpeg_of
 from keras_uda.data.reading import Reading
-from keras_uda.evaluation import embed
-from keras_uda.evaluation.probes import sample
 from keras_uda.evaluation.reliability.confidence import running_means
 from keras_uda.evaluation.reliability.open_set import k_means
-from keras_uda.run.candidate import Candidate
-from keras_uda.run.labelling_pool import typical_source_rows
-from keras_uda.run.record import confusion_of, features_of, target_classes_of
+from keras_uda.run import alignment
+from keras_uda.run.asking import examples_of
+from keras_uda.run.candidate import Examined
+from keras_uda.run.directory import attempt
+from keras_uda.run.job import Job
+from keras_uda.run.record import confusion_of, delivered_classes
+from keras_uda.run.round import Round
 from keras_uda.run.task import Task
 from keras_uda.settings import migrations
 
-_MAPPED_ROWS, _LEAST_CONFIDENT, _CURVE_POINTS = 300, 18, 50
+_LEAST_CONFIDENT, _CURVE_POINTS = 18, 50
 _THUMBNAIL_SIDE, _EXAMPLE_SIDE, _ASKED_SIDE, _MAX_EXAMPLES = 160, 192, 768, 200
 _MAX_GROUPS, _SHOWN_A_GROUP = 12, 6
 # A measured curve of fewer images is noise.
 _MIN_LABELLED = 20
 
 
-def figures(
-    task: Task, after: Candidate, before: Candidate | None, scored: np.ndarray, record: Record
-) -> Record:
-    """`scored` holds the delivered model's probabilities and unknown scores."""
-    confidences, reading = (
-        answers_of(after.model, scored)["confidence"],
-        after.model.expected.reading,
-    )
-    predicted, is_marked = decisions(scored)
+def illustrated(job: Job, task: Task, round: Round, candidates: Mapping[str, Examined]) -> Round:
+    """The round with all that its pages show, unless finding that fails."""
+    results, drawn = dict(round.record), dict[str, Any]()
+    model, baseline = candidates.get(MODEL), candidates.get(BASELINE_MODEL)
+
+    def draw() -> None:
+        if model is None or round.scored is None:
+            asked = _asked_images(task, results, Reading.of(job.settings_for_any()))
+            drawn.update(asked=asked, examples=[[]] * len(task.class_names))
+            return
+        drawn.update(_figures(task, model, round.scored, results))
+        # A solved model aligns no features, so there is nothing to measure or to map.
+        if not model.classifier.is_solved:
+            drawn["map"] = alignment.map_of(task, model, baseline)
+            results["diagnostics"] = alignment.diagnostics(task, model, baseline)
+
+    if not attempt(REPORT, draw):
+        return round
+    return dataclasses.replace(round, record=as_stored(results), figures=as_stored(drawn))
+
+
+def _figures(task: Task, delivered: Examined, scored: np.ndarray, record: Record) -> Record:
+    """`scored` holds the delivered classifier's probabilities and unknown scores."""
+    confidences = answers_of(delivered.classifier, scored)["confidence"]
+    (predicted, is_marked), reading = decisions(scored), delivered.classifier.expected().reading
     names = task.target.paths or [f"image {row}" for row in range(len(task.target))]
 
     def shown(row: int) -> Record:
@@ -50,53 +69,46 @@ def figures(
             "jpeg": _picture(_as_read(task.target.rows, reading), row, _THUMBNAIL_SIDE),
         }
 
-    delivered = dataclasses.replace(after, probabilities=scored[:, :-1])
-    confusion, known = confusion_of(task, delivered), np.flatnonzero(~is_marked)
+    confusion, known = (
+        confusion_of(task, delivered_classes(delivered, scored)[1]),
+        np.flatnonzero(~is_marked),
+    )
     least = known[np.argsort(confidences[known], kind="stable")[:_LEAST_CONFIDENT]]
+    truth = np.where(task.labels.checked == UNLABELLED, task.own_labels, task.labels.checked)
+    # Many classes get fewer examples.
+    examples, most = examples_of(delivered), _MAX_EXAMPLES // len(task.class_names)
     return {
-        "map": _map(task, after, before),
+        "map": None,
         "confusion": None if confusion is None else confusion.tolist(),
         "least_confident": list(map(shown, least.tolist())),
-        "coverage": _coverage(confidences, predicted, is_marked, task.truth),
+        "coverage": _coverage(confidences, predicted, is_marked, truth),
         "unknown_groups": [
             {"share": share, "images": list(map(shown, rows))}
-            for share, rows in _unknown_groups(after, is_marked)
+            for share, rows in _unknown_groups(delivered, is_marked)
         ],
-        "asked": asked_images(task, record, reading),
-        "examples": _examples(task, after),
+        "asked": _asked_images(task, record, reading),
+        "examples": [
+            [
+                jpeg
+                for row in range(len(rows))[:most]
+                if (jpeg := _picture(rows, row, _EXAMPLE_SIDE))
+            ]
+            for rows in examples
+        ],
     }
 
 
-def asked_images(task: Task, record: Record, reading: Reading) -> list[Record]:
+def _asked_images(task: Task, record: Record, reading: Reading) -> list[Record]:
     """What `label.html` shows."""
     return [
         {
-            "path": task.image_names[row],
+            "path": str(task.paths[row]),
             "purpose": purpose,
             "id": question_id,
             "jpeg": _picture(_as_read(task.target.rows, reading), row, _ASKED_SIDE),
         }
         for row, purpose, question_id in questions_in(migrations.results(record))
     ]
-
-
-def _map(task: Task, after: Candidate, before: Candidate | None) -> Record:
-    source_rows, target_rows = (
-        sample(len(r), _MAPPED_ROWS) for r in (after.source_rows, after.task.sample)
-    )
-
-    def mapped(trained: Candidate) -> list[list[float]]:
-        source, target = features_of(trained)
-        rows = [source[source_rows], target[target_rows]]
-        return list(embed(np.concatenate(rows)).astype(float).round(2).tolist())
-
-    classes = after.source_labels[source_rows], target_classes_of(task, after)[0][target_rows]
-    return {
-        "source_rows": len(source_rows),
-        "classes": np.concatenate(classes).tolist(),
-        "before": before and mapped(before),
-        "after": mapped(after),
-    }
 
 
 def _coverage(
@@ -116,14 +128,14 @@ def _coverage(
     return curves
 
 
-def _unknown_groups(after: Candidate, is_marked: np.ndarray) -> list[tuple[float, list[int]]]:
+def _unknown_groups(after: Examined, is_marked: np.ndarray) -> list[tuple[float, list[int]]]:
     """Each group's share of the target and its most typical rows, the largest group first."""
     from sklearn.metrics import silhouette_score
 
-    places = np.flatnonzero(is_marked[after.task.sample])
+    places = np.flatnonzero(is_marked[after.sample])
     if not len(places):
         return []
-    features = unit(after.target.backbone_features)
+    features = unit(after.target_outputs.backbone_features)
     rows = unit(features - features.mean(axis=0))[places]
     members, best = np.zeros(len(rows), int), 0.1
     for count in range(2, min(_MAX_GROUPS, len(rows) // _SHOWN_A_GROUP) + 1):
@@ -135,18 +147,8 @@ def _unknown_groups(after: Candidate, is_marked: np.ndarray) -> list[tuple[float
         typical = own[np.argsort(-rows[own] @ rows[own].mean(axis=0), kind="stable")]
         shown = typical[: max(len(own) // 2, _SHOWN_A_GROUP)]
         shown = shown[np.unique(np.linspace(0, len(shown) - 1, _SHOWN_A_GROUP).astype(int))]
-        found.append((len(own) / len(features), after.task.sample[places[shown]].tolist()))
+        found.append((len(own) / len(features), after.sample[places[shown]].tolist()))
     return sorted(found, reverse=True)
-
-
-def _examples(task: Task, after: Candidate) -> list[list[str]]:
-    """Typical source images of each class, for the person who labels. Many classes get fewer."""
-    source, each = after.task.source.rows, _MAX_EXAMPLES // len(task.class_names)
-    source = source.origin if isinstance(source, FeatureRows) else source
-    return [
-        [jpeg for row in rows[:each] if (jpeg := _picture(source, row, _EXAMPLE_SIDE))]
-        for rows in typical_source_rows(after)
-    ]
 
 
 def _picture(rows: Rows, row: int, side: int) -> str | None:

@@ -1,147 +1,133 @@
-"""From a task to an adapted model and its control, for the methods that take no steps."""
+"""From a task to an adapted classifier and its baseline, for the methods that take no steps."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, cast
 
-from keras_uda.adapters import Adapter, Features, Posterior
+import numpy as np
+
+from keras_uda.adapters import Features, LinearHead, Posterior
 from keras_uda.adapters.probes import LinearProbe
-from keras_uda.classifier.adapter_inputs import adapter_for, extract
+from keras_uda.classifier.adapter_inputs import extract, fit_adapter
+from keras_uda.classifier.classifier import Classifier
+from keras_uda.classifier.evaluation import Fit
 from keras_uda.common.records import Record
 from keras_uda.common.roles import BASELINE
-from keras_uda.common.threads import sparing_a_core
 from keras_uda.data.domain import split_off
 from keras_uda.data.sampling import MAX_SOURCE_ROWS, generator, source_sample
-from keras_uda.evaluation.reliability.open_set import OpenSet
+from keras_uda.evaluation.reliability.verdict import DECIDING_VALIDATOR, Signals, judge
 from keras_uda.evaluation.validators import agreement, clusterings
-from keras_uda.network.linear import LinearClassifier
-from keras_uda.run.candidate import Candidate, Classifier, untrained
+from keras_uda.network.extractors import classifier_of
+from keras_uda.run.candidate import Examined, untrained
 from keras_uda.run.job import Job
 from keras_uda.run.task import Task
-from keras_uda.run.trainer import Trainer
+from keras_uda.run.trainer import Trainer, set_head
 from keras_uda.settings.run import AUTO
-
-if TYPE_CHECKING:
-    from keras_uda.models import GaussianProcess
+from keras_uda.settings.solved import SolvedSettings
 
 # What `backbone=auto` reads of a source. Each further image costs a pass, and gains little.
 AUTO_SOURCE_ROWS = 1000
-
-# Gets the fit to a large target's sample, before the other images are read.
-Offer = Callable[[Task, Posterior], None]
-
-
-class Fit(NamedTuple):
-    """
-    Attributes:
-        after: the model to deliver; `None` while fewer than two classes are known.
-        before: its control.
-        posterior: of the target's sample, by a backbone that has not been trained on the target.
-        choice: how `method=auto` chose.
-    """
-
-    after: Candidate | None
-    before: Candidate | None
-    posterior: Posterior | None
-    choice: Record | None = None
-
-    @property
-    def frozen(self) -> Posterior | None:
-        """The posterior, unless its backbone has learnt all that it knows from the source."""
-        model = self.after.model if self.after else None
-        is_general = (
-            model is None or model.settings.pretrained or not model.predictor.trainable_part
-        )
-        return self.posterior if is_general else None
-
-
-def solve(job: Job, method: str, task: Task, trainer: Trainer, offer: Offer | None = None) -> Fit:
-    """The default path: features, an adapter's posterior, and a model with its linear head."""
-    model, task, features = read_features(job, method, task, trainer)
-    adapter = adapter_for(model.settings)
-    posterior = fit_adapter(job, adapter, features, bool(model.settings.pretrained))
-    if not posterior.has_classes:
-        return Fit(None, None, posterior)
-    if offer and len(task.sample) < len(task.target):
-        offer(task, posterior)
-    task = trainer.read(task, model)
-    _prepare(model, task)
-    cast("GaussianProcess", model).take(posterior)
-    control = _control(job, task, features, trainer) if job.config.method == method else None
-    after = untrained(method, model, task, job.config.holdout, trainer.validators)
-    return Fit(after, control, posterior)
 
 
 def read_features(
     job: Job, method: str, task: Task, trainer: Trainer
 ) -> tuple[Classifier, Task, Features]:
-    """A new model of a method that takes no steps, the task as it reads it, and its inputs.
+    """A new classifier of a method that takes no steps, the task as it reads it, and its inputs.
 
     Of a large target only the sample is read.
     """
-    model, source = trainer.new_classifier(job, method, task), None
+    classifier, source = trainer.new_classifier(job, method, task), None
     if task.has_source:
         total = AUTO_SOURCE_ROWS if job.config.backbone == AUTO else MAX_SOURCE_ROWS
         sample = task.source.subset(source_sample(task.source, job.seed, total))
         task = dataclasses.replace(task, source=sample)
     if len(task.sample) == len(task.target):
-        task = trainer.read(task, model)
+        task = trainer.read(task, classifier)
     target = task.target.subset(task.sample)
-    sampled = trainer.read(dataclasses.replace(task, target=target, test=None), model)
+    sampled = trainer.read(dataclasses.replace(task, target=target, test=None), classifier)
     if task.has_source:
         source = split_off(sampled.source, job.config.holdout)[0]
-    features = extract(model, source, sampled.target, trainer.console)
+    features = extract(classifier, source, sampled.target, trainer.console)
     task = dataclasses.replace(task, source=sampled.source)
-    return model, task, features.relabelled(num_classes=len(task.class_names))
+    return classifier, task, features.relabelled(num_classes=len(task.class_names))
 
 
-def _prepare(model: Classifier, task: Task) -> None:
-    """Note in a model that is about to get its head what the data says."""
-    source = task.source if task.has_source else None
-    if isinstance(model, LinearClassifier):
-        model.learnt = model.learnt.of_domains(source, task.target, model.num_classes)
-        return
+def posterior_of(job: Job, classifier: Classifier, features: Features) -> Posterior:
+    is_pretrained = bool(classifier.settings.pretrained)
+    return fit_adapter(job.adapter, features, job.seed, job.config.unknown, is_pretrained)
 
-    from keras_uda.training.fitting import prepare
+
+def solved(
+    job: Job,
+    method: str,
+    classifier: Classifier,
+    task: Task,
+    posterior: Posterior,
+    trainer: Trainer,
+) -> Fit[Examined]:
+    """The posterior's classifier. Its baseline is the given model, or else a linear probe."""
+    task, holdout, baseline = trainer.read(task, classifier), job.config.holdout, None
+    assert isinstance(classifier.settings, SolvedSettings)
+    learnt = classifier.learnt.after_solving(posterior.features, classifier.settings)
+    classifier = dataclasses.replace(classifier, learnt=learnt, source_shift=posterior.source_shift)
+    classifier = _with_head(classifier, posterior.head, task)
+    model = untrained(method, classifier, task, holdout, trainer.validators)
+    if BASELINE in job.plan and job.config.method == method:
+        plain = trainer.new_classifier(job, BASELINE, task)
+        if task.model is None:
+            probe = LinearProbe().fit(posterior.features, generator(job.seed, "adapter", 0))
+            plain = _with_head(plain, probe.head, task)
+        baseline = untrained(BASELINE, plain, task, holdout, trainer.validators)
+        baseline = baseline.with_screening(posterior)
+    verdict = unlabelled_verdict(model, baseline, posterior)
+    return Fit(model.with_screening(posterior), baseline, posterior, job.adapter, verdict)
+
+
+def _with_head(classifier: Classifier, head: LinearHead, task: Task) -> Classifier:
+    """It also notes what the data says. One that has a Keras model hands both on to that."""
+    source, model = task.source if task.has_source else None, classifier.extractor.network
+    learnt = classifier.learnt.of_domains(source, task.target, classifier.num_classes)
+    classifier = dataclasses.replace(classifier, head=head.times(1), learnt=learnt)
+    if model is None:
+        return classifier
+
     from keras_uda.training.warm_start import warn_if_source_is_strange
 
     if source and task.model:
         warn_if_source_is_strange(model, source)
-    prepare(model, source, task.target)
-    model.steps_trained.assign(1)
+    set_head(model, classifier)
+    return classifier_of(model)
 
 
-def fit_adapter(job: Job, adapter: Adapter, features: Features, is_pretrained: bool) -> Posterior:
-    """The adapter's posterior, with the things of no known class kept out of it."""
-    rng, mode = generator(job.seed, "adapter", 0), job.config.unknown
-    # To a backbone that knows the source alone, a shift looks like an unknown thing.
-    mode = mode if is_pretrained or mode == "yes" else "no"
-    with sparing_a_core():
-        posterior = adapter.fit(features.relabelled(is_unknown=None), rng)
-        is_unknown = OpenSet().screen(posterior, mode)
-        if is_unknown.any():
-            posterior = adapter.fit(features.relabelled(is_unknown=is_unknown), rng)
-    return posterior
+def unlabelled_verdict(
+    model: Examined, baseline: Examined | None, posterior: Posterior | None, has_won: bool = False
+) -> Record:
+    """Whether adapting has helped, as far as that shows without labels."""
+    both = [model, baseline] if baseline else []
+    has_trained = not all(each.classifier.extractor.is_frozen for each in both)
 
-
-def _control(job: Job, task: Task, features: Features, trainer: Trainer) -> Candidate | None:
-    """The given model, or else a linear probe of the same source images."""
-    if BASELINE not in job.plan:
-        return None
-    model = trainer.new_classifier(job, BASELINE, task)
-    if task.model is None:
-        _prepare(model, task)
-        model.predictor.set_head(
-            LinearProbe().fit(features, generator(job.seed, "adapter", 0)).head
+    def signals(candidate: Examined) -> Signals:
+        is_solved, on_frozen_features = candidate.classifier.is_solved, None
+        if posterior and has_trained:
+            on_frozen_features = frozen_agreement(candidate, posterior)[DECIDING_VALIDATOR]
+        return Signals(
+            candidate.curves.validators,
+            candidate.probabilities,
+            candidate.source_outputs.probabilities,
+            candidate.source_labels,
+            candidate.curves.history,
+            is_solved=is_solved,
+            is_taught=bool(np.any(candidate.task.labels.taught >= 0)),
+            is_unshifted=bool(posterior and not posterior.shift and is_solved),
+            on_frozen_features=on_frozen_features,
         )
-    return untrained(BASELINE, model, task, job.config.holdout, trainer.validators)
+
+    return judge(signals(baseline) if baseline else None, signals(model), has_won)
 
 
-def frozen_agreement(candidate: Candidate, posterior: Posterior) -> dict[str, float]:
+def frozen_agreement(candidate: Examined, posterior: Posterior) -> dict[str, float]:
     """How well a model's answers match the clusters of the posterior's features."""
     features = posterior.features
     rows = features.is_known | ~features.is_known.any()
     clusters = features.cached(
         "clusters", lambda: clusterings(features.target[rows], features.num_classes)
     )
-    return agreement(clusters, candidate.target.probabilities[rows])
+    return agreement(clusters, candidate.target_outputs.probabilities[rows])

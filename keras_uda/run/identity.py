@@ -15,6 +15,7 @@ from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.data.domain import fingerprints, short_hash
 from keras_uda.run.job import Job
 from keras_uda.run.task import Task
+from keras_uda.settings import migrations
 from keras_uda.settings.presets import PRESETS
 from keras_uda.settings.run import AUTO, NOT_PART_OF_A_RUN
 
@@ -22,8 +23,7 @@ if TYPE_CHECKING:
     from keras_uda.network.warm_start import TrainedClassifier
 
 # What a further round of labelling changes.
-OF_A_ROUND = "the classes", "the target's labelling", "the given labels"
-OF_THE_DOMAINS = SOURCE, TARGET, "the source's content", "the target's content"
+OF_A_ROUND = "the classes", "the target's labelling", "the given labels", "the class edits"
 
 
 def identity_of(job: Job, task: Task) -> Record:
@@ -34,24 +34,20 @@ def identity_of(job: Job, task: Task) -> Record:
         prefix = "" if method == config.method else f"{method}'s "
         if not prefix or config.method == AUTO:
             asked |= {prefix + name: value for name, value in dataclasses.asdict(settings).items()}
-    labels = (task.test or task.target).labels
+    labels, (source, target, _, model) = (task.test or task.target).labels, task.domains
+    given = (
+        a.astype("<i8") for a in (task.labels.checked, task.target.given_labels) if a is not None
+    )
     identity = {
         **{name: value for name, value in asked.items() if name not in NOT_PART_OF_A_RUN},
-        **(fingerprints(task.source, SOURCE) if task.has_source else {SOURCE: None}),
-        "the model": task.model and _of_the_model(task.model),
-        **fingerprints(dataclasses.replace(task.target, labels=None, given_labels=None), TARGET),
+        **(fingerprints(source, SOURCE) if task.has_source else {SOURCE: None}),
+        "the model": model and _of_the_model(model),
+        **fingerprints(dataclasses.replace(target, labels=None), TARGET),
         **(fingerprints(task.test, "test split") if task.test else {}),
         "the classes": task.class_names,
         "the target's labelling": None if labels is None else short_hash(labels.astype("<i8")),
-        "the given labels": None
-        if task.check_labels is None
-        else short_hash(
-            *(
-                a.astype("<i8")
-                for a in (task.check_labels, task.target.given_labels)
-                if a is not None
-            )
-        ),
+        "the given labels": short_hash(*given) if task.labels.answers else None,
+        "the class edits": task.history.classes.renamed or None,
         **dict(_of_the_files(job)),
         **dict(_of_the_objects(job)),
         **({"the methods": list(job.plan)} if config.method == AUTO else {}),
@@ -61,7 +57,9 @@ def identity_of(job: Job, task: Task) -> Record:
 
 def default_folder(method: str, identity: Record) -> Path:
     """The same for the same command and data, so that running it again continues."""
-    return Path("runs", f"{method}-{_hash(identity)[:8]}")
+    # A key that is as earlier runs had it stays out, so that they keep their names.
+    own = dict(item for item in identity.items() if item not in migrations.SINCE_0_5.items())
+    return Path("runs", f"{method}-{_hash(own)[:8]}")
 
 
 def _of_the_files(job: Job) -> Iterator[tuple[str, str]]:

@@ -3,15 +3,13 @@
 import dataclasses
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
 
-from keras_uda.common.records import Record
 from keras_uda.common.roles import BASELINE, SOURCE, TARGET
 from keras_uda.errors import InputError, check_choice
-from keras_uda.labelling.edits import Edits
 from keras_uda.run.own_method import load_method, names_a_file
-from keras_uda.settings import FINE_TUNE, METHODS, SOLVED_METHODS, Settings
+from keras_uda.settings import FINE_TUNE, GAUSSIAN_PROCESS, METHODS, SOLVED_METHODS, Settings
 from keras_uda.settings.base import READING, check_fits_a_model
 from keras_uda.settings.fields import rules
 from keras_uda.settings.presets import DEFAULT_BACKBONE, PRETRAINED, SMALL_CNN
@@ -23,6 +21,9 @@ from keras_uda.settings.run import (
     RunConfig,
     completed,
 )
+
+if TYPE_CHECKING:
+    from keras_uda.adapters import Adapter
 
 _OF_TRAINING = "epochs", "steps_per_epoch", "validator", "tensorboard", "checkpoint_seconds"
 _LINEAR_PROBE = {"finetune": "none", "hidden_units": (), "unit_features": True}
@@ -37,8 +38,8 @@ class Job:
         own: the options that are Python objects, which `config` and `plan` only name.
         command: the words that started the run, if a command did.
         for_small_model: the job to run instead if `model` turns out not to be pretrained.
-        replaces_earlier_round: whether its folder may hold the same run with fewer labels.
-        edits, answers: the labelling tool's, in the place of those that `labels` would bring.
+        is_finish: whether it makes the next round of its folder, whatever the images are now.
+        allows_fewer_labels: whether that round may lack the answers of images that are missing.
     """
 
     config: RunConfig
@@ -46,9 +47,19 @@ class Job:
     own: Mapping[str, Any]
     command: tuple[str, ...] | None = None
     for_small_model: "Job | None" = None
-    replaces_earlier_round: bool = False
-    edits: Edits | None = None
-    answers: Sequence[Record] | None = None
+    is_finish: bool = False
+    allows_fewer_labels: bool = False
+
+    @property
+    def adapter(self) -> "Adapter":
+        """The method's own, or the default one beside a method that takes steps."""
+        from keras_uda.classifier.adapter_inputs import adapter_for
+
+        return adapter_for(self.plan.get(self.config.method), self.config.adapter)
+
+    @property
+    def fewer_labels_advice(self) -> str:
+        return " Or finish without them: `allow_fewer_labels=True`." * self.is_finish
 
     @property
     def seed(self) -> int:
@@ -190,6 +201,10 @@ def _check_all_apply(config: RunConfig, given: Collection[str]) -> None:
                 f"`{name}` does not apply to {config.method}, which takes no training steps. "
                 "Remove it, or name another `method`."
             )
+    if config.adapter and config.method != GAUSSIAN_PROCESS:
+        raise InputError(
+            f"`adapter` applies only to {GAUSSIAN_PROCESS}. Remove it, or the `method`."
+        )
     preset = DEFAULT_BACKBONE if config.backbone == AUTO else config.backbone
     if spec := PRETRAINED.get(preset or ""):
         for name, applies in (("crop", spec.crops), ("pooling_power", "resnet" in spec.handle)):

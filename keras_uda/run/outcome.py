@@ -1,134 +1,152 @@
-"""One run's work in order: fit, assess, choose what to ask, and record."""
+"""A round's work in order: fit, evaluate, choose what to ask, and record."""
 
+import dataclasses
 import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from keras_uda.adapters import Posterior
+from keras_uda.classifier.answers import answers_of
+from keras_uda.classifier.classifier import Classifier
+from keras_uda.classifier.evaluation import Evaluation, Fit, evaluate
 from keras_uda.common import records
 from keras_uda.common.records import Record
-from keras_uda.common.roles import STUDENT
+from keras_uda.common.roles import BASELINE, UNLABELLED
+from keras_uda.data import Domain
 from keras_uda.evaluation.reliability.sampling import Population
-from keras_uda.run import evidence, findings, fitting, record
-from keras_uda.run.calibration import Calibrator
-from keras_uda.run.candidate import Candidate
+from keras_uda.labelling.labels import evidence_of
+from keras_uda.labelling.pool import Pool
+from keras_uda.run import asking, fitting, record
+from keras_uda.run.candidate import Examined
+from keras_uda.run.duplicates import population_of
 from keras_uda.run.job import Job
-from keras_uda.run.queries import questions_after
 from keras_uda.run.reporting.steps import with_next_step
+from keras_uda.run.round import Round
 from keras_uda.run.task import Task
 from keras_uda.run.trainer import Trainer
 from keras_uda.settings import SOLVED_METHODS
-
-_OF_THE_TEACHER = "That is said of the teacher. The accuracy and the advice are the student's."
 
 
 class Outcome(NamedTuple):
     """
     Attributes:
+        round: as yet without its Keras models and its figures.
         task: as it was judged, without the labels that may not score.
-        after: the model to deliver; `None` while fewer than two classes are known.
-        scored: its probabilities for the target, and in one more column the unknown scores.
-        before, teacher: its control, and the model that it is the student of.
-        rejected: the adapted model, if it did harm and its control took its place.
-        population, posterior: the target's copies, and the adapter's fit to its sample.
+        candidates: the calibrated classifiers, by the names of their files.
     """
 
+    round: Round
     task: Task
-    record: Record
-    after: Candidate | None = None
-    scored: np.ndarray | None = None
-    before: Candidate | None = None
-    teacher: Candidate | None = None
-    rejected: Candidate | None = None
-    population: Population | None = None
-    posterior: Posterior | None = None
-
-
-def prepared(job: Job, task: Task) -> Task:
-    """A published benchmark keeps every label, so that its figures compare with the papers'."""
-    return (task if job.config.dataset else evidence.without_contradictions(task)).sampled(job.seed)
+    candidates: Mapping[str, Examined]
 
 
 def outcome_of(
     job: Job,
     task: Task,
     trainer: Trainer,
-    folder: Path | None = None,
+    place: Path | None = None,
     may_reject: bool = True,
-    offer: fitting.Offer | None = None,
+    offer: Callable[[Round], None] | None = None,
 ) -> Outcome:
-    """Without `may_reject`, the adapted model is kept even if it did harm, so as to measure it."""
-    started, config, task = time.monotonic(), job.config, prepared(job, task)
-    small_model = None
-    if config.student:  # Made first, so that a wrong name or input costs nothing.
-        from keras_uda.run import student
+    """
+    Args:
+        place: for checkpoints.
+        may_reject: without it, the adapted model is kept even if it did harm, so as to measure it.
+        offer: gets the questions on a large target's sample, before the other images are read.
+    """
+    started, method, student = time.monotonic(), job.config.method, None
+    if job.config.student:  # Made first, so that a wrong name or input costs nothing.
+        from keras_uda.run.student import Student
 
-        small_model = student.new_student(job, task, trainer.console)
-    if config.method in SOLVED_METHODS:
-        fit = fitting.solve(job, config.method, task, trainer, offer)
+        student = Student(job, task, trainer, place)
+    if method in SOLVED_METHODS:
+        classifier, read, features = fitting.read_features(job, method, task, trainer)
+        posterior = fitting.posterior_of(job, classifier, features)
+        if not posterior.has_classes:
+            return Outcome(_only_asking(job, task, read, classifier, posterior, started), task, {})
+        if offer and len(task.sample) < len(task.target):
+            offer(_only_asking(job, task, read, classifier, posterior, started))
+        fit = fitting.solved(job, method, classifier, read, posterior, trainer)
     else:
         from keras_uda.run.training import train
 
-        fit = train(job, task, trainer, folder)
-    population = _population(job, task, fit)
-    if not config.dataset:
-        task = task.without_scoring(~population.may_score)
-    if fit.after is None:
-        assert fit.posterior is not None
-        results = record.without_a_model(job, task)
-        results |= questions_after(job, task, population, fit.posterior, results)
-        return Outcome(
-            task, _finished(results, started), population=population, posterior=fit.posterior
-        )
+        fit = train(job, task, trainer, place)
 
-    samples = evidence.samples_of(task, population, fit.after.probabilities)
-    calibrator = Calibrator(job, fit, population, samples.check)
-    comparison = findings.compare(job, fit, samples, may_reject)
-    rejected, teacher = fit.after if comparison.rejects else None, None
-    if other := rejected or fit.before:
-        calibrator.calibrate(other)
-    fit = fit._replace(after=fit.before) if rejected else fit
-    after, verdict = fit.after, comparison.verdict
-    assert after is not None
-    assessment, scored = calibrator.calibrate(after)
-    results = record.results(job, task, fit, rejected)
-
-    if small_model is not None:
-        teacher = after
-        after, held_out = student.distilled(small_model, teacher, scored, task, trainer, folder)
-        assessment, scored = calibrator.calibrate(after, held_out)
-        results[STUDENT] = student.compared(after, held_out, teacher, task, results)
-        results["reasons"].append(student.in_words(str(config.student), results[STUDENT]))
-        verdict["evidence"].append(_OF_THE_TEACHER)
-    results |= record.of_the_answers(config, task, after, scored)
-    results |= findings.of_the_model(job, task, after.model, assessment, scored, samples, verdict)
-    to_ask_by, has_levelled_off = (
-        calibrator.uncertainty(after),
-        calibrator.reference.has_levelled_off,
-    )
-    results |= questions_after(job, task, population, to_ask_by, results, has_levelled_off)
-    return Outcome(
-        task,
-        _finished(results, started),
-        after,
-        scored,
-        fit.before,
-        teacher,
-        rejected,
-        population,
-        fit.posterior,
-    )
-
-
-def _population(job: Job, task: Task, fit: fitting.Fit) -> Population:
-    if job.config.dataset:
-        return evidence.population_without_copies(task)
     # A backbone that has learnt from the source alone draws each class's images together.
-    return evidence.population_of(task, fit.frozen.features if fit.frozen else None)
+    population = population_of(job, task, fit.posterior.features if fit.adapter else None)
+    task = task.without_scoring(~population.without(task.labels.taught != UNLABELLED).may_score)
+    evidence = evidence_of(task.labels, population, fit.model.probabilities, task.own_labels)
+    found = evaluate(fit, evidence, job.config, may_reject)
+    adapted, results = found.delivered.candidate, record.results(job, task, fit, found.is_rejected)
+    candidates = _beside_the_delivered(fit, found)
+    if student:
+        candidates[records.TEACHER_MODEL] = adapted
+        found = student.evaluated(fit, found, evidence, results)
+    delivered, scored, _ = found.delivered
+    results |= record.of_the_answers(job.config, task, found.delivered) | found.record
+    # A trained model is queried by its own uncertainty.
+    posterior = fit.posterior
+    if delivered.method == BASELINE or not delivered.classifier.is_solved:
+        posterior = posterior._replace(logits=delivered.logits)
+    has_levelled_off = found.calibrator.reference.has_levelled_off
+    results |= asking.questions_after(job, task, population, posterior, results, has_levelled_off)
+    pool = _pool_of(job, task, fit, adapted, population, results)
+    answers = answers_of(delivered.classifier, scored)
+    made = dataclasses.replace(
+        _round_of(task, results, pool, started), scored=scored, answers=answers
+    )
+    return Outcome(made, task, {records.MODEL: delivered, **candidates})
 
 
-def _finished(results: Record, started: float) -> Record:
-    seconds = round(time.monotonic() - started, 1)
-    return records.as_stored({**with_next_step(results), "seconds": seconds})
+def _beside_the_delivered(fit: Fit[Examined], found: Evaluation[Examined]) -> dict[str, Examined]:
+    if found.is_rejected:
+        return {records.REJECTED_MODEL: found.calibrator(fit.model).candidate}
+    return (
+        {records.BASELINE_MODEL: found.calibrator(fit.baseline).candidate} if fit.baseline else {}
+    )
+
+
+def _pool_of(
+    job: Job,
+    task: Task,
+    fit: Fit[Examined],
+    adapted: Examined,
+    population: Population,
+    results: Record,
+) -> Pool:
+    examples, is_solved = asking.examples_of(adapted), job.config.method in SOLVED_METHODS
+    features = fit.posterior.features if is_solved else asking.features_of_trained(adapted)
+    pool = asking.pool_of(
+        job, adapted.task, adapted.classifier, features, population, examples, results
+    )
+    if not is_solved:
+        return pool
+    is_whole = len(task.sample) == len(task.target) and np.all(task.own_labels == UNLABELLED)
+    return dataclasses.replace(
+        pool,
+        baseline_logits=fit.baseline.logits if fit.baseline else None,
+        is_final=bool(is_whole and not job.config.student),
+    )
+
+
+def _only_asking(
+    job: Job, task: Task, read: Task, classifier: Classifier, posterior: Posterior, started: float
+) -> Round:
+    """Without a model. `read` is the task as the classifier has read it so far."""
+    population = population_of(job, task, features := posterior.features)
+    results = record.without_a_model(job, task)
+    results |= asking.questions_after(job, task, population, posterior, results)
+    examples = asking.typical_images(
+        read.source, read.source.rows.take(np.arange(len(read.source)))
+    )
+    pool = asking.pool_of(job, read, classifier, features, population, examples, results)
+    return _round_of(task, results, pool, started)
+
+
+def _round_of(task: Task, results: Record, pool: Pool, started: float) -> Round:
+    results = {**with_next_step(results), "seconds": round(time.monotonic() - started, 1)}
+    labels, images = task.labels.records(), Domain(task.target.rows)
+    return Round(records.as_stored(results), labels, task.paths, pool=pool, images=images)

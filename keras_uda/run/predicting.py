@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from keras_uda.adapters.neighbours import unit
-from keras_uda.classifier.answers import answers_of, class_names_of, decisions
-from keras_uda.common.console import SILENT, Console
+from keras_uda.classifier.answers import answers_of, class_names_of, decisions, write_answers
+from keras_uda.classifier.classifier import Classifier
+from keras_uda.common.console import Console
 from keras_uda.common.records import PROBABILITY_PREFIX, Record
 from keras_uda.common.roles import STATUSES, UNKNOWN
 from keras_uda.data import Domain
@@ -20,8 +21,6 @@ from keras_uda.evaluation.probes import sample
 from keras_uda.evaluation.reliability.drift import Drift, drift_from, moved_shares
 from keras_uda.evaluation.reliability.measurement import corrected_counts, tally_of
 from keras_uda.evaluation.reliability.scoring import accuracies, confusion_matrix
-from keras_uda.run.candidate import Classifier
-from keras_uda.run.predictions import write_answers
 
 if TYPE_CHECKING:
     from keras_uda.models import Method
@@ -62,8 +61,8 @@ def predict_to_csv(
     model: Classifier, domain: Domain, path: Path, console: Console, has_probabilities: bool = False
 ) -> Predicted:
     """Holds only some images at a time."""
-    images = read_unlabelled(domain, "input", model.expected)
-    check_readable(images.rows, console=console)
+    images = read_unlabelled(domain, "input", model.expected())
+    check_readable(images.rows, console=console, root="`root`")
     warn_of_scale(images.rows, "input")
     names, statuses = class_names_of(model), collections.Counter[str]()
     sizes = np.zeros(len(names) + 1, int)
@@ -75,7 +74,7 @@ def predict_to_csv(
         sizes[:] += tally_of(*decisions(batch), None, len(names)).answers
         return answers | dict(zip(columns, batch.T, strict=False))
 
-    batches = model.predictor.batches(images.rows, console)
+    batches = model.batches(images.rows, console)
     write_answers(
         path,
         domain.paths or (),
@@ -106,16 +105,16 @@ def drift_of(model: Classifier, images: Domain) -> Drift | None:
     if usual is None:
         return None
     some = images.subset(sample(len(images), _MAX_WATCHED))
-    features = model.predictor.backbone_features(some, SILENT, "input").rows
+    features = model.extractor.of(some).rows
     return drift_from(usual, unit(features.take(np.arange(len(some)))))
 
 
 def evaluate(model: Classifier, domain: Domain, console: Console) -> dict[str, Any]:
     """The accuracies on the rows that have one of the model's classes."""
-    scored = next(read_scored(domain, "input", model.expected)).domain
+    scored = next(read_scored(domain, "input", model.expected())).domain
     assert scored.labels is not None
-    check_readable(scored.rows, console=console)
+    check_readable(scored.rows, console=console, root="`root`")
     warn_of_scale(scored.rows, "input")
-    batches = model.predictor.batches(scored.rows, console)
+    batches = model.batches(scored.rows, console)
     predicted = np.concatenate([batch[:, :-1].argmax(axis=1) for batch in batches])
     return accuracies(confusion_matrix(scored.labels, predicted, model.num_classes))

@@ -7,92 +7,75 @@ from importlib import metadata
 
 import numpy as np
 
-from keras_uda import __version__, evaluation
+from keras_uda import __version__
 from keras_uda.adapters import Posterior
 from keras_uda.adapters.zero_shot import zero_shot_accuracy
+from keras_uda.classifier.answers import decisions
+from keras_uda.classifier.calibrating import Calibrated
+from keras_uda.classifier.evaluation import Fit
+from keras_uda.classifier.extractor import ROWS_AT_ONCE
 from keras_uda.common.console import counted
 from keras_uda.common.framework import backend_name
 from keras_uda.common.records import Record
 from keras_uda.common.roles import CHECK, STUDENT, TEACH, UNLABELLED
 from keras_uda.data.domain import index_batches
 from keras_uda.data.sampling import MAX_SOURCE_ROWS
-from keras_uda.evaluation.probes import sample
 from keras_uda.evaluation.reliability.advice import NEEDS_LABELS
 from keras_uda.evaluation.reliability.scoring import accuracies, confusion_matrix
-from keras_uda.evaluation.reliability.verdict import class_shares
-from keras_uda.run.candidate import Candidate
-from keras_uda.run.fitting import Fit
+from keras_uda.evaluation.reliability.verdict import NOT_COMPARED, class_shares
+from keras_uda.run.candidate import Examined
 from keras_uda.run.job import Job
 from keras_uda.run.task import Task
 from keras_uda.settings import Settings
-from keras_uda.settings.benchmarks import BENCHMARKS, FOLDERS
 from keras_uda.settings.run import RunConfig
 
-_ROWS_AT_ONCE = 4096
-# The distances between the domains are measured on random samples of these sizes.
-MAX_MEASURED_ROWS, MAX_MEASURED_CLASSES = 512, 32
 
-
-def results(job: Job, task: Task, fit: Fit, rejected: Candidate | None) -> Record:
+def results(job: Job, task: Task, fit: Fit[Examined], is_rejected: bool) -> Record:
     """How the model came about. `task` is the whole one."""
-    after, before, metric = fit.after, fit.before, metric_of(job.config)
-    assert after is not None
-    model = after.model
+    delivered = fit.baseline if is_rejected and fit.baseline else fit.model
+    classifier, curves, metric = delivered.classifier, delivered.curves, job.config.metric
     config = dataclasses.replace(
         job.config,
-        image_size=model.predictor.image_size,
-        epochs=after.curves.epochs,
-        steps_per_epoch=after.curves.steps,
+        image_size=classifier.extractor.image_size,
+        epochs=curves.epochs,
+        steps_per_epoch=curves.steps,
     )
-    names = _names(config, task, after, fit.posterior) if model.is_solved else None
+    names = _names(metric, task, delivered, fit.posterior) if classifier.is_solved else None
     return {
-        **_of_the_task(job, task, config, model.settings),
-        "source_rows_read": len(after.task.source),
-        "white_level": model.expected.reading.white_level,
-        "black_level": model.expected.reading.black_level,
-        **_of_one_model(task, after, metric),
-        "baseline": before and _of_one_model(task, before, metric),
-        "rejected": rejected and _of_one_model(task, rejected, metric),
-        "history": after.curves.history,
+        **_of_the_task(job, task, config, classifier.settings),
+        "source_rows_read": len(delivered.task.source),
+        "white_level": classifier.expected().reading.white_level,
+        "black_level": classifier.expected().reading.black_level,
+        **_of_one_model(task, delivered, metric),
+        "baseline": fit.baseline and _of_one_model(task, fit.baseline, metric),
+        "rejected": _of_one_model(task, fit.model, metric) if is_rejected else None,
+        "history": curves.history,
         "choice": fit.choice,
-        "shift": fit.posterior and fit.posterior.shift,
+        "shift": fit.posterior.shift if fit.adapter else None,
         "names": names,
-        "reasons": _reasons(task, fit, names) if model.is_solved else [],
+        "reasons": _reasons(task, delivered, fit.posterior, names) if classifier.is_solved else [],
     }
 
 
 def without_a_model(job: Job, task: Task) -> Record:
     """The record of a run that knows fewer than two classes, and can only ask."""
-    lacking: tuple[str, ...] = (
-        "target_accuracy",
-        "baseline",
-        "choice",
-        "shift",
-        "names",
-        "estimate",
-        "statuses",
+    lacking = (
+        "target_accuracy baseline rejected choice shift names estimate statuses counts measured"
     )
-    lacking += "counts", "measured", "rejected"
+    headline = "There is no model yet: it needs labels of at least two classes."
     return {
         **_of_the_task(job, task, job.config, job.plan[job.config.method]),
-        **dict.fromkeys(lacking),
+        **dict.fromkeys(lacking.split()),
         "method": job.config.method,
         "reasons": [],
         "thresholds": {},
-        "verdict": {
-            "advice": NEEDS_LABELS,
-            "outcome": "not compared",
-            "headline": "There is no model yet: it needs labels of at least two classes.",
-            "labels_needed": None,
-            "is_control": False,
-            "evidence": [],
-            "warnings": [],
-        },
+        "verdict": NOT_COMPARED
+        | {"advice": NEEDS_LABELS, "headline": headline, "labels_needed": None},
     }
 
 
 def _of_the_task(job: Job, task: Task, config: RunConfig, settings: Settings) -> Record:
-    checks = 0 if task.check_labels is None else int(np.sum(task.check_labels != UNLABELLED))
+    given = {TEACH: task.labels.taught, CHECK: task.labels.checked}
     return {
         "settings": dataclasses.asdict(config)
         | dataclasses.asdict(settings)
@@ -105,44 +88,43 @@ def _of_the_task(job: Job, task: Task, config: RunConfig, settings: Settings) ->
         "source_rows": len(task.source),
         "target_rows": len(task.target),
         "source_shares": _source_shares(task),
-        "given": {TEACH: int(np.sum(task.given_labels != UNLABELLED)), CHECK: checks},
-        "metric": metric_of(config),
+        "given": {purpose: int(np.sum(labels != UNLABELLED)) for purpose, labels in given.items()},
+        "metric": config.metric,
         "scored_on": "target" if task.test is None else "test",
         STUDENT: None,
         "diagnostics": None,
     }
 
 
-def of_the_answers(config: RunConfig, task: Task, after: Candidate, scored: np.ndarray) -> Record:
-    """The entries that describe the delivered answers, which a threshold or a student has a part
-    in. `scored` holds the calibrated model's outputs.
-    """
-    split = after.task.test
-    test = after.model.predictor.probabilities(split.rows) if split else None
-    delivered = dataclasses.replace(after, probabilities=scored[:, :-1], test_probabilities=test)
-    found = _of_one_model(task, delivered, metric_of(config))
-    names = "target_accuracy", "class_accuracies", "predicted_shares"
-    shares = after.probabilities.mean(axis=0, dtype=float).tolist()
-    return {name: found[name] for name in names} | {"target_shares": shares}
+def of_the_answers(config: RunConfig, task: Task, delivered: Calibrated[Examined]) -> Record:
+    """The entries on the delivered answers, which a threshold or a student may have changed."""
+    shares = delivered.candidate.probabilities.mean(axis=0, dtype=float).tolist()
+    found = _scores(task, *delivered_classes(*delivered[:2]), config.metric)
+    return found | {"target_shares": shares}
 
 
-def _reasons(task: Task, fit: Fit, names: Record | None) -> list[str]:
+def delivered_classes(candidate: Examined, scored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A calibrated classifier's classes for the target, and for the images that score it."""
+    on_test = candidate.classifier.scored(candidate.test) if candidate.test else scored
+    return decisions(scored)[0], decisions(on_test)[0]
+
+
+def _reasons(task: Task, model: Examined, posterior: Posterior, names: Record | None) -> list[str]:
     """What a solved model learnt from, in sentences."""
-    assert fit.after is not None and fit.posterior is not None
-    features, read, reasons = fit.posterior.features, len(fit.after.task.source), []
+    features, read, reasons = posterior.features, len(model.task.source), []
     if read < len(task.source):
         more = " Naming a backbone reads more." * (read < MAX_SOURCE_ROWS / 2)
         reasons.append(f"Learnt from {read:,} of the source's {len(task.source):,} images.{more}")
     if features.source is None and features.head_statistics is None:
         reasons.append("Nothing here can measure the shift, so a large one was assumed.")
-    elif fit.posterior.shift:
+    elif posterior.shift:
         reasons.append(
-            f"Adapted to a shift of {np.sqrt(fit.posterior.shift):.1f} standard deviations. "
+            f"Adapted to a shift of {np.sqrt(posterior.shift):.1f} standard deviations. "
             "From about 0.5 on, a shift is large."
         )
     else:
         reasons.append("Found no shift, so nothing was learnt from the unlabelled images.")
-    if names and names["source_accuracy"] is not None and fit.posterior.shift:
+    if names and names["source_accuracy"] is not None and posterior.shift:
         verb = "Used" if names["is_used"] else "Left out"
         share = names["source_accuracy"]
         reasons.append(f"{verb} the class names: alone they get {share:.0%} of the source right.")
@@ -162,18 +144,15 @@ def _source_shares(task: Task) -> list[float] | None:
     return list((counts / counts.sum()).tolist())
 
 
-def _names(
-    config: RunConfig, task: Task, after: Candidate, posterior: Posterior | None
-) -> Record | None:
+def _names(metric: str, task: Task, model: Examined, posterior: Posterior) -> Record | None:
     """What the class names reach alone, if the model has read them."""
-    if posterior is None or (names := (features := posterior.features).zero_shot) is None:
+    if (names := (features := posterior.features).zero_shot) is None:
         return None
-    scored, accuracy, source_accuracy = after.task.test or after.task.target, None, None
-    if (labels := (task.test or task.target).labels) is not None:
-        parts = (scored.rows.take(rows) for rows in index_batches(len(scored), _ROWS_AT_ONCE))
+    scored, accuracy, source_accuracy = (model.test or model.target).features, None, None
+    if (task.test or task.target).labels is not None:
+        parts = (scored.take(rows) for rows in index_batches(len(scored), ROWS_AT_ONCE))
         predicted = np.concatenate([(part @ names.kernel).argmax(axis=1) for part in parts])
-        confusion = confusion_matrix(labels, predicted, after.model.num_classes)
-        accuracy = accuracies(confusion)[metric_of(config)]
+        accuracy = _scores(task, predicted, predicted, metric)["target_accuracy"]
     if features.source is not None and features.source_labels is not None:
         source_accuracy = zero_shot_accuracy(names.kernel, features.source, features.source_labels)
     return {
@@ -183,97 +162,44 @@ def _names(
     }
 
 
-def recomputed(record: Record, task: Task, examined: Candidate) -> Record:
+def recomputed(record: Record, task: Task, candidate: Examined) -> Record:
     """Those entries of a record that tell whether its model was run on this task."""
-    confusion = confusion_of(task, examined)
-    shares = class_shares(examined.probabilities.argmax(axis=1), len(task.class_names))
-    return {
-        "class_names": list(task.class_names),
-        "target_accuracy": None if confusion is None else accuracies(confusion)[record["metric"]],
-        "predicted_shares": shares.tolist(),
-    }
+    found = _scores(task, *_classes(candidate), record["metric"])
+    shown = {name: found[name] for name in ("target_accuracy", "predicted_shares")}
+    return {"class_names": list(task.class_names), **shown}
 
 
-def diagnostics(task: Task, after: Candidate, before: Candidate | None) -> Record:
-    """The papers' measures of the features that the classifier reads."""
-    source_labels = after.source_labels
-    target_labels, are_true = target_classes_of(task, after)
-    if not task.has_source:
-        return {"uses_true_labels": are_true, "before": None, "after": None}
-    present = np.intersect1d(source_labels, target_labels)
-    measured = present[sample(len(present), MAX_MEASURED_CLASSES)]
-    measured_labels = np.where(np.isin(target_labels, measured), target_labels, UNLABELLED)
-
-    def of(candidate: Candidate) -> Record:
-        source, target = features_of(candidate)
-        labelled = source, source_labels, target, measured_labels
-        found: Record = {"ideal_joint_error": None}
-        if task.target.labels is not None:
-            true = task.target.labels[candidate.task.sample]
-            if (true >= 0).any():
-                found["ideal_joint_error"] = evaluation.ideal_joint_error(*labelled[:3], true)
-        measures = {"nocco": evaluation.domain_dependence, "a_distance": evaluation.a_distance}
-        for name, measure in measures.items():
-            values = evaluation.per_class(measure, *labelled)
-            found[name] = measure(
-                *(each[sample(len(each), MAX_MEASURED_ROWS)] for each in (source, target))
-            )
-            found[f"class_{name}"] = [values.get(label) for label in range(len(task.class_names))]
-        return found
-
-    return {"uses_true_labels": are_true, "before": before and of(before), "after": of(after)}
-
-
-def features_of(examined: Candidate) -> tuple[np.ndarray, np.ndarray]:
-    """Of both domains. A solved model has no neck, and all that it has learnt is in its logits."""
-    source, target = examined.source.features, examined.target.features
-    if not examined.model.is_solved:
-        return source, target
-    kernel = examined.model.predictor.head.kernel
-    kernel = kernel - kernel.mean(axis=1, keepdims=True)
-    return source @ kernel, target @ kernel
-
-
-def metric_of(config: RunConfig) -> str:
-    """A skewed target is there to show what becomes of its large class."""
-    name = config.dataset
-    per_class = name and (name == FOLDERS or BENCHMARKS[name].per_class)
-    return "mean_class_accuracy" if per_class and config.skew is None else "accuracy"
-
-
-def _of_one_model(task: Task, candidate: Candidate, metric: str) -> Record:
-    confusion = confusion_of(task, candidate)
-    scores = {} if confusion is None else accuracies(confusion)
-    predicted = candidate.probabilities.argmax(axis=1)
+def _of_one_model(task: Task, candidate: Examined, metric: str) -> Record:
     return {
         "method": candidate.method,
-        "finetune": candidate.model.settings.finetune,
-        "target_accuracy": scores.get(metric),
-        "scored_rows": sum(scores.get("class_rows", ())),
-        "class_accuracies": scores.get("class_accuracies"),
-        "predicted_shares": class_shares(predicted, len(task.class_names)).tolist(),
+        "finetune": candidate.classifier.settings.finetune,
+        **_scores(task, *_classes(candidate), metric),
         "delivered_epoch": candidate.curves.best_epoch,
-        "validators": candidate.validators,
+        "validators": candidate.curves.validators,
         "curves": candidate.curves.scores,
     }
 
 
-def confusion_of(task: Task, candidate: Candidate) -> np.ndarray | None:
+def _classes(candidate: Examined) -> tuple[np.ndarray, np.ndarray]:
+    """`delivered_classes`, before any calibration."""
+    scoring = candidate.test or candidate.target
+    return candidate.target.logits.argmax(axis=1), scoring.logits.argmax(axis=1)
+
+
+def _scores(task: Task, on_target: np.ndarray, on_scoring: np.ndarray, metric: str) -> Record:
+    confusion = confusion_of(task, on_scoring)
+    scores = {} if confusion is None else accuracies(confusion)
+    return {
+        "target_accuracy": scores.get(metric),
+        "scored_rows": sum(scores.get("class_rows", ())),
+        "class_accuracies": scores.get("class_accuracies"),
+        "predicted_shares": class_shares(on_target, len(task.class_names)).tolist(),
+    }
+
+
+def confusion_of(task: Task, predicted: np.ndarray) -> np.ndarray | None:
     labels = (task.test or task.target).labels
-    if labels is None:
-        return None
-    test = candidate.test_probabilities
-    predicted = (candidate.probabilities if test is None else test).argmax(axis=1)
-    return confusion_matrix(labels, predicted, len(task.class_names))
-
-
-def target_classes_of(task: Task, candidate: Candidate) -> tuple[np.ndarray, bool]:
-    """The sampled rows' labels, predicted where they are missing, and whether all are true."""
-    predicted = candidate.target.probabilities.argmax(axis=1)
-    if task.target.labels is None:
-        return predicted, False
-    true = task.target.labels[candidate.task.sample]
-    return np.where(true >= 0, true, predicted), bool((true >= 0).all())
+    return None if labels is None else confusion_matrix(labels, predicted, len(task.class_names))
 
 
 def versions() -> dict[str, str]:

@@ -3,61 +3,35 @@
 import contextlib
 import dataclasses
 import sys
-import zipfile
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
-from keras_uda.adapters import Posterior
 from keras_uda.common import records
 from keras_uda.common.console import SILENT, Console, counted
 from keras_uda.common.framework import backend_name
 from keras_uda.common.records import Record, read_json, write_json
-from keras_uda.common.roles import BASELINE
-from keras_uda.data import Domain
-from keras_uda.data.reading import Reading
-from keras_uda.labelling.pool import Pool, write_pool
-from keras_uda.labelling.remembered_labels import as_records
-from keras_uda.network.linear import LinearClassifier
+from keras_uda.errors import InputError
+from keras_uda.labelling.history import Change, History
+from keras_uda.labelling.importing import read_given_labels
+from keras_uda.labelling.interactive import LabellingSession
+from keras_uda.labelling.pool import write_pool
+from keras_uda.labelling.session import Session
+from keras_uda.labelling.store import LabelStore
 from keras_uda.network.runtime.devices import Devices
-from keras_uda.run import model_cache, own_objects, record
-from keras_uda.run.candidate import Candidate, Classifier, examine
-from keras_uda.run.figures import asked_images, figures
-from keras_uda.run.folder import (
-    checkpoint_identities,
-    make_way,
-    occupied,
-    remove_checkpoints,
-    stored_identity,
-)
-from keras_uda.run.identity import default_folder, identity_of
+from keras_uda.run import asking, own_objects, record, repair, stored_classifier
+from keras_uda.run.directory import RunDirectory, checkpoint_identities, stored_identity
+from keras_uda.run.domains import Domains, read_domains
+from keras_uda.run.duplicates import without_contradictions
+from keras_uda.run.figures import illustrated
+from keras_uda.run.given_labels import gather
+from keras_uda.run.identity import OF_A_ROUND, default_folder, identity_of
 from keras_uda.run.job import Job
-from keras_uda.run.labelling_pool import (
-    can_be_opened,
-    early_pool,
-    pool_of_a_run,
-    typical_source_rows,
-    with_files,
-)
-from keras_uda.run.outcome import Outcome, outcome_of, prepared
+from keras_uda.run.outcome import Outcome, outcome_of
 from keras_uda.run.reporting.steps import command_line
-from keras_uda.run.result import (
-    Result,
-    attempt,
-    has_report,
-    read_probabilities,
-    scored_of,
-    steps_of,
-    write_answers_and_questions,
-    write_extras,
-    write_models,
-    write_pool_of,
-    write_predictions,
-    write_probabilities,
-    write_to_label,
-)
-from keras_uda.run.session import LabellingSession
-from keras_uda.run.task import Task, read_task
+from keras_uda.run.result import Result
+from keras_uda.run.round import Round
+from keras_uda.run.task import Task, task_of
 from keras_uda.run.trainer import Trainer, is_linear
 from keras_uda.settings import migrations
 
@@ -83,21 +57,22 @@ def run(
         if not (is_linear(job) and is_plain) or "keras" in sys.modules:
             devices.open(console)
         console = console if devices.workers.is_chief else SILENT
-        task = read_task(job, console)
+        this = Run(job, read_domains(job, console), Trainer(console, devices), on_disk)
+        task = this.task
         source = f"{counted(len(task.source), 'image')} in" if task.has_source else "none,"
         console.say(
             f"Source: {source} {len(task.class_names)} classes. "
             f"Target: {counted(len(task.target), 'image')}."
         )
-        return Run(job, task, Trainer(console, devices), on_disk).deliver(announce, needs_result)
+        return this.deliver(announce, needs_result)
 
 
-def _suited_to(task: Task, job: Job) -> Job:
+def _select_job(job: Job, domains: Domains) -> Job:
     """A small network's frozen features bear no shift, and training it costs little."""
-    if not (task.model and (other := job.for_small_model)):
+    if not (domains.model and (other := job.for_small_model)):
         return job
     asked = job.plan[job.config.method].pretrained
-    if task.model.settings["pretrained"] if asked is None else asked:
+    if domains.model.settings["pretrained"] if asked is None else asked:
         return job
     return dataclasses.replace(other, command=job.command).with_config(strategy=job.config.strategy)
 
@@ -105,257 +80,179 @@ def _suited_to(task: Task, job: Job) -> Job:
 class Run:
     """Every worker takes part in training. The chief alone touches the folder, and the others
     wait for it, since a cluster takes a worker's exit for a crash.
+
+    Args:
+        given: the labels of a session.
     """
 
-    def __init__(self, job: Job, task: Task, trainer: Trainer, on_disk: bool = True) -> None:
-        job = _suited_to(task, job).with_config(backend=backend_name())
-        self.task, self.trainer, self.console = task, trainer, trainer.console
-        self.identity = identity_of(job, task)
-        self.given_labels = as_records(task.answers, task.target)
-        self.folder: Path | None = None
-        if on_disk:
-            place = job.config.output_dir or default_folder(job.config.method, self.identity)
-            self.folder = Path(place).expanduser()
-            job = job.with_config(output_dir=str(self.folder))
+    def __init__(
+        self,
+        job: Job,
+        domains: Domains,
+        trainer: Trainer,
+        on_disk: bool = True,
+        given: History | None = None,
+    ) -> None:
+        self.job = job = _select_job(job, domains).with_config(backend=backend_name())
+        self.trainer, self.console, self.workers = trainer, trainer.console, trainer.devices.workers
+        if on_disk and not job.config.output_dir:
+            with warnings.catch_warnings(action="ignore"):  # They come again below.
+                identity = identity_of(job, self._task(domains, None, given))
+            self.job = job = job.with_config(
+                output_dir=str(default_folder(job.config.method, identity))
+            )
+        folder = Path(job.config.output_dir or "").expanduser() if on_disk else None
+        task = self._task(domains, folder, given)
+        self.identity, self.task = identity_of(job, task), without_contradictions(job, task)
+        self.directory: RunDirectory | None = None
+        if folder:
             own_objects.check_can_be_stored(job, task)
-        self.job = job
-        self.replicas = trainer.devices.workers
+            of_a_round = OF_A_ROUND if task.history.has_labels else ()
+            self.directory = RunDirectory(
+                folder, self.identity, self.identity if job.is_finish else of_a_round
+            )
+
+    def _task(self, domains: Domains, folder: Path | None, given: History | None) -> Task:
+        changes = self.workers.broadcast_from_chief(
+            lambda: list(map(vars, gather(self.job, domains, folder, given).changes.values()))
+        )
+        return task_of(self.job, domains, History(map(Change.from_record, changes)), folder)
 
     def deliver(
         self, announce: Announce = lambda record: None, needs_result: bool = True
     ) -> Result | None:
-        results: list[Result] = []
+        rounds: list[Round] = []
 
         def reopen() -> None:
-            assert self.folder is not None
-            if needs_result or not self._is_complete():
+            assert self.directory is not None
+            self.directory.keep_labels(self.task.history, self.task.base_classes)
+            if needs_result or repair.missing_files(self.job, self.task, self.directory.path):
                 self.trainer.devices.open()
-                results.append(self.replicas.alone(self._reopened))
-            announce(read_json(self.folder / records.RESULTS))
+                arguments = self.job, self.task, self.trainer, self.directory
+                rounds.append(self.workers.alone(lambda: repair.completed(*arguments)))
+            announce(read_json(self.directory.path / records.RESULTS))
 
-        with self._holding_the_folder(records.MODEL) as has_finished:
+        with self._locked(records.MODEL) as has_finished:
             if has_finished:
                 self.console.say("This run has already finished.")
-                self.replicas.broadcast_from_chief(reopen)
+                self.workers.broadcast_from_chief(reopen)
             else:
-                outcome = self._train()
-                # Its features may need a pass, in which every worker takes part.
-                shown = outcome.teacher or outcome.after
-                pool = self._pool_for_the_tool(outcome.record, outcome.task, shown, outcome)
-                self.replicas.broadcast_from_chief(
-                    lambda: results.append(self._delivered(outcome, pool, announce))
+                outcome = self._outcome()
+                self.workers.broadcast_from_chief(
+                    lambda: rounds.append(self._commit(outcome, announce))
                 )
-        return results[0] if results else None
+        if not rounds:
+            return None
+        return Result(
+            rounds[0], self.identity, self.task.history, lambda: self._labelling(rounds[0])
+        )
 
     def measure(self) -> Record | None:
         """The record alone, as a benchmark keeps it."""
-        assert self.folder is not None
-        path = self.folder / records.RESULTS
-        with self._holding_the_folder() as has_finished:
+        assert self.directory is not None
+        path = self.directory.path / records.RESULTS
+        with self._locked() as has_finished:
             if not has_finished:
-                results = self._train(may_reject=False).record
-                self.replicas.broadcast_from_chief(lambda: write_json(path, results))
-        return read_json(path) if self.replicas.is_chief else None
+                results = self._outcome(may_reject=False).round.record
+                self.workers.broadcast_from_chief(lambda: write_json(path, results))
+        return read_json(path) if self.workers.is_chief else None
 
     @contextlib.contextmanager
-    def _holding_the_folder(self, *also_needed: str) -> Iterator[bool]:
-        """Gives whether the folder holds this run, finished."""
-        folder = self.folder
-        if folder is None:
+    def _locked(self, *also_needed: str) -> Iterator[bool]:
+        """Gives whether the folder holds this round, finished."""
+        if (directory := self.directory) is None:
             yield False
             return
         with contextlib.ExitStack() as stack:
 
             def has_finished() -> bool:
-                if self.job.replaces_earlier_round:
-                    make_way(folder, self.identity, self.given_labels, self.job.edits is not None)
-                stack.enter_context(occupied(folder, self.identity))
-                return all((folder / name).exists() for name in (records.RESULTS, *also_needed))
+                stack.enter_context(directory.locked())
+                return directory.has_finished(*also_needed)
 
-            yield self.replicas.broadcast_from_chief(has_finished)
-            if self.replicas.is_chief:
-                remove_checkpoints(folder, self.job.plan)
+            yield self.workers.broadcast_from_chief(has_finished)
+            if self.workers.is_chief:
+                directory.remove_checkpoints()
 
-    def _train(self, may_reject: bool = True) -> Outcome:
-        job = self.job
-        if folder := self.folder:
-            stored = self.replicas.broadcast_from_chief(
-                lambda: [stored_identity(folder), checkpoint_identities(folder, job.plan)]
-            )
+    def _outcome(self, may_reject: bool = True) -> Outcome:
+        job, place, offer = self.job, None, None
+        if directory := self.directory:
+
+            def start() -> list[object]:
+                self._check_keeps_its_labels(directory.path)
+                place = directory.start_round()
+                return [str(place), stored_identity(place), checkpoint_identities(place, job.plan)]
+
+            name, *stored = self.workers.broadcast_from_chief(start)
             config, plan = migrations.resumed_job(job.config, job.plan, *stored)
-            job = dataclasses.replace(job, config=config, plan=plan)
-        offer = self._offer if may_reject and folder and can_be_opened(job, self.task) else None
-        outcome = outcome_of(job, self.task, self.trainer, folder, may_reject, offer)
-        outcome.record["settings"]["strategy"] = self.trainer.devices.strategy
+            job, place = dataclasses.replace(job, config=config, plan=plan), Path(name)
+            if may_reject and place == directory.path and asking.can_be_opened(job, self.task):
+                offer = self._offer
+        outcome = outcome_of(job, self.task, self.trainer, place, may_reject, offer)
+        outcome.round.record["settings"]["strategy"] = self.trainer.devices.strategy
         return outcome
 
-    def _offer(self, task: Task, posterior: Posterior) -> None:
-        assert self.folder is not None
-        if not self.replicas.is_chief:
-            return
-        if self.given_labels:
-            write_json(self.folder / records.GIVEN_LABELS, {"labels": self.given_labels})
-        task.edits.write(self.folder)
-        write_pool(self.folder, early_pool(self.job, task, posterior))
-        self.console.say(
-            f"Adapted on {len(task.sample):,} images. While the others are read, you can start "
-            f"labelling in another terminal: {command_line(['label', str(self.folder)])}"
-        )
-
-    def _delivered(self, outcome: Outcome, pool: Pool | None, announce: Announce) -> Result:
-        """The answers first, since a person waits for them, and then the models and the pages."""
-        task, results, after, scored, before, teacher, rejected, _, _ = outcome
-        control = (teacher or after) if after and after.method == BASELINE else before
-        shown = {"model": after, "baseline": control, "teacher": teacher, "rejected": rejected}
-        # Until they are built below, some are stand-ins for Keras models.
-        models: dict[str, Any] = {name: each and each.model for name, each in shown.items()}
-        result = Result(
-            probabilities=None if scored is None else scored[:, :-1],
-            record=results,
-            given_labels=self.given_labels,
-            _identity=self.identity,
-            _steps_trained=0,
-            _paths=self.task.target.paths,
-            _unknown_scores=None if scored is None else scored[:, -1],
-            _labelling=self._labelling,
-            _edits=task.edits,
-            _target=Domain(task.target.rows),
-            _pool=pool,
-            **models,
-        )
-        if self.folder:
-            write_answers_and_questions(result, self.folder)
-        announce(results)
-
-        title = "Writing the model and the report" if self.folder else "Drawing the report"
-        with self.console.stage(title, 3 if self.folder else 1, "step") as advance:
-            result = self._in_keras(result, models)
-            if self.folder:
-                write_models(result, self.folder)
-                if isinstance(models["model"], LinearClassifier):
-                    model_cache.remember(models["model"], self.folder)
-                advance(1)
-            result = self._illustrated(result, after, None if rejected else before, task)
-            advance(1)
-            if self.folder:
-                write_extras(result, self.folder, replace=True)
-                advance(1)
-        return result
-
-    def _in_keras(self, result: Result, models: dict[str, Any]) -> Result:
-        with self.trainer.silently():
-            built = {
-                name: model.in_keras() if isinstance(model, LinearClassifier) else model
-                for name, model in models.items()
-            }
-        return dataclasses.replace(
-            result,
-            record={**result.record, "versions": record.versions()},
-            _steps_trained=steps_of(built["model"]),
-            **built,
-        )
-
-    def _is_complete(self) -> bool:
-        """Whether the finished run's folder has every file, for the images under their names."""
-        folder = self.folder
-        assert folder is not None
-        names = [records.PREDICTIONS, records.FIGURES, records.REPORT, records.SAVED_MODEL]
-        names += [records.POOL] * can_be_opened(self.job, self.task)
-        if records.questions_in(migrations.results(read_json(folder / records.RESULTS))):
-            names += [records.TO_LABEL, records.LABEL_PAGE]
-        probabilities, _, paths = read_probabilities(folder / records.PROBABILITIES)
-        return (
-            probabilities is not None
-            and paths == self.task.target.paths
-            and all((folder / name).exists() for name in names)
-            and zipfile.is_zipfile(folder / records.MODEL)
-        )
-
-    def _reopened(self) -> Result:
-        """The finished run, with whatever its folder lacks made again."""
-        folder, task = self.folder, self.task
-        assert folder is not None
-        result = Result.load(folder, own_objects.classes_of(self.job, task))
-        assert result.model is not None
-        if migrations.is_from_0_1(result._identity):
-            scores = record.recomputed(result.record, task, self._examined(result.model))
-            migrations.check_run_from_0_1(folder, result.record, scores)
-        if result.probabilities is None or not has_report(result):
-            after = self._examined(result.model)
-            scored = result.model.predictor.all_scored(after.task.target.rows)
-            result = dataclasses.replace(
-                result,
-                probabilities=scored[:, :-1],
-                _unknown_scores=scored[:, -1],
-                _paths=task.target.paths,
+    def _check_keeps_its_labels(self, folder: Path) -> None:
+        """An answer that a person has taken back is no loss. One whose image is missing is."""
+        task, last = self.task, [each for each in read_given_labels(folder) if each["label"]]
+        waiting = {answer.image for answer in task.labels.waiting}
+        lost = [each for each in last if task.history.first_hash(each["hash"]) in waiting]
+        count = int((~task.labels.is_unlabelled).sum())
+        if lost and count < len(last) and not self.job.allows_fewer_labels:
+            raise InputError(
+                f"The last model knows {len(last)} labels, and this one would know only {count}: "
+                f"{counted(len(lost), 'image')} such as {lost[0]['path']} cannot be found, or have "
+                "changed. Bring them back, or give their place as `target`."
+                + self.job.fewer_labels_advice
             )
-            if not has_report(result):
-                is_compared = result.record["baseline"] and not result.record.get("rejected")
-                baseline = result.baseline if is_compared else None
-                result = self._illustrated(
-                    result, after, baseline and self._examined(baseline), task
-                )
-        # The data counts by its content, so its files may have other names by now.
-        has_moved = result._paths != task.target.paths
-        result = dataclasses.replace(result, _paths=task.target.paths, _labelling=self._labelling)
-        result = dataclasses.replace(result, _target=Domain(task.target.rows))
-        if has_moved or not (folder / records.PROBABILITIES).exists():
-            write_probabilities(result, folder)
-        if has_moved or not (folder / records.PREDICTIONS).exists():
-            write_predictions(result, folder)
-        if not (folder / records.TO_LABEL).exists():
-            write_to_label(result, folder)
-        if can_be_opened(self.job, task) and (has_moved or not (folder / records.POOL).exists()):
-            assert result.model is not None
-            shown = self._examined(result.teacher or result.model)
-            pool = self._pool_for_the_tool(result.record, prepared(self.job, task), shown)
-            result = dataclasses.replace(result, _pool=pool)
-            write_pool_of(result, folder)
-        write_extras(result, folder, replace=False)
-        return result
 
-    def _examined(self, model: Classifier) -> Candidate:
-        task = prepared(self.job, self.task)
-        return examine(self.job.config.method, model, self.trainer.read(task, model))
+    def _offer(self, questions: Round) -> None:
+        if self.directory and self.workers.is_chief and questions.pool:
+            folder = self.directory.path
+            self.directory.keep_labels(self.task.history, self.task.base_classes)
+            write_pool(folder, questions.pool, folder)
+            self.console.say(
+                f"Adapted on {len(self.task.sample):,} images. While the others are read, you can "
+                f"start labelling in another terminal: {command_line(['label', str(folder)])}"
+            )
 
-    def _illustrated(
-        self, result: Result, after: Candidate | None, before: Candidate | None, task: Task
-    ) -> Result:
-        """The result with all that the pages show, unless finding that fails."""
-        parts = dict[str, Any]()
+    def _commit(self, outcome: Outcome, announce: Announce) -> Round:
+        """The answers first, since a person waits for them, and then the models and the pages."""
+        (round, task, candidates), directory = outcome, self.directory
+        if directory:
+            directory.keep_labels(task.history, task.base_classes)
+            directory.write(round.tables(directory.path))
+        announce(round.record)
+        title = "Writing the model and the report" if directory else "Drawing the report"
+        with self.console.stage(title, 3, "step") as advance:
+            models = {
+                name: self.trainer.in_keras(self.job, each) for name, each in candidates.items()
+            }
+            results = round.record | {"versions": record.versions()}
+            advance(1)
+            round = illustrated(
+                self.job,
+                task,
+                dataclasses.replace(round, record=results, models=models),
+                candidates,
+            )
+            advance(1)
+            if directory:
+                directory.commit(round)
+            if directory and candidates:
+                stored_classifier.remember(candidates[records.MODEL].classifier, directory.path)
+            advance(1)
+        return round
 
-        def find() -> None:
-            if after is None:
-                asked = asked_images(task, result.record, Reading.of(self.job.settings_for_any()))
-                drawn = {"asked": asked, "examples": [[]] * len(task.class_names)}
-                parts.update(_figures=records.as_stored(drawn))
-                return
-            drawn = figures(task, after, before, scored_of(result), result.record)
-            results = {**result.record, "diagnostics": record.diagnostics(task, after, before)}
-            parts.update(record=records.as_stored(results), _figures=records.as_stored(drawn))
-            if self.folder:
-                write_json(self.folder / records.RESULTS, results)
+    def _labelling(self, round: Round) -> LabellingSession[Result]:
+        job, task = self.job, self.task
 
-        attempt("The report", find)
-        return dataclasses.replace(result, **parts)
+        def next_round(history: History, output_dir: str | None) -> Result:
+            own = job.with_config(output_dir=output_dir, labels=None)
+            result = Run(own, task.domains, self.trainer, bool(output_dir), history).deliver()
+            assert result is not None
+            return result
 
-    def _labelling(self, result: Result) -> LabellingSession[Result]:
-        def run_round(job: Job, task: Task) -> Result:
-            delivered = Run(job, task, self.trainer, bool(job.config.output_dir)).deliver()
-            assert delivered is not None
-            return delivered
-
-        task = prepared(self.job, self.task)
-        model = result.teacher or result.model
-        pool = pool_of_a_run(self.job, task, self.trainer, model, result.record)
-        return LabellingSession(self.job, task, pool, run_round)
-
-    def _pool_for_the_tool(
-        self, results: Record, task: Task, shown: Candidate | None, outcome: Outcome | None = None
-    ) -> Pool | None:
-        if not can_be_opened(self.job, task):
-            return None
-        model = shown.model if shown else None
-        pool = pool_of_a_run(self.job, task, self.trainer, model, results, outcome)
-        read, typical = (shown.task, typical_source_rows(shown)) if shown else (task, [])
-        return with_files(pool, self.job, read, typical, results)
+        pool = round.pool or repair.pool_of_finished(job, task, self.trainer, round)
+        (store := LabelStore(self.directory.path if self.directory else None)).merge(task.history)
+        session, has_paths = Session(pool, store), task.target.paths is not None
+        return LabellingSession(session, task.labels.images, has_paths, next_round)

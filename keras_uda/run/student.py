@@ -12,6 +12,7 @@ from keras_uda import models
 from keras_uda.backbones.loading import load_preset
 from keras_uda.callbacks import Checkpoint
 from keras_uda.classifier.calibration import UNKNOWN_ABOVE
+from keras_uda.classifier.evaluation import Evaluation, Evidence, Fit, evaluate
 from keras_uda.common.console import Console
 from keras_uda.common.records import CHECKPOINTS, Record
 from keras_uda.common.roles import SOURCE, STUDENT, TARGET, UNLABELLED
@@ -20,7 +21,8 @@ from keras_uda.data.inputs import read_unlabelled
 from keras_uda.data.sampling import source_sample
 from keras_uda.errors import InputError
 from keras_uda.evaluation.probes import sample
-from keras_uda.run.candidate import Candidate, Classifier, examine
+from keras_uda.network.extractors import classifier_of
+from keras_uda.run.candidate import Examined, examine
 from keras_uda.run.job import Job
 from keras_uda.run.monitor import Monitor
 from keras_uda.run.task import Task
@@ -34,9 +36,68 @@ MAX_LEARNT = 20_000
 _BATCH_SIZE = 32
 STEPS = 600
 _TIMED_IMAGES, _TIMINGS = 4, 3
+_OF_THE_TEACHER = "That is said of the teacher. The accuracy and the advice are the student's."
 
 
-def new_student(job: Job, task: Task, console: Console) -> models.Method:
+class Student:
+    """`place` is for its checkpoints."""
+
+    def __init__(self, job: Job, task: Task, trainer: Trainer, place: Path | None) -> None:
+        self.job, self.task, self.trainer, self.place = job, task, trainer, place
+        self.model = _new_model(job, task, trainer.console)
+
+    def evaluated(
+        self, fit: Fit[Examined], teacher: Evaluation[Examined], evidence: Evidence, results: Record
+    ) -> Evaluation[Examined]:
+        """Learn the teacher's answers. `results` are the teacher's, and gain the comparison."""
+        taught = teacher.delivered.candidate
+        student = self._distilled(taught, teacher.delivered.scored).with_screening(fit.posterior)
+        agrees = student.logits.argmax(axis=1) == taught.logits.argmax(axis=1)
+        results[STUDENT] = {
+            **_cost(student, self.task),
+            "unseen_rows": len(agrees[student.is_unseen]),
+            "agreement": float(np.mean(agrees[student.is_unseen])),
+            "teacher": {**_cost(taught, self.task), "target_accuracy": results["target_accuracy"]},
+        }
+        results["reasons"].append(_in_words(str(self.job.config.student), results[STUDENT]))
+        verdict = teacher.comparison | {
+            "evidence": [*teacher.comparison["evidence"], _OF_THE_TEACHER]
+        }
+        return evaluate(
+            fit._replace(model=student, baseline=None, verdict=verdict), evidence, self.job.config
+        )
+
+    def _distilled(self, teacher: Examined, scored: np.ndarray) -> Examined:
+        task, model, trainer = self.task, self.model, self.trainer
+        sampled, given = task.sample, task.labels.taught
+        # The student gets thresholds of its own, so it learns the answers before the teacher's.
+        labels = np.where(given >= 0, given, teacher.probabilities.argmax(axis=1))
+        is_unknown = np.where(given == UNLABELLED, scored[:, -1] > UNKNOWN_ABOVE, given < 0)
+        labels = np.where(is_unknown & ~is_unknown.all(), UNLABELLED, labels)
+        # Workers round differently, and must train on the same labels.
+        labels = np.array(trainer.devices.workers.broadcast_from_chief(labels.tolist))
+        free = sampled[given[sampled] == UNLABELLED]
+        unseen = free[: int(np.ceil(UNSEEN_SHARE * len(free)))]  # The sample is in random order.
+        rows = np.setdiff1d(np.flatnonzero(labels >= 0), unseen)
+        rows = rows[sample(len(rows), MAX_LEARNT)] if len(rows) else unseen
+        labelled = Domain(task.target.rows.subset(rows), given_labels=labels[rows])
+        callbacks: list[keras.callbacks.Callback] = [monitor := Monitor("last", None, None)]
+        if self.place:  # A teacher that is made again may round otherwise, and so set other labels.
+            name = f"{STUDENT}-{short_hash(rows, labels[rows])}"
+            callbacks.append(Checkpoint(self.place / CHECKPOINTS / name))
+        with ProgressBar(trainer.console, "Teaching the student") as shown:
+            source = _beside(labelled, task, model)
+            model.fit(source, labelled, verbose=0, callbacks=[*callbacks, shown])
+        classifier = classifier_of(model)
+        student = examine(
+            teacher.method, classifier, trainer.read(task, classifier), monitor.curves
+        )
+        return dataclasses.replace(
+            student, is_unseen=np.isin(sampled, unseen if len(unseen) else sampled)
+        )
+
+
+def _new_model(job: Job, task: Task, console: Console) -> models.Method:
     """A pretrained one stays frozen: the default method takes the teacher's answers as labels."""
     shared, named = job.settings_for_any(), {own.augmentation for own in job.plan.values()}
     assert job.config.student is not None
@@ -61,40 +122,6 @@ def new_student(job: Job, task: Task, console: Console) -> models.Method:
     return student
 
 
-def distilled(
-    model: models.Method,
-    teacher: Candidate,
-    scored: np.ndarray,
-    task: Task,
-    trainer: Trainer,
-    folder: Path | None,
-) -> tuple[Candidate, np.ndarray]:
-    """The student, and those of `task.sample` that it has not trained on.
-
-    `scored` holds the teacher's probabilities and unknown scores for the target.
-    """
-    sampled, given = task.sample, task.given_labels
-    # The student gets thresholds of its own, so it learns the answers that the teacher's precede.
-    labels = np.where(given >= 0, given, teacher.probabilities.argmax(axis=1))
-    is_unknown = np.where(given == UNLABELLED, scored[:, -1] > UNKNOWN_ABOVE, given < 0)
-    free = sampled[given[sampled] == UNLABELLED]
-    unseen = free[: int(np.ceil(UNSEEN_SHARE * len(free)))]  # The sample is in random order.
-    rows = np.setdiff1d(np.flatnonzero(~is_unknown | is_unknown.all()), unseen)
-    rows = rows[sample(len(rows), MAX_LEARNT)] if len(rows) else unseen
-    labelled = Domain(task.target.rows.subset(rows), given_labels=labels[rows])
-    monitor = Monitor("last", None, None)
-    callbacks: list[keras.callbacks.Callback] = [monitor]
-    if folder:  # A teacher that is made again may round otherwise, and so set other labels.
-        place = folder / CHECKPOINTS / f"{STUDENT}-{short_hash(rows, labels[rows])}"
-        callbacks.append(Checkpoint(place))
-    with ProgressBar(trainer.console, "Teaching the student") as shown:
-        model.fit(
-            _beside(labelled, task, model), labelled, verbose=0, callbacks=[*callbacks, shown]
-        )
-    trained = examine(teacher.method, model, trainer.read(task, model), monitor.curves)
-    return trained, np.isin(sampled, unseen if len(unseen) else sampled)
-
-
 def _beside(labelled: Domain, task: Task, model: models.Method) -> Domain:
     """About as many source images, for the classes that are rare in the target."""
     if task.has_source:
@@ -108,20 +135,7 @@ def _beside(labelled: Domain, task: Task, model: models.Method) -> Domain:
     )
 
 
-def compared(
-    trained: Candidate, is_unseen: np.ndarray, teacher: Candidate, task: Task, record: Record
-) -> Record:
-    """`record` is the teacher's."""
-    own, taught = (each.target.probabilities.argmax(axis=1) for each in (trained, teacher))
-    return {
-        **_cost(trained.model, task),
-        "unseen_rows": int(is_unseen.sum()),
-        "agreement": float(np.mean((own == taught)[is_unseen])),
-        "teacher": {**_cost(teacher.model, task), "target_accuracy": record["target_accuracy"]},
-    }
-
-
-def in_words(preset: str, found: Record) -> str:
+def _in_words(preset: str, found: Record) -> str:
     def cost(own: Record) -> str:
         return f"{own['megabytes']:.0f} MB and {own['milliseconds']:.0f} ms an image"
 
@@ -132,9 +146,9 @@ def in_words(preset: str, found: Record) -> str:
     )
 
 
-def _cost(model: Classifier, task: Task) -> Record:
+def _cost(candidate: Examined, task: Task) -> Record:
     """The size of the inference path's weights, and its median time here, without decoding."""
-    assert isinstance(model, models.Method)
+    model = candidate.classifier.extractor.network
     images = read_unlabelled(task.target, TARGET, model.expected).rows
     pixels, times = ArrayRows(images.take(np.arange(_TIMED_IMAGES) % len(images))), []
     for _ in range(1 + _TIMINGS):

@@ -1,25 +1,22 @@
-"""Hand out a run's models, and read its data for them. Loads Keras only when it has to."""
+"""Hand out a run's classifiers, and read its data for them. Loads Keras only when it has to."""
 
 import collections
-import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from keras_uda.backbones.hub import version_of
-from keras_uda.classifier.lazy import key_for
+from keras_uda.classifier.classifier import Classifier
 from keras_uda.common.console import SILENT, Console
 from keras_uda.common.files import places
-from keras_uda.common.framework import backend_name
 from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.data.domain import Domain, FeatureRows, Rows
 from keras_uda.data.images import ImageRows
 from keras_uda.data.inputs import read_unlabelled
 from keras_uda.evaluation.validators import Validators
-from keras_uda.network.linear import LinearClassifier
+from keras_uda.network.extractors import PresetExtractor, classifier_of, key_for
 from keras_uda.network.runtime.devices import Devices
-from keras_uda.run.candidate import Classifier
+from keras_uda.run.candidate import Examined
 from keras_uda.run.job import Job
 from keras_uda.run.task import Task
 from keras_uda.settings import SOLVED_METHODS
@@ -31,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def is_linear(job: Job) -> bool:
-    """Whether a `LinearClassifier` can stand in for each of the job's models."""
+    """Whether each of the job's models is one layer on a frozen preset, and so needs no Keras."""
     config, name = job.config, job.backbone_name
     is_one_preset = "backbone" not in job.own and len(places(name)) == 1 and name != SMALL_CNN
     return (
@@ -47,33 +44,25 @@ class Trainer:
         self.devices = devices or Devices("single", 1)
         # Enough for a source, a target and a test split.
         self._features = collections.deque[tuple[Rows, object, Rows]](maxlen=3)
-        self._linear: tuple[bytes, LinearClassifier] | None = None
+        self._presets: dict[bytes, PresetExtractor] = {}
 
     @functools.cached_property
-    def _builder(self) -> "Builder":
+    def builder(self) -> "Builder":
         self.devices.open(self.console)
 
         from keras_uda.run.builder import Builder
 
         return Builder()
 
-    @contextlib.contextmanager
-    def silently(self) -> Iterator[None]:
-        console, self.console = self.console, SILENT
-        try:
-            yield
-        finally:
-            self.console = console
-
     def new_model(self, job: Job, method: str, task: Task) -> "Method":
         """Built, and untrained unless it starts from the task's model."""
-        return self._builder.new_model(job, method, task, self.console)
+        return self.builder.new_model(job, method, task, self.console)
 
     def new_classifier(self, job: Job, method: str, task: Task) -> Classifier:
-        """For a method that takes no steps, or its control: without Keras, if that can be."""
+        """For a method that takes no steps, or its baseline: without Keras, if that can be."""
         # Workers pass images together, whatever each one's store holds.
         if not is_linear(job) or self.devices.workers.workers > 1:
-            return self.new_model(job, method, task)
+            return classifier_of(self.new_model(job, method, task))
         name, asked = job.backbone_name, job.plan[method]
         settings = dataclasses.replace(
             asked,
@@ -84,40 +73,64 @@ class Trainer:
         spec = PRETRAINED.get(name)
         version = version_of(spec.handle if spec else name)
         options = job.config.image_size, settings.pooling_power, settings.crop, settings.precision
-        key = key_for(name, spec, version, options, backend_name())
-        shared = self._linear[1].backbone if self._linear and self._linear[0] == key else None
-        model = LinearClassifier(
-            settings,
-            # Before two classes are known, a model serves only to compute features.
-            max(len(task.class_names), 2),
-            task.class_names if len(task.class_names) > 1 else None,
-            key if version else None,
-            lambda: self.new_model(job, method, task),
-            shared,
-        )
-        self._linear = key, model
+        if (key := key_for(name, spec, version, options)) not in self._presets:
+
+            def load() -> Any:
+                return self.builder.backbone(job, method, task, self.console)
+
+            self._presets = {
+                key: PresetExtractor(load, key if version else None, settings.precision)
+            }
+        # Before two classes are known, it serves only to compute features.
+        names = task.class_names if len(task.class_names) > 1 else None
+        return Classifier(max(len(task.class_names), 2), names, settings, self._presets[key])
+
+    def in_keras(self, job: Job, candidate: Examined) -> "Method":
+        """The model that answers as the candidate's classifier does."""
+        classifier = candidate.classifier
+        model = classifier.extractor.network
+        if isinstance(classifier.extractor, PresetExtractor):
+            classifier.extractor.backbone()  # It checks that the weights are those of the features.
+            model = self.builder.new_model(job, candidate.method, candidate.task, SILENT)
+            set_head(model, classifier)
+        model.calibrate(classifier.calibration)
+        model.remembered.source = candidate.statistics
         return model
 
-    def read(self, task: Task, model: Classifier) -> Task:
-        """The task at the model's size, and behind its backbone if that is frozen."""
-        source = self._read(task.source, model, SOURCE) if task.has_source else task.source
-        target = self._read(task.target, model, TARGET)
-        test = task.test and self._read(task.test, model, "test split")
+    def read(self, task: Task, classifier: Classifier) -> Task:
+        """The task at the classifier's size, and behind its backbone if that is frozen."""
+        source = self._read(task.source, classifier, SOURCE) if task.has_source else task.source
+        target = self._read(task.target, classifier, TARGET)
+        test = task.test and self._read(task.test, classifier, "test split")
         return dataclasses.replace(task, source=source, target=target, test=test)
 
-    def _read(self, domain: Domain, model: Classifier, role: str) -> Domain:
+    def _read(self, domain: Domain, classifier: Classifier, role: str) -> Domain:
         if isinstance(domain.rows, FeatureRows):
             return domain
-        for given, backbone, features in self._features:
-            if given is domain.rows and backbone is model.backbone:
+        extractor = classifier.extractor
+        backbone = extractor if extractor.network is None else extractor.network.backbone
+        for given, other, features in self._features:
+            if given is domain.rows and other is backbone:
                 return dataclasses.replace(domain, rows=features)
-        rows = read_unlabelled(domain, role, model.expected_in_training).rows
+        rows = read_unlabelled(domain, role, classifier.expected(in_training=True)).rows
         if isinstance(rows, ImageRows) and rows.window:
             black, white = rows.window
             self.console.say(
                 f"In the {role}'s high-bit-depth images, {black:g} is black and {white:g} white."
             )
-        read = model.predictor.cached(dataclasses.replace(domain, rows=rows), self.console, role)
-        if model.predictor.frozen_part:
-            self._features.append((domain.rows, model.backbone, read.rows))
+        read = dataclasses.replace(domain, rows=rows)
+        if extractor.is_frozen:
+            read = extractor.of(read, self.console, role)
+            self._features.append((domain.rows, backbone, read.rows))
         return read
+
+
+def set_head(model: Any, classifier: Classifier) -> None:
+    """Give a new Keras model the head of a classifier on the same backbone."""
+    assert classifier.head is not None
+    if model.is_solved:
+        model.take(classifier.head, classifier.source_shift)
+        model.steps_trained.assign(1)
+    else:
+        model.predictor.set_head(classifier.head)
+    model.learnt = classifier.learnt

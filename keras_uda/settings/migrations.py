@@ -8,6 +8,7 @@ there.
 
 import base64
 import dataclasses
+import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -142,10 +143,13 @@ def checkpoint_settings(wanted: Record, stored: Record) -> Record:
 
 # Runs
 
+# The keys that an earlier run's identity lacks, with the values that it would have had.
+SINCE_0_5: Record = {"adapter": None, "query": "variance_reduction", "the class edits": None}
+
 
 def run_identity(stored: Record) -> Record:
     """Runs before version 0.3 had no student, and those before 0.4 no thresholds."""
-    return {"student": None, "recall": None, "class_weight": None, **stored}
+    return {"student": None, "recall": None, "class_weight": None, **SINCE_0_5, **stored}
 
 
 def is_from_0_1(identity: Record) -> bool:
@@ -203,7 +207,7 @@ def check_run_from_0_1(folder: Path, stored: Record, recomputed: Record) -> None
     if any(stored[name] != value for name, value in recomputed.items()):
         raise InputError(
             f"{folder} holds a run on other data: its results are not those of its "
-            "model on these images. Choose another folder, or remove that one."
+            "model on these images. Choose another folder."
         )
     warnings.warn(
         f"An earlier release wrote {folder}, and noted only a sample of the source's "
@@ -225,6 +229,21 @@ def results(stored: Record) -> Record:
         **stored["measured"],
     }
     return dict.fromkeys(lacking) | empty | stored | {"verdict": verdict, "measured": measured}
+
+
+def pool(record: Record, arrays: Mapping[str, np.ndarray]) -> tuple[Record, Record]:
+    """`labelling.npz`. Format 1 listed the whole target, and had nothing of the baseline."""
+    if record["format_version"] > 1:
+        return record, dict(arrays)
+    files, sample, paths = record["files"], arrays["sample"], record["paths"]
+    places = {row: place for place, row in enumerate(sample.tolist())}
+    output = os.path.join(files["directory"], record["config"]["output_dir"])
+    record = {**record, **files, "paths": [paths[row] for row in sample], "target_size": len(paths)}
+    record |= {"folder": os.path.normpath(output), "is_final": False, "can_be_opened": True}
+    record |= {"asked": [places[row] for row in files["asked"]]}
+    record |= {"is_pretrained": record["config"]["backbone"] != SMALL_CNN}
+    by_image = {name: arrays[name][sample] for name in ("digests", "groups", "may_score")}
+    return record, {**arrays, **by_image, "blanks": np.zeros((0, 1), np.float32)}
 
 
 def examples(figures: Record) -> list[list[str]]:

@@ -164,12 +164,29 @@ class RunConfig:
         "commas between, or a text file with one a line.",
         str,
     )
+    adapter: str | None = setting(
+        None,
+        "What fits the head of gaussian_process in its place: a name in ADAPTERS.",
+        str,
+    )
+    query: str = setting(
+        "variance_reduction",
+        "How the images to teach with are chosen: variance_reduction, random, or another name in "
+        "STRATEGIES.",
+    )
     student: str | None = setting(
         None,
         "Distil the adapted model into a small one on this backbone, such as "
         "efficientnet_b0_multilayer, and deliver that.",
         str,
     )
+
+    @property
+    def metric(self) -> str:
+        """A skewed target is there to show what becomes of its large class."""
+        name = self.dataset
+        per_class = name and (name == FOLDERS or BENCHMARKS[name].per_class)
+        return "mean_class_accuracy" if per_class and self.skew is None else "accuracy"
 
 
 # These may differ when a run is started again. The data counts by its content, not its place.

@@ -13,6 +13,7 @@ from keras_uda.data.images import content_digests
 from keras_uda.data.labelled_target import with_new_classes
 from keras_uda.data.sampling import content_order
 from keras_uda.network.clones import clone_of, copy_heads
+from keras_uda.network.extractors import NetworkExtractor
 from keras_uda.network.runtime.replicas import replicas_of
 from keras_uda.network.step import Step
 from keras_uda.training.inputs import Inputs
@@ -78,6 +79,6 @@ def _changes(model: Step, domains: Sequence[Domain], console: Console) -> np.nda
         if isinstance(rows := domain.rows, FeatureRows):
             # The same views under every seed, so that the feature store has them.
             some = domain.subset(content_order(content_digests(rows), 0)[:AUGMENTED_IMAGES])
-            found.append(augmentation_changes(model, some, 0, console))
+            found.append(augmentation_changes(NetworkExtractor(model), some, 0, console))
     kept = [each for each in found if each is not None]
     return np.concatenate(kept) if kept else None

@@ -27,6 +27,12 @@ class Population(NamedTuple):
         order = order[self.may_score[order]]
         return order[np.sort(np.unique(self.groups[order], return_index=True)[1])]
 
+    def without(self, is_taught: np.ndarray) -> "Population":
+        """The same, in which these images and their copies do not score."""
+        return self._replace(
+            may_score=self.may_score & ~np.isin(self.groups, self.groups[is_taught])
+        )
+
     def gaps(self, order: np.ndarray, answered: np.ndarray) -> np.ndarray:
         """The images of a random order that were passed over before the last `answered` one.
 

@@ -34,6 +34,15 @@ _ADVICE = {
 }
 
 
+NOT_COMPARED: dict[str, Any] = {
+    "outcome": "not compared",
+    "headline": "This model was not compared with another.",
+    "is_control": False,
+    "evidence": [],
+    "warnings": [],
+}
+
+
 class Signals(NamedTuple):
     """What the verdict reads of one model. No target label has a part in it.
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from keras_uda.adapters import Adapter
-from keras_uda.classifier.adapter_inputs import adapter_for
 from keras_uda.common.console import Console
 from keras_uda.common.framework import import_keras
 from keras_uda.common.records import Record
@@ -15,10 +14,11 @@ from keras_uda.data.sampling import generator
 from keras_uda.errors import InputError
 from keras_uda.network.runtime.devices import Devices
 from keras_uda.run.benchmark import budgets
+from keras_uda.run.domains import Domains, read_domains
 from keras_uda.run.fitting import read_features
 from keras_uda.run.job import Job
 from keras_uda.run.run import Run
-from keras_uda.run.task import Task, read_task
+from keras_uda.run.task import task_of
 from keras_uda.run.trainer import Trainer
 
 
@@ -39,8 +39,8 @@ def run_grid(jobs: Sequence[Job], console: Console) -> bool:
     with Devices(jobs[0].config.strategy, jobs[0].config.cpu_devices) as devices:
         devices.open()
         trainer, record = Trainer(devices=devices), None
-        for number, (job, task) in enumerate(_with_tasks(jobs), start=1):
-            if record := Run(job, task, trainer).measure():
+        for number, (job, domains) in enumerate(_with_domains(jobs), start=1):
+            if record := Run(job, domains, trainer).measure():
                 accuracy = record["target_accuracy"]
                 shown = "no labels" if accuracy is None else f"{accuracy:.1%}"
                 console.say(f"{number}/{len(jobs)} {job.config.output_dir}: {shown}")
@@ -50,29 +50,28 @@ def run_grid(jobs: Sequence[Job], console: Console) -> bool:
 def shifts(jobs: Sequence[Job], console: Console) -> Iterator[Shift]:
     """Each job's features, without the target images that have no label to score by."""
     trainer = Trainer(console)
-    for job, task in _with_tasks(jobs):
-        config = job.config
-        model, read, features = read_features(job, config.method, task.sampled(job.seed), trainer)
-        adapter = adapter_for(model.settings)
+    for job, domains in _with_domains(jobs):
+        config, task = job.config, task_of(job, domains)
+        _, read, features = read_features(job, config.method, task, trainer)
         if read.target.labels is None or features.source is None:
             raise InputError(f"`budgets` needs a source, and labels of the target {config.target}.")
         truth = read.target.labels[read.sample]
         features = dataclasses.replace(features, target=features.target[truth >= 0])
         family = Path(config.data_dir).name if config.dataset and config.data_dir else "own"
         case = budgets.Case(budgets.NATURAL, features, truth[truth >= 0])
-        yield Shift(family, str(config.source), str(config.target), job.seed, case, adapter)
+        yield Shift(family, str(config.source), str(config.target), job.seed, case, job.adapter)
 
 
-def _with_tasks(jobs: Sequence[Job]) -> Iterator[tuple[Job, Task]]:
-    """Jobs that follow each other share a task, which is read once."""
+def _with_domains(jobs: Sequence[Job]) -> Iterator[tuple[Job, Domains]]:
+    """Jobs that follow each other share their domains, which are read once."""
 
-    def domains(job: Job) -> tuple[object, ...]:
+    def places(job: Job) -> tuple[object, ...]:
         config = job.config
         return config.dataset, config.data_dir, config.source, config.target, config.skew
 
-    for _, (first, *others) in itertools.groupby(jobs, domains):
-        task = read_task(first)
-        yield from ((job, task) for job in (first, *others))
+    for _, (first, *others) in itertools.groupby(jobs, places):
+        domains = read_domains(first)
+        yield from ((job, domains) for job in (first, *others))
 
 
 def measure_budgets(

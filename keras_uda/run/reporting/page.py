@@ -8,14 +8,22 @@ from typing import Any
 import numpy as np
 
 from keras_uda.common.files import replacing
-from keras_uda.common.records import LABEL_PAGE, REPORT, SHARED_REPORT, Record, has_model
+from keras_uda.common.records import (
+    FIGURES,
+    LABEL_PAGE,
+    REPORT,
+    SHARED_REPORT,
+    Record,
+    has_model,
+    write_json,
+)
 from keras_uda.common.roles import NONE_OF_THESE
 from keras_uda.errors import InputError
 from keras_uda.evaluation.reliability.advice import CHECK, NEEDS_LABELS, READY
+from keras_uda.labelling.page import render_label_page
 from keras_uda.run.reporting import charts
 from keras_uda.run.reporting.classes import threshold_lines, weak_classes
-from keras_uda.run.reporting.label_page import render_label_page
-from keras_uda.run.reporting.steps import next_command
+from keras_uda.run.reporting.steps import next_command, next_round_command
 from keras_uda.run.reporting.summary import can_be_told, range_in_words
 from keras_uda.run.reporting.templates import template
 from keras_uda.settings import METHODS, SOLVED_METHODS, migrations
@@ -27,13 +35,15 @@ _MAX_TABULATED_CLASSES = 15
 _LISTED = 10
 
 
-def write_report(folder: Path, results: Record, figures: Record) -> None:
-    """And the page to label on, if the run asks for labels."""
+def write_report(place: Path, results: Record, figures: Record, folder: Path) -> None:
+    """With its figures, and any page to label on. Their commands name `folder`."""
+    write_json(place / FIGURES, figures, indent=None)
     pages = {REPORT: render_report(results, figures, folder)} if has_model(results) else {}
     if figures.get("asked"):
-        pages[LABEL_PAGE] = render_label_page(results, figures, folder)
+        command = next_round_command(results, folder) if results.get("command") else None
+        pages[LABEL_PAGE] = render_label_page(results, figures, folder, command)
     for name, page in pages.items():
-        with replacing(folder / name) as partial:
+        with replacing(place / name) as partial:
             partial.write_text(page, encoding="utf-8", errors="replace")
 
 

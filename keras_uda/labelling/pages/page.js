@@ -92,6 +92,7 @@ function showProgress() {
   const isAhead = setup.live && current && !progress.is_done && !byId("purpose").value && current.purpose !== progress.purpose;
   byId("detail").textContent = progress.detail + (isAhead ? " That starts after this image." : "");
   byId("undo").disabled = !edits.length;
+  byId("notices").textContent = (state.notices ?? []).join("\n");
   byId("interval").hidden = !accuracy;
   document.body.toggleAttribute("data-learning", Boolean(progress.is_learning));
   if (setup.live) byId("counts").textContent = [

@@ -24,7 +24,7 @@ function serverStore() {
     change: (edit, query) => request("change", query, edit),
     answers: () => request("answers"),
     grid: query => request("grid", query),
-    deliver: () => request("finish", {}, {}),
+    deliver: options => request("finish", {}, options),
     picture: (id, side) => `image/${id}${side ? `?side=${side}` : ""}`,
   };
 }

@@ -12,7 +12,7 @@ import numpy as np
 from keras_uda.backbones.identity import digest_of, fixed_rows, foreign_code
 from keras_uda.backbones.preset import PresetBackbone
 from keras_uda.backbones.side_by_side import SideBySide, joined
-from keras_uda.classifier.feature_source import ROWS_AT_ONCE, FeatureSource, keys_of
+from keras_uda.classifier.extractor import ROWS_AT_ONCE, FeatureSource, keys_of
 from keras_uda.common.console import SILENT, Advance, Console, counted
 from keras_uda.common.store import Store
 from keras_uda.data import decoding
@@ -37,26 +37,25 @@ class Joined(FeatureSource):
 
     def __init__(self, backbone: SideBySide, model: keras.Model, precision: str) -> None:
         parts: list[keras.Model] = backbone.parts
-        self.extractors = [
-            Extractor(functools.partial(part, training=False), part, model, precision)
-            for part in parts
+        self.passes = [
+            Pass(functools.partial(part, training=False), part, model, precision) for part in parts
         ]
 
     def parts(
         self, rows: Rows, console: Console, role: str, digests: np.ndarray
     ) -> Iterator[np.ndarray]:
         found = []
-        for number, extractor in enumerate(self.extractors, start=1):
-            side = extractor.network.read_size
+        for number, own_pass in enumerate(self.passes, start=1):
+            side = own_pass.network.read_size
             own = rows
             if isinstance(rows, ImageRows):
-                own = rows.read_as((side, side, 3), Reading(resampling=extractor.network.filter))
-            found.append(extractor.all(own, console, f"{role}, {number} of {len(self.extractors)}"))
+                own = rows.read_as((side, side, 3), Reading(resampling=own_pass.network.filter))
+            found.append(own_pass.all(own, console, f"{role}, {number} of {len(self.passes)}"))
         for piece in index_batches(len(rows), ROWS_AT_ONCE):
             yield keras.ops.convert_to_numpy(joined([each.take(piece) for each in found]))
 
 
-class Extractor(FeatureSource):
+class Pass(FeatureSource):
     """The features that `function`, a function of `network`'s present weights, gives."""
 
     def __init__(

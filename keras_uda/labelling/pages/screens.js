@@ -125,6 +125,7 @@ function showEnd() {
   byId("end-title").textContent = isRunning ? "Finishing…" : hasFailed ? "It could not finish. Your answers are saved." : !state.queue.length ? "Every image has an answer" : setup.live ? "Finish" : "Save";
   if (!finish) return;
   byId("deliver").disabled = isRunning;
+  byId("deliver-without").hidden = !(hasFailed && finish.lacks_images);
   Object.assign(byId("log"), { hidden: !(isRunning || hasFailed), textContent: finish.lines.join("\n") || "Loading the backbone." });
   if (!isDelivering || finish.stage !== "done") return;
   isDelivering = false;
@@ -132,9 +133,11 @@ function showEnd() {
   else say("There is no model yet: it needs answers of at least two classes.", true);
 }
 
-byId("deliver").onclick = async () => {
+async function deliver(options) {
   editCount += 1;
-  state = await store.deliver();
+  state = await store.deliver(options);
   isDelivering = true;
   showEnd();
-};
+}
+byId("deliver").onclick = () => deliver({});
+if (setup.live) byId("deliver-without").onclick = () => deliver({ without_missing: true });

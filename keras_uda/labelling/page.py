@@ -1,8 +1,11 @@
 """The page to label on: behind the labelling tool, or as one offline file with a fixed list."""
 
+import functools
 import hashlib
 import json
 from pathlib import Path
+
+import jinja2
 
 from keras_uda.common.records import (
     LABEL_PAGE,
@@ -13,22 +16,36 @@ from keras_uda.common.records import (
 )
 from keras_uda.common.roles import NONE_OF_THESE
 from keras_uda.common.spreadsheets import as_text, as_unicode
-from keras_uda.run.reporting.steps import next_round_command
-from keras_uda.run.reporting.templates import template
 from keras_uda.settings import migrations
+
+
+@functools.cache
+def templates() -> jinja2.Environment:
+    """Those of the labelling page, and the theme of all pages. They escape what they are given."""
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("keras_uda.labelling", "pages"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+
+
+def file_name(path: str) -> str:
+    """Without its folders, whose names may give the answer away, or a wrong one."""
+    return as_unicode(path).replace("\\", "/").rpartition("/")[2]
 
 
 def render_tool(run: str) -> str:
     setup = {"live": True, "run": as_unicode(run), "none": NONE_OF_THESE, "key": "keras_uda"}
-    return template(LABEL_PAGE).render(setup=setup)
+    return templates().get_template(LABEL_PAGE).render(setup=setup)
 
 
-def render_label_page(results: Record, figures: Record, folder: Path) -> str:
-    results = migrations.results(results)
+def render_label_page(results: Record, figures: Record, folder: Path, command: str | None) -> str:
+    """`command` is the one that learns from the file that the page saves."""
     images = [
         {
-            # A folder's name may give the answer away, or a wrong one.
-            "name": as_unicode(image["path"]).replace("\\", "/").rpartition("/")[2],
+            "name": file_name(image["path"]),
             "cell": as_text(as_unicode(image["path"])),
             "purpose": image["purpose"],
             "question": image.get("id") or "",
@@ -49,6 +66,6 @@ def render_label_page(results: Record, figures: Record, folder: Path) -> str:
         "examples": migrations.examples(figures),
         "file": TO_LABEL,
         "columns": (*TO_LABEL_COLUMNS, NEW_CLASS_COLUMN),
-        "command": results["command"] and as_unicode(next_round_command(results, folder)),
+        "command": command and as_unicode(command),
     }
-    return template(LABEL_PAGE).render(setup=setup)
+    return templates().get_template(LABEL_PAGE).render(setup=setup)

@@ -1,0 +1,134 @@
+"""Give a classifier its confidence, its thresholds and its detector of unknown things."""
+
+import dataclasses
+import functools
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+from scipy.special import softmax
+
+from keras_uda.adapters import Adapter, Features, Posterior
+from keras_uda.classifier.answers import class_names_of, decisions
+from keras_uda.classifier.calibration import NEVER, Calibration
+from keras_uda.classifier.classifier import Classifier, Embedding
+from keras_uda.classifier.goals import costs_of
+from keras_uda.common.roles import UNLABELLED
+from keras_uda.data.sampling import generator
+from keras_uda.evaluation.reliability.assessment import Assessment, assess
+from keras_uda.evaluation.reliability.drift import ReferenceDistribution, reference_of
+from keras_uda.evaluation.reliability.measurement import Sample, tally_of
+from keras_uda.evaluation.reliability.open_set import Detector, OpenSet
+from keras_uda.evaluation.reliability.reference import Reference, cross_validated
+from keras_uda.settings.run import RunConfig
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Candidate:
+    """A classifier, and what it makes of a target.
+
+    Attributes:
+        features: its backbone's, of both domains' samples.
+        target: of the whole target.
+        sample: the rows of that which `features` has.
+        blanks: the features of blank frames.
+        is_unseen: of a student, the sampled images that it has not trained on.
+    """
+
+    classifier: Classifier
+    features: Features
+    target: Embedding
+    sample: np.ndarray
+    blanks: np.ndarray
+    is_unseen: np.ndarray | None = dataclasses.field(default=None, kw_only=True)
+
+    @property
+    def logits(self) -> np.ndarray:
+        """Of the sample."""
+        return np.asarray(self.target.logits[self.sample])
+
+    @functools.cached_property
+    def probabilities(self) -> np.ndarray:
+        """Before any calibration."""
+        return np.asarray(softmax(self.target.logits, axis=1))
+
+
+AnyCandidate = TypeVar("AnyCandidate", bound=Candidate)
+
+
+class Calibrated(NamedTuple, Generic[AnyCandidate]):
+    """A candidate whose classifier has its calibration, and `Classifier.scored` of the target."""
+
+    candidate: AnyCandidate
+    scored: np.ndarray
+    assessment: Assessment
+
+
+class Calibrator:
+    """One reference classifier judges every model of a run. The target's own labels have no part.
+
+    Args:
+        posterior: the reference classifier.
+        adapter: fits it again without some labels; `None` if its features have learnt them.
+        groups: for each sampled image, a number that it shares with its copies.
+        checks: the random sample that the user has labelled to check with.
+    """
+
+    def __init__(
+        self,
+        config: RunConfig,
+        seed: int,
+        posterior: Posterior,
+        adapter: Adapter | None,
+        groups: np.ndarray,
+        checks: Sample | None,
+    ) -> None:
+        self.config, self.seed, self.groups, self.checks = config, seed, groups, checks
+        self.features = features = posterior.features
+        if adapter:
+            rng = generator(seed, "adapter", 0)
+            self.reference = cross_validated(posterior, adapter, groups, rng)
+        else:  # Only a check can tell what the labels have gained.
+            is_taught = bool(np.any(features.labels >= 0))
+            self.reference = Reference(posterior.logits, has_levelled_off=is_taught)
+
+    def __call__(self, candidate: AnyCandidate) -> Calibrated[AnyCandidate]:
+        model, features, sample = candidate.classifier, candidate.features, candidate.sample
+        logits, is_new = candidate.logits, features.labels == UNLABELLED
+        usual, detector = self._open_set(candidate, logits.argmax(axis=1))
+        is_known = features.is_known
+        if detector:
+            is_known = is_known & ~detector.marks(features.target, usual)
+        found = assess(
+            logits,
+            self.reference,
+            is_known,
+            is_new if candidate.is_unseen is None else is_new & candidate.is_unseen,
+            self.checks and self.checks.within(sample),
+            self.config.sure_accuracy,
+            costs_of(self.config, class_names_of(model), self.features),
+        )
+        sure_from = NEVER if found.sure_from is None else found.sure_from
+        calibration = Calibration(*found.scaling, sure_from, detector, usual, found.weights)
+        # As it will be saved, in float32.
+        calibration = Calibration.from_config(calibration.get_config())
+        scored = dataclasses.replace(model, calibration=calibration).scored(candidate.target)
+        tally = tally_of(*decisions(scored), self.checks, model.num_classes)
+        model = dataclasses.replace(
+            model, calibration=dataclasses.replace(calibration, tally=tally)
+        )
+        return Calibrated(dataclasses.replace(candidate, classifier=model), scored, found)
+
+    def _open_set(
+        self, candidate: Candidate, predicted: np.ndarray
+    ) -> tuple[ReferenceDistribution | None, Detector | None]:
+        features, seed, open_set = candidate.features, self.seed, OpenSet()
+        distinct = np.sort(np.unique(self.groups, return_index=True)[1])
+        usual, novelties = features.cached(
+            "usual", lambda: reference_of(features.target[distinct], generator(seed, "usual", 0))
+        )
+        if self.config.unknown == "no":
+            return usual, None
+        detector = open_set.detector(features, predicted, generator(seed, "assessment", 0))
+        if not candidate.classifier.settings.pretrained and features.is_known.all():
+            detector = detector._replace(floor=-1.0)  # Its centroids say nothing of other things.
+        return usual, open_set.with_novelty(detector, features, novelties, candidate.blanks)

@@ -1,0 +1,214 @@
+"""Bring labels into a store: from a table, from a run's folder, or from another run."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from keras_uda.common import records
+from keras_uda.common.console import listed
+from keras_uda.common.files import file_hash
+from keras_uda.common.records import Record, read_json
+from keras_uda.common.roles import CHECK
+from keras_uda.common.rounds import settle
+from keras_uda.common.spreadsheets import copy_aside
+from keras_uda.data.classes import class_key
+from keras_uda.data.domain import Rows, short_hash
+from keras_uda.errors import InputError
+from keras_uda.labelling.history import Answer, Change, ClassEdits, History, id_of
+from keras_uda.labelling.matching import Draw, parts_of
+from keras_uda.labelling.pool import read_pool
+from keras_uda.labelling.store import LabelStore
+from keras_uda.labelling.tables import TableReader, is_unedited
+from keras_uda.settings import migrations
+
+_SHOWN_CONFLICTS = 3
+
+
+def tables_in(folder: Path) -> list[Path]:
+    """The files of labels in a run's folder, under whatever name, the oldest first."""
+    files = (file for file in folder.iterdir() if file.suffix.lower() in (".csv", ".tsv"))
+    return sorted(filter(_holds_labels, files), key=lambda file: file.stat().st_mtime_ns)
+
+
+def _holds_labels(file: Path) -> bool:
+    if file.name.startswith(".") or not file.is_file():
+        return False
+    with file.open("rb") as opened:
+        header = opened.read(1024).replace(b"\0", b"")  # In UTF-16, every other byte is zero.
+    is_ours = file.name == records.ANSWERS or file.name.startswith(Path(records.TO_LABEL).stem)
+    return is_ours or records.ID_COLUMN.encode() in header
+
+
+def reader_in(folder: Path, reader: TableReader, target: Rows | None = None) -> TableReader:
+    """The reader, with what the run in a folder knows. `target` has its images as they are now."""
+    if not ((folder / records.IDENTITY).exists() and (folder / records.RESULTS).exists()):
+        return reader
+    asked = migrations.results(read_json(folder / records.RESULTS))["questions"]
+    then = read_json(folder / records.IDENTITY).get("identity", {}).get("the target's content")
+    return dataclasses.replace(
+        reader,
+        asked={parts_of(question["path"]): question["id"] for question in asked},
+        has_other_target=functools.cache(
+            lambda: bool(target and then and short_hash(target.digests()) != then)
+        ),
+    )
+
+
+def import_table(store: LabelStore, file: Path, reader: TableReader) -> list[str]:
+    """Add a table's new lines, all or none. Returns in words which answers they replace."""
+    if not reader.read(file, store.history):  # Most often there is nothing to write.
+        return []
+    with store.transaction() as changes:
+        changes += reader.read(file, store.history)
+        return conflicts(str(file), changes, store.history)
+
+
+def conflicts(origin: str, changes: Sequence[Change], history: History) -> list[str]:
+    now = {a.image: a for each in changes if each.id not in history.changes for a in each.answers}
+    replaced = [
+        f"{answer.path} from {was} to {answer.label or 'nothing'}"
+        for image, answer in now.items()
+        if (was := history.label(image)) and was != answer.label
+    ]
+    message = f"{origin} changes {len(replaced)} earlier answer(s): {listed(replaced, 10)}."
+    return [message] if replaced else []
+
+
+def export_tables(store: LabelStore, class_names: Sequence[str]) -> None:
+    """Write the store's tables. An `answers.csv` with edits that are unread is kept too."""
+    assert store.folder is not None
+    with store.transaction():
+        file, history = store.folder / records.ANSWERS, store.history
+        is_read = file.exists() and file_hash(file) in history.file_hashes.get(file.name, ())
+        if file.exists() and not (is_read or is_unedited(file, history)):
+            copy_aside(file)
+        store.export(class_names)
+
+
+class Inbox:
+    """The tables in a run's folder, while the tool is open. None of them stops it."""
+
+    def __init__(self, store: LabelStore, folder: Path) -> None:
+        self.store, self.folder, self._stamps = store, folder, dict[Path, object]()
+        self._conflicts, self._refusals = list[str](), dict[Path, str]()
+
+    @property
+    def notices(self) -> list[str]:
+        """What the imports have changed, and why a file was refused."""
+        refusals = (text for file, text in self._refusals.items() if file.exists())
+        return [*self._conflicts[-_SHOWN_CONFLICTS:], *refusals]
+
+    def read(self, reader: Callable[[], TableReader]) -> bool:
+        """Import the tables that were written since the last call. Returns whether any was new."""
+        known = len(self.store.history.changes)
+        for file in filter(self.is_touched, tables_in(self.folder)):
+            self._refusals.pop(file, None)
+            try:
+                self._conflicts += import_table(self.store, file, reader_in(self.folder, reader()))
+            except (InputError, OSError) as error:
+                self._refusals[file] = f"{error} None of that file's lines has been taken."
+        if has_news := len(self.store.history.changes) > known:
+            self.export(reader().class_names)
+        return has_news
+
+    def export(self, class_names: Sequence[str]) -> None:
+        try:
+            export_tables(self.store, class_names)
+        except (InputError, OSError) as error:  # On Windows, a spreadsheet locks its file.
+            message = f"The answers are stored, but their table is not up to date. {error}"
+            self._refusals[self.folder / records.ANSWERS] = message
+
+    def is_touched(self, file: Path) -> bool:
+        """Since this was last asked."""
+        before = self._stamps.get(file)
+        with contextlib.suppress(OSError):
+            found = file.stat()
+            self._stamps[file] = found.st_ino, found.st_mtime_ns, found.st_size
+        return self._stamps.get(file) != before
+
+
+def history_in(folder: Path, reader: TableReader) -> History:
+    """That of a run, without the tables that it has yet to read. Nothing is written."""
+    history = LabelStore(folder).history
+    return history if history.changes else History(_before_the_store(folder, reader))
+
+
+def _before_the_store(folder: Path, reader: TableReader) -> list[Change]:
+    """Up to version 0.4, these files were all that held a run's labels. Each overrules the one
+    before it. They also stand in for a store that was lost.
+    """
+    edits, store = _read_edits(folder), LabelStore()
+    renamed = edits["renamed"]
+    now = {class_key(name) for name in (*renamed.values(), *edits["added_classes"]) if name}
+    former = {
+        class_key(old): new for old, new in renamed.items() if new and class_key(old) not in now
+    }
+    classes = ClassEdits(renamed, edits["added_classes"], former)
+    with store.transaction() as changes:
+        changes.append(Change("", answers_in(read_given_labels(folder)), classes))
+    if (file := folder / records.ANSWERS).exists():
+        with contextlib.suppress(InputError, OSError):  # It is named when it is read as a new file.
+            import_table(store, folder / records.TO_LABEL, reader)
+        import_table(store, file, dataclasses.replace(reader, takes_any_name=True))
+    history = store.history
+    outside = {digest[:16] for digest in edits["added_images"].values()}
+    answers = [
+        each._replace(outside_of=_written_in(folder) if image in outside else None)
+        for image, each in history.answers.items()
+        if image not in edits["withdrawn"]
+    ]
+    files = {
+        file.name: (file_hash(file), dict[str, str]())
+        for file in folder.glob("to_label-earlier-*.csv")
+    }
+    files |= {name: (own[-1], history.lines[name]) for name, own in history.file_hashes.items()}
+    if not (answers or any(edits.values())):
+        return []
+    return [Change("version 0.4", answers, classes, files, id=id_of(answers, classes))]
+
+
+def _written_in(folder: Path) -> str:
+    """Where the run's folder was when it was last finished."""
+    with contextlib.suppress(InputError):
+        return read_pool(folder).folder
+    return str(folder.absolute())
+
+
+def _read_edits(folder: Path) -> Record:
+    kinds = {"renamed": dict, "added_classes": list, "added_images": dict, "withdrawn": list}
+    if not (path := folder / records.EDITS).exists():
+        return {name: kind() for name, kind in kinds.items()}
+    edits = read_json(path)
+    if not all(isinstance(edits.get(name), kind) for name, kind in kinds.items()):
+        raise InputError(f"{path} is damaged. Remove that file, and edit the classes again.")
+    return {name: edits[name] for name in kinds}
+
+
+def read_given_labels(folder: Path) -> list[Record]:
+    """Those that the model in a folder was made with. There are none if there is no run."""
+    settle(folder)
+    path = folder / records.GIVEN_LABELS
+    labels = read_json(path).get("labels") if path.is_file() else []
+    if not isinstance(labels, list) or not all(map(_is_whole, labels)):
+        raise InputError(f"{path} is damaged. Remove that file, and finish the run again.")
+    return labels
+
+
+def _is_whole(label: object) -> bool:
+    match label:
+        case {"path": str(), "hash": str(), "label": str(), "purpose": str(), **rest}:
+            match rest.get("draw"):
+                case None | [None | int(), int()]:
+                    return True
+    return False
+
+
+def answers_in(labels: Sequence[Record]) -> list[Answer]:
+    """From the records of `given_labels.json`."""
+
+    def draw_of(label: Record) -> Draw | None:
+        return Draw(*label.get("draw") or (None, 0)) if label["purpose"] == CHECK else None
+
+    return [Answer(each["hash"], each["path"], each["label"], draw_of(each)) for each in labels]

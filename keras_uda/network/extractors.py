@@ -1,0 +1,155 @@
+"""The two kinds of extractor: a frozen preset, and a Keras model. Loads Keras only when it must."""
+
+import functools
+import hashlib
+from collections.abc import Callable, Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_uda.classifier.classifier import Classifier
+from keras_uda.classifier.extractor import ROWS_AT_ONCE, Extractor, keys_of, origin_of
+from keras_uda.common.console import Console, counted
+from keras_uda.common.framework import backend_name
+from keras_uda.common.store import Store
+from keras_uda.data.domain import Rows, index_batches
+from keras_uda.data.inputs import Expected
+from keras_uda.data.reading import Reading
+from keras_uda.errors import InputError
+from keras_uda.settings.migrations import without_class_shares
+
+
+class NetworkExtractor(Extractor):
+    """The backbone of one of our Keras models, as it is now."""
+
+    def __init__(self, network: Any) -> None:
+        self.network, self.expected, predictor = network, network.expected, network.predictor
+        self.text_towers, self.image_size = predictor.text_towers, predictor.image_size
+        self.is_frozen, self.has_learnt = bool(predictor.frozen_part), network.has_learnt
+
+    def parts(
+        self, rows: Rows, console: Console, role: str, digests: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        yield from self.network.predictor.features.parts(rows, console, role, digests)
+
+    def logits(self, features: Rows) -> np.ndarray:
+        if self.network.overrides_call:
+            return np.log(self.network.predictor.probabilities(origin_of(features)).clip(1e-30))
+        return np.asarray(self.network.predictor.logits(features))
+
+    def inherited_logits(self, features: Rows) -> np.ndarray:
+        logits = self.network.predictor.logits(features)
+        return without_class_shares(logits, self.network.learnt.target_shares)
+
+
+def classifier_of(network: Any) -> Classifier:
+    """One of our Keras models, which classifies by itself."""
+    return Classifier(
+        network.num_classes,
+        network.class_names,
+        network.settings,
+        NetworkExtractor(network),
+        calibration=network.calibration,
+        learnt=network.learnt,
+        statistics=network.remembered.source,
+    )
+
+
+class PresetInfo(NamedTuple):
+    """What the store remembers of a preset, so that a run need not load it.
+
+    Attributes:
+        digest: of its weights and wiring.
+        fingerprint: of those, the decoder, the device and the precision. It names the features.
+    """
+
+    digest: str
+    fingerprint: str
+    image_size: int
+    read_size: int
+    resampling: str
+    width: int
+    text_tower: str | None
+
+
+class PresetExtractor(Extractor):
+    """A frozen preset, whose weights are loaded only for an image that the store lacks.
+
+    Args:
+        load: gives the `PresetBackbone`.
+        key: from `key_for`; `None` if the weights may change under their name.
+    """
+
+    def __init__(self, load: Callable[[], Any], key: bytes | None, precision: str) -> None:
+        self.load, self.key, self.precision, self._has_served = load, key, precision, False
+        self._pass: Any = None
+        if stored := key and Store().recall(key):
+            self.info = PresetInfo(*stored)
+        else:
+            self.backbone()
+        info, reading = self.info, Reading(resampling=self.info.resampling)
+        self.image_size, self.text_towers = info.image_size, [(info.width, info.text_tower)]
+        shapes = (None, None, 3), (info.read_size, info.read_size, 3)
+        self.expected = Expected(0, None, *shapes, reading=reading, takes_pixels=True)
+
+    def backbone(self) -> Any:
+        """The preset, loaded once, and checked against the features that were served without it."""
+        if self._pass is None:
+            preset = self.load()
+            from keras_uda.network.passes import Pass
+            from keras_uda.network.runtime.backends import backend
+
+            precision = self.precision if backend().has_fast_bfloat16() else "float32"
+            self._pass = Pass(functools.partial(preset, training=False), preset, preset, precision)
+            digest = self._pass.fix_weights().hex()
+            has_changed = self._has_served and digest != self.info.digest
+            sizes, width = (
+                (preset.image_size, preset.read_size),
+                preset.compute_output_shape((1,))[1],
+            )
+            fingerprint = self._pass.name().hex()
+            self.info = PresetInfo(
+                digest, fingerprint, *sizes, preset.filter, width, preset.text_tower
+            )
+            if self.key:
+                Store().remember(self.key, self.info)
+            if has_changed:
+                raise InputError(
+                    "The backbone's weights are not those that the stored features came from. "
+                    "Run the same command again, which computes them anew."
+                )
+        return self._pass.network
+
+    def parts(
+        self, rows: Rows, console: Console, role: str, digests: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        store, name = Store(), bytes.fromhex(self.info.fingerprint)
+        pieces = list(index_batches(len(rows), ROWS_AT_ONCE))
+        if self._pass or not all(all(store.claim(keys_of(name, digests[p]))) for p in pieces):
+            self.backbone()
+            yield from self._pass.parts(rows, console, role, digests)
+            return
+        console.say(f"Features of the {role}: {counted(len(rows), 'image')} from the store")
+        for piece in pieces:
+            found = store.get(keys_of(name, digests[piece]))
+            if any(vector is None for vector in found):  # Damaged, or dropped since.
+                self.backbone()
+                yield from self._pass.parts(rows.subset(piece), console, role, digests[piece])
+            else:
+                self._has_served = True
+                yield np.array(found, np.float32)
+
+
+def key_for(*description: object) -> bytes:
+    """For what the store remembers of a preset. Any change to this package changes it."""
+    return hashlib.sha256(f"{_code_version()} {backend_name()} {description!a}".encode()).digest()
+
+
+@functools.cache
+def _code_version() -> str:
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    code = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    libraries = [metadata.version(name) for name in ("keras", "keras-hub")]
+    return f"{libraries} {code}"

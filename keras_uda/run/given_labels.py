@@ -1,0 +1,140 @@
+"""Gather a run's labels in one history, in memory, and give its domains the class edits."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from keras_uda.common import records
+from keras_uda.common.files import file_hash, places, relocated
+from keras_uda.common.roles import UNLABELLED
+from keras_uda.data import Domain
+from keras_uda.data.classes import Listing, class_key
+from keras_uda.data.columns import Columns
+from keras_uda.data.images import ImageRows, content_digests, picture_digests
+from keras_uda.data.loading import domain_of, pooled
+from keras_uda.errors import InputError
+from keras_uda.labelling import importing
+from keras_uda.labelling.history import Change, History
+from keras_uda.labelling.matching import ImageFinder, hash_of
+from keras_uda.labelling.store import LabelStore
+from keras_uda.labelling.tables import TableReader, is_unedited
+from keras_uda.run.domains import Domains
+from keras_uda.run.job import Job
+
+
+def runs_with_labels(job: Job, folder: Path | None) -> list[Path]:
+    """The run's own folder, and the runs that `labels` names or lies in."""
+    named = (place if place.is_dir() else place.parent for place in _named(job))
+    found = dict.fromkeys(filter(None, [folder, *named]))
+    return [each for each in found if (each / records.IDENTITY).exists()]
+
+
+def gather(job: Job, domains: Domains, folder: Path | None, given: History | None) -> History:
+    """Each of these overrules the ones before it: the given model's labels, the stores of runs,
+    what a session has `given`, the tables that lie in those runs, and the files of `labels`.
+    """
+    store, target, runs = LabelStore(), domains.target, runs_with_labels(job, folder)
+    history, columns = store.history, Columns(job.config.path_column, job.config.label_column)
+
+    def reader(place: Path) -> TableReader:
+        classes = renamed(domains.source, history).class_names or ()
+        plain = TableReader(finder_of(target, history), classes, columns)
+        return importing.reader_in(place, plain, target.rows)
+
+    for run in runs:
+        store.merge(importing.history_in(run, reader(run)))
+    store.merge(given or History())
+    with store.transaction() as changes:
+        changes += history.sighting(content_digests(target.rows), picture_digests(target.rows))
+    _add_labels_of_the_model(job, target, history)
+    folders = [place for place in (folder, *_named(job)) if place and place.is_dir()]
+    files = [
+        file
+        for place in folders
+        if place in runs or place != folder
+        for file in importing.tables_in(place)
+    ]
+    for file in (*files, *(place for place in _named(job) if not place.is_dir())):
+        if not file.is_file():
+            raise InputError(f"{file} does not exist. `labels` is a run's to_label.csv, filled in.")
+        for conflict in importing.import_table(store, file, reader(file.parent)):
+            warnings.warn(conflict, stacklevel=1)
+    for place in _named(job):
+        if not (history.has_labels if place.is_dir() else _has_labels(place, history)):
+            raise InputError(
+                f"{place} has no label yet. Fill in the column of labels in {records.TO_LABEL}, or "
+                "use the file that label.html saves, which a browser puts among its downloads."
+            )
+    return history
+
+
+def _has_labels(file: Path, history: History) -> bool:
+    """Whether the history has any from this file, or wrote it."""
+    hashes = {each for own in history.file_hashes.values() for each in own}
+    is_read = file.is_file() and file_hash(file) in hashes
+    return is_read or (
+        file.is_file() and is_unedited(file, history) and not is_unedited(file, History())
+    )
+
+
+def _named(job: Job) -> list[Path]:
+    return list(map(Path, places(job.config.labels))) if job.config.labels else []
+
+
+def _add_labels_of_the_model(job: Job, target: Domain, history: History) -> None:
+    """An image that the given model has trained on must not score it."""
+    model = job.own.get("model", job.config.model)
+    labels = getattr(model, "given_labels", ()) if hasattr(model, "verdict") else ()
+    if isinstance(model, str):
+        place = Path(model).expanduser()
+        labels = importing.read_given_labels(run := place if place.is_dir() else place.parent)
+        for change in LabelStore(run).history.changes.values() if labels else ():
+            if change.images and change.id not in history.changes:
+                history.add(change)
+    is_new = finder_of(target, history).by_hash.keys() - history.revisions.keys() if labels else ()
+    answers = [a for a in importing.answers_in(labels) if history.first_hash(a.image) in is_new]
+    if answers:
+        history.add(Change("model", answers))
+
+
+def finder_of(target: Domain, history: History) -> ImageFinder:
+    """Of the target's images, by the hashes that the history knows them by."""
+    digests = history.identities(content_digests(target.rows), picture_digests(target.rows))
+    return ImageFinder(target.paths or tuple(map(str, range(len(target)))), digests)
+
+
+def with_outside_images(target: Domain, history: History, runs: Sequence[Path]) -> Domain:
+    """With the labelled images from elsewhere, as far as they still show the same picture."""
+    outside = [each for each in history.answers.values() if each.outside_of and each.label]
+    if not (outside and isinstance(target.rows, ImageRows)):
+        return target
+    known, paths = finder_of(target, history).by_hash, dict[str, str]()
+    for answer in (each for each in outside if each.image not in known):
+        moved = [relocated(answer.path, answer.outside_of or "", run) for run in runs]
+        for path in filter(os.path.isfile, (answer.path, *moved)):
+            rows = ImageRows([path], reading=target.rows.reading)
+            if hash_of(finder_of(Domain(rows), history).digests[0]) == answer.image:
+                paths[answer.image] = path
+    added = Listing(list(paths.values()), [None] * len(paths))
+    return pooled([target, domain_of(added)]) if paths else target
+
+
+def renamed(domain: Domain, history: History, keeps_removed: bool = False) -> Domain:
+    """Under the classes' present names. Without `keeps_removed`, a removed class's images go."""
+    if not history.classes.renamed or domain.labels is None or domain.class_names is None:
+        return domain
+    now = {class_key(old): new for old, new in history.classes.renamed.items()}
+    names = [
+        now.get(class_key(old), old) or (old if keeps_removed else None)
+        for old in domain.class_names
+    ]
+    kept = tuple(dict.fromkeys(filter(None, names)))
+    numbers = np.array([*(kept.index(name) if name else UNLABELLED for name in names), UNLABELLED])
+    labels = numbers[domain.labels]
+    domain = dataclasses.replace(domain, labels=labels, class_names=kept, class_ids=None)
+    is_whole = keeps_removed or np.all(labels != UNLABELLED)
+    return domain if is_whole else domain.subset(np.flatnonzero(labels != UNLABELLED))

@@ -1,0 +1,75 @@
+"""A model's file as a `Classifier`. On stored features, a linear one needs no Keras."""
+
+import dataclasses
+import functools
+import hashlib
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from keras_uda.adapters import LinearHead
+from keras_uda.classifier import array_text
+from keras_uda.classifier.calibration import Calibration
+from keras_uda.classifier.classifier import Classifier
+from keras_uda.classifier.learnt import Learnt
+from keras_uda.common.records import MODEL
+from keras_uda.common.rounds import settle
+from keras_uda.common.store import Store
+from keras_uda.network.extractors import PresetExtractor, classifier_of, key_for
+from keras_uda.settings import Settings
+from keras_uda.settings.base import READING
+
+_HEAD = b"head"
+
+
+def remember(classifier: Classifier, place: Path) -> None:
+    """Note in the store that the file at `place` holds this classifier."""
+    if isinstance(classifier.extractor, PresetExtractor) and (key := _key_of(place)):
+        record = {
+            "settings": {
+                name: getattr(classifier.settings, name) for name in (*READING, "precision")
+            },
+            "class_names": classifier.class_names,
+            "learnt": dataclasses.asdict(classifier.learnt),
+            "calibration": classifier.calibration and classifier.calibration.get_config(),
+            "head": array_text.as_config(classifier.head),
+        }
+        Store().remember(key, classifier.extractor.info)
+        Store().remember(key + _HEAD, record)
+
+
+def open_classifier(place: Path, open_model: Callable[[], Any]) -> Classifier:
+    """`open_model` loads the file with Keras, and is called only if that is needed."""
+    key, opened = _key_of(place), functools.cache(open_model)
+
+    def extractor(settings: Settings) -> PresetExtractor:
+        return PresetExtractor(lambda: opened().backbone, key, settings.precision)
+
+    if record := key and Store().recall(key + _HEAD):
+        head = array_text.from_config(LinearHead, record["head"])
+        assert head is not None
+        settings = Settings.from_recipe(**record["settings"])
+        calibration = record["calibration"] and Calibration.from_config(record["calibration"])
+        parts = extractor(settings), head, calibration, Learnt(**record["learnt"])
+        return Classifier(len(head.bias), record["class_names"], settings, *parts)
+    classifier = classifier_of(model := opened())
+    if key and model.predictor.is_linear:
+        classifier = dataclasses.replace(
+            classifier, extractor=extractor(model.settings), head=model.predictor.head
+        )
+        remember(classifier, place)
+    return classifier
+
+
+def _key_of(place: Path) -> bytes | None:
+    """By the file's config, and by the checksum that its archive keeps of the weights."""
+    path = place / MODEL if place.is_dir() else place
+    settle(path.parent)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = [(each.filename, each.file_size, each.CRC) for each in archive.infolist()]
+            config = hashlib.sha256(archive.read("config.json")).hexdigest()
+    except (OSError, KeyError, zipfile.BadZipFile):
+        return None
+    return key_for(members, config)
