@@ -1,6 +1,5 @@
 """Contrastive adaptation network (Kang, Jiang, Yang and Hauptmann, 2019)."""
 
-import keras
 from keras import ops
 
 from keras_uda.common.roles import SOURCE, TARGET
@@ -13,7 +12,6 @@ from keras_uda.ops.tensors import as_float, as_int
 from keras_uda.settings.methods import CANSettings
 
 
-@keras.saving.register_keras_serializable(package="keras_uda")
 class CAN(ClusteringMethod):
     """Draws each class together across the domains, and pushes different classes apart.
 

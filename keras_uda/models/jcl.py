@@ -16,7 +16,6 @@ from keras_uda.ops import joint_contrastive
 from keras_uda.settings.methods import JCLSettings
 
 
-@keras.saving.register_keras_serializable(package="keras_uda")
 class JCL(ClusteringMethod):
     """Momentum contrast by class over both domains, the target's classes taken from clusters.
 

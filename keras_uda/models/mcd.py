@@ -1,6 +1,5 @@
 """Maximum classifier discrepancy (Saito, Watanabe, Ushiku and Harada, 2018)."""
 
-import keras
 from keras import ops
 
 from keras_uda.common.roles import SOURCE, TARGET
@@ -12,7 +11,6 @@ from keras_uda.ops.tensors import Tensor
 from keras_uda.settings.methods import MCDSettings
 
 
-@keras.saving.register_keras_serializable(package="keras_uda")
 class MCD(Method):
     """Two classifiers learn to disagree on the target, and the features to reconcile them.
 

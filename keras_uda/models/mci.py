@@ -1,6 +1,5 @@
 """Maximizing conditional independence (Zhai, Ren, Luo and Dai, 2024, Algorithm 1)."""
 
-import keras
 from keras import ops
 
 from keras_uda.common.roles import SOURCE, TARGET
@@ -12,7 +11,6 @@ from keras_uda.ops import cond, entropy
 from keras_uda.settings.methods import MCISettings
 
 
-@keras.saving.register_keras_serializable(package="keras_uda")
 class MCI(ClusteringMethod):
     """Makes the features independent of the domain, given the class.
 

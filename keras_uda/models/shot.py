@@ -1,6 +1,5 @@
 """Source hypothesis transfer (Liang, Hu and Feng, 2020)."""
 
-import keras
 from keras import ops
 
 from keras_uda.common.roles import SOURCE, TARGET
@@ -26,7 +25,6 @@ def _lacks_classes(sampler: Sampler) -> bool:
     return source / target < _MIN_CLASS_RATIO
 
 
-@keras.saving.register_keras_serializable(package="keras_uda")
 class SHOT(Method):
     """Keeps the classifier fixed, and moves the target's features to it. It needs no source once it
     has learnt one: `SHOT.from_model(model).fit(target=images)`.

@@ -24,7 +24,7 @@ from keras_uda.layers.low_rank import LowRank
 from keras_uda.layers.substitution import SubstitutingWrapper, activation_losses
 from keras_uda.layers.traversal import without
 from keras_uda.network.metrics import cross_entropy, is_plain_cross_entropy, with_our_accuracy
-from keras_uda.network.network import Network, float32_sequence
+from keras_uda.network.network import Network
 from keras_uda.network.optimizers import TwoRates, inverse_decay, make_optimizer, portable_config
 from keras_uda.network.runtime.backends import Logs, Objective, backend
 from keras_uda.network.runtime.modes import Change, changed, training_changes
@@ -282,12 +282,6 @@ class Step(Network):
         if self.class_weights is not None:
             losses = losses * ops.take(self.class_weights, labels)
         return Term(ops.mean(losses))
-
-    def make_discriminator(self, width: int, units: int, logits: int = 1) -> keras.Sequential:
-        """A new network from rows of `width` to so many logits, through two hidden layers."""
-        hidden = [self.dense(units, f"discriminator_{n}", activation="relu") for n in range(2)]
-        layers = [keras.Input((width,)), *hidden, self.dense(logits, "discriminator_logit")]
-        return float32_sequence(layers, "discriminator")
 
     def compile(
         self, optimizer: Any = None, loss: Any = None, *, metrics: Any = None, **kwargs: Any
