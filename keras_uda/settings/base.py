@@ -16,7 +16,8 @@ READING = "white_level", "black_level", "bands", "pages"
 class Settings:
     """The settings that every method has. Each is declared below, with its meaning.
 
-    The defaults are the `default` recipe; `PAPER` holds where the published one differs.
+    The defaults are the `default` recipe; `PAPER` holds where the published one differs. A
+    subclass's `PAPER` adds to those of its parents.
 
     >>> Settings.from_recipe(recipe="paper", batch_size=16).optimizer
     'sgd'
@@ -126,11 +127,13 @@ class Settings:
         known = rules(cls)
         for name in chosen:
             check_choice("setting", name, known)
-        values = {**cls.PAPER, **chosen} if chosen.get("recipe") == "paper" else chosen
+        if chosen.get("recipe") == "paper":
+            for owner in cls.__mro__:
+                chosen = vars(owner).get("PAPER", {}) | chosen
         settings = cls(
             **{
                 name: known[name].check(name, value)
-                for name, value in values.items()
+                for name, value in chosen.items()
                 if value is not None or getattr(cls, name) is not None
             }
         )
@@ -155,7 +158,7 @@ class AdaptationSettings(Settings):
     'statistics'
     """
 
-    PAPER: ClassVar[dict[str, Any]] = {**Settings.PAPER, "batch_norm": "shared", "warmup": 0.0}
+    PAPER: ClassVar = {"batch_norm": "shared", "warmup": 0.0}
 
     batch_norm: str = setting(
         "statistics",
@@ -176,8 +179,7 @@ class ClusteringSettings(AdaptationSettings):
     0
     """
 
-    PAPER: ClassVar[dict[str, Any]] = {
-        **AdaptationSettings.PAPER,
+    PAPER: ClassVar = {
         "certain_share": 1.0,
         "final_share": 1.0,
         "neighbours": 0,

@@ -1,7 +1,7 @@
 """The settings of the methods that train. The baselines keep source_only's head and schedule."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from keras_uda.errors import InputError, check_exact_rows
 from keras_uda.settings.base import AdaptationSettings, ClusteringSettings, Settings
@@ -10,8 +10,7 @@ from keras_uda.settings.fields import inherited, setting
 
 @dataclasses.dataclass(frozen=True)
 class JCLSettings(ClusteringSettings):
-    PAPER: ClassVar[dict[str, Any]] = {
-        **ClusteringSettings.PAPER,
+    PAPER: ClassVar = {
         "batch_size": 30,
         "freeze_first_stage": True,
         "hidden_units": (),
@@ -37,7 +36,7 @@ class JCLSettings(ClusteringSettings):
 class KernelSettings(AdaptationSettings):
     """What MCI shares with its ablation."""
 
-    PAPER: ClassVar[dict[str, Any]] = {**AdaptationSettings.PAPER, "epsilon": 1e-4}
+    PAPER: ClassVar = {"epsilon": 1e-4}
 
     entropy_weight: float = setting(0.05, "The weight of the target's entropy.")
     epsilon: float = setting(1e-2, "The ridge of the kernel loss.", low=1e-6)
@@ -49,13 +48,7 @@ class KernelSettings(AdaptationSettings):
 
 @dataclasses.dataclass(frozen=True)
 class MCISettings(KernelSettings, ClusteringSettings):
-    PAPER: ClassVar[dict[str, Any]] = {
-        **ClusteringSettings.PAPER,
-        **KernelSettings.PAPER,
-        "cond_weight": 0.1,
-        "paired_batches": False,
-        "pseudo_labels": "soft",
-    }
+    PAPER: ClassVar = {"cond_weight": 0.1, "paired_batches": False, "pseudo_labels": "soft"}
 
     warmup: float = inherited(ClusteringSettings, "warmup", 0.3)
     cond_weight: float = setting(1.0, "The weight of COND.")
@@ -86,7 +79,7 @@ class FineTuneSettings(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class HSICSettings(KernelSettings):
-    PAPER: ClassVar[dict[str, Any]] = {**KernelSettings.PAPER, "nocco_weight": 0.1}
+    PAPER: ClassVar = {"nocco_weight": 0.1}
 
     nocco_weight: float = setting(0.3, "The weight of NOCCO.")
 
@@ -99,7 +92,7 @@ class AdversarialSettings(AdaptationSettings):
 
 @dataclasses.dataclass(frozen=True)
 class DANNSettings(AdversarialSettings):
-    PAPER: ClassVar[dict[str, Any]] = {**AdversarialSettings.PAPER, "adversarial_weight": 1.0}
+    PAPER: ClassVar = {"adversarial_weight": 1.0}
 
     adversarial_weight: float = inherited(AdversarialSettings, "adversarial_weight", 0.3)
 
@@ -127,11 +120,7 @@ class JANSettings(AdaptationSettings):
 
 @dataclasses.dataclass(frozen=True)
 class MCDSettings(AdaptationSettings):
-    PAPER: ClassVar[dict[str, Any]] = {
-        **AdaptationSettings.PAPER,
-        "discrepancy_weight": 10.0,
-        "reconcilings": 4,
-    }
+    PAPER: ClassVar = {"discrepancy_weight": 10.0, "reconcilings": 4}
 
     discrepancy_weight: float = setting(1.0, "The weight of the two classifiers' disagreement.")
     balance_weight: float = setting(0.01, "The weight of the target's imbalance.")
@@ -170,11 +159,7 @@ class DSANSettings(AdaptationSettings):
 
 @dataclasses.dataclass(frozen=True)
 class CANSettings(ClusteringSettings):
-    PAPER: ClassVar[dict[str, Any]] = {
-        **ClusteringSettings.PAPER,
-        "batch_size": 30,
-        "batch_norm": "separate",
-    }
+    PAPER: ClassVar = {"batch_size": 30, "batch_norm": "separate"}
 
     warmup: float = inherited(ClusteringSettings, "warmup", 0.3)
     discrepancy_weight: float = setting(0.3, "The weight of the contrastive domain discrepancy.")
@@ -188,12 +173,7 @@ class ETICSettings(AdaptationSettings):
 
 @dataclasses.dataclass(frozen=True)
 class SHOTSettings(Settings):
-    PAPER: ClassVar[dict[str, Any]] = {
-        **Settings.PAPER,
-        "estimate_shares": False,
-        "settling": 0.0,
-        "labels_from": 0.0,
-    }
+    PAPER: ClassVar = {"estimate_shares": False, "settling": 0.0, "labels_from": 0.0}
 
     warmup: float = setting(
         0.5, "The share of a run that learns the source, unless it starts from a model.", high=1
