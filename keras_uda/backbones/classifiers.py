@@ -40,15 +40,11 @@ class Split(NamedTuple):
 
 def warn_if_classifier(backbone: keras.Model, num_classes: int) -> None:
     head, after = _head_of(backbone) if backbone.built else (None, [])
+    activations = _activations(head, after)
+    gives_logits = head is not None and not activations and head.kernel.shape[-1] == num_classes > 4
+    is_hub_task = head is not None and type(backbone).__name__.endswith("ImageClassifier")
     is_ours = hasattr(backbone, "settings_class")
-    if is_ours or (
-        head is not None
-        and (
-            "softmax" in _activations(head, after)
-            or type(backbone).__name__.endswith("ImageClassifier")
-            or (_activations(head, after) == [] and head.kernel.shape[-1] == num_classes > 4)
-        )
-    ):
+    if "softmax" in activations or gives_logits or is_hub_task or is_ours:
         warnings.warn(
             f"{IS_A_CLASSIFIER}, whose outputs would serve as features under a new head. To keep "
             "its own head, use Method.from_model(classifier), or give it to adapt as `model`.",

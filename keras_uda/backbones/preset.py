@@ -15,11 +15,10 @@ class PresetBackbone(keras.Model):
     """RGB pixels in 0..255, of any height and width, to one feature vector an image.
 
     Images are squeezed to `read_size` a side by `resampling`, and the network sees the central
-    `image_size`.
-    Of a sequence of tokens it takes the first if `has_class_token`, and else the mean.
+    `image_size`. Of a sequence of tokens it takes the first if `has_class_token`, and else the
+    mean. `as_texture` takes their standard deviation instead, which describes a surface.
     `text_tower` is the handle of a checkpoint that puts texts into the space of these features.
-    Its weights are no part of this model. `as_texture` gives the standard
-    deviation over the patches' tokens instead, which says what the picture's surface is like.
+    Its weights are no part of this model.
     """
 
     def __init__(

@@ -51,20 +51,14 @@ def image_tower(handle: str, image_size: int | None = None) -> keras.Model:
     if image_size and side % patch:
         raise InputError(f"This backbone's `image_size` must be a multiple of {patch}.")
     tower = keras_hub.models.SigLIPVisionEncoder(
-        config["patch_size"], **_sizes(config), image_shape=(side, side, 3)
+        patch, **_sizes(config), image_shape=(side, side, 3)
     )
     patches = tower.embedding.patch_embedding
     patches.kernel.assign(read("embeddings.patch_embedding.weight").transpose(2, 3, 1, 0))
     patches.bias.assign(read("embeddings.patch_embedding.bias"))
     positions = resized_positions(read(_POSITIONS), side // patch)
     _fill_encoder(tower, read, positions, "post_layernorm")
-    head = tower.head
-    head.probe.assign(read("head.probe"))
-    joined = (np.split(read(f"head.attention.in_proj_{part}"), 3) for part in ("weight", "bias"))
-    _fill_attention(
-        head.attention, [*zip(*joined, strict=True), _pair(read, "head.attention.out_proj")]
-    )
-    _fill_norm_and_mlp(head.layer_norm, head.mlp, read, "head.layernorm", "head.mlp")
+    _fill_pooling_head(tower.head, read)
     return tower
 
 
@@ -79,7 +73,7 @@ def embed_texts(handle: str, texts: Sequence[str]) -> np.ndarray:
     )
     tower.embedding.token_embedding.embeddings.assign(read("embeddings.token_embedding.weight"))
     _fill_encoder(tower, read, read(_POSITIONS), "final_layer_norm")
-    _fill_dense(tower.head, read, "head")
+    _fill(tower.head, read, "head")
     tokens = _tokens(handle, texts, length)
     batches = (
         tower({"token_ids": tokens[first : first + 32]}) for first in range(0, len(texts), 32)
@@ -120,35 +114,37 @@ def _sizes(config: dict[str, Any]) -> dict[str, int]:
 def _fill_encoder(tower: keras.Model, read: Read, positions: np.ndarray, last_norm: str) -> None:
     tower.embedding.position_embedding.embeddings.assign(positions)
     for number, block in enumerate(tower.encoder_layers):
-        name = f"encoder.layers.{number}"
-        block.layer_norm1.set_weights(_pair(read, f"{name}.layer_norm1"))
-        parts = [_pair(read, f"{name}.self_attn.{part}_proj") for part in ("q", "k", "v", "out")]
-        _fill_attention(block.self_attn, parts)
-        _fill_norm_and_mlp(block.layer_norm2, block.mlp, read, f"{name}.layer_norm2", f"{name}.mlp")
-    tower.post_layer_norm.set_weights(_pair(read, last_norm))
+        name, attention = f"encoder.layers.{number}", block.self_attn
+        _fill(block.layer_norm1, read, f"{name}.layer_norm1")
+        _fill(attention.query_dense, read, f"{name}.self_attn.q_proj")
+        _fill(attention.key_dense, read, f"{name}.self_attn.k_proj")
+        _fill(attention.value_dense, read, f"{name}.self_attn.v_proj")
+        _fill(attention.output_dense, read, f"{name}.self_attn.out_proj")
+        _fill(block.layer_norm2, read, f"{name}.layer_norm2")
+        _fill(block.mlp.fc1, read, f"{name}.mlp.fc1")
+        _fill(block.mlp.fc2, read, f"{name}.mlp.fc2")
+    _fill(tower.post_layer_norm, read, last_norm)
 
 
-def _fill_attention(attention: Any, parts: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
-    layers = (
-        attention.query_dense,
-        attention.key_dense,
-        attention.value_dense,
-        attention.output_dense,
-    )
-    for layer, (weight, bias) in zip(layers, parts, strict=True):
-        layer.set_weights([weight.T.reshape(layer.kernel.shape), bias.reshape(layer.bias.shape)])
+def _fill_pooling_head(head: keras.Layer, read: Read) -> None:
+    """The checkpoint stacks this attention's three input projections in one matrix."""
+    head.probe.assign(read("head.probe"))
+    projections = head.attention.query_dense, head.attention.key_dense, head.attention.value_dense
+    weights = np.split(read("head.attention.in_proj_weight"), 3)
+    biases = np.split(read("head.attention.in_proj_bias"), 3)
+    for layer, weight, bias in zip(projections, weights, biases, strict=True):
+        _assign(layer, weight, bias)
+    _fill(head.attention.output_dense, read, "head.attention.out_proj")
+    _fill(head.layer_norm, read, "head.layernorm")
+    _fill(head.mlp.fc1, read, "head.mlp.fc1")
+    _fill(head.mlp.fc2, read, "head.mlp.fc2")
 
 
-def _fill_norm_and_mlp(norm: Any, mlp: Any, read: Read, norm_name: str, mlp_name: str) -> None:
-    norm.set_weights(_pair(read, norm_name))
-    _fill_dense(mlp.fc1, read, f"{mlp_name}.fc1")
-    _fill_dense(mlp.fc2, read, f"{mlp_name}.fc2")
+def _fill(layer: keras.Layer, read: Read, name: str) -> None:
+    _assign(layer, read(f"{name}.weight"), read(f"{name}.bias"))
 
 
-def _fill_dense(layer: Any, read: Read, name: str) -> None:
-    weight, bias = _pair(read, name)
-    layer.set_weights([weight.T, bias])
-
-
-def _pair(read: Read, name: str) -> tuple[np.ndarray, np.ndarray]:
-    return read(f"{name}.weight"), read(f"{name}.bias")
+def _assign(layer: keras.Layer, weight: np.ndarray, bias: np.ndarray) -> None:
+    """torch stores a kernel transposed, and has no axis for the attention heads."""
+    for variable, value in zip(layer.weights, (weight.T, bias), strict=True):
+        variable.assign(value.reshape(variable.shape))

@@ -7,8 +7,6 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_uda.ops.resizing import cubic
-
 # Of torch's bicubic interpolation, which DINOv2 was published with.
 _TORCH_SLOPE = -0.75
 
@@ -50,9 +48,11 @@ def resized_positions(table: np.ndarray, side: int) -> np.ndarray:
 
 
 def _torch_bicubic(old: int, new: int) -> np.ndarray:
-    """`(new, old)`. It has no antialiasing, and repeats the edge."""
+    """`(new, old)`, by the kernel of Keys (1981). It has no antialiasing, and repeats the edge."""
     centres = (np.arange(new) + 0.5) * old / new - 0.5
     places = np.floor(centres)[:, None] + np.arange(-1, 3)
-    taps = cubic(np.float32(np.abs(places - centres[:, None])), _TORCH_SLOPE)
+    distances = np.abs(places - centres[:, None]).astype(np.float32)
+    inner = ((_TORCH_SLOPE + 2) * distances - (_TORCH_SLOPE + 3)) * distances * distances + 1
+    outer = _TORCH_SLOPE * (distances - 1) * (distances - 2) * (distances - 2)
     members = np.eye(old)[places.clip(0, old - 1).astype(int)]
-    return np.asarray(np.einsum("nt,nto->no", keras.ops.convert_to_numpy(taps), members))
+    return np.asarray(np.einsum("nt,nto->no", np.where(distances < 1, inner, outer), members))

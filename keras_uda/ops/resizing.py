@@ -54,7 +54,7 @@ def _weights(old: Tensor, new: int, resampling: str | None) -> list[Tensor]:
     distances = xp.maximum(offsets, 0 - offsets)
     near, far = xp.minimum(distances, unit), xp.minimum(xp.maximum(distances, unit), 2 * unit)
     rest = unit - near
-    if resampling == "bicubic":  # `cubic` with a slope of -0.5, times 2 unit^3.
+    if resampling == "bicubic":  # The kernel of Keys (1981) with slope -0.5, times 2 unit^3.
         rest = rest * (2 * unit * (unit + near) - 3 * near * near)
         rest = rest - (far - unit) * (far - 2 * unit) * (far - 2 * unit)
     total, digits = xp.sum(rest, axis=0), []
@@ -63,11 +63,3 @@ def _weights(old: Tensor, new: int, resampling: str | None) -> list[Tensor]:
         digits.append(xp.floor(xp.asarray(rest, "float32") / xp.asarray(total, "float32") + 0.5))
         rest = rest - xp.asarray(digits[-1], "int64") * total
     return digits
-
-
-def cubic(distances: Tensor, slope: float) -> Tensor:
-    """The convolution kernel of Keys (1981), whose `slope` at distance 1 varies by library."""
-    near, far = ops.minimum(distances, 1.0), ops.clip(distances, 1.0, 2.0)
-    # Each piece is 0 where the other one holds.
-    inner = ((slope + 2) * near - (slope + 3)) * near * near + 1
-    return inner + slope * (far - 1) * (far - 2) * (far - 2)
