@@ -237,3 +237,13 @@ def test_a_folder_reader_s_class_names_travel_and_match_by_name(tmp_path):
     assert model.evaluate(torch.utils.data.DataLoader(reversed_cows), verbose=0)[1] == 1
     with pytest.warns(UserWarning, match="have no names, and reach only 1 of 2"):
         model.evaluate(read("held").prefetch(1), verbose=0)
+
+
+@pytest.mark.filterwarnings("ignore:None of the")
+def test_a_dataset_s_classes_are_never_matched_by_position(preset):
+    named = torch_rows(PIXELS, np.arange(2))
+    named.classes = ["cat", "dog"]
+    with pytest.raises(InputError, match=r"\(a, b\).*by its name"):
+        preset.fit(named)
+    with pytest.raises(InputError, match="has no labels"):
+        preset.evaluate(named)

@@ -263,15 +263,6 @@ def _numbered(given: Given, role: str, expected: Expected, partly: bool) -> Give
     domain, named = given.domain, given.domain.class_names
     if named and partly:
         expected = _with_class_names(expected, named, role)
-    unknown = classes.unknown_classes(domain, expected.class_names)
-    if named and not domain.paths and len(unknown) == len(named) == expected.num_classes:
-        warnings.warn(
-            f"None of the {role}'s classes ({listed(named, 5)}) has a name of the model's "
-            f"({listed(expected.class_names or (), 5)}), so they are matched by position.",
-            stacklevel=1,
-        )
-        domain = dataclasses.replace(domain, class_names=tuple(expected.class_names or ()))
-    if named and partly:
         classes.warn_of_unknown_classes(domain, expected.class_names, expected.class_ids, role)
     # A model that was given its source's class names has still to learn their ids.
     own_ids = domain.class_ids if tuple(expected.class_names or ()) == domain.class_names else None
@@ -312,10 +303,11 @@ def _check_every_file_has_a_class(domain: Domain, role: str, expected: Expected)
     missing = np.arange(len(domain)) if domain.labels is None else np.flatnonzero(domain.labels < 0)
     if len(missing):
         example = domain.paths[missing[0]] if domain.paths else f"row {missing[0]}"
-        classes = f" ({listed(expected.class_names)})" if expected.class_names else ""
+        known = f" ({listed(expected.class_names)})" if expected.class_names else ""
         raise InputError(
             f"{len(missing)} of the {role}'s images have no label or lie outside the class "
-            f"folders{classes}, such as {example}. Give them a class, or remove them."
+            f"folders{known}, such as {example}. Give them one of the model's classes, by its "
+            "name, or remove them."
         )
 
 
