@@ -1,5 +1,6 @@
 """Read the rows of a step, one step ahead of the model."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
@@ -8,7 +9,7 @@ import numpy as np
 
 from keras_uda.common.roles import SOURCE
 from keras_uda.data.augmentation import zoomed
-from keras_uda.data.domain import Rows
+from keras_uda.data.domain import MixedRows, Rows
 from keras_uda.data.sampling import Draw, generator
 
 Key = TypeVar("Key")
@@ -61,22 +62,17 @@ def read_batch(
 
 
 def _take(draw: Draw, rows: Mapping[str, Rows], share: slice) -> np.ndarray:
-    indices = draw.indices[share]
+    own = rows[draw.domain]
     if draw.stand_ins is None:
-        return rows[draw.domain].take(indices)
-    stand_ins = draw.stand_ins[share]
-    parts = rows[draw.domain].take(indices[~stand_ins]), rows[SOURCE].take(indices[stand_ins])
-    return np.concatenate(parts)[np.argsort(np.argsort(stand_ins, kind="stable"))]
+        return own.take(draw.indices[share])
+    mixed = MixedRows(own, rows[SOURCE], draw.indices + len(own) * draw.stand_ins)
+    return mixed.take(np.arange(len(mixed))[share])
 
 
 def read_ahead(read: Callable[[Key], Value], keys: Iterable[Key]) -> Iterator[Value]:
     """`map(read, keys)`, with the next value being read in a thread meanwhile."""
     with ThreadPoolExecutor(max_workers=1) as pool:
-        pending = None
-        for key in keys:
-            following = pool.submit(read, key)
-            if pending:
-                yield pending.result()
-            pending = following
-        if pending:
-            yield pending.result()
+        futures = (pool.submit(read, key) for key in keys)
+        # Each pair submits the next read before this one is awaited.
+        for current, _ in itertools.pairwise(itertools.chain(futures, [None])):
+            yield current.result()

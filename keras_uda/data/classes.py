@@ -6,7 +6,7 @@ import os
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -52,18 +52,26 @@ def means_unlabelled(name: str) -> bool:
 
 
 def numbered(names: Sequence[str | None]) -> tuple[np.ndarray | None, tuple[str, ...] | None]:
-    """The labels and the sorted class names of rows that each name their class, or none."""
+    """The labels and the sorted class names of rows that each name their class, or none.
+
+    Spellings of one name become one class, with a warning.
+    """
     distinct = [name for name in dict.fromkeys(names) if name is not None]
     if not distinct:
         return None, None
-    numeric = all(name.isdecimal() for name in distinct)
-    spellings: dict[str, str] = {}
-    for name in sorted(distinct, key=int) if numeric else sorted(distinct):
-        spellings.setdefault(class_key(name), name)
-    places = {key: number for number, key in enumerate(spellings)}
-    numbers: dict[str | None, int] = {name: places[class_key(name)] for name in distinct}
-    numbers[None] = UNLABELLED
-    return np.array([numbers[name] for name in names]), tuple(spellings.values())
+    is_numeric = all(name.isdecimal() for name in distinct)
+    spellings = collections.defaultdict(list)
+    for name in sorted(distinct, key=int if is_numeric else str):
+        spellings[class_key(name)].append(name)
+    groups = list(spellings.values())
+    if merged := [" and ".join(map(repr, group)) for group in groups if len(group) > 1]:
+        warnings.warn(
+            f"These count as one class each: {listed(merged, 10)}. If they differ, rename one.",
+            stacklevel=1,
+        )
+    numbers = {name: number for number, group in enumerate(groups) for name in group}
+    labels = np.array([UNLABELLED if name is None else numbers[name] for name in names])
+    return labels, tuple(group[0] for group in groups)
 
 
 def check_class_names(names: Sequence[str]) -> None:
@@ -108,14 +116,10 @@ def matches(
     by_name = _places(domain.class_names or (), class_names)
     if not domain.class_ids:
         return by_name
-    is_bare = _is_bare(domain.class_names, domain.class_ids) or _is_bare(class_names, class_ids)
+    is_bare = domain.class_names == domain.class_ids or list(class_names) == list(class_ids or ())
     if is_bare and class_ids:
         return _places(domain.class_ids, class_ids)
     return by_name if max(by_name) != UNLABELLED else _places(domain.class_ids, class_names)
-
-
-def _is_bare(names: Sequence[str] | None, ids: Sequence[str] | None) -> bool:
-    return tuple(names or ()) == tuple(ids or ())
 
 
 def _places(names: Sequence[str], among: Sequence[str]) -> list[int]:
@@ -149,17 +153,6 @@ def warn_of_unknown_classes(
             f"The {role} has classes that the source lacks: {listed(unknown)}. "
             "Their images can at best be marked unknown, and are no part of the accuracy.",
             stacklevel=2,
-        )
-
-
-def warn_of_merged_classes(names: Iterable[str | None]) -> None:
-    spellings = collections.defaultdict(list)
-    for name in filter(None, dict.fromkeys(names)):
-        spellings[class_key(name)].append(repr(name))
-    if merged := [" and ".join(each) for each in spellings.values() if len(each) > 1]:
-        warnings.warn(
-            f"These count as one class each: {listed(merged, 10)}. If they differ, rename one.",
-            stacklevel=1,
         )
 
 

@@ -99,6 +99,37 @@ class FeatureRows(ArrayRows):
         )
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class MixedRows:
+    """Rows of two domains, by their `places` in the concatenation of `first` and `second`."""
+
+    first: Rows
+    second: Rows
+    places: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.first.shape
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        places, edge = self.places[indices], len(self.first)
+        is_second = places >= edge
+        parts = self.first.take(places[~is_second]), self.second.take(places[is_second] - edge)
+        return np.concatenate(parts)[np.argsort(np.argsort(is_second, kind="stable"))]
+
+    def digests(self) -> np.ndarray:
+        return np.concatenate([self.first.digests(), self.second.digests()])[self.places]
+
+    def fingerprint(self, indices: np.ndarray) -> str:
+        return short_hash(self.digests()[indices])
+
+    def subset(self, indices: np.ndarray) -> "MixedRows":
+        return dataclasses.replace(self, places=self.places[indices])
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Domain:
     """The images of one place, as `keras_uda.data.load` returns them.

@@ -11,7 +11,7 @@ import numpy as np
 
 from keras_uda.common.console import listed
 from keras_uda.data import tfds
-from keras_uda.data.classes import Listing, numbered, row_names, warn_of_merged_classes
+from keras_uda.data.classes import Listing, numbered, row_names
 from keras_uda.data.columns import Columns
 from keras_uda.data.decoding import SUFFIXES, is_image
 from keras_uda.data.domain import Domain
@@ -86,7 +86,6 @@ def with_reading(domain: Domain, reading: Reading) -> Domain:
 
 def domain_of(listing: Listing) -> Domain:
     files, names, ids = listing
-    warn_of_merged_classes(names)
     paths = tuple(file if isinstance(file, str) else str(row) for row, file in enumerate(files))
     labels, class_names = numbered(names)
     class_ids = tuple(ids[name] for name in class_names) if ids and class_names else None

@@ -1,6 +1,5 @@
 """Read `tfds://name?split=test` through tensorflow-datasets."""
 
-import io
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -31,7 +30,10 @@ def read_tfds(address: str, data_dir: Path | None) -> tuple[list[File], list[str
         builder = tfds.builder(name, data_dir=data_dir)
         if not builder.is_prepared():
             builder.download_and_prepare()
-        image, label = _keys(builder.info, tfds)
+        image = _feature(builder.info, tfds.features.Image, "image")
+        label = _feature(builder.info, tfds.features.ClassLabel, "label")
+        if image is None:
+            raise ValueError("it has no image.")
         dataset = builder.as_dataset(split=split, decoders={image: tfds.decode.SkipDecoding()})
     except Exception as error:  # It raises many kinds, and lists every data set that it knows.
         cause = str(error).split("Available datasets")[0].strip()[:500]
@@ -39,7 +41,7 @@ def read_tfds(address: str, data_dir: Path | None) -> tuple[list[File], list[str
 
     class_names = builder.info.features[label].names if label else []
     ends, names = [0], []
-    with tempfile.TemporaryFile(buffering=io.DEFAULT_BUFFER_SIZE) as store:
+    with tempfile.TemporaryFile() as store:
         for example in dataset.as_numpy_iterator():
             ends.append(ends[-1] + store.write(example[image]))
             names.append(class_names[example[label]] if label and example[label] >= 0 else None)
@@ -50,20 +52,12 @@ def read_tfds(address: str, data_dir: Path | None) -> tuple[list[File], list[str
     return list(np.split(content, ends[1:-1])), names
 
 
-def _keys(info: Any, tfds: Any) -> tuple[str, str | None]:
-    """The features that are the image and the class."""
-
-    def one(kind: type, usual: str, place: int) -> str | None:
-        keys = [key for key, feature in info.features.items() if isinstance(feature, kind)]
-        supervised = info.supervised_keys[place] if info.supervised_keys else None
-        for preferred in (supervised, usual):
-            if preferred in keys:
-                return str(preferred)
-        if len(keys) > 1:
-            raise ValueError(f"it has several features that could be the {usual}: {keys}.")
-        return keys[0] if keys else None
-
-    image = one(tfds.features.Image, "image", 0)
-    if image is None:
-        raise ValueError("it has no image.")
-    return image, one(tfds.features.ClassLabel, "label", 1)
+def _feature(info: Any, kind: type, usual: str) -> str | None:
+    """The feature of this kind that is a supervised key, has the usual name, or is the only one."""
+    keys = [key for key, feature in info.features.items() if isinstance(feature, kind)]
+    for preferred in (*(info.supervised_keys or ()), usual):
+        if preferred in keys:
+            return str(preferred)
+    if len(keys) > 1:
+        raise ValueError(f"it has several features that could be the {usual}: {keys}.")
+    return keys[0] if keys else None
