@@ -1,7 +1,6 @@
 """What `fit` does around the loop: inputs, callbacks and resuming."""
 
 import contextlib
-import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -10,22 +9,20 @@ import keras
 import numpy as np
 from keras.callbacks import Callback, CallbackList, History
 
-from keras_uda.backbones.identity import digest_of_weights
 from keras_uda.common.console import Console, open_console
-from keras_uda.common.roles import SOURCE, TARGET, UNLABELLED
-from keras_uda.data.domain import Domain, fingerprints, short_hash
+from keras_uda.common.roles import UNLABELLED
+from keras_uda.data.domain import Domain
 from keras_uda.errors import InputError
-from keras_uda.layers.traversal import without
 from keras_uda.network.clones import apply_trainable_flags
 from keras_uda.network.runtime.hardware import warn_of_unused_gpu
-from keras_uda.network.runtime.replicas import Replicas, replicas_of
+from keras_uda.network.runtime.replicas import replicas_of
 from keras_uda.network.step import Step
 from keras_uda.training.inputs import Inputs
 from keras_uda.training.preparation import make_loop
-from keras_uda.training.progress import ProgressBar, WarmUpGuard, Watcher
+from keras_uda.training.progress import ProgressBar, Watcher, callbacks_of
 from keras_uda.training.resuming import Checkpoint, CheckpointManager
-from keras_uda.training.schedule import Progress, Schedule
-from keras_uda.training.validation import Validation
+from keras_uda.training.schedule import Progress, Schedule, check_count
+from keras_uda.training.validation import Scorer, Validation
 from keras_uda.training.warm_start import warn_if_source_is_strange
 
 Callbacks: TypeAlias = Sequence[Callback] | CallbackList | None
@@ -47,26 +44,26 @@ def fit(
     verbose = verbose if replicas.is_chief else 0
     warn_of_unused_gpu()
     inputs = Inputs(model, source, target, length.get("steps_per_epoch"), validation)
-    source, target = inputs.source, inputs.target
-    schedule = _plan(model, inputs, batch_size, replicas, length)
+    schedule = _plan(model, inputs, batch_size, length)
     with replicas.scope():
-        prepare(model, source, target, class_weight)
+        prepare(model, inputs.source, inputs.target, class_weight)
         validation.read(model)
         history = History()
         callback_list = _callback_list(model, callbacks, history, schedule, verbose)
-        bars = [each for each in callback_list.callbacks if isinstance(each, ProgressBar)]
+        bars = callbacks_of(callback_list, ProgressBar)
         console = bars[0].console if bars else open_console(verbose)
         seed = replicas.broadcast_from_chief(lambda: model.seed)
-        progress = Progress(seed, np.full(len(target), UNLABELLED))
-        manager = _checkpoint_manager(model, inputs, schedule, progress, callback_list.callbacks)
+        progress = Progress(seed, np.full(len(inputs.target), UNLABELLED))
+        manager = None
+        # Solving again is quicker than a checkpoint.
+        if callbacks_of(callback_list, Checkpoint) and not model.is_solved:
+            manager = CheckpointManager(inputs, schedule, progress, callback_list)
         with manager.resumed() if manager else contextlib.nullcontext():
             history.history = progress.history
             if progress.finished:
                 console.say("This run had finished. Its last weights are loaded.")
-            elif model.is_solved:
-                _solve(model, inputs, progress, callback_list, console)
             else:
-                _train(model, inputs, schedule, progress, callback_list, console, manager)
+                _train(inputs, schedule, progress, callback_list, console, manager)
 
     logged = len(history.history.get("loss", ()))
     history.epoch = list(range(progress.epoch - logged, progress.epoch))
@@ -74,16 +71,15 @@ def fit(
     return history
 
 
-def _plan(
-    model: Step, inputs: Inputs, batch_size: int | None, replicas: Replicas, length: dict[str, Any]
-) -> Schedule:
+def _plan(model: Step, inputs: Inputs, batch_size: int | None, length: dict[str, Any]) -> Schedule:
     if batch_size is None:
         batch_size = max(inputs.batch_size or model.settings.batch_size, 2)
     if model.is_solved:
         if any(value not in (None, 0, 1) for value in length.values()):
             raise InputError(f"{type(model).__name__} takes no steps, so `epochs` has no meaning.")
         length = {"epochs": 1, "steps_per_epoch": 1}
-    Schedule(1, 1, batch_size)  # Checks it.
+    check_count("batch_size", batch_size, least=2)
+    replicas = replicas_of(model)
     if (divisible := replicas.rounded_up(batch_size)) != batch_size:
         warnings.warn(
             f"{replicas.count} replicas do not divide a batch of {batch_size}. Using {divisible}.",
@@ -95,7 +91,6 @@ def _plan(
 
 
 def _train(
-    model: Step,
     inputs: Inputs,
     schedule: Schedule,
     progress: Progress,
@@ -103,32 +98,34 @@ def _train(
     console: Console,
     manager: CheckpointManager | None,
 ) -> None:
+    model, source, target = inputs.model, inputs.source, inputs.target
     if progress.step:
         console.say(f"Going on from the checkpoint at step {progress.step} of {schedule.steps}.")
-    _before_first_fit(model, inputs.source)
-    loop, target = make_loop(model, inputs, schedule, progress, console)
-    _show_to_watchers(callbacks, inputs.source, target, progress)
+    if not model.steps_trained.numpy():
+        model.reset_copies()
+        if source is not None and model.learnt.is_inherited:
+            warn_if_source_is_strange(model, source)
+    loop = None
+    if not model.is_solved:
+        loop, target = make_loop(model, inputs, schedule, progress, console)
+    for watcher in callbacks_of(callbacks, Watcher):
+        watcher.watch(source, target, progress)
     validate = inputs.validation.scorer(model, callbacks)
-    if loop.warmup_steps:
-        guard = WarmUpGuard(callbacks.callbacks, loop.warmup_steps, progress)
-        guard.set_model(model)
-        guard.set_params(callbacks.params)
-        callbacks.callbacks.append(guard)
-    if manager:
+    if loop is None:
+        _solve(inputs, progress, callbacks, validate, console)
+    elif manager is None:
+        loop.run(callbacks, validate)
+    else:
         with manager.catching_signals():
             loop.run(callbacks, validate, manager.pause)
             manager.save()
-    else:
-        loop.run(callbacks, validate)
 
 
 def _solve(
-    model: Step, inputs: Inputs, progress: Progress, callbacks: CallbackList, console: Console
+    inputs: Inputs, progress: Progress, callbacks: CallbackList, validate: Scorer, console: Console
 ) -> None:
     """Callbacks see a method that takes no steps as one epoch of one batch."""
-    _before_first_fit(model, inputs.source)
-    _show_to_watchers(callbacks, inputs.source, inputs.target, progress)
-    validate = inputs.validation.scorer(model, callbacks)
+    model = inputs.model
     model.stop_training = False
     callbacks.on_train_begin()
     callbacks.on_epoch_begin(0)
@@ -140,22 +137,6 @@ def _solve(
     logs |= validate(0)
     callbacks.on_epoch_end(0, logs)
     callbacks.on_train_end(logs)
-    progress.finished = True
-
-
-def _before_first_fit(model: Step, source: Domain | None) -> None:
-    if not model.steps_trained.numpy():
-        model.reset_copies()
-        if source is not None and model.learnt.is_inherited:
-            warn_if_source_is_strange(model, source)
-
-
-def _show_to_watchers(
-    callbacks: CallbackList, source: Domain | None, target: Domain, progress: Progress
-) -> None:
-    for callback in callbacks.callbacks:
-        if isinstance(callback, Watcher):
-            callback.watch(source, target, progress)
 
 
 def prepare(
@@ -210,30 +191,3 @@ def _callback_list(
         epochs=schedule.epochs,
         steps=schedule.steps_per_epoch,
     )
-
-
-def _checkpoint_manager(
-    model: Step, inputs: Inputs, schedule: Schedule, progress: Progress, callbacks: list[Callback]
-) -> CheckpointManager | None:
-    checkpoint = next((c for c in callbacks if isinstance(c, Checkpoint)), None)
-    if checkpoint is None or model.is_solved:  # Solving again is quicker than a checkpoint.
-        return None
-    identity = {
-        **dataclasses.asdict(model.settings),
-        **dataclasses.asdict(schedule),
-        "method": type(model).__name__,
-        "backbone_parameters": model.backbone.count_params(),
-        "backend": keras.backend.backend(),
-        **(fingerprints(inputs.source, SOURCE) if inputs.source else {SOURCE: None}),
-        **fingerprints(inputs.target, TARGET),
-        "the classes": model.class_names,
-        "class_weight": None if model.class_weights is None else model.class_weights.tolist(),
-        "the frozen weights": short_hash(np.array(model.frozen.by_flags))
-        if model.predictor.trainable_part
-        else None,
-    }
-    fixed = without(model.backbone.weights, model.changing_variables)
-    identity["the frozen backbone"] = digest_of_weights(fixed).hex()[:16]
-    if model.seed_is_drawn:
-        identity["seed"] = None
-    return CheckpointManager(checkpoint, model, identity, progress, callbacks)

@@ -11,8 +11,8 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import cast
 
-import keras
 import numpy as np
+from keras.callbacks import CallbackList
 
 from keras_uda.common.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.data.batches import Batch, read_ahead, read_batch
@@ -23,8 +23,10 @@ from keras_uda.errors import NonFiniteLossError
 from keras_uda.network.runtime.backends import Logs, backend
 from keras_uda.network.runtime.replicas import replicas_of
 from keras_uda.network.step import Step
+from keras_uda.training.progress import WarmUpGuard
 from keras_uda.training.pseudo_labels.labeller import Labeller, SelfLabeller
 from keras_uda.training.schedule import Progress, Schedule
+from keras_uda.training.validation import Scorer
 
 _MIN_STEPS_A_LABELLING = 50
 
@@ -87,12 +89,13 @@ class Loop:
 
     def run(
         self,
-        callbacks: keras.callbacks.CallbackList,
-        validate: Callable[[int], dict[str, float]] = lambda epoch: {},
+        callbacks: CallbackList,
+        validate: Scorer = lambda epoch: {},
         pause: Pause = lambda epoch_ended, settle: None,
     ) -> None:
-        """Train. `validate(epoch)` gives the logs to add at an epoch's end."""
         progress = self.progress
+        if self.warmup_steps:
+            callbacks.callbacks.append(WarmUpGuard(callbacks, self.warmup_steps, progress))
         self.model.stop_training = False
         callbacks.on_train_begin()
         # BackupAndRestore has no public way to say where it resumed.
@@ -130,7 +133,7 @@ class Loop:
             if self.labeller:
                 self.labeller.take(self.domains[SOURCE], cast(Domain, self.domains[TARGET]))
 
-    def _begin_epoch(self, epoch: int, callbacks: keras.callbacks.CallbackList) -> None:
+    def _begin_epoch(self, epoch: int, callbacks: CallbackList) -> None:
         """Where a run resumes inside an epoch, a scheduler must not change the rate twice."""
         resumed = self._steps_done(epoch) > 0
         kept = [(v, v.numpy()) for v in self.model.optimizer.variables if resumed and not v.ndim]
@@ -138,7 +141,7 @@ class Loop:
         for variable, value in kept:
             variable.assign(value)
 
-    def _run_epoch(self, epoch: int, callbacks: keras.callbacks.CallbackList, pause: Pause) -> None:
+    def _run_epoch(self, epoch: int, callbacks: CallbackList, pause: Pause) -> None:
         progress, every = self.progress, self.model.steps_per_execution
         for batch in self._batches(epoch):
             done = self._steps_done(epoch)

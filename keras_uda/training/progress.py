@@ -2,17 +2,22 @@
 
 import contextlib
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import keras
+from keras.callbacks import Callback, CallbackList, ModelCheckpoint, ReduceLROnPlateau
 
 from keras_uda.common.console import Console
 from keras_uda.data.domain import Domain
 from keras_uda.training.schedule import Progress
 
 
-class Watcher(keras.callbacks.Callback):
+def callbacks_of(callbacks: CallbackList, *kinds: type) -> list[Any]:
+    """Those of the given classes, in order."""
+    return [each for each in callbacks.callbacks if isinstance(each, kinds)]
+
+
+class Watcher(Callback):
     """A callback that `fit` shows its domains to. The target has no labels."""
 
     def watch(self, source: Domain | None, target: Domain, progress: Progress) -> None:
@@ -47,23 +52,21 @@ class ProgressBar(Watcher, contextlib.AbstractContextManager["ProgressBar"]):
         self.stack.__exit__(*error)
 
 
-class WarmUpGuard(keras.callbacks.Callback):
+class WarmUpGuard(Callback):
     """Keeps Keras's callbacks from judging a run by its warm-up, in which nothing adapts.
 
     Early stopping counts from the warm-up's end. So does the best training loss, since the adapting
     terms join it there.
     """
 
-    def __init__(
-        self, others: Sequence[keras.callbacks.Callback], steps: int, progress: Progress
-    ) -> None:
+    def __init__(self, others: CallbackList, steps: int, progress: Progress) -> None:
         super().__init__()
+        self.set_model(others.model)
+        self.set_params(others.params)
         self.steps, self.progress = steps, progress
-        kinds = keras.callbacks.ModelCheckpoint, keras.callbacks.ReduceLROnPlateau
-        self.stoppers = [each for each in others if isinstance(each, keras.callbacks.EarlyStopping)]
-        self.comparers = [
-            e for e in others if isinstance(e, kinds) and not e.monitor.startswith("val_")
-        ]
+        self.stoppers = callbacks_of(others, keras.callbacks.EarlyStopping)
+        comparers = callbacks_of(others, ModelCheckpoint, ReduceLROnPlateau)
+        self.comparers = [each for each in comparers if not each.monitor.startswith("val_")]
 
     def on_train_begin(self, logs: Any = None) -> None:
         self.first_epoch = -(-self.steps // self.params["steps"])

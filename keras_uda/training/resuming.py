@@ -8,27 +8,33 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+from keras.callbacks import Callback, CallbackList
 
+from keras_uda.backbones.identity import digest_of_weights
 from keras_uda.common.files import claimed
+from keras_uda.common.roles import SOURCE, TARGET
+from keras_uda.data.domain import fingerprints, short_hash
 from keras_uda.errors import InputError, check_same_settings
+from keras_uda.layers.traversal import without
 from keras_uda.network.runtime.replicas import replicas_of
-from keras_uda.network.step import Step
 from keras_uda.settings import migrations
 from keras_uda.training import checkpoints
-from keras_uda.training.schedule import Progress
+from keras_uda.training.inputs import Inputs
+from keras_uda.training.progress import callbacks_of
+from keras_uda.training.schedule import Progress, Schedule
 
 # An epoch on cached features can be shorter than the writing of a checkpoint.
 _MAX_SHARE_OF_TIME = 0.05
 _TARGET = "target", "the target's content"
 
 
-class Checkpoint(keras.callbacks.Callback):
+class Checkpoint(Callback):
     """Lets a killed `fit` go on, to the very weights that it would have reached.
 
     Run the same program again. If the run had finished, `fit` loads its last weights and returns.
@@ -57,7 +63,7 @@ class RunCheckpoint(Checkpoint):
     """
 
 
-class Resumable(keras.callbacks.Callback):
+class Resumable(Callback):
     """A callback whose memory is part of a checkpoint."""
 
     def get_state(self) -> dict[str, np.ndarray]:
@@ -68,22 +74,18 @@ class Resumable(keras.callbacks.Callback):
 
 
 class CheckpointManager:
-    """Keeps the checkpoints of one call of `fit`. `identity` is what makes it the same run."""
+    """Keeps the checkpoints of one call of `fit`, as the first `Checkpoint` callback asks."""
 
     def __init__(
-        self,
-        checkpoint: Checkpoint,
-        model: Step,
-        identity: Mapping[str, Any],
-        progress: Progress,
-        callbacks: Sequence[keras.callbacks.Callback],
+        self, inputs: Inputs, schedule: Schedule, progress: Progress, callbacks: CallbackList
     ) -> None:
+        checkpoint = callbacks_of(callbacks, Checkpoint)[0]
         self.folder, self.every_seconds = checkpoint.directory, checkpoint.every_seconds
-        self.model, self.progress = model, progress
+        self.model, self.progress = inputs.model, progress
         self.may_change_target = isinstance(checkpoint, RunCheckpoint)
-        self.identity = json.loads(json.dumps(identity, default=int))
-        self.resumables = [callback for callback in callbacks if isinstance(callback, Resumable)]
-        self.replicas = replicas_of(model)
+        self.identity = _identity(inputs, schedule)
+        self.resumables = callbacks_of(callbacks, Resumable)
+        self.replicas = replicas_of(self.model)
         self.saved_at, self.cost = time.monotonic(), 0.0
         self.handlers: dict[int, Any] = {}
         self.caught: int | None = None
@@ -190,3 +192,25 @@ class CheckpointManager:
             number, self.caught = self.caught, None
             sys.stdout.flush()
             signal.raise_signal(number)
+
+
+def _identity(inputs: Inputs, schedule: Schedule) -> dict[str, Any]:
+    """What makes two runs the same, as a checkpoint stores it. The keys are part of the format."""
+    model = inputs.model
+    flags = short_hash(np.array(model.frozen.by_flags))
+    fixed = without(model.backbone.weights, model.changing_variables)
+    identity = {
+        **dataclasses.asdict(model.settings),
+        **dataclasses.asdict(schedule),
+        "method": type(model).__name__,
+        "backbone_parameters": model.backbone.count_params(),
+        "backend": keras.backend.backend(),
+        **(fingerprints(inputs.source, SOURCE) if inputs.source else {SOURCE: None}),
+        **fingerprints(inputs.target, TARGET),
+        "the classes": model.class_names,
+        "class_weight": None if model.class_weights is None else model.class_weights.tolist(),
+        "the frozen weights": flags if model.predictor.trainable_part else None,
+        "the frozen backbone": digest_of_weights(fixed).hex()[:16],
+        "seed": None if model.seed_is_drawn else model.seed,
+    }
+    return json.loads(json.dumps(identity, default=int))

@@ -11,6 +11,11 @@ from keras_uda.errors import InputError
 MIN_DEFAULT_EPOCHS = 5
 
 
+def check_count(name: str, value: object, least: int) -> None:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise InputError(f"{name} must be a whole number of at least {least}. Received: {value!r}.")
+
+
 @dataclasses.dataclass(frozen=True)
 class Schedule:
     """How long a run is, and in what pieces."""
@@ -18,16 +23,7 @@ class Schedule:
     epochs: int
     steps_per_epoch: int
     batch_size: int
-    initial_epoch: int = 0
-
-    def __post_init__(self) -> None:
-        least = {"epochs": 1, "steps_per_epoch": 1, "batch_size": 2, "initial_epoch": 0}
-        for name, low in least.items():
-            value = getattr(self, name)
-            if not isinstance(value, int | np.integer) or value < low:
-                raise InputError(
-                    f"{name} must be a whole number of at least {low}. Received: {value!r}."
-                )
+    initial_epoch: int
 
     @property
     def steps(self) -> int:
@@ -44,11 +40,13 @@ class Schedule:
         initial_epoch: int = 0,
     ) -> "Schedule":
         """Fill in what the user left open, for a larger domain of `rows`."""
-        schedule = cls(1, 1 if steps_per_epoch is None else steps_per_epoch, batch_size)
         if steps_per_epoch is None:
-            steps_per_epoch = math.ceil(rows / schedule.batch_size)
+            steps_per_epoch = math.ceil(rows / batch_size)
+        check_count("steps_per_epoch", steps_per_epoch, least=1)
         if epochs is None:
             epochs = max(MIN_DEFAULT_EPOCHS, math.ceil(min_steps / steps_per_epoch))
+        check_count("epochs", epochs, least=1)
+        check_count("initial_epoch", initial_epoch, least=0)
         return cls(epochs, steps_per_epoch, batch_size, initial_epoch)
 
 

@@ -15,6 +15,9 @@ from keras_uda.errors import InputError
 from keras_uda.network.metrics import compute_scores
 from keras_uda.network.step import Step
 
+# From an epoch to the logs to add at its end.
+Scorer = Callable[[int], dict[str, float]]
+
 
 @dataclasses.dataclass
 class Validation:
@@ -58,10 +61,7 @@ class Validation:
             even = np.full((1, classes), 1 / classes, np.float32)
             compute_scores(model, np.zeros(1, int), even, were_one_hot=self.parts[0].was_one_hot)
 
-    def scorer(
-        self, model: Step, callbacks: keras.callbacks.CallbackList
-    ) -> Callable[[int], dict[str, float]]:
-        """A function from an epoch to the logs to add at its end."""
+    def scorer(self, model: Step, callbacks: keras.callbacks.CallbackList) -> Scorer:
         predictor, role = model.predictor, SOURCE if self.data is None else TARGET
         domains = [predictor.cached(part.domain) for part in self.parts]
 
@@ -84,9 +84,9 @@ class Validation:
 
 
 def score(model: Step, parts: Sequence[Given], probabilities: np.ndarray) -> dict[str, float]:
-    labels = [part.domain.labels for part in parts if part.domain.labels is not None]
-    if all(part.soft_labels is not None for part in parts):
-        labels = [part.soft_labels for part in parts if part.soft_labels is not None]
+    labels = [part.soft_labels for part in parts if part.soft_labels is not None]
+    if len(labels) < len(parts):
+        labels = [part.domain.labels for part in parts if part.domain.labels is not None]
     weights = [part.weights for part in parts if part.weights is not None]
     all_weights = np.concatenate(weights) if weights else None
     return compute_scores(
