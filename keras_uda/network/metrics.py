@@ -1,5 +1,6 @@
 """The default loss and metric, and how a model's compiled ones score its predictions."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,17 +12,7 @@ from keras_uda.network.runtime.replicas import replicas_of
 from keras_uda.ops.tensors import Tensor
 
 # Parts of the names of Keras's losses and metrics that compare a column for each class.
-_BY_COLUMN = (
-    "categorical",
-    "f1",
-    "fbeta",
-    "auc",
-    "precision",
-    "recall",
-    "positives",
-    "negatives",
-    "onehot",
-)
+_BY_COLUMN = re.compile("categorical|f1|fbeta|auc|precision|recall|positives|negatives|onehot")
 
 
 @keras.saving.register_keras_serializable(package="keras_uda")
@@ -107,7 +98,7 @@ def _take_one_hot(metrics: Iterable[Any], otherwise: bool) -> bool:
     ]
     if any(kind.startswith("sparse") for kind in kinds):
         return False
-    return otherwise or any(part in kind for kind in kinds for part in _BY_COLUMN)
+    return otherwise or any(map(_BY_COLUMN.search, kinds))
 
 
 def _classes(y_true: Tensor, y_pred: Tensor) -> Tensor:

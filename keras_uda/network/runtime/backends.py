@@ -14,8 +14,10 @@ from keras_uda.ops.tensors import Tensor
 
 Variables = Sequence[keras.Variable]
 Optimizer: TypeAlias = keras.optimizers.Optimizer
+Function = Callable[[Any], Any]
 Logs = dict[str, Tensor]
 Objective = Callable[[], tuple[Tensor, Logs]]
+Gradients = tuple[list[Tensor], Logs]
 # NVIDIA's first generation with bfloat16, by its compute capability.
 _AMPERE = 8
 
@@ -23,9 +25,7 @@ _AMPERE = 8
 class Backend:
     """Differentiates and compiles functions that read and assign Keras variables."""
 
-    def gradients(
-        self, objective: Objective, trained: Variables, state: Variables
-    ) -> tuple[list[Tensor], Logs]:
+    def gradients(self, objective: Objective, trained: Variables, state: Variables) -> Gradients:
         """The gradients of `objective`'s first result, and its second.
 
         `state` lists every variable that it touches. Its assignments are kept.
@@ -42,13 +42,11 @@ class Backend:
         """The rows of all replicas, in order, with their gradients."""
         return rows
 
-    def compile(
-        self, function: Callable[[Any], Any], state: Variables, xla: bool
-    ) -> Callable[[Any], Any]:
+    def compile(self, function: Function, state: Variables, xla: bool) -> Function:
         """`function`, made fast. It takes and returns nested arrays, and touches only `state`."""
         return function
 
-    def infer(self, function: Callable[[Any], Any], inputs: Tensor) -> Tensor:
+    def infer(self, function: Function, inputs: Tensor) -> Tensor:
         """Call `function` where no gradient will be asked for."""
         return function(inputs)
 
@@ -74,9 +72,7 @@ class Backend:
 
 
 class _TensorFlow(Backend):
-    def gradients(
-        self, objective: Objective, trained: Variables, state: Variables
-    ) -> tuple[list[Tensor], Logs]:
+    def gradients(self, objective: Objective, trained: Variables, state: Variables) -> Gradients:
         import tensorflow as tf
 
         values = [variable.value for variable in trained]
@@ -112,9 +108,7 @@ class _TensorFlow(Backend):
         # A function's own input, as cached features are, lies on no device, and a gather needs one.
         return tf.ensure_shape(context.all_gather(tf.identity(rows), axis=0), shape)
 
-    def compile(
-        self, function: Callable[[Any], Any], state: Variables, xla: bool
-    ) -> Callable[[Any], Any]:
+    def compile(self, function: Function, state: Variables, xla: bool) -> Function:
         import tensorflow as tf
 
         # TensorFlow counts traces by code object, and would take many models for one that retraces.
@@ -151,9 +145,7 @@ class _TensorFlow(Backend):
 
 
 class _Jax(Backend):
-    def gradients(
-        self, objective: Objective, trained: Variables, state: Variables
-    ) -> tuple[list[Tensor], Logs]:
+    def gradients(self, objective: Objective, trained: Variables, state: Variables) -> Gradients:
         import jax
 
         def pure(values: list[Tensor]) -> tuple[Tensor, Any]:
@@ -180,9 +172,7 @@ class _Jax(Backend):
             )
         _assign([*known, *optimizer.variables], dict(enumerate([*weights, *state])))
 
-    def compile(
-        self, function: Callable[[Any], Any], state: Variables, xla: bool
-    ) -> Callable[[Any], Any]:
+    def compile(self, function: Function, state: Variables, xla: bool) -> Function:
         import jax
 
         @jax.jit
@@ -210,9 +200,7 @@ class _Jax(Backend):
 
 
 class _Torch(Backend):
-    def gradients(
-        self, objective: Objective, trained: Variables, state: Variables
-    ) -> tuple[list[Tensor], Logs]:
+    def gradients(self, objective: Objective, trained: Variables, state: Variables) -> Gradients:
         import torch
 
         loss, logs = objective()
@@ -220,7 +208,7 @@ class _Torch(Backend):
         gradients = torch.autograd.grad(loss, values, allow_unused=True, materialize_grads=True)
         return list(gradients), {name: value.detach() for name, value in logs.items()}
 
-    def infer(self, function: Callable[[Any], Any], inputs: Tensor) -> Tensor:
+    def infer(self, function: Function, inputs: Tensor) -> Tensor:
         import torch
 
         with torch.no_grad():

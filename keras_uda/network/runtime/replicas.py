@@ -14,11 +14,10 @@ import numpy as np
 from keras_uda.common.workers import Workers
 from keras_uda.data.batches import Batch
 from keras_uda.errors import InputError
-from keras_uda.network.runtime.backends import Logs, Variables, backend
+from keras_uda.network.runtime.backends import Function, Logs, Variables, backend
 from keras_uda.network.runtime.modes import Change, changed
 from keras_uda.ops.tensors import Tensor
 
-Function = Callable[[Any], Any]
 Step = Callable[[Batch], Logs]
 
 
