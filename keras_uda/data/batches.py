@@ -1,6 +1,5 @@
 """Read the rows of a step, one step ahead of the model."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
@@ -72,7 +71,11 @@ def _take(draw: Draw, rows: Mapping[str, Rows], share: slice) -> np.ndarray:
 def read_ahead(read: Callable[[Key], Value], keys: Iterable[Key]) -> Iterator[Value]:
     """`map(read, keys)`, with the next value being read in a thread meanwhile."""
     with ThreadPoolExecutor(max_workers=1) as pool:
-        futures = (pool.submit(read, key) for key in keys)
-        # Each pair submits the next read before this one is awaited.
-        for current, _ in itertools.pairwise(itertools.chain(futures, [None])):
-            yield current.result()
+        pending = None
+        for key in keys:
+            following = pool.submit(read, key)
+            if pending:
+                yield pending.result()
+            pending = following
+        if pending:
+            yield pending.result()
