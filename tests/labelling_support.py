@@ -44,7 +44,9 @@ def tool(run, *flags):
     )
     try:
         line = process.stdout.readline()
-        assert line.startswith("Label at "), line + process.stdout.read()
+        if not line.startswith("Label at "):
+            process.kill()
+            raise AssertionError(line + process.stdout.read())
         yield process, line.split()[-1]
     finally:
         process.kill()

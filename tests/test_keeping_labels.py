@@ -210,15 +210,15 @@ def test_a_corrected_file_counts_once_and_its_conflicts_are_shown(path):
 
 def test_answers_csv_may_be_corrected_while_the_tool_is_open():
     with page_of() as page:
-        first = page.label(6)
+        page.label(6)
         opened = table("run/answers.csv")
         later = page.label(2)
         opened[:2] = [opened[0] | {"label": "none of these"}, opened[1] | {"label": ""}]
         projects.write_table("run/answers.csv", opened)
-        answers = page.label(1)
+        answers = page.answers()
     changed, cleared = (Path(row["path"]).name for row in opened[:2])
-    assert len(answers) == 8 and answers[changed] == "none of these" and cleared not in answers
-    assert later.keys() - first.keys() < answers.keys() and len(table("run/answers.csv")) == 8
+    assert answers | {cleared: later[cleared]} == later | {changed: "none of these"}
+    assert len(answers) == len(table("run/answers.csv")) == 7
 
 
 def test_an_answer_that_is_undone_after_a_finish_stays_undone():

@@ -56,10 +56,10 @@ def _serve(folder: Path, options: LabelFlags) -> None:
 
     more = doubtful_images(Path(options.predictions).expanduser()) if options.predictions else []
     with listening(folder, options.port, more) as (server, address, tool):
-        for notice in tool.inbox.notices:
-            warnings.warn(notice, stacklevel=1)
         print(f"Label at {address}", flush=True)
         print(f"Each answer is stored in {folder} at once. Ctrl-C ends the tool.", flush=True)
+        for notice in tool.inbox.notices:
+            warnings.warn(notice, stacklevel=1)
         if options.browser:
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
         server.run()
