@@ -65,7 +65,7 @@ def write_run(folder, count, classes):
         features=Features(target, classes, None, source, labels % classes),
         paths=[paths[row] for row in sample],
         digests=digests[sample],
-        population=Population(sample, np.ones(len(sample), bool)),
+        population=Population(sample, np.ones(len(sample), bool), sample),
         blanks=np.zeros((0, 1), np.float32),
         baseline_logits=None,
         class_names=names,

@@ -62,6 +62,7 @@ SCRIPTS = [
         "--backbone=small_cnn --image_size=8 --epochs=40 --steps_per_epoch=5 --batch_size=4",
         "are the same: True",
     ),
+    ("labellers", "--data_dir=only --seeds=1", "adds images later |"),
     ("labelling", "--images=30 --classes=3 --answers=2 --pause=0", "The next image"),
     ("labelling", "--parts sitting --data_dir=only --answers=2", "differ by 0.0\n"),
     *(

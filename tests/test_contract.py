@@ -109,7 +109,9 @@ def test_it_resumes_inside_an_epoch_to_the_same_bits(method, tmp_path):
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_mixed_precision_stays_near_float32_and_delivers_float32(method, precision):
     # Rounding can change one pseudo-label, and with it the rows that a batch draws.
-    same_rows = {"certain_distance": 0.0} if tiny(method).clusters_target else {}
+    same_rows = (
+        {"certain_distance": 0.0} if hasattr(tiny(method).settings, "certain_distance") else {}
+    )
     exact, mixed = (
         fitted(tiny(method, precision=p, **same_rows), steps_per_epoch=1)
         for p in ("float32", precision)

@@ -213,7 +213,8 @@ def test_a_recall_holds_on_new_images_and_is_not_ready_until_labels_show_it():
     np.testing.assert_array_equal(*(r.probabilities.argmax(axis=1) for r in (taught, result)))
     assert result.verdict.advice != "ready" and "more check images of it" in str(result.verdict)
     alarms = result.record["thresholds"]["NG"]["false_alarms"]
-    assert alarms["low"] <= result.probabilities.argmax(axis=1)[12:].mean() <= alarms["high"] < 0.8
+    flagged = numpy(result.model(new))[:500].argmax(axis=1).mean()
+    assert alarms["low"] <= flagged <= alarms["high"] < 0.8
     assert "False alarms" in repr(result)
 
 

@@ -11,8 +11,8 @@ from keras_uda.evaluation.reliability.assessment import assess
 from keras_uda.evaluation.reliability.intervals import clopper_pearson, proportion
 from keras_uda.evaluation.reliability.measurement import (
     Sample,
-    corrected_counts,
     counts,
+    later_counts,
     measure,
     tally_of,
 )
@@ -76,7 +76,7 @@ def test_labels_correct_the_counts_of_later_images_whose_shares_have_moved():
         truth, predicted = population(rng, 0.8, (0.4, 0.3, 0.3))
         tally = tally_of(predicted, predicted < 0, sample_of(rng, truth, 300), 3)
         truth, predicted = population(rng, 0.8, (0.9, 0.05, 0.05))
-        count = corrected_counts(np.bincount(predicted, minlength=4), tally.confusion)[1]
+        count = later_counts(np.bincount(predicted, minlength=4), tally.confusion, True)[1]
         true = np.sum(truth == 1)
         held.append(count.low <= true <= count.high)
         gains.append(abs(np.sum(predicted == 1) - true) - abs(count.estimate - true))
@@ -103,7 +103,7 @@ def test_the_labels_that_are_said_to_settle_a_goal_do():
     rng, goal = np.random.default_rng(0), Goal(0.9, {1: 0.9})
     truth, predicted = population(rng, 1.0, (0.4, 0.4, 0.2))
     before = advice(None, predicted, goal)
-    assert before.level == "check" and "36 more check images" in before.reasons[0]
+    assert before.level == "check" and "43 more check images" in before.reasons[0]
     levels = [
         advice(sample_of(rng, truth, int(before.labels_needed * factor)), predicted, goal).level
         for factor in (0.5, 1.5)
@@ -120,7 +120,7 @@ def test_a_high_accuracy_does_not_hide_a_class_that_is_never_found():
 def test_drift_and_moved_shares_are_found_and_not_made_up():
     rng, alarms = np.random.default_rng(0), []
     for _ in range(20):
-        usual, _ = drift.reference_of(rng.normal(size=(200, 40)), rng)
+        usual, _ = drift.distribution_of(rng.normal(size=(200, 40)), rng)
         same, other = (drift.drift_from(usual, rng.normal(m, 1, (100, 40))) for m in (0, 1))
         assert other.is_found
         shares = [rng.multinomial(size, (0.9, 0.08, 0.02)) for size in (200, 1000)]

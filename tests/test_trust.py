@@ -3,6 +3,7 @@
 import csv
 import functools
 import json
+import re
 from pathlib import Path
 
 import keras
@@ -105,8 +106,7 @@ def test_a_few_strangers_are_marked_and_so_are_later_ones_of_another_kind(with_s
     assert is_marked[later >= CLASSES].all() and is_marked[later < CLASSES].mean() < 0.05
     assert answers["confidence"][later >= CLASSES].max() < 0.5
     assert set(answers["label"]) <= set(NAMES) and (answers["label"] != answers["runner_up"]).all()
-    (group,) = result._figures["unknown_groups"]
-    assert group["share"] == pytest.approx(20 / 180)
+    assert re.findall(r"h3&gt;([\d.]+)% of the target", result._repr_html_()) == ["11.1"]
 
 
 @pytest.mark.filterwarnings("ignore:The target has classes")

@@ -2,7 +2,7 @@
 
 1. The source, a trained head and the class names give the prior mean of each class's score.
 2. Given labels correct it, by regression on one-hot labels (Rasmussen and Williams, 2006).
-3. The scores' mean over the target is removed as far as the measured shift can account for it.
+3. The scores' mean over the target is removed as far as its classes seem to be equally common.
 4. Each image is drawn towards what the other images' pseudo-labels predict for it.
 
 Without a shift and without labels, the result is exactly the linear probe of the source.
@@ -13,15 +13,18 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy import linalg
-from scipy.special import softmax
+from scipy.special import expit, logit, softmax
 
 from keras_uda.adapters.base import NEVER_PREDICTED, Features, LinearHead, Posterior
 from keras_uda.adapters.prior import PriorBuilder
-from keras_uda.adapters.statistics import class_means
 
 # From centred soft labels `(n, k)` to what they predict for each image without its own label, and
 # the coefficients `(n, k)` of that prediction over the kernel.
 Smoother = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+_NEIGHBOURS, _IMAGES_A_NEIGHBOUR = 5, 70
+# Turns scores into probabilities whose mean is the class shares.
+_SHARE_SHARPNESS = 12.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +35,10 @@ class GaussianProcessAdapter:
         label_noise: the variance of a given label of the rarest class about its score.
         intercept_variance: the covariance that all of the target's scores share.
         max_mean_score: what an image typically scores for its own class, above the others.
-        skew_odds: how readily a large mean score is put down to the class shares, not the shift.
+        even_from: the neighbours' agreement at which even class shares are as likely as not.
+        steepness: how quickly that belief grows with the agreement, in log odds.
+        small_mean: a squared mean score of this share of the scores' variance halves the doubt.
+        share_labels: so many labels say as much about the shares as that agreement does.
         pseudo_label_weight: that of the pseudo-labels' regression, under a large shift.
         pseudo_label_noise: the variance of a pseudo-label.
         sharpness: turns scores into logits, in units of their deviation over the target.
@@ -43,7 +49,10 @@ class GaussianProcessAdapter:
     label_noise: float = 0.1
     intercept_variance: float = 1.0
     max_mean_score: float = 0.6
-    skew_odds: float = 2.5
+    even_from: float = 0.76
+    steepness: float = 4.0
+    small_mean: float = 0.15
+    share_labels: float = 10.0
     pseudo_label_weight: float = 2.0
     pseudo_label_noise: float = 0.5
     sharpness: float = 3.0
@@ -62,13 +71,19 @@ class GaussianProcessAdapter:
         if len(classes) > 1:
             one_hot = (labels[:, None] == classes).astype(np.float32)
             is_known = features.is_known | ~features.is_known.any()
-            by_labels, intercept = self._regress(features, one_hot, one_hot @ centring - scores)
+            residuals, counts = one_hot @ centring - scores, one_hot.sum(axis=0) + 1
+            shares = self._shares(features, scores, residuals)
+            # A class's labels are noisier in proportion to their number, so all weigh alike.
+            by_labels, intercept = self._regress(
+                features, residuals, one_hot @ counts / counts.min()
+            )
             intercept = self._bounded(strength * intercept, scores[is_known].mean(axis=0))
             scores = scores + features.gram @ by_labels + intercept
-            removed[classes] = drift = self._drift(scores[is_known], prior.shift)
+            centred, trusted = self.how_far_to_adapt(features, scores, shares, prior.shift)
+            removed[classes] = drift = np.float32(centred) * scores[is_known].mean(axis=0)
             scores = scores - drift
             refined, by_pseudo_labels, offset = self._self_train(
-                features, scores, one_hot, is_known, strength
+                features, scores, one_hot, is_known, trusted
             )
             kernel = _primal(features, by_labels + by_pseudo_labels)
             bias = intercept - drift + offset - features.target_mean @ kernel
@@ -82,21 +97,25 @@ class GaussianProcessAdapter:
         return Posterior(features, head, wide[0], wide[1], prior.shift, removed)
 
     def _regress(
-        self, features: Features, one_hot: np.ndarray, residuals: np.ndarray
+        self, features: Features, residuals: np.ndarray, noise: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The posterior mean of the labelled images' residuals: its coefficients and intercept.
 
-        A class's labels are noisier in proportion to their number, so every class weighs alike.
+        `noise` is each image's, in units of `label_noise`.
         """
         rows = np.flatnonzero(features.labels >= 0)
         covariance = features.gram[np.ix_(rows, rows)] + self.intercept_variance
-        counts = one_hot.sum(axis=0) + 1
-        noise = self.label_noise * one_hot[rows] @ counts / counts.min()
         coefficients = np.zeros_like(residuals)
         coefficients[rows] = linalg.solve(
-            covariance + np.diag(noise), residuals[rows], assume_a="pos"
+            covariance + np.diag(self.label_noise * noise[rows]), residuals[rows], assume_a="pos"
         )
         return coefficients, self.intercept_variance * coefficients.sum(axis=0)
+
+    def _shares(self, features: Features, scores: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        """Of the classes in the target, by a regression in which every label weighs the same."""
+        coefficients, intercept = self._regress(features, residuals, np.ones(len(scores)))
+        plain = scores + features.gram @ coefficients + intercept
+        return np.asarray(softmax(_SHARE_SHARPNESS * plain, axis=1).mean(axis=0))
 
     def _bounded(self, intercept: np.ndarray, mean: np.ndarray) -> np.ndarray:
         """As much of the intercept as a shift could explain.
@@ -109,20 +128,31 @@ class GaussianProcessAdapter:
         limit = max(self.max_mean_score * (1 - 1 / len(mean)), mean.max())
         return np.asarray(moved * min(limit / max(moved.max(), 1e-9), 1.0) - mean)
 
-    def _drift(self, scores: np.ndarray, shift: float) -> np.ndarray:
-        """The part of the mean score that the shift has caused. The rest is the class shares'.
+    def how_far_to_adapt(
+        self, features: Features, scores: np.ndarray, shares: np.ndarray, shift: float
+    ) -> tuple[float, float]:
+        """The share of the mean score to remove, and the strength of self-training.
 
-        A shift moves the mean by about `sqrt(shift)` deviations of the scores. A much larger mean
-        shows a target that is mostly of one class, which centring would cut in two, unless the
-        centred scores fall into well separated classes.
+        Both steps suppose that the classes are about equally common, and would cut a large class
+        apart. Where several classes are common, the scores vary between clusters, so that an image
+        agrees with its neighbours. Within one class they vary as noise does. Labels tell the
+        `shares` more directly, and take over as they come.
         """
-        mean = scores.mean(axis=0)
-        centred, variance = scores - mean, scores.var(axis=0).sum()
-        members = np.eye(len(mean), dtype=np.float32)[centred.argmax(axis=1)]
-        within = np.sum((centred - members @ class_means(centred, members)) ** 2) / len(scores)
-        by_shift = shift * variance * (variance - within) / max(within, 1e-9)
-        by_shares = self.skew_odds * np.mean(mean**2)
-        return np.asarray(mean * np.float32(by_shift / max(by_shift + by_shares, 1e-12)))
+        is_known = features.is_known | ~features.is_known.any()
+        centred = scores - (mean := scores[is_known].mean(axis=0))
+        of_neighbours = centred[features.cached("nearest", lambda: _nearest(features.gram))]
+        products = np.sum(centred * of_neighbours.mean(axis=1), axis=1)[is_known].sum()
+        agreement = np.clip(products / max(np.sum(centred[is_known] ** 2), 1e-9), 0.01, 0.99)
+        by_agreement = expit(self.steepness * (logit(agreement) - logit(self.even_from)))
+        # The Gini-Simpson index, as a share of its largest value.
+        by_labels = ((1 - shares @ shares) / (1 - 1 / len(shares))) ** 2
+        count = float(np.sum(features.labels >= 0))
+        evenness = np.average([by_agreement, by_labels], weights=[self.share_labels, count])
+        # A mean score that is small beside the scores' variance shows no large class either.
+        small = self.small_mean * np.sum(centred[is_known] ** 2) / is_known.sum()
+        evenness += (1 - evenness) * small / max(small + mean @ mean, 1e-12)
+        strength = self.prior.strength(shift) * float(evenness)
+        return strength, strength
 
     def _self_train(
         self,
@@ -165,6 +195,14 @@ class GaussianProcessAdapter:
             return soft - coefficients / precision.diagonal()[:, None], coefficients
 
         return smooth
+
+
+def _nearest(gram: np.ndarray) -> np.ndarray:
+    """Each image's neighbours. A larger target has more, or fine clusters would pass as classes."""
+    count = min(max(_NEIGHBOURS, len(gram) // _IMAGES_A_NEIGHBOUR), max(len(gram) - 1, 1))
+    distances = -gram
+    np.fill_diagonal(distances, np.inf)
+    return np.argpartition(distances, count - 1, axis=1)[:, :count].copy()
 
 
 def _spread(scores: np.ndarray) -> float:

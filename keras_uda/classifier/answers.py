@@ -1,5 +1,6 @@
 """A model's answers as people read them."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from keras_uda.classifier.calibration import UNKNOWN_ABOVE, confidences_of, status_numbers
-from keras_uda.common.records import PREDICTION_COLUMNS
-from keras_uda.common.roles import STATUSES
+from keras_uda.common.records import GIVEN_LABEL_COLUMN, PREDICTION_COLUMNS, PROBABILITY_PREFIX
+from keras_uda.common.roles import NONE_OF_THESE, STATUSES, UNKNOWN, UNSURE
 from keras_uda.common.spreadsheets import write_table
 
 # A `Classifier`, or the Keras model that it is saved as.
@@ -40,22 +41,39 @@ def answers_of(model: Model, scored: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
+def beside_the_answers(
+    given: Sequence[str], table: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """What people have said of each image: its `given` label or nothing, and its table's cells."""
+    ours = *PREDICTION_COLUMNS, GIVEN_LABEL_COLUMN
+    columns = {GIVEN_LABEL_COLUMN: np.array(given, object)} if any(given) else {}
+    for header, cells in table.items():
+        is_taken = header.casefold() in ours or header.startswith(PROBABILITY_PREFIX)
+        columns[f"input_{header}" if is_taken else header] = cells
+    return columns
+
+
 def write_answers(
     path: Path,
     names: Iterable[object],
     batches: Iterable[Mapping[str, np.ndarray]],
+    beside: Mapping[str, np.ndarray],
     more_columns: Sequence[str] = (),
     images: bytes = b"",
 ) -> None:
     """A line for each image, from batches of a model's answers. `images` is their hash."""
     header = (*PREDICTION_COLUMNS, *more_columns)
     answers = (
-        cells
+        dict(zip(header[1:], cells, strict=True))
         for batch in batches
         for cells in zip(*(batch[column] for column in header[1:]), strict=True)
     )
-    rows = (
-        [name, *(cell if isinstance(cell, str) else f"{cell:.6f}" for cell in cells)]
-        for name, cells in zip(names, answers, strict=True)
-    )
-    write_table(path, header, rows, images)
+
+    def line(name: object, answer: dict[str, Any], *others: str) -> list[object]:
+        is_named = GIVEN_LABEL_COLUMN in beside and others[0] not in ("", NONE_OF_THESE)
+        if is_named and answer["status"] == UNKNOWN:  # A person has seen its class.
+            answer["status"] = UNSURE
+        return [name, *(c if isinstance(c, str) else f"{c:.6f}" for c in answer.values()), *others]
+
+    lines = itertools.starmap(line, zip(names, answers, *beside.values(), strict=True))
+    write_table(path, (*header, *beside), lines, images)

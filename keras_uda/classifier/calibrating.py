@@ -15,7 +15,7 @@ from keras_uda.classifier.goals import costs_of
 from keras_uda.common.roles import UNLABELLED
 from keras_uda.data.sampling import generator
 from keras_uda.evaluation.reliability.assessment import Assessment, assess
-from keras_uda.evaluation.reliability.drift import ReferenceDistribution, reference_of
+from keras_uda.evaluation.reliability.drift import ReferenceDistribution, distribution_of
 from keras_uda.evaluation.reliability.measurement import Sample, tally_of
 from keras_uda.evaluation.reliability.open_set import Detector, OpenSet
 from keras_uda.evaluation.reliability.reference import Reference, cross_validated
@@ -63,33 +63,38 @@ class Calibrated(NamedTuple, Generic[AnyCandidate]):
     assessment: Assessment
 
 
+def reference_of(
+    posterior: Posterior,
+    adapter: Adapter | None,
+    groups: np.ndarray,
+    is_chosen: np.ndarray,
+    seed: int,
+) -> Reference:
+    """`adapter` refits without some labels. It is `None` if the features have learnt them."""
+    if adapter:
+        return cross_validated(posterior, adapter, groups, generator(seed, "adapter", 0), is_chosen)
+    # Only a check can tell what the labels have gained.
+    return Reference(
+        posterior.logits, has_levelled_off=bool(np.any(posterior.features.labels >= 0))
+    )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Calibrator:
     """One reference classifier judges every model of a run. The target's own labels have no part.
 
-    Args:
-        posterior: the reference classifier.
-        adapter: fits it again without some labels; `None` if its features have learnt them.
-        groups: for each sampled image, a number that it shares with its copies.
+    Attributes:
+        features: those of the reference.
+        copies: for each sampled image, a number that it shares with its copies.
         checks: the random sample that the user has labelled to check with.
     """
 
-    def __init__(
-        self,
-        config: RunConfig,
-        seed: int,
-        posterior: Posterior,
-        adapter: Adapter | None,
-        groups: np.ndarray,
-        checks: Sample | None,
-    ) -> None:
-        self.config, self.seed, self.groups, self.checks = config, seed, groups, checks
-        self.features = features = posterior.features
-        if adapter:
-            rng = generator(seed, "adapter", 0)
-            self.reference = cross_validated(posterior, adapter, groups, rng)
-        else:  # Only a check can tell what the labels have gained.
-            is_taught = bool(np.any(features.labels >= 0))
-            self.reference = Reference(posterior.logits, has_levelled_off=is_taught)
+    config: RunConfig
+    seed: int
+    features: Features
+    reference: Reference
+    copies: np.ndarray
+    checks: Sample | None
 
     def __call__(self, candidate: AnyCandidate) -> Calibrated[AnyCandidate]:
         model, features, sample = candidate.classifier, candidate.features, candidate.sample
@@ -122,9 +127,9 @@ class Calibrator:
         self, candidate: Candidate, predicted: np.ndarray
     ) -> tuple[ReferenceDistribution | None, Detector | None]:
         features, seed, open_set = candidate.features, self.seed, OpenSet()
-        distinct = np.sort(np.unique(self.groups, return_index=True)[1])
+        distinct = np.sort(np.unique(self.copies, return_index=True)[1])
         usual, novelties = features.cached(
-            "usual", lambda: reference_of(features.target[distinct], generator(seed, "usual", 0))
+            "usual", lambda: distribution_of(features.target[distinct], generator(seed, "usual", 0))
         )
         if self.config.unknown == "no":
             return usual, None

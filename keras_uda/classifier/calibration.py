@@ -75,6 +75,31 @@ def unknown_scores(calibration: Calibration | None, features: Tensor, xp: Any = 
     return (1 + xp.tanh(log_odds / 2)) / 2
 
 
+def weights_of(calibration: Calibration | None, k: int) -> np.ndarray:
+    return np.array((calibration and calibration.weights) or np.ones(k), np.float32)
+
+
+def weighted(calibration: Calibration | None, probabilities: np.ndarray) -> np.ndarray:
+    """The inverse of `unweighted`."""
+    if calibration is None or calibration.weights is None:
+        return probabilities
+    return np.asarray(_as_shares(probabilities * weights_of(calibration, 0), np))
+
+
+def unweighted(calibration: Calibration | None, probabilities: np.ndarray) -> np.ndarray:
+    """The calibrated probabilities, from a model's outputs, which hold its thresholds too."""
+    if calibration is None or calibration.weights is None:
+        return probabilities
+    return np.asarray(_as_shares(probabilities / weights_of(calibration, 0), np))
+
+
+def weight_at(threshold: float) -> float:
+    """That which gives a class every image for which it has this share of its own probability and
+    its best rival's. With two classes, that is its probability.
+    """
+    return (1 - threshold) / threshold
+
+
 def confidences_of(calibration: Calibration | None, probabilities: Tensor, xp: Any = np) -> Tensor:
     """Each answer's chance of being right, which a weight does not raise. `xp` is the arrays'
     library.

@@ -93,6 +93,7 @@ class Classifier:
     def batches(self, images: Rows, console: Console = SILENT) -> Iterator[np.ndarray]:
         """`scored`, of images in order, some at a time."""
         if self.head is None:
+            self.extractor.network.calibrate(self.calibration)
             yield from self.extractor.network.predictor.batches(images, console)
             return
         for part in self.extractor.parts(images, console, "input", images.digests()):

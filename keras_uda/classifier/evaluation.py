@@ -7,7 +7,8 @@ import numpy as np
 
 from keras_uda.adapters import Adapter, Posterior
 from keras_uda.classifier.answers import answers_of, class_names_of, decisions
-from keras_uda.classifier.calibrating import AnyCandidate, Calibrated, Calibrator
+from keras_uda.classifier.calibrating import AnyCandidate, Calibrated, Calibrator, reference_of
+from keras_uda.classifier.calibration import unweighted, weight_at, weights_of
 from keras_uda.classifier.goals import goal_of
 from keras_uda.common.console import listed
 from keras_uda.common.records import Record
@@ -18,12 +19,14 @@ from keras_uda.evaluation.reliability.assessment import LABELS, Estimate
 from keras_uda.evaluation.reliability.confidence import calibration_error
 from keras_uda.evaluation.reliability.intervals import proportion
 from keras_uda.evaluation.reliability.measurement import Count, Measurement, Sample, counts, measure
+from keras_uda.evaluation.reliability.sampling import Population
 from keras_uda.evaluation.reliability.scoring import open_set_scores
 from keras_uda.evaluation.reliability.verdict import HARMED
 from keras_uda.settings.run import RunConfig
 
 # Images to teach with are hard ones, and people slip.
 _MAX_CONTRADICTED, _SLIPS = 1 / 3, 3
+_THRESHOLDS = 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01
 _OWN_LABELS_CHOOSE_NOTHING = (
     "The target's own labels only score, so they have not replaced this model by its baseline."
 )
@@ -32,7 +35,7 @@ _OWN_LABELS_CHOOSE_NOTHING = (
 class Fit(NamedTuple, Generic[AnyCandidate]):
     """
     Attributes:
-        posterior, adapter: the reference classifier; see `Calibrator`.
+        posterior, adapter: the reference classifier; see `reference_of`.
         verdict: whether adapting has helped, as far as that shows without labels.
         choice: how `method=auto` chose.
     """
@@ -49,16 +52,17 @@ class Evidence(NamedTuple):
     """A target's labels, sorted by what they may be used for.
 
     Attributes:
-        paths, groups, taught: for each image its name, a number that it shares with its copies, and
-            the label that has trained.
+        paths, taught: for each image its name, and the label that has trained.
+        is_chosen: the taught images that a run chose, where a person might pick the easy ones.
         check: the labels that were given to check with, if they are a random sample.
         scoring: the same, or the whole target if it has labels of its own.
         remarks: on the labels that measure less than they seem to, in sentences.
     """
 
     paths: Sequence[str]
-    groups: np.ndarray
+    population: Population
     taught: np.ndarray
+    is_chosen: np.ndarray
     check: Sample | None
     scoring: Sample | None
     remarks: list[str]
@@ -85,10 +89,23 @@ def evaluate(
     fit: Fit[AnyCandidate], evidence: Evidence, config: RunConfig, may_reject: bool = True
 ) -> Evaluation[AnyCandidate]:
     """Without `may_reject`, the adapted model is kept even if it did harm, so as to measure it."""
-    comparison, is_rejected = _compare(fit, evidence, config.metric, may_reject)
-    seed, groups = fit.model.classifier.settings.seed or 0, evidence.groups[fit.model.sample]
-    calibrator = Calibrator(config, seed, fit.posterior, fit.adapter, groups, evidence.check)
-    delivered = calibrator(fit.baseline if is_rejected and fit.baseline else fit.model)
+    seed, rows = fit.model.classifier.settings.seed or 0, fit.model.sample
+    groups, is_chosen = evidence.population.groups[rows], evidence.is_chosen[rows]
+    reference = reference_of(fit.posterior, fit.adapter, groups, is_chosen, seed)
+    held_out = np.full(len(evidence.taught), UNLABELLED)
+    held_out[rows[reference.held_out_rows]] = reference.held_out_logits.argmax(axis=1)
+    comparison, is_rejected = _compare(fit, evidence, held_out, config.metric, may_reject)
+    chosen = fit.model
+    if is_rejected and fit.baseline:  # It has learnt no label, so its own answers are held out.
+        chosen, held_out = fit.baseline, fit.baseline.target.logits.argmax(axis=1)
+    check, scoring = (
+        each and each.with_held_out(held_out) for each in (evidence.check, evidence.scoring)
+    )
+    evidence = evidence._replace(check=check, scoring=scoring)
+    calibrator = Calibrator(
+        config, seed, fit.posterior.features, reference, evidence.population.copies[rows], check
+    )
+    delivered = calibrator(chosen)
     advice, measured, counted = advice_on(delivered, evidence.scoring, evidence.taught, config)
     names, sample = class_names_of(delivered.candidate.classifier), evidence.scoring
     predicted, is_marked = decisions(delivered.scored)
@@ -117,23 +134,37 @@ def advice_on(
     names = class_names_of(model.candidate.classifier)
     predicted, is_marked = decisions(model.scored)
     measured = sample and measure(sample, predicted, is_marked, len(names))
-    counted = counts(np.where(is_marked, OF_NO_CLASS, predicted), sample, taught, len(names))
+    counted = counts(plain_answers(model), sample, taught, len(names))
     # Laplace's rule, so that a class that no image was given can still be sought.
     shares = (np.array([each.estimate for each in counted]) + 1) / (len(predicted) + len(names))
     expected = model.assessment.estimate.accuracy
     return advise(goal_of(config, names), expected, measured, shares, names), measured, counted
 
 
+def plain_answers(model: Calibrated[AnyCandidate]) -> np.ndarray:
+    """Those to count by: a threshold flags more images than its class has."""
+    plain = model.candidate.target.logits.argmax(axis=1)
+    return np.where(decisions(model.scored)[1], OF_NO_CLASS, plain)
+
+
 def _compare(
-    fit: Fit[AnyCandidate], evidence: Evidence, metric: str, may_reject: bool
+    fit: Fit[AnyCandidate], evidence: Evidence, held_out: np.ndarray, metric: str, may_reject: bool
 ) -> tuple[Record, bool]:
     """Whether adaptation helped, and whether the baseline is to take the model's place."""
 
     def by(sample: Sample | None) -> Record:
         if sample is None or fit.baseline is None:
             return fit.verdict
-        old, new = (each.target.logits[sample.rows].argmax(1) for each in (fit.baseline, fit.model))
-        return verdicts.by_labels(fit.verdict, sample.truth, old, new, metric)
+        old, new = (each.target.logits.argmax(axis=1) for each in (fit.baseline, fit.model))
+        rows, trials = sample.rows, sample.trials
+        found = verdicts.by_labels(fit.verdict, sample.truth, old[rows], new[rows], metric)
+        if found["outcome"] != HARMED or not len(trials.rows):
+            return found
+        # Once a person has corrected the baseline's mistakes, it is right on all other images.
+        new, rows = np.where(held_out < 0, new, held_out), np.concatenate([rows, trials.rows])
+        truth = np.concatenate([sample.truth, trials.truth])
+        whole = verdicts.by_labels(fit.verdict, truth, old[rows], new[rows], metric)
+        return found if whole["outcome"] == HARMED else found | verdicts.UNCLEAR
 
     deciding, shown = by(evidence.check), by(evidence.scoring)
     if may_reject and fit.baseline and deciding["outcome"] == HARMED:
@@ -165,6 +196,7 @@ def _figures(
                 "share": float(np.mean(predicted == label)),
                 "expected_false_alarms": threshold.false_alarms,
                 "false_alarms": measured and _false_alarms(measured.sample, predicted, label),
+                "table": _trade_off(model, label, measured.sample if measured else None),
             }
             for label, threshold in model.assessment.thresholds.items()
         },
@@ -200,6 +232,37 @@ def _false_alarms(sample: Sample, predicted: np.ndarray, label: int) -> Record:
     """The share of the other classes' images that are given this one."""
     others = sample.truth != label
     return proportion(predicted[sample.rows[others]] == label, sample.groups[others])._asdict()
+
+
+def _trade_off(model: Calibrated[AnyCandidate], label: int, sample: Sample | None) -> list[Record]:
+    """Misses against false alarms at some thresholds: by a sample that has both kinds of image, or
+    else as the calibrated probabilities expect them.
+    """
+    calibration = model.candidate.classifier.calibration
+    plain = unweighted(calibration, model.scored[:, :-1])
+    rows, is_own, weights = (
+        np.arange(len(plain)),
+        plain[:, label],
+        weights_of(calibration, plain.shape[1]),
+    )
+    if is_measured := bool(sample and 0 < np.sum(sample.truth == label) < len(sample.rows)):
+        assert sample is not None
+        rows, is_own = sample.rows, 1.0 * (sample.truth == label)
+    table = []
+    for threshold in sorted(
+        {*_THRESHOLDS, max(round(1 / (1 + float(weights[label])), 3), 0.001)}, reverse=True
+    ):
+        moved = np.where(np.arange(len(weights)) == label, weight_at(threshold), weights)
+        is_flagged = np.argmax(plain * moved, axis=1) == label
+        misses = np.average(~is_flagged[rows], weights=is_own)
+        alarms = np.average(is_flagged[rows], weights=1 - is_own)
+        found = {
+            "share": float(is_flagged.mean()),
+            "misses": float(misses),
+            "false_alarms": float(alarms),
+        }
+        table.append({"threshold": threshold, **found, "is_measured": is_measured})
+    return table
 
 
 def _contradicted(evidence: Evidence, predicted: np.ndarray, is_marked: np.ndarray) -> list[str]:

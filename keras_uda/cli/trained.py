@@ -22,7 +22,7 @@ from keras_uda.common.records import (
     read_json,
 )
 from keras_uda.common.roles import SURE
-from keras_uda.common.rounds import settle
+from keras_uda.common.rounds import note_threshold, settle
 from keras_uda.errors import InputError
 from keras_uda.run.own_method import load_method
 from keras_uda.run.reporting.steps import command_line
@@ -69,6 +69,21 @@ class InputFlags(ModelFlags):
 class PredictFlags(InputFlags):
     output: str = setting("predictions.csv", "The CSV file to write.")
     probabilities: bool = setting(False, "Add a column for each class, with its probability.")
+    group_column: str | None = setting(
+        None,
+        "The column of each image's patient or part. OUTPUT-groups.csv gets an answer for each.",
+        str,
+    )
+    group_pattern: str | None = inherited(RunConfig, "group_pattern", None)
+    by: str | None = setting(
+        None, "A column, or folder. OUTPUT-by.csv gets each value's counts.", str
+    )
+    threshold: str | None = setting(
+        None,
+        "Give a class every image from this probability on, as in NG:0.3. The report has a table.",
+        str,
+        repeatable=True,
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,6 +100,7 @@ class ExportFlags(ModelFlags):
     input: str | None = setting(
         None, "Images of the target to check the export on. By default some of the run's.", str
     )
+    threshold: str | None = inherited(PredictFlags, "threshold", None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,19 +119,27 @@ def predict(arguments: Sequence[str]) -> None:
             raise InputError(f"{output} is the input, and would be lost. Choose another --output.")
         check_replaceable(output, migrations.PREDICTIONS_HEADER, "predictions")
         output.parent.mkdir(parents=True, exist_ok=True)
-        model, images = _model_and_images(options)
+        model, images = _model_and_images(options, options.group_column, options.by)
 
+        from keras_uda.labelling.store import LabelStore
         from keras_uda.run.predicting import predict_to_csv
-        from keras_uda.run.reporting.classes import class_lines
+        from keras_uda.run.reporting.classes import class_lines, site_lines
         from keras_uda.run.reporting.drift import changes_in_words
 
-        found = predict_to_csv(model, images, output, open_console(True), options.probabilities)
+        history, console = LabelStore(Path(options.model).expanduser()).history, open_console(True)
+        found = predict_to_csv(
+            model, images, output, console, options, options.probabilities, history
+        )
         print(f"Wrote {len(images)} predictions to {output}")
         if model.calibration is None:
             print("No run has calibrated this model, so no answer is marked sure or unknown.")
         else:
             print(f"Answers: {', '.join(f'{s:.0%} {n}' for n, s in found.statuses.items())}.")
-        print(*class_lines(found.counts, None), sep="\n")
+        print(
+            *class_lines(found.counts, None),
+            *(site_lines(found.sites) if found.sites else ()),
+            sep="\n",
+        )
         again = _adapt_command(options)
         print(*(changes := changes_in_words(found.drift, found.moved, again)), sep="\n")
         can_label = (Path(options.model).expanduser() / POOL).exists()
@@ -126,7 +150,16 @@ def predict(arguments: Sequence[str]) -> None:
 
 def _adapt_command(options: PredictFlags) -> str:
     passed_on = {"model": options.model, "target": options.input, "target_root": options.root}
-    for name in ("path_column", "label_column", *READING, "skip_unreadable", "backend"):
+    for name in (
+        "path_column",
+        "label_column",
+        "group_column",
+        "group_pattern",
+        "by",
+        *READING,
+        "skip_unreadable",
+        "backend",
+    ):
         value = getattr(options, name)
         passed_on[name] = ",".join(map(str, value)) if isinstance(value, tuple) else value
     words = (f"--{n}" if v is True else f"--{n}={v}" for n, v in passed_on.items() if v)
@@ -172,12 +205,23 @@ def export(arguments: Sequence[str]) -> None:
             if format == INT8:
                 _export_int8(options, output)
             else:
-                model, images = _model(options), _images_to_check_on(options, beside.parent)
+                model, images = _to_export(options), _images_to_check_on(options, beside.parent)
                 model.export(output, format, serving_version=version, images=images)
                 inputs = "images of the target" if images else "made-up inputs"
                 print(f"Wrote {written}, and checked it against the model on {inputs}.")
+            if is_in_a_run:
+                note_threshold(
+                    beside.parent, beside.name if version is None else "versions", options.threshold
+                )
         files = written.rglob("*") if written.is_dir() else [written]
         print(f"Size: {sum(file.stat().st_size for file in files) / 1e6:.1f} MB.")
+
+
+def _to_export(options: ExportFlags) -> "Method":
+    from keras_uda.classifier.goals import with_thresholds
+
+    (model := _model(options)).calibrate(with_thresholds(model, options.threshold))
+    return model
 
 
 def _images_to_check_on(options: ExportFlags, run: Path) -> "Domain | None":
@@ -194,7 +238,7 @@ def _images_to_check_on(options: ExportFlags, run: Path) -> "Domain | None":
 
 
 def _export_int8(options: ExportFlags, output: Path) -> None:
-    model = _model(options)
+    model = _to_export(options)
 
     from keras_uda.data import load
     from keras_uda.network.exporting.quantized import export_int8
@@ -237,11 +281,17 @@ def _model(options: ModelFlags) -> "Method":
     return open_model(options.model)
 
 
-def _model_and_images(options: InputFlags) -> tuple["Classifier", "Domain"]:
+def _model_and_images(
+    options: InputFlags, *other_columns: str | None
+) -> tuple["Classifier", "Domain"]:
+    from keras_uda.classifier.goals import with_thresholds
     from keras_uda.run.stored_classifier import open_classifier
 
     choose_backend(options.backend)
     model = open_classifier(Path(options.model).expanduser(), lambda: _model(options))
+    model = dataclasses.replace(
+        model, calibration=with_thresholds(model, getattr(options, "threshold", None))
+    )
 
     from keras_uda.data import load
 
@@ -253,5 +303,6 @@ def _model_and_images(options: InputFlags) -> tuple["Classifier", "Domain"]:
         skip_unreadable=options.skip_unreadable,
         path_column=options.path_column,
         label_column=options.label_column,
+        other_columns=list(filter(None, other_columns)),
         **reading,
     )

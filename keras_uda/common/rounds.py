@@ -11,7 +11,7 @@ from pathlib import Path
 import filelock
 
 from keras_uda.common.files import flush, move_over
-from keras_uda.common.records import PREDICTIONS, TO_LABEL
+from keras_uda.common.records import EXPORT_THRESHOLDS, PREDICTIONS, TO_LABEL, read_json, write_json
 from keras_uda.common.spreadsheets import keep_if_edited
 from keras_uda.errors import InputError
 
@@ -46,6 +46,18 @@ def settle(folder: Path) -> None:
                 old.unlink(missing_ok=True)
         flush(folder)
         shutil.rmtree(committed, ignore_errors=True)
+
+
+def export_thresholds(folder: Path) -> dict[str, str]:
+    """By an export's name, the `threshold` that it was made with, and that the next round keeps."""
+    path = folder / EXPORT_THRESHOLDS
+    return dict(read_json(path)["thresholds"]) if path.exists() else {}
+
+
+def note_threshold(folder: Path, name: str, threshold: str | None) -> None:
+    if (thresholds := export_thresholds(folder)).get(name) != threshold:
+        now = {name: text for name, text in (thresholds | {name: threshold}).items() if text}
+        write_json(folder / EXPORT_THRESHOLDS, {"thresholds": now})
 
 
 def _check_has_no_links(committed: Path) -> None:

@@ -39,11 +39,11 @@ def _read(benchmark: Benchmark, part: Part, data_dir: Path, split: str) -> Domai
     endings = [f"{split}.txt"] if split else ["list.txt", ".txt"]
     names = [name + ending for name in part.names for ending in endings]
     list_file = _find([data_dir / place for place in _LIST_FOLDERS], names)
-    files, classes, _ = read_folder(folder) if folder and not split else Listing([], [])
+    files, classes, *_ = read_folder(folder) if folder and not split else Listing([], [])
     if folder and list_file and not any(classes):
-        files, classes, _ = read_list(list_file, [folder.parent, folder])
+        files, classes, *_ = read_list(list_file, [folder.parent, folder])
     if not folder and benchmark is BENCHMARKS["solar"] and (data_dir / "labels.csv").is_file():
-        files, classes, _ = _solar_cells(data_dir / "labels.csv", part.names[0])
+        files, classes, *_ = _solar_cells(data_dir / "labels.csv", part.names[0])
     if not any(classes):
         lacking = "its list of labels" if folder else "its folder"
         raise InputError(

@@ -25,11 +25,12 @@ _SPLIT = re.compile(
 
 
 class Listing(NamedTuple):
-    """What one place holds: files, each one's class, and the id that a list gave each class."""
+    """What one place holds: files, their classes, a list's ids of those, and its other columns."""
 
     files: Sequence[Any]
     names: Sequence[str | None]
     ids: Mapping[str, str] | None = None
+    columns: Mapping[str, Sequence[str]] = {}
 
 
 def class_key(name: str) -> str:

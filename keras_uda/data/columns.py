@@ -33,12 +33,14 @@ class Columns(NamedTuple):
     Attributes:
         others: headers that hold no class. With any, a row comes with all of its cells.
         classes: names that are known to be classes, however like a number or a gap they look.
+        not_classes: headers that hold no class either.
     """
 
     path: str | None = None
     label: str | None = None
     others: tuple[str, ...] = ()
     classes: Sequence[str] = ()
+    not_classes: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -70,14 +72,20 @@ def find_header(lines: list[str], columns: Columns, is_whole_file: bool) -> int 
 
 def pick_columns(
     file: Path, names: list[str], by_column: Sequence[Cells], columns: Columns
-) -> tuple[Cells, Cells]:
-    """What stands in each row for its path, and for its class."""
+) -> tuple[Cells, Cells, dict[str, Cells]]:
+    """What stands in each row for its path and for its class, and the other columns by header."""
     table = list(map(_Column, names, map(header_key, names), by_column))
     if columns.others:  # In a file of labels, the columns that were named may be the source's.
         path, label = (name if name and _called(table, name) else None for name in columns[:2])
         columns = columns._replace(path=path, label=label)
     paths = _path_column(file, table, columns.path)
-    return paths.cells, _labels(file, table, paths, columns)
+    aside = _called(table, *columns.not_classes)
+    labels = _labels(file, [c for c in table if c not in aside or c is paths], paths, columns)
+    # A column that is only guessed to hold the classes may be something else, such as a camera.
+    named = _called(table, columns.label or "label", *_LABEL_HEADERS, *_TARGET_HEADERS)
+    is_used = [c is paths or (c in named and c.cells is labels) for c in table]
+    rest = {c.name: c.cells for c, used in zip(table, is_used, strict=True) if c.key and not used}
+    return paths.cells, labels, rest
 
 
 def _path_column(file: Path, table: list[_Column], asked: str | None) -> _Column:

@@ -5,7 +5,7 @@ import functools
 import hashlib
 import mmap
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol
 
 import numpy as np
@@ -14,6 +14,8 @@ from keras_uda.errors import InputError
 
 Shape = tuple[int | None, ...]
 
+# Columns that no table has: the groups that were given in Python, and where pooled rows are from.
+GROUP, PLACE = "\0group", "\0place"
 _MAX_RESIDENT = 2**28
 
 
@@ -143,6 +145,7 @@ class Domain:
         class_ids: the id that a list gave each class, or `None`.
         given_labels: of a target, the class that the user has given a row to train on, and else a
             negative number; or `None`. Unlike `labels`, these train.
+        columns: by header, what else a table says of each row.
 
     Example:
         source = keras_uda.data.load("studio")
@@ -155,6 +158,7 @@ class Domain:
     paths: tuple[str, ...] | None = None
     class_ids: tuple[str, ...] | None = None
     given_labels: np.ndarray | None = None
+    columns: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -168,7 +172,13 @@ class Domain:
         paths = self.paths and tuple(self.paths[index] for index in indices)
         given = None if self.given_labels is None else self.given_labels[indices]
         rows = self.rows.subset(indices)
-        return Domain(rows, labels, self.class_names, paths, self.class_ids, given)
+        columns = {name: cells[indices] for name, cells in self.columns.items()}
+        return Domain(rows, labels, self.class_names, paths, self.class_ids, given, columns)
+
+    @property
+    def table(self) -> dict[str, np.ndarray]:
+        """Those of `columns` that come from the user's table."""
+        return {name: cells for name, cells in self.columns.items() if name not in (GROUP, PLACE)}
 
     @property
     def num_classes(self) -> int:

@@ -10,7 +10,7 @@ from keras_uda.common.console import listed
 from keras_uda.data.classes import Listing, class_key
 from keras_uda.data.columns import Columns
 from keras_uda.data.paths import Locator, parts_of, split_path
-from keras_uda.data.tables import Row, read_rows
+from keras_uda.data.tables import Row, read_table
 
 # A few rows may lie in another class's folder, where someone corrected a label in the list alone.
 _MIN_AGREEMENT, _MIN_OF_EACH = 0.9, 0.75
@@ -19,7 +19,7 @@ _UNNAMED = Columns()
 
 def read_list(file: Path, roots: Sequence[Path] = (), columns: Columns = _UNNAMED) -> Listing:
     """Each row's path and class. Paths are sought below `roots`, or else near the list."""
-    rows = read_rows(file, columns)
+    rows, other_columns = read_table(file, columns)
     twice = _listed_with_two_labels(file, rows)
     names, ids = [row.label for row in rows], None
     if all(name.isdecimal() for name in set(names) if name is not None):
@@ -38,7 +38,7 @@ def read_list(file: Path, roots: Sequence[Path] = (), columns: Columns = _UNNAME
             f"such as {row.path} on line {row.line}.",
             stacklevel=1,
         )
-    return Listing(paths, names, ids)
+    return Listing(paths, names, ids, other_columns)
 
 
 def _listed_with_two_labels(file: Path, rows: Sequence[Row]) -> set[str]:

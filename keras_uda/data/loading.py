@@ -14,7 +14,7 @@ from keras_uda.data import tfds
 from keras_uda.data.classes import Listing, numbered, row_names
 from keras_uda.data.columns import Columns
 from keras_uda.data.decoding import SUFFIXES, is_image
-from keras_uda.data.domain import Domain
+from keras_uda.data.domain import PLACE, Domain
 from keras_uda.data.folders import read_folder
 from keras_uda.data.images import ImageRows
 from keras_uda.data.lists import read_list
@@ -48,6 +48,7 @@ def load(
     black_level: float | None = None,
     bands: Sequence[int] = (),
     pages: Sequence[int] = (),
+    other_columns: Sequence[str] = (),
 ) -> Domain:
     """List the images of a domain. They are decoded later, on demand; see docs/data.md.
 
@@ -61,6 +62,7 @@ def load(
             bits, such as 4095 and 0.
         bands, pages: which to show of a file that has several, counted from 1: one, or three as
             red, green and blue.
+        other_columns: a manifest's headers that hold no class, such as a patient's number.
 
     >>> source = load("photos/studio")  # doctest: +SKIP
     >>> source.class_names  # doctest: +SKIP
@@ -70,8 +72,13 @@ def load(
     if not places or not all(map(os.fspath, places)):
         raise InputError("The path is empty. Give a folder of images, or a file that lists them.")
     base = None if root is None else Path(root).expanduser()
-    columns = Columns(path_column, label_column)
-    domain = pooled([domain_of(_read(os.fspath(place), base, columns)) for place in places])
+    columns = Columns(path_column, label_column, not_classes=tuple(other_columns))
+    domain = pooled(parts := [domain_of(_read(os.fspath(each), base, columns)) for each in places])
+    if len(parts) > 1 and not all(len(part) == 1 for part in parts):
+        origins = np.array([os.fspath(each) for each in places], object).repeat(
+            list(map(len, parts))
+        )
+        domain = dataclasses.replace(domain, columns={**domain.columns, PLACE: origins})
     options = {"white_level": white_level, "black_level": black_level}
     checked = Settings.from_recipe(**options, bands=bands, pages=pages)
     domain = with_reading(domain, Reading.of(vars(checked)))
@@ -85,11 +92,12 @@ def with_reading(domain: Domain, reading: Reading) -> Domain:
 
 
 def domain_of(listing: Listing) -> Domain:
-    files, names, ids = listing
+    files, names, ids, table = listing
     paths = tuple(file if isinstance(file, str) else str(row) for row, file in enumerate(files))
     labels, class_names = numbered(names)
     class_ids = tuple(ids[name] for name in class_names) if ids and class_names else None
-    return Domain(ImageRows(files), labels, class_names, paths, class_ids)
+    columns = {header: np.array(cells, object) for header, cells in table.items()}
+    return Domain(ImageRows(files), labels, class_names, paths, class_ids, None, columns)
 
 
 def pooled(domains: Sequence[Domain]) -> Domain:
@@ -106,7 +114,12 @@ def pooled(domains: Sequence[Domain]) -> Domain:
     ids = {name: i for domain in domains for name, i in _ids(domain).items()}
     kept = {name: ids.get(name, "") for name in names if name}
     are_sound = all(kept.values()) and len(set(kept.values())) == len(kept)
-    joined = domain_of(Listing(files, names, kept if are_sound else None))
+    columns = {
+        header: [cell for each in domains for cell in each.columns.get(header, [""] * len(each))]
+        for domain in domains
+        for header in domain.columns
+    }
+    joined = domain_of(Listing(files, names, kept if are_sound else None, columns))
     return with_reading(joined, cast(ImageRows, domains[0].rows).reading)
 
 
@@ -128,7 +141,7 @@ def without_unreadable(domain: Domain) -> Domain:
         warnings.warn(f"No image of these classes is left: {listed(lost)}.", stacklevel=3)
     ids = _ids(domain)
     class_ids = tuple(ids[name] for name in class_names) if ids and class_names else None
-    return Domain(kept.rows, labels, class_names, kept.paths, class_ids)
+    return dataclasses.replace(kept, labels=labels, class_names=class_names, class_ids=class_ids)
 
 
 def _read(place: str, root: Path | None, columns: Columns) -> Listing:

@@ -45,12 +45,19 @@ class Row(NamedTuple):
 
 def read_rows(file: Path, columns: Columns) -> list[Row]:
     """The rows of a list or a manifest. Titles, comments and blank lines are passed over."""
+    return read_table(file, columns)[0]
+
+
+def read_table(file: Path, columns: Columns) -> tuple[list[Row], Mapping[str, Sequence[str]]]:
+    """With the columns that hold neither the paths nor the classes."""
     read_export = tool_exports.READERS.get(file.suffix.lower())
     names, records = read_export(file) if read_export else _read_text(file, columns)
     if not records:
         raise InputError(f"{file} is empty: it has no rows.")
     by_column = list(zip(*records.values(), strict=True))
-    paths, labels = pick_columns(file, names, by_column, columns) if names else by_column
+    paths, labels, rest = (
+        pick_columns(file, names, by_column, columns) if names else (by_column[0], by_column[1], {})
+    )
     classes = {cell: _class_in(cell, columns.classes) for cell in set(labels)}
     keys, rows = list(map(header_key, names)), []
     for (line, cells), path, label in zip(records.items(), paths, labels, strict=True):
@@ -59,7 +66,7 @@ def read_rows(file: Path, columns: Columns) -> list[Row]:
         by_key = dict(zip(keys, cells, strict=True)) if names and columns.others else None
         rows.append(Row(line, tool_exports.local_path(from_text(path)), classes[label], by_key))
     _check_one_class_a_cell(file, rows, columns.classes)
-    return _without_missing_values(file, rows, columns.classes)
+    return _without_missing_values(file, rows, columns.classes), rest
 
 
 def cells_of(line: str, delimiter: str) -> list[str]:

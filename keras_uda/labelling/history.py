@@ -30,6 +30,7 @@ class Answer(NamedTuple):
             answer back.
         draw: of an answer that checks. One without teaches.
         outside_of: of an image from outside the target, where the run's folder was.
+        chosen_among: if a run chose the image to teach with, the size of its target then.
     """
 
     image: str
@@ -37,6 +38,7 @@ class Answer(NamedTuple):
     label: str | None
     draw: Draw | None = None
     outside_of: str | None = None
+    chosen_among: int = 0
 
     @property
     def purpose(self) -> str:

@@ -45,11 +45,12 @@ def reader_in(folder: Path, reader: TableReader, target: Rows | None = None) -> 
     """The reader, with what the run in a folder knows. `target` has its images as they are now."""
     if not ((folder / records.IDENTITY).exists() and (folder / records.RESULTS).exists()):
         return reader
-    asked = migrations.results(read_json(folder / records.RESULTS))["questions"]
+    results = migrations.results(read_json(folder / records.RESULTS))
     then = read_json(folder / records.IDENTITY).get("identity", {}).get("the target's content")
     return dataclasses.replace(
         reader,
-        asked={parts_of(question["path"]): question["id"] for question in asked},
+        asked={parts_of(question["path"]): question["id"] for question in results["questions"]},
+        asked_among=results["target_rows"],
         has_other_target=functools.cache(
             lambda: bool(target and then and short_hash(target.digests()) != then)
         ),

@@ -60,13 +60,17 @@ class LabellingSession(Generic[Delivered]):
         session, pool = self._session, self._session.pool
         session.store.refresh()
         snapshot = session.snapshot()
-        is_free, names = snapshot.labels.is_unlabelled, snapshot.labels.class_names
-        is_free[[row for each in self._skipped for row in session.images.by_hash.get(each, ())]] = 0
-        rows = (free := session.questions.free(is_free))[:count]
+        free = session.questions.free(*snapshot.labels.by_purpose)
+        skipped = [row for each in self._skipped for row in session.images.by_hash.get(each, ())]
+        rows = free.to_teach if purpose == TEACH else free.to_check
+        rows = rows[~np.isin(rows, skipped)]
         if purpose == TEACH:
-            rows = session.questions.to_teach(session.refit(snapshot), names, free, count)
-        images = map(hash_of, pool.digests[rows])
-        self._draws |= dict.fromkeys(images, pool.draw if purpose == CHECK else None)
+            names, posterior = snapshot.labels.class_names, session.refit(snapshot)
+            rows = session.questions.to_teach(posterior, names, rows, count)
+        rows = rows[:count]
+        self._draws |= dict.fromkeys(
+            map(hash_of, pool.digests[rows]), pool.draw if purpose == CHECK else None
+        )
         return [pool.paths[row] if self._has_paths else int(pool.paths[row]) for row in rows]
 
     def answer(self, labels: Mapping[Any, str | int | None]) -> None:
@@ -87,7 +91,10 @@ class LabellingSession(Generic[Delivered]):
                     if session.source_classes:
                         matching.check_is_not_misspelt(text, known, "answer()")
                     added.append(name := text)
-            answers.append(Answer(image, self._target.paths[row], name, self._draws.get(image)))
+            answer = Answer(image, self._target.paths[row], name, self._draws.get(image))
+            answers.append(
+                answer._replace(chosen_among=session.pool.target_size * (image in self._draws))
+            )
         new = [Class(name) for name in sorted(added)]
         session.change("Python", answers, edit=lambda old: list(dict.fromkeys(old + new)))
         self._skipped |= {each.image for each in answers if each.label is None}

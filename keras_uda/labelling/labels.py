@@ -11,8 +11,13 @@ from keras_uda.common.records import Record
 from keras_uda.common.roles import OF_NO_CLASS, UNLABELLED
 from keras_uda.data.classes import class_key
 from keras_uda.data.sampling import content_order
-from keras_uda.evaluation.reliability.measurement import Sample
-from keras_uda.evaluation.reliability.sampling import MAX_SKIPPED, Population, could_be_random
+from keras_uda.evaluation.reliability.measurement import Sample, Trials
+from keras_uda.evaluation.reliability.sampling import (
+    MAX_SKIPPED,
+    MAX_UNLABELLED,
+    Population,
+    could_be_random,
+)
 from keras_uda.labelling.history import Answer, History
 from keras_uda.labelling.matching import ImageFinder, is_no_class
 
@@ -23,6 +28,7 @@ class Labels(NamedTuple):
         images: the target's.
         class_names: those that were known, and then those that only taught images show.
         taught, checked: for each image a class, `OF_NO_CLASS` or `UNLABELLED`. None has both.
+        retired: the images of a check sample that has been replaced. They teach.
         answers: by row.
         waiting: the answers whose images are not among these.
     """
@@ -31,12 +37,18 @@ class Labels(NamedTuple):
     class_names: tuple[str, ...]
     taught: np.ndarray
     checked: np.ndarray
+    retired: np.ndarray
     answers: dict[int, Answer]
     waiting: list[Answer]
 
     @property
     def is_unlabelled(self) -> np.ndarray:
         return np.asarray((self.taught == UNLABELLED) & (self.checked == UNLABELLED))
+
+    @property
+    def by_purpose(self) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each image is taught, and whether it is checked."""
+        return self.taught != UNLABELLED, self.checked != UNLABELLED
 
     def records(self) -> list[Record]:
         """As `given_labels.json` holds them."""
@@ -55,13 +67,14 @@ def newest_sample(history: History) -> int:
 
 def labels_of(history: History, images: ImageFinder, class_names: Sequence[str]) -> Labels:
     newest, answers, waiting = newest_sample(history), dict[int, Answer](), []
+    retired = np.zeros(len(images.paths), bool)
     for answer in history.answers.values():
-        if answer.draw and answer.draw.sample < newest:
-            answer = answer._replace(draw=None)
+        is_retired = bool(answer.draw and answer.draw.sample < newest)
+        answer = answer._replace(draw=None) if is_retired else answer
         if (row := images.with_content(answer.image, answer.path)) is None:
             waiting += [answer] if answer.label else []
         elif answer.label or answer.draw:
-            answers[row] = answer
+            answers[row], retired[row] = answer, is_retired
     # A name that only checks is of no class that the model could know.
     shown = {class_key(a.label): a.label for a in answers.values() if a.label and not a.draw}
     new = (shown[key] for key in shown.keys() - set(map(class_key, class_names)))
@@ -72,34 +85,51 @@ def labels_of(history: History, images: ImageFinder, class_names: Sequence[str])
         if answer.label:
             number = numbers.get(class_key(answer.label), OF_NO_CLASS)
             (checked if answer.draw else taught)[row] = number
-    return Labels(images, names, taught, checked, answers, waiting)
+    return Labels(images, names, taught, checked, retired, answers, waiting)
 
 
 def evidence_of(
     labels: Labels,
     population: Population,
     probabilities: np.ndarray,
+    target_size: int,
     own: np.ndarray | int = UNLABELLED,
 ) -> Evidence:
     """`probabilities` are a model's, and `own` the labels that came with the target."""
-    population = population.without(labels.taught != UNLABELLED)
     check, remarks = _check_sample(labels, population, probabilities)
     scoring = check
     if np.any(own != UNLABELLED):
         truth = np.where(labels.checked == UNLABELLED, own, labels.checked)
-        if census := population.census(truth):
-            scoring, remarks = census, []
+        if census := population.without(labels.taught != UNLABELLED).census(truth):
+            scoring, remarks = _with_trials(census._replace(is_fixed=True), labels, population), []
         else:
             remarks.append(
                 "Only some of the target's images have labels of their own. Those may be the easy "
                 "ones, so they do not measure the model."
             )
-    return Evidence(labels.images.paths, population.groups, labels.taught, check, scoring, remarks)
+    # Images that were chosen before the target grew say nothing of the newer ones.
+    is_chosen, least = np.zeros(len(labels.taught), bool), (1 - MAX_UNLABELLED) * target_size
+    is_chosen[[row for row, each in labels.answers.items() if each.chosen_among >= least]] = True
+    paths, taught = labels.images.paths, labels.taught
+    return Evidence(paths, population, taught, is_chosen | labels.retired, check, scoring, remarks)
+
+
+def _with_trials(
+    sample: Sample, labels: Labels, population: Population, reached: np.ndarray | None = None
+) -> Sample:
+    """With a taught image of each group that the sample has `reached`; by default, of all."""
+    groups = population.groups
+    is_tried = (labels.taught != UNLABELLED) & ~np.isin(groups, groups[labels.retired])
+    if reached is not None:
+        is_tried &= np.isin(groups, groups[reached])
+    rows = population.distinct(np.flatnonzero(is_tried))
+    return sample._replace(trials=Trials(rows, labels.taught[rows], np.full(len(rows), UNLABELLED)))
 
 
 def _check_sample(
-    labels: Labels, population: Population, probabilities: np.ndarray
+    labels: Labels, whole: Population, probabilities: np.ndarray
 ) -> tuple[Sample | None, list[str]]:
+    population = whole.without(labels.taught != UNLABELLED)
     checks = {row: each for row, each in labels.answers.items() if each.draw}
     if not checks:
         return None, []
@@ -107,19 +137,20 @@ def _check_sample(
     for row, each in checks.items():
         of_equal_images[labels.images.by_hash[each.image]] = labels.checked[row]
     if census := population.census(of_equal_images):
-        return census, []
+        return _with_trials(census, labels, whole), []
     if copied := sum(bool(a.label) and not population.may_score[row] for row, a in checks.items()):
         remarks.append(
-            f"{copied} check image(s) are copies of images that taught, and are left out."
+            f"{copied} check image(s) are in one group with images that taught, and are left out."
         )
     seeds = {row: a.draw.seed for row, a in checks.items() if a.draw and population.may_score[row]}
     answered = np.array([row for row in seeds if checks[row].label], int)
-    rows, skipped = list[int](), set[int]()
+    rows, skipped, reached = list[int](), set[int](), list[int]()
     for seed in set(seeds.values()):
         own = np.array([row for row in answered if seeds[row] == seed], int)
+        order = content_order(labels.images.digests, seed or 0)
         if seed is not None:
-            gaps = population.gaps(content_order(labels.images.digests, seed), own)
-            skipped |= set(np.setdiff1d(gaps, answered).tolist())
+            skipped |= set(np.setdiff1d(population.gaps(order, own), answered).tolist())
+            reached += whole.reached(order, own).tolist()
         elif len(own) and not could_be_random(own, probabilities):
             remarks.append(
                 f"The {len(own)} check images that no run asked about are no random sample of the "
@@ -128,6 +159,8 @@ def _check_sample(
             continue
         else:
             skipped |= {row for row in seeds if not checks[row].label}
+            # The user has drawn among the untaught images, so the same share of the others joins.
+            reached += order[: len(order) * len(own) // max(population.may_score.sum(), 1)].tolist()
         rows += own.tolist()
     gaps_in_words = f"The check sample lacks an answer for {counted(len(skipped), 'image')}"
     if len(skipped) > MAX_SKIPPED * (len(rows) + len(skipped)):
@@ -135,4 +168,4 @@ def _check_sample(
     remarks += [f"{gaps_in_words}. Each counts as a mistake until it is labelled."] * bool(skipped)
     found, passed = np.array(sorted(rows), int), np.array(sorted(skipped), int)
     sample = Sample(found, labels.checked[found], population.groups[found], passed)
-    return sample if rows else None, remarks
+    return _with_trials(sample, labels, whole, np.array(reached, int)) if rows else None, remarks

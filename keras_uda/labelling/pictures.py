@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_uda.common.roles import SOURCE
+from keras_uda.data.groups import named_columns
 from keras_uda.data.images import ImageRows, content_digests, picture_digests
 from keras_uda.data.loading import load, with_reading
 from keras_uda.data.pictures import jpeg_of
@@ -50,6 +51,7 @@ class Pictures:
                     root=root and self.pool.locate(root, self.folder),
                     path_column=config.path_column,
                     label_column=config.label_column,
+                    other_columns=named_columns(config),
                 )
         except InputError:
             return None

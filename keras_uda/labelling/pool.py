@@ -147,5 +147,5 @@ def _pool_of(record: Record, arrays: Record) -> Pool:
     )
     record |= {name: arrays.get(name) for name in _ARRAYS}
     record |= {"config": RunConfig(**record["config"]), "draw": Draw(*record["draw"])}
-    record["population"] = Population(arrays["groups"], arrays["may_score"])
+    record["population"] = Population(*(arrays[name] for name in Population._fields))
     return Pool(**{field.name: record[field.name] for field in dataclasses.fields(Pool)})

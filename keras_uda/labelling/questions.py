@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,9 +10,21 @@ from keras_uda.adapters import Posterior
 from keras_uda.classifier.goals import by_class
 from keras_uda.data.sampling import content_order, generator
 from keras_uda.errors import check_choice
-from keras_uda.evaluation.reliability.sampling import Population
+from keras_uda.evaluation.reliability.sampling import Population, firsts
 from keras_uda.labelling.query import STRATEGIES, batches
 from keras_uda.settings.run import RunConfig
+
+
+class Free(NamedTuple):
+    """The rows that may still be asked about, in random order. No group both teaches and checks.
+
+    Attributes:
+        to_check: one image of each group that has no answer.
+        to_teach: one of each set of copies that has no answer, outside the groups that check.
+    """
+
+    to_check: np.ndarray
+    to_teach: np.ndarray
 
 
 class Questions:
@@ -32,21 +44,25 @@ class Questions:
         seed: int,
     ) -> None:
         check_choice("query", config.query, STRATEGIES)
-        self.config, self.sample, self.groups, self.seed = config, sample, population.groups, seed
-        order = content_order(digests, seed)
-        everything = population._replace(may_score=np.ones(len(order), bool)).distinct(order)
+        self.config, self.sample, self.population, self.seed = config, sample, population, seed
+        order, (groups, may_score, copies) = content_order(digests, seed), population
+        self.reserved = np.flatnonzero(
+            np.isin(groups, groups[batches.reserve(firsts(order, groups))])
+        )
         # Copies of source images can still teach, where the source's labels mean something else.
-        self.order = population.distinct(order) if population.may_score.any() else everything
-        self.reserved = batches.reserve(everything)
+        order = order[may_score[order]] if may_score.any() else order
+        self.order, self.images = firsts(order, groups), firsts(order, copies)
 
-    def free(self, is_unlabelled: np.ndarray) -> np.ndarray:
-        """In the random order, one image of each group of copies that has no answer."""
-        is_answered = np.isin(self.groups, self.groups[~is_unlabelled])
-        return np.asarray(self.order[~is_answered[self.order]])
+    def free(self, is_taught: np.ndarray, is_checked: np.ndarray) -> Free:
+        groups, _, copies = self.population
+        is_spent = np.isin(groups, groups[is_checked])
+        may_check = ~is_spent & ~np.isin(groups, groups[is_taught])
+        may_teach = ~is_spent & ~np.isin(copies, copies[is_taught])
+        return Free(self.order[may_check[self.order]], self.images[may_teach[self.images]])
 
-    def may_teach(self, free: np.ndarray, count: int = 0) -> np.ndarray:
-        """Of the `free` rows. Reserved ones are among them only to make up `count`."""
-        return batches.to_teach_among(free[np.isin(free, self.sample)], self.reserved, count)
+    def may_teach(self, rows: np.ndarray, count: int = 0) -> np.ndarray:
+        """Of these rows. Reserved ones are among them only to make up `count`."""
+        return batches.to_teach_among(rows[np.isin(rows, self.sample)], self.reserved, count)
 
     def to_teach(
         self, posterior: Posterior, class_names: Sequence[str], free: np.ndarray, count: int

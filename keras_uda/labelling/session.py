@@ -131,7 +131,11 @@ class Session:
         if pool.baseline_logits is not None and names == tuple(pool.class_names):
             baseline = candidate(pool.baseline_logits)
         fit = Fit(model, baseline, posterior, self.adapter, NOT_COMPARED)
-        return evaluate(fit, evidence_of(labels, pool.population, model.probabilities), pool.config)
+        return evaluate(
+            fit,
+            evidence_of(labels, pool.population, model.probabilities, pool.target_size),
+            pool.config,
+        )
 
     def is_final(self, labels: Labels) -> bool:
         """Whether a run on these labels would deliver what `evaluate` has measured."""

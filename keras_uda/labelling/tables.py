@@ -50,6 +50,7 @@ class TableReader:
         takes_any_name: whether another name is a new class without being declared as one.
         asked: by their paths, the ids of the questions of the run that holds the file. People
             delete that column.
+        asked_among: the size of that run's target.
         has_other_target: tells whether a path may mean another image than it did to that run.
     """
 
@@ -57,6 +58,7 @@ class TableReader:
     class_names: Sequence[str]
     columns: Columns = dataclasses.field(default_factory=Columns)
     asked: Mapping[Parts, str] = dataclasses.field(default_factory=dict)
+    asked_among: int = 0
     has_other_target: Callable[[], bool] = bool
     takes_any_name: bool = False
 
@@ -100,6 +102,8 @@ class TableReader:
                 answer = Answer(
                     history.first_hash(image), path, None if is_cleared else label, draw
                 )
+                if parts_of(path) in self.asked:
+                    answer = answer._replace(chosen_among=self.asked_among)
                 yield _Line(answer, _said(label, purpose), where, cells)
 
     def _image(self, row: Row, where: str) -> tuple[str, str, Draw | None]:
@@ -122,7 +126,7 @@ class TableReader:
         if earlier:
             is_drawn = answer.draw and answer.draw.seed is None and earlier.draw
             draw = earlier.draw if is_drawn else answer.draw
-            answer = answer._replace(draw=draw, outside_of=earlier.outside_of, path=earlier.path)
+            answer = earlier._replace(draw=draw, label=answer.label)
         if not answer.label:
             return answer
         if name := matching.spelling_among(label := history.present_name(answer.label), names):

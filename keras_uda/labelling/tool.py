@@ -24,7 +24,7 @@ from keras_uda.labelling.matching import hash_of
 from keras_uda.labelling.page import file_name
 from keras_uda.labelling.pictures import Pictures
 from keras_uda.labelling.pool import read_pool
-from keras_uda.labelling.progress import STARTING, Progress, progress_of
+from keras_uda.labelling.progress import ORIGIN, STARTING, Look, Progress, progress_of
 from keras_uda.labelling.session import ConflictError, Session
 from keras_uda.labelling.store import LabelStore
 from keras_uda.labelling.tables import TableReader
@@ -116,7 +116,7 @@ class Tool:
             ]
             if not all(isinstance(each.label, str | None) for each in given):
                 raise TypeError("A label is a text.")
-            self.session.change("tool", given, {each["id"]: each["was"] for each in answers}, edit)
+            self.session.change(ORIGIN, given, {each["id"]: each["was"] for each in answers}, edit)
             self._changed()
             self.inbox.export(self.session.source_classes)
 
@@ -126,7 +126,7 @@ class Tool:
         """
         with self.lock:
             rows, (names, posterior) = (
-                np.sort(self.session.questions.may_teach(self.free)),
+                np.sort(self.session.questions.may_teach(self.free.to_teach)),
                 self.fit,
             )
             if like is not None:
@@ -167,7 +167,7 @@ class Tool:
         self.session, self.chosen = Session(pool, self.store), list(pool.asked)
         self.pictures = Pictures(pool, self.folder, self.store.history)
         self.fit: tuple[Sequence[str], Posterior | None] = (), None
-        self.progress = STARTING
+        self.progress, self.look, self.offered = STARTING, Look(), set[str]()
         self._changed()
 
     def _reader(self) -> TableReader:
@@ -182,7 +182,10 @@ class Tool:
 
     def _changed(self) -> None:
         self.snapshot = self.session.snapshot()
-        self.free = self.session.questions.free(self.snapshot.labels.is_unlabelled)
+        self.free = self.session.questions.free(*self.snapshot.labels.by_purpose)
+        self.look = self.look.after(
+            self.store.history, self.snapshot.labels, len(self.free.to_check)
+        )
         self.changes += 1
         self.lock.notify_all()
 
@@ -204,9 +207,10 @@ class Tool:
         session = self.session
         if rows := session.images.by_hash.get(image):
             is_check = purpose == CHECK and np.isin(rows, session.questions.order).any()
-            return Answer(
+            answer = Answer(
                 image, session.pool.paths[rows[0]], None, session.pool.draw if is_check else None
             )
+            return answer._replace(chosen_among=session.pool.target_size * (image in self.offered))
         if image in self.more:
             return Answer(image, self.more[image], None, outside_of=str(self.folder.absolute()))
         if revision := self.store.history.revisions.get(image):
@@ -223,16 +227,28 @@ class Tool:
         return {image for name, (image, _) in self.leases.items() if name != page}
 
     def _queue(self, purpose: str, held: set[str]) -> list[Record]:
-        rows = free = self.free
+        rows = self.free.to_check
         if purpose == TEACH:
+            free = self.free.to_teach
             others = self.session.questions.may_teach(free, _QUEUED)[:_QUEUED]
             rows = np.array([*(row for row in self.chosen if row in free), *others], int)
-        queue = {row: CHECK for row in self.progress.gaps if row in free}
+        queue = dict.fromkeys(self._gaps(), CHECK)
         queue |= {row: purpose for row in rows[:_QUEUED].tolist() if row not in queue}
         images = [_shown(*each, TEACH) for each in self.more.items() if not self._label(each[0])]
         images += [self._row_shown(*each) for each in queue.items()]
         images = list({image["id"]: image for image in images}.values())[:_QUEUED]
-        return [image for image in images if image["id"] not in held] or images
+        images = [image for image in images if image["id"] not in held] or images
+        self.offered.update(image["id"] for image in images[:_CHOSEN])
+        return images
+
+    def _gaps(self) -> list[int]:
+        """The rows that the check has passed over. They count as mistakes until answered."""
+        labels, questions = self.snapshot.labels, self.session.questions
+        drawn = [
+            row for row, a in labels.answers.items() if a.draw == self.session.pool.draw and a.label
+        ]
+        gaps = questions.population.gaps(questions.order, np.array(drawn, int))
+        return list(gaps[np.isin(gaps, self.free.to_check)].tolist())
 
     def _examples(self) -> Mapping[str | None, list[Record]]:
         """Of each class, some source images, and then its latest taught ones."""
@@ -281,12 +297,8 @@ class Tool:
     def _learn(self) -> None:
         for _ in range(_REFITS_A_PROGRESS):
             with self.lock:
-                session, snapshot, free, changes = (
-                    self.session,
-                    self.snapshot,
-                    self.free,
-                    self.changes,
-                )
+                session, snapshot, changes = self.session, self.snapshot, self.changes
+                free, look = self.free.to_teach, self.look
             names, posterior = snapshot.labels.class_names, session.refit(snapshot)
             chosen = session.questions.to_teach(posterior, names, free, _CHOSEN).tolist()
             with self.lock:
@@ -294,7 +306,7 @@ class Tool:
                     self.fit, self.chosen = (names, posterior), chosen
                 if changes == self.changes:
                     break
-        progress = progress_of(session, snapshot, posterior)
+        progress = progress_of(session, snapshot, posterior, look)
         with self.lock:
             self.progress = progress if session is self.session else self.progress
             self.learnt = changes

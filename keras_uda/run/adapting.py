@@ -24,7 +24,8 @@ def adapt(source: Any = None, target: Any = None, *, verbose: int = 1, **options
             `method` may also be a subclass of `Method`, `backbone` a Keras model, which is copied
             and not changed, and `augmentation` a Keras layer. `model` may be what
             `Method.from_model` takes. `class_names` also names an array's labels, or that model's
-            outputs. Without `output_dir`, no run is left on disk.
+            outputs. `groups` names each target image's patient, part or the like.
+            Without `output_dir`, no run is left on disk.
 
     Returns:
         A `Result`, with the model, its probabilities `(target images, classes)` and the verdict.

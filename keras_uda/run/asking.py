@@ -52,13 +52,14 @@ def questions_after(
             teaching, checking = batches.ROUND, 0
     draw, images = _next_draw(task, job.seed, results), task.labels.images
     questions = Questions(job.config, images.digests, task.sample, population, draw.seed or 0)
-    free = questions.free(task.labels.is_unlabelled)
+    is_taught, is_checked = task.labels.by_purpose
+    free = questions.free(is_taught, is_checked).to_check
     # A small target is shared between the two purposes.
-    checking = min(checking, len(free) * checking // max(teaching + checking, 1))
-    asked = {
-        TEACH: questions.to_teach(posterior, task.class_names, free[checking:], teaching).tolist(),
-        CHECK: free[:checking].tolist(),
-    }
+    to_check = free[: min(checking, len(free) * checking // max(teaching + checking, 1))]
+    is_checked[to_check] = True
+    free = questions.free(is_taught, is_checked).to_teach
+    to_teach = questions.to_teach(posterior, task.class_names, free, teaching)
+    asked = {TEACH: to_teach.tolist(), CHECK: to_check.tolist()}
     entries = [
         {
             "row": row,

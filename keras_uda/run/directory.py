@@ -11,10 +11,11 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from keras_uda.classifier.goals import with_thresholds
 from keras_uda.common import records
 from keras_uda.common.files import claimed, remove_if_empty
 from keras_uda.common.records import CHECKPOINTS, IDENTITY, SAVED_MODEL, Record
-from keras_uda.common.rounds import settle, swap_in
+from keras_uda.common.rounds import export_thresholds, settle, swap_in
 from keras_uda.errors import IncompleteRunWarning, InputError, check_same_settings, differences
 from keras_uda.labelling.history import History
 from keras_uda.labelling.importing import export_tables
@@ -115,10 +116,19 @@ class RunDirectory:
         versions = [p.name for p in (self.path / SAVED_MODEL).glob("*/") if p.name.isdecimal()]
         if versions and place != self.path:
             exports.append((f"{SAVED_MODEL}/{max(map(int, versions)) + 1}", "tf_saved_model"))
-        for name, format in exports:
-            extras[name] = functools.partial(
-                model.export, place / name, format=format, images=round.images
+
+        def export(name: str, format: str) -> None:
+            own, text = (
+                model.calibration,
+                export_thresholds(self.path).get("versions" if "/" in name else name),
             )
+            try:
+                model.calibrate(with_thresholds(model, text))
+                model.export(place / name, format=format, images=round.images)
+            finally:
+                model.calibrate(own)
+
+        extras |= {name: functools.partial(export, name, format) for name, format in exports}
         return extras
 
     def remove_checkpoints(self) -> None:

@@ -1,5 +1,6 @@
 """The images of a run, read and checked, before any label is given."""
 
+import dataclasses
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +14,8 @@ from keras_uda.common.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.data import Domain, digits, load
 from keras_uda.data.benchmarks import load_part
 from keras_uda.data.classes import check_classes_are_not_splits, unknown_classes
-from keras_uda.data.domain import Shape
+from keras_uda.data.domain import GROUP, Shape
+from keras_uda.data.groups import named_columns
 from keras_uda.data.images import check_readable
 from keras_uda.data.inputs import check_is_no_pair, read_named
 from keras_uda.data.loading import pooled, with_reading, without_unreadable
@@ -100,6 +102,11 @@ def _read_target(
         target, test = _part(job, name)
         if config.skew is not None and target.labels is not None:
             target, test = target.subset(skewed_rows(target.labels, config.skew)), None
+    if "groups" in job.own:
+        groups = np.array([str(each) for each in job.own["groups"]], object)
+        if len(groups) != len(target):
+            raise InputError(f"There are {len(groups)} `groups` for {len(target)} target images.")
+        target = dataclasses.replace(target, columns={**target.columns, GROUP: groups})
     if model and classes == given_model.numbers_of(model) and unknown_classes(target, classes):
         warnings.warn(
             "The model's classes have no names. Give them as `class_names`, in the order of its "
@@ -142,6 +149,7 @@ def _read(
             root=root or config.data_dir,
             path_column=config.path_column,
             label_column=config.label_column,
+            other_columns=named_columns(config),
         )
     shape: Shape | None = (None, None, 3)
     if "backbone" in job.own:

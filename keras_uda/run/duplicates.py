@@ -1,4 +1,4 @@
-"""Find the copies among a task's images. They count as one piece of evidence, or as none."""
+"""Find the copies and the groups among a task's images. Each is one piece of evidence."""
 
 import dataclasses
 import warnings
@@ -9,6 +9,7 @@ from keras_uda.adapters import Features
 from keras_uda.common.console import listed
 from keras_uda.common.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.data.domain import Domain
+from keras_uda.data.groups import groups_of, numbered
 from keras_uda.data.images import picture_digests
 from keras_uda.errors import InputError
 from keras_uda.evaluation.reliability import copies
@@ -49,26 +50,48 @@ def _contradicted(domain: Domain, role: str) -> np.ndarray:
 
 
 def population_of(job: Job, task: Task, features: Features | None) -> Population:
-    """Equal images are found everywhere, and nearly equal ones in the `features` of the samples."""
+    """Equal images are found everywhere, and alike ones in the `features` of the samples."""
+    named = groups_of(job.config, task.target)
     if job.config.dataset:
-        return Population(np.arange(len(task.target)), np.ones(len(task.target), bool))
+        each = np.arange(len(task.target))
+        return Population(each if named is None else numbered(named), each >= 0, each)
     domains = [task.target, task.source] if task.has_source else [task.target]
     digests = np.concatenate([picture_digests(each.rows) for each in domains])
-    groups, of_source = np.split(copies.equal_groups(digests), [len(task.target)])
-    is_source_copy = np.isin(groups, of_source)
+    equal, of_source = np.split(copies.equal_groups(digests), [len(task.target)])
+    groups, is_source_copy = equal, np.isin(equal, of_source)
+
+    def linked(numbers: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+        return copies.merged(
+            numbers, *(task.sample[rows] for rows in np.nonzero(np.triu(pairs, 1)))
+        )
+
     if features is not None:
         rows, radius = features.target, copies.copy_radius(features)
-        first, second = np.nonzero(np.triu(copies.are_near(rows, rows, radius), 1))
-        groups = copies.merged(groups, task.sample[first], task.sample[second])
+        groups = equal = linked(equal, copies.are_near(rows, rows, radius))
+        groups = linked(equal, copies.are_alike(features)) if named is None else groups
         if features.source is not None:
             is_source_copy[task.sample] |= copies.are_near(rows, features.source, radius).any(1)
+    if named is not None:
+        _, first, members = np.unique(numbered(named), return_index=True, return_inverse=True)
+        groups = copies.merged(groups, np.arange(len(named)), first[members])
     if len(copied := np.flatnonzero(is_source_copy)):
         warnings.warn(
             f"{len(copied)} of the target's {len(groups)} images are copies of source "
             f"images, or nearly, and do not score: {_named(task.target, copied)}.",
             stacklevel=1,
         )
-    return Population(groups, ~is_source_copy)
+    return Population(groups, ~is_source_copy, equal)
+
+
+def groups_in_words(job: Job, task: Task, population: Population) -> list[str]:
+    """A sentence, if any images share a group."""
+    images, count = len(population.groups), len(np.unique(population.groups))
+    if count == images:
+        return []
+    found = f"The target's {images:,} images count as {count:,} groups, and so does the evidence"
+    if groups_of(job.config, task.target) is not None:
+        return [f"{found}."]
+    return [f"{found}: some are so alike that they seem to show the same thing."]
 
 
 def _named(domain: Domain, rows: np.ndarray) -> str:

@@ -13,6 +13,7 @@ from keras_uda.common.files import file_hash, places
 from keras_uda.common.records import Record
 from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.data.domain import fingerprints, short_hash
+from keras_uda.data.groups import groups_of, sites_of
 from keras_uda.run.job import Job
 from keras_uda.run.task import Task
 from keras_uda.settings import migrations
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 # What a further round of labelling changes.
 OF_A_ROUND = "the classes", "the target's labelling", "the given labels", "the class edits"
+# These may change in any run's folder, since they only judge its model anew.
+OF_THE_GROUPS = "group_column", "group_pattern", "by", "the groups"
 
 
 def identity_of(job: Job, task: Task) -> Record:
@@ -38,6 +41,8 @@ def identity_of(job: Job, task: Task) -> Record:
     given = (
         a.astype("<i8") for a in (task.labels.checked, task.target.given_labels) if a is not None
     )
+    parts = groups_of(config, target), sites_of(config, target) if config.by else None
+    has_parts = any(each is not None for each in parts)
     identity = {
         **{name: value for name, value in asked.items() if name not in NOT_PART_OF_A_RUN},
         **(fingerprints(source, SOURCE) if task.has_source else {SOURCE: None}),
@@ -48,6 +53,9 @@ def identity_of(job: Job, task: Task) -> Record:
         "the target's labelling": None if labels is None else short_hash(labels.astype("<i8")),
         "the given labels": short_hash(*given) if task.labels.answers else None,
         "the class edits": task.history.classes.renamed or None,
+        "the groups": _hash([each is None or each.tolist() for each in parts])
+        if has_parts
+        else None,
         **dict(_of_the_files(job)),
         **dict(_of_the_objects(job)),
         **({"the methods": list(job.plan)} if config.method == AUTO else {}),

@@ -162,6 +162,7 @@ def _take_objects(given: dict[str, Any]) -> dict[str, Any]:
             given[role] = ",".join(map(os.fspath, several))
     names = SOURCE, TARGET, "method", "backbone", "augmentation", "class_names", "model"
     own = {n: given.pop(n) for n in names if n in given and not isinstance(given[n], str)}
+    own |= {"groups": given.pop("groups")} if "groups" in given else {}
     if not isinstance(given.get("labels", ""), str):
         raise InputError("`labels` is the path of a run's to_label.csv, filled in, or several.")
     if "augmentation" in own:

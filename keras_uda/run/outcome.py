@@ -9,19 +9,21 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_uda.adapters import Posterior
-from keras_uda.classifier.answers import answers_of
+from keras_uda.classifier.answers import beside_the_answers
 from keras_uda.classifier.classifier import Classifier
 from keras_uda.classifier.evaluation import Evaluation, Fit, evaluate
 from keras_uda.common import records
 from keras_uda.common.records import Record
 from keras_uda.common.roles import BASELINE, UNLABELLED
 from keras_uda.data import Domain
+from keras_uda.data.groups import groups_of
 from keras_uda.evaluation.reliability.sampling import Population
 from keras_uda.labelling.labels import evidence_of
+from keras_uda.labelling.matching import hash_of
 from keras_uda.labelling.pool import Pool
 from keras_uda.run import asking, fitting, record
 from keras_uda.run.candidate import Examined
-from keras_uda.run.duplicates import population_of
+from keras_uda.run.duplicates import groups_in_words, population_of
 from keras_uda.run.job import Job
 from keras_uda.run.reporting.steps import with_next_step
 from keras_uda.run.round import Round
@@ -77,8 +79,11 @@ def outcome_of(
 
     # A backbone that has learnt from the source alone draws each class's images together.
     population = population_of(job, task, fit.posterior.features if fit.adapter else None)
-    task = task.without_scoring(~population.without(task.labels.taught != UNLABELLED).may_score)
-    evidence = evidence_of(task.labels, population, fit.model.probabilities, task.own_labels)
+    task = task.without_scoring(~population.without(task.labels.by_purpose[0]).may_score)
+    evidence = evidence_of(
+        task.labels, population, fit.model.probabilities, len(task.target), task.own_labels
+    )
+    evidence.remarks.extend(groups_in_words(job, task, population))
     found = evaluate(fit, evidence, job.config, may_reject)
     adapted, results = found.delivered.candidate, record.results(job, task, fit, found.is_rejected)
     candidates = _beside_the_delivered(fit, found)
@@ -87,6 +92,7 @@ def outcome_of(
         found = student.evaluated(fit, found, evidence, results)
     delivered, scored, _ = found.delivered
     results |= record.of_the_answers(job.config, task, found.delivered) | found.record
+    results |= record.of_the_sites(job.config, task, found, results["verdict"])
     # A trained model is queried by its own uncertainty.
     posterior = fit.posterior
     if delivered.method == BASELINE or not delivered.classifier.is_solved:
@@ -94,10 +100,8 @@ def outcome_of(
     has_levelled_off = found.calibrator.reference.has_levelled_off
     results |= asking.questions_after(job, task, population, posterior, results, has_levelled_off)
     pool = _pool_of(job, task, fit, adapted, population, results)
-    answers = answers_of(delivered.classifier, scored)
-    made = dataclasses.replace(
-        _round_of(task, results, pool, started), scored=scored, answers=answers
-    )
+    made = _round_of(job, task, results, pool, started)
+    made = dataclasses.replace(made, scored=scored, answering=delivered.classifier)
     return Outcome(made, task, {records.MODEL: delivered, **candidates})
 
 
@@ -143,10 +147,22 @@ def _only_asking(
         read.source, read.source.rows.take(np.arange(len(read.source)))
     )
     pool = asking.pool_of(job, read, classifier, features, population, examples, results)
-    return _round_of(task, results, pool, started)
+    return _round_of(job, task, results, pool, started)
 
 
-def _round_of(task: Task, results: Record, pool: Pool, started: float) -> Round:
+def _round_of(job: Job, task: Task, results: Record, pool: Pool, started: float) -> Round:
     results = {**with_next_step(results), "seconds": round(time.monotonic() - started, 1)}
-    labels, images = task.labels.records(), Domain(task.target.rows)
-    return Round(records.as_stored(results), labels, task.paths, pool=pool, images=images)
+    bare = Round(records.as_stored(results), task.labels.records(), task.paths, pool=pool)
+    return with_the_target(bare, job, task)
+
+
+def with_the_target(round: Round, job: Job, task: Task) -> Round:
+    """The round with all that its files say of the target's images, as they are now."""
+    given = list(map(task.history.label, map(hash_of, task.labels.images.digests)))
+    return dataclasses.replace(
+        round,
+        paths=task.paths,
+        images=Domain(task.target.rows),
+        beside=beside_the_answers(given, task.target.table),
+        groups=groups_of(job.config, task.target),
+    )

@@ -8,19 +8,38 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from keras_uda.adapters.neighbours import unit
-from keras_uda.classifier.answers import answers_of, class_names_of, decisions, write_answers
+from keras_uda.classifier.answers import (
+    answers_of,
+    beside_the_answers,
+    class_names_of,
+    decisions,
+    write_answers,
+)
+from keras_uda.classifier.breakdown import (
+    GROUP_COLUMNS,
+    SITE_COLUMNS,
+    group_answers,
+    rows_by,
+    write_sites,
+)
+from keras_uda.classifier.calibration import unweighted
 from keras_uda.classifier.classifier import Classifier
 from keras_uda.common.console import Console
+from keras_uda.common.files import check_replaceable
 from keras_uda.common.records import PROBABILITY_PREFIX, Record
 from keras_uda.common.roles import STATUSES, UNKNOWN
+from keras_uda.common.spreadsheets import write_csv
 from keras_uda.data import Domain
-from keras_uda.data.images import check_readable, content_digests, warn_of_scale
+from keras_uda.data.groups import Options, groups_of, sites_of
+from keras_uda.data.images import check_readable, content_digests, picture_digests, warn_of_scale
 from keras_uda.data.inputs import read_scored, read_unlabelled
 from keras_uda.errors import InputError
 from keras_uda.evaluation.probes import sample
 from keras_uda.evaluation.reliability.drift import Drift, drift_from, moved_shares
-from keras_uda.evaluation.reliability.measurement import corrected_counts, tally_of
+from keras_uda.evaluation.reliability.measurement import later_counts
 from keras_uda.evaluation.reliability.scoring import accuracies, confusion_matrix
+from keras_uda.labelling.history import History
+from keras_uda.labelling.matching import hash_of
 
 if TYPE_CHECKING:
     from keras_uda.models import Method
@@ -49,54 +68,94 @@ class Predicted(NamedTuple):
         statuses, counts: the share of each status, and by class name the fields of a `Count`.
         moved: the classes, or `unknown`, whose share of the answers has changed since the model was
             adapted, with the share then and now.
+        sites: as `results.json`'s `by`.
     """
 
     statuses: dict[str, float]
     counts: dict[str, Record]
     moved: dict[str, tuple[float, float]]
     drift: Drift | None
+    sites: Record | None
 
 
 def predict_to_csv(
-    model: Classifier, domain: Domain, path: Path, console: Console, has_probabilities: bool = False
+    model: Classifier,
+    domain: Domain,
+    path: Path,
+    console: Console,
+    options: Options,
+    has_probabilities: bool = False,
+    history: History | None = None,
 ) -> Predicted:
-    """Holds only some images at a time."""
+    """Holds only some images at a time. `history` is that of the model's run."""
+    groups, sites = groups_of(options, domain), sites_of(options, domain)
+    tables = {name: path.with_stem(f"{path.stem}-{name}") for name in ("groups", "by")}
+    for name, parts, header in (("groups", groups, GROUP_COLUMNS), ("by", sites, SITE_COLUMNS)):
+        if parts is not None:
+            check_replaceable(tables[name], ",".join(header), "table of ours")
     images = read_unlabelled(domain, "input", model.expected())
     check_readable(images.rows, console=console, root="`root`")
     warn_of_scale(images.rows, "input")
-    names, statuses = class_names_of(model), collections.Counter[str]()
-    sizes = np.zeros(len(names) + 1, int)
+    names, statuses, kept, answered = class_names_of(model), collections.Counter[str](), [], []
     columns = [f"{PROBABILITY_PREFIX}{name}" for name in names] if has_probabilities else []
 
     def counted(batch: np.ndarray) -> dict[str, np.ndarray]:
-        answers = answers_of(model, batch)
+        answers, probabilities = (
+            answers_of(model, batch),
+            unweighted(model.calibration, batch[:, :-1]),
+        )
         statuses.update(answers["status"])
-        sizes[:] += tally_of(*decisions(batch), None, len(names)).answers
-        return answers | dict(zip(columns, batch.T, strict=False))
+        kept.append(batch if groups is not None else batch[:0])
+        predicted, is_marked = decisions(batch)
+        answered.append(np.where(is_marked, len(names), predicted))
+        return answers | dict(zip(columns, probabilities.T, strict=False))
 
-    batches = model.batches(images.rows, console)
-    write_answers(
-        path,
-        domain.paths or (),
-        map(counted, batches),
-        columns,
-        content_digests(images.rows).tobytes(),
+    digests, given = content_digests(images.rows), list[str]()
+    if history and history.answers:
+        known = history.identities(digests, picture_digests(images.rows))
+        given = [history.label(hash_of(each)) for each in known]
+    batches, beside = (
+        map(counted, model.batches(images.rows, console)),
+        beside_the_answers(given, domain.table),
     )
+    write_answers(path, domain.paths or (), batches, beside, columns, digests.tobytes())
+    if groups is not None:
+        write_csv(
+            tables["groups"], GROUP_COLUMNS, group_answers(model, groups, np.concatenate(kept))
+        )
+    answers, drift = np.concatenate(answered), drift_of(model, images)
+    counts, moved = _counts(model, answers, drift)
+    by = None
+    if sites is not None:
+        by = {
+            site: {
+                "images": len(rows),
+                "counts": _counts(model, answers[rows], drift)[0],
+                "accuracy": None,
+                "recalls": {},
+            }
+            for site, rows in rows_by(sites)
+        }
+        write_sites(tables["by"], by)
+    shares = {name: statuses[name] / len(domain) for name in STATUSES}
+    return Predicted(shares, counts, moved, drift, by)
+
+
+def _counts(
+    model: Classifier, answers: np.ndarray, drift: Drift | None
+) -> tuple[dict[str, Record], dict[str, tuple[float, float]]]:
+    """`counts` and `moved`. In `answers`, the number after the last class stands for unknown."""
+    names = class_names_of(model)
+    sizes = np.bincount(answers, minlength=len(names) + 1)
     tally, moved = model.calibration.tally if model.calibration else None, {}
     if tally is not None:
         shares = np.column_stack([tally.answers / tally.answers.sum(), sizes / sizes.sum()])
         changed = moved_shares(tally.answers, sizes)
         moved = {[*names, UNKNOWN][place]: tuple(shares[place]) for place in changed}
-    drift = drift_of(model, images)
     # The model's rates of error were measured on images like those that it was adapted to.
     confusion = None if tally is None or (drift and drift.is_found) else tally.confusion
-    counts = zip(names, corrected_counts(sizes, confusion), strict=True)
-    return Predicted(
-        {name: statuses[name] / len(domain) for name in STATUSES},
-        {name: count._asdict() for name, count in counts},
-        moved,
-        drift,
-    )
+    counts = zip(names, later_counts(sizes, confusion, bool(moved)), strict=True)
+    return {name: count._asdict() for name, count in counts}, moved
 
 
 def drift_of(model: Classifier, images: Domain) -> Drift | None:

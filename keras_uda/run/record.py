@@ -11,14 +11,16 @@ from keras_uda import __version__
 from keras_uda.adapters import Posterior
 from keras_uda.adapters.zero_shot import zero_shot_accuracy
 from keras_uda.classifier.answers import decisions
+from keras_uda.classifier.breakdown import by_site
 from keras_uda.classifier.calibrating import Calibrated
-from keras_uda.classifier.evaluation import Fit
+from keras_uda.classifier.evaluation import Evaluation, Fit, plain_answers
 from keras_uda.classifier.extractor import ROWS_AT_ONCE
 from keras_uda.common.console import counted
 from keras_uda.common.framework import backend_name
 from keras_uda.common.records import Record
 from keras_uda.common.roles import CHECK, STUDENT, TEACH, UNLABELLED
 from keras_uda.data.domain import index_batches
+from keras_uda.data.groups import sites_of
 from keras_uda.data.sampling import MAX_SOURCE_ROWS
 from keras_uda.evaluation.reliability.advice import NEEDS_LABELS
 from keras_uda.evaluation.reliability.scoring import accuracies, confusion_matrix
@@ -92,6 +94,7 @@ def _of_the_task(job: Job, task: Task, config: RunConfig, settings: Settings) ->
         "metric": config.metric,
         "scored_on": "target" if task.test is None else "test",
         STUDENT: None,
+        "by": None,
         "diagnostics": None,
     }
 
@@ -101,6 +104,23 @@ def of_the_answers(config: RunConfig, task: Task, delivered: Calibrated[Examined
     shares = delivered.candidate.probabilities.mean(axis=0, dtype=float).tolist()
     found = _scores(task, *delivered_classes(*delivered[:2]), config.metric)
     return found | {"target_shares": shares}
+
+
+def of_the_sites(
+    config: RunConfig, task: Task, found: Evaluation[Examined], verdict: Record
+) -> Record:
+    """The entry `by`, and the verdict with a warning for each site that is shown to be too poor."""
+    if (sites := sites_of(config, task.target)) is None:
+        return {}
+    answers = decisions(found.delivered.scored)[0], plain_answers(found.delivered)
+    sample = found.measured.sample if found.measured else None
+    by = by_site(sites, task.class_names, *answers, sample, task.labels.taught)
+    poor = [
+        f"The accuracy on {site} is at most {own['accuracy']['high']:.0%}, which is below the goal."
+        for site, own in by.items()
+        if own["accuracy"] and own["accuracy"]["high"] < config.goal
+    ]
+    return {"by": by, "verdict": verdict | {"warnings": [*verdict["warnings"], *poor]}}
 
 
 def delivered_classes(candidate: Examined, scored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

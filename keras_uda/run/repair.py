@@ -6,9 +6,7 @@ import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from keras_uda.classifier.answers import answers_of
 from keras_uda.common import records
-from keras_uda.data import Domain
 from keras_uda.labelling.pool import Pool, read_pool
 from keras_uda.network.extractors import classifier_of
 from keras_uda.run import asking, own_objects, record
@@ -18,6 +16,7 @@ from keras_uda.run.duplicates import population_of
 from keras_uda.run.figures import illustrated
 from keras_uda.run.fitting import read_features
 from keras_uda.run.job import Job
+from keras_uda.run.outcome import with_the_target
 from keras_uda.run.round import Round, read_probabilities, read_round
 from keras_uda.run.task import Task
 from keras_uda.run.trainer import Trainer
@@ -54,7 +53,7 @@ def missing_files(job: Job, task: Task, folder: Path) -> set[str]:
 def completed(job: Job, task: Task, trainer: Trainer, directory: RunDirectory) -> Round:
     folder, missing = directory.path, missing_files(job, task, directory.path)
     round = read_round(folder, own_objects.classes_of(job, task))
-    round = dataclasses.replace(round, paths=task.paths, images=Domain(task.target.rows))
+    round = with_the_target(round, job, task)
     is_from_0_1 = migrations.is_from_0_1(stored_identity(folder))
     if is_from_0_1 or round.scored is None or round.figures is None:
         names = round.models.keys() & {records.MODEL, records.BASELINE_MODEL}
@@ -65,9 +64,7 @@ def completed(job: Job, task: Task, trainer: Trainer, directory: RunDirectory) -
                 folder, round.record, record.recomputed(round.record, task, model)
             )
         scored = model.classifier.scored(model.target)
-        round = dataclasses.replace(
-            round, scored=scored, answers=answers_of(model.classifier, scored)
-        )
+        round = dataclasses.replace(round, scored=scored, answering=model.classifier)
         if round.figures is None:
             round = illustrated(job, task, round, candidates)
             records.write_json(folder / records.RESULTS, round.record)

@@ -58,7 +58,7 @@ class Result:
         self.baseline: Method | None = round.models.get(records.BASELINE_MODEL)
         if self.baseline is None and round.record["method"] == BASELINE:
             self.baseline = self.teacher or self.model
-        self.probabilities = None if round.scored is None else round.scored[:, :-1]
+        self.probabilities = round.probabilities
         self.record: Record = round.record
         self.given_labels: Sequence[Record] = round.given_labels
         self._round, self._identity, self._labels = round, identity, labels

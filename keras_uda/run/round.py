@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from keras_uda.classifier.answers import answers_of, write_answers
+from keras_uda.classifier.breakdown import GROUP_COLUMNS, group_answers, write_sites
+from keras_uda.classifier.calibration import unweighted, weighted
 from keras_uda.common import records
 from keras_uda.common.files import replacing
 from keras_uda.common.records import Record, read_json, write_json
 from keras_uda.common.rounds import settle
-from keras_uda.common.spreadsheets import write_table
+from keras_uda.common.spreadsheets import write_csv, write_table
 from keras_uda.data import Domain
 from keras_uda.errors import InputError, check_format
 from keras_uda.labelling.importing import read_given_labels
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
 # By a file's name, what writes it to a given path.
 Writers = dict[str, Callable[[Path], object]]
 
+# Format 1 held the probabilities times the weights of the thresholds.
+_PROBABILITIES_FORMAT = 2
 _OTHER_MODELS = records.BASELINE_MODEL, records.TEACHER_MODEL, records.REJECTED_MODEL
 
 
@@ -38,7 +42,9 @@ class Round:
     Attributes:
         record, figures, given_labels: what the JSON files of those names hold.
         paths: the target's, or its row numbers. `None` if a folder has lost them.
-        scored, answers: the delivered model's for the target; see `Classifier.scored`.
+        scored: the delivered model's outputs for the target; see `Classifier.scored`.
+        answering: that model, or its `Classifier`.
+        beside, groups: the target's, for its tables; see `beside_the_answers` and `groups_of`.
         models: by the names of their files.
         images: of the target, to check the exports on.
     """
@@ -47,11 +53,20 @@ class Round:
     given_labels: Sequence[Record]
     paths: Sequence[str | int] | None
     scored: np.ndarray | None = None
-    answers: Mapping[str, np.ndarray] | None = None
+    answering: Any = None
     pool: Pool | None = None
     figures: Record | None = None
     models: Mapping[str, "Method"] = dataclasses.field(default_factory=dict)
     images: Domain | None = None
+    beside: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    groups: np.ndarray | None = None
+
+    @property
+    def probabilities(self) -> np.ndarray | None:
+        """Calibrated, and without the weights of any threshold."""
+        if self.scored is None:
+            return None
+        return unweighted(self.answering.calibration, self.scored[:, :-1])
 
     def tables(self, folder: Path) -> Writers:
         """All that a person can go on with, before any model is written. `folder` is the run's."""
@@ -59,9 +74,17 @@ class Round:
         if self.given_labels:
             labels = {"labels": self.given_labels}
             writers[records.GIVEN_LABELS] = lambda path: write_json(path, labels)
-        if answers := self.answers:
+        if self.scored is not None:
+            answers = [answers_of(self.answering, self.scored)]
             writers[records.PROBABILITIES] = self._write_probabilities
-            writers[records.PREDICTIONS] = lambda path: write_answers(path, paths, [answers])
+            writers[records.PREDICTIONS] = lambda path: write_answers(
+                path, paths, answers, self.beside
+            )
+        if self.scored is not None and self.groups is not None:
+            lines = group_answers(self.answering, self.groups, self.scored)
+            writers[records.GROUPS] = lambda path: write_csv(path, GROUP_COLUMNS, lines)
+        if sites := self.record.get("by"):
+            writers[records.SITES] = lambda path: write_sites(path, sites)
         if paths and (questions := records.questions_in(migrations.results(self.record))):
             rows = [(paths[row], "", purpose, question) for row, purpose, question in questions]
             writers[records.TO_LABEL] = lambda path: write_table(
@@ -86,9 +109,14 @@ class Round:
     def _write_probabilities(self, path: Path) -> None:
         assert self.scored is not None and self.paths is not None
         paths = None if isinstance(self.paths, range) else self.paths
-        record = np.frombuffer(json.dumps(records.as_stored({"paths": paths})).encode(), np.uint8)
+        record = np.frombuffer(
+            json.dumps({"format_version": _PROBABILITIES_FORMAT, "paths": paths}).encode(), np.uint8
+        )
         with replacing(path) as partial:
-            scores = {"probabilities": self.scored[:, :-1], "unknown_scores": self.scored[:, -1]}
+            scores: dict[str, Any] = {
+                "probabilities": self.probabilities,
+                "unknown_scores": self.scored[:, -1],
+            }
             np.savez(partial, allow_pickle=False, record=record, **scores)
 
 
@@ -105,25 +133,26 @@ def read_round(folder: Path, custom_objects: Mapping[str, Any] | None = None) ->
     if not (folder / records.RESULTS).exists():
         raise InputError(f"{folder} has no {records.RESULTS}. Give the folder of a finished run.")
     record, models = read_json(folder / records.RESULTS), {}
-    scored, paths, answers = *read_probabilities(folder), None
+    (scored, paths, is_weighted), model = read_probabilities(folder), None
     if records.has_model(record):
         from keras_uda.network.stored_head import load_head
 
         models[records.MODEL] = model = open_model(folder, custom_objects)
-        answers = None if scored is None else answers_of(model, scored)
+        if scored is not None and not is_weighted:
+            scored[:, :-1] = weighted(model.calibration, scored[:, :-1])
         for name in _OTHER_MODELS:
             if (path := records.stored_model(folder, name)) == folder / name:
                 models[name] = open_model(folder / name, custom_objects)
             elif path:
                 models[name] = load_head(path, model.backbone, custom_objects)
     figures = read_json(path) if (path := folder / records.FIGURES).exists() else None
-    return Round(record, read_given_labels(folder), paths, scored, answers, None, figures, models)
+    return Round(record, read_given_labels(folder), paths, scored, model, None, figures, models)
 
 
-def read_probabilities(folder: Path) -> tuple[np.ndarray | None, Sequence[str | int] | None]:
-    """A round's `scored` and `paths`."""
+def read_probabilities(folder: Path) -> tuple[np.ndarray | None, Sequence[str | int] | None, bool]:
+    """A round's `scored` and `paths`, and whether the thresholds' weights are in the first."""
     if not (path := folder / records.PROBABILITIES).exists():
-        return None, None
+        return None, None, False
     try:
         with np.load(path, allow_pickle=False) as arrays:
             record = json.loads(arrays["record"].tobytes())
@@ -132,5 +161,6 @@ def read_probabilities(folder: Path) -> tuple[np.ndarray | None, Sequence[str | 
         raise InputError(
             f"{path} is damaged: {error}. Remove that file, and start the run again."
         ) from error
-    check_format(path.name, record["format_version"], records.FORMAT_VERSION)
-    return scored, tuple(record["paths"]) if record["paths"] else range(len(scored))
+    check_format(path.name, record["format_version"], _PROBABILITIES_FORMAT)
+    paths = tuple(record["paths"]) if record["paths"] else range(len(scored))
+    return scored, paths, record["format_version"] == 1

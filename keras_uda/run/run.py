@@ -25,7 +25,8 @@ from keras_uda.run.domains import Domains, read_domains
 from keras_uda.run.duplicates import without_contradictions
 from keras_uda.run.figures import illustrated
 from keras_uda.run.given_labels import gather
-from keras_uda.run.identity import OF_A_ROUND, default_folder, identity_of
+from keras_uda.run.given_model import with_its_thresholds
+from keras_uda.run.identity import OF_A_ROUND, OF_THE_GROUPS, default_folder, identity_of
 from keras_uda.run.job import Job
 from keras_uda.run.outcome import Outcome, outcome_of
 from keras_uda.run.reporting.steps import command_line
@@ -93,7 +94,8 @@ class Run:
         on_disk: bool = True,
         given: History | None = None,
     ) -> None:
-        self.job = job = _select_job(job, domains).with_config(backend=backend_name())
+        job = _select_job(job, domains).with_config(backend=backend_name())
+        self.job = job = with_its_thresholds(job, domains.model) if domains.model else job
         self.trainer, self.console, self.workers = trainer, trainer.console, trainer.devices.workers
         if on_disk and not job.config.output_dir:
             with warnings.catch_warnings(action="ignore"):  # They come again below.
@@ -107,7 +109,7 @@ class Run:
         self.directory: RunDirectory | None = None
         if folder:
             own_objects.check_can_be_stored(job, task)
-            of_a_round = OF_A_ROUND if task.history.has_labels else ()
+            of_a_round = OF_THE_GROUPS + OF_A_ROUND * task.history.has_labels
             self.directory = RunDirectory(
                 folder, self.identity, self.identity if job.is_finish else of_a_round
             )

@@ -144,7 +144,8 @@ def checkpoint_settings(wanted: Record, stored: Record) -> Record:
 # Runs
 
 # The keys that an earlier run's identity lacks, with the values that it would have had.
-SINCE_0_5: Record = {"adapter": None, "query": "variance_reduction", "the class edits": None}
+SINCE_0_5: Record = dict.fromkeys(("adapter", "group_column", "group_pattern", "by"))
+SINCE_0_5 |= {"query": "variance_reduction", "the class edits": None, "the groups": None}
 
 
 def run_identity(stored: Record) -> Record:
@@ -218,7 +219,7 @@ def check_run_from_0_1(folder: Path, stored: Record, recomputed: Record) -> None
 
 def results(stored: Record) -> Record:
     """A `results.json` with every key of today's. Version 0.1 gave no estimate and no advice."""
-    lacking = "names", "estimate", "statuses", "command", "student", "counts", "rejected"
+    lacking = "names", "estimate", "statuses", "command", "student", "counts", "rejected", "by"
     empty: Record = {"reasons": [], "asked": {}, "questions": [], "thresholds": {}}
     empty["added_classes"] = []
     verdict: Record = {"advice": None, "asks": False, "labels_needed": None, "is_control": False}
@@ -243,6 +244,7 @@ def pool(record: Record, arrays: Mapping[str, np.ndarray]) -> tuple[Record, Reco
     record |= {"asked": [places[row] for row in files["asked"]]}
     record |= {"is_pretrained": record["config"]["backbone"] != SMALL_CNN}
     by_image = {name: arrays[name][sample] for name in ("digests", "groups", "may_score")}
+    by_image["copies"] = by_image["groups"]
     return record, {**arrays, **by_image, "blanks": np.zeros((0, 1), np.float32)}
 
 

@@ -70,6 +70,21 @@ class RunConfig:
     target_root: str | None = setting(None, "The same for the target.", str)
     path_column: str | None = setting(None, "A manifest's header over the images.", str)
     label_column: str | None = setting(None, "A manifest's header over the classes.", str)
+    group_column: str | None = setting(
+        None,
+        "The target's column that names each image's patient, plant, part or video. A group's "
+        "images count as one piece of evidence, and get one answer in groups.csv.",
+        str,
+    )
+    group_pattern: str | None = setting(
+        None, "The same as a regular expression for the files' paths, such as (patient\\d+)_.", str
+    )
+    by: str | None = setting(
+        None,
+        "A column of the target, or folder: each of its values gets its own counts and accuracy. "
+        "By default each of several targets does.",
+        str,
+    )
     skip_unreadable: bool = setting(False, "Go on without the files that cannot be read.")
     backbone: str | None = setting(
         None,
@@ -230,22 +245,22 @@ def completed(config: RunConfig, has_own_backbone: bool = False) -> RunConfig:
 
 
 def numbers_by_class(name: str, text: str | None) -> dict[str, float]:
-    """The value of one of the options `BY_CLASS`.
+    """The value of `threshold`, or of one of the options `BY_CLASS`.
 
     >>> numbers_by_class("recall", "NG:0.95, a, b: 90%")
     {'NG': 0.95, 'a, b': 0.9}
     """
     pattern, example = (
         r"\s*(.+?)\s*[:=]\s*(\d*\.?\d+(?:e[-+]?\d+)?)\s*(%?)\s*(?:,|$)",
-        BY_CLASS[name],
+        BY_CLASS.get(name, "NG:0.3"),
     )
     if text and re.sub(pattern, "", text):
         raise InputError(f"`{name}` takes a class and a number, as in {example}. Received: {text}.")
     numbers = {}
     for label, digits, percent in re.findall(pattern, text or ""):
         numbers[label] = number = float(digits) / (100 if percent else 1)
-        if not 0 < number < (1 if name == "recall" else 1e6):
-            span = "1" if name == "recall" else "a million"
+        if not 0 < number < (1e6 if name == "class_weight" else 1):
+            span = "a million" if name == "class_weight" else "1"
             raise InputError(f"`{name}` must be above 0 and below {span}. Received: {text}.")
     return numbers
 

@@ -13,7 +13,7 @@ READY, CHECK, NEEDS_LABELS = "ready", "check", "needs_labels"
 # A class that so many random images do not show has under 1% of the target, by the rule of three.
 ABSENT_AFTER = 300
 # To teach is the better use of labels once a check would take so many times the fewest.
-_PATIENCE = 20
+_PATIENCE = 30
 
 
 class Goal(NamedTuple):

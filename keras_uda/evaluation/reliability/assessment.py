@@ -11,6 +11,7 @@ from keras_uda.evaluation.reliability.reference import Reference, ReliabilityPri
 from keras_uda.evaluation.reliability.thresholds import (
     Costs,
     Threshold,
+    shares_by_the_labels,
     weight_for_recall,
     weights_for_costs,
 )
@@ -19,6 +20,8 @@ LABELS, NO_LABELS = "labels", "no labels"
 # A range without a random sample is to hold 8 times in 10. It leaves out only this chance on
 # either side, since new families of images fit the prior less well than the known ones.
 _TAIL = 0.05
+# Taught labels alone leave a model too sure on some families, and so does a handful of random ones.
+_CHECKS_TO_BE_SURE = 20
 
 
 class Estimate(NamedTuple):
@@ -69,13 +72,17 @@ def assess(
     estimate = _estimate(curves, margins[rows]) if rows.any() else Estimate(0.0, 0.0, 1.0)
     rows = rows if rows.any() else np.ones_like(rows)
 
-    checked, may_be_sure = curves, reference.has_grounds
+    checked, may_be_sure = curves, reference.is_corroborated
     if checks is not None:
         # An image that was skipped, or is of no class, counts as a mistake.
         seen = np.concatenate([checks.rows, checks.skipped])
         is_right = np.pad(predicted[checks.rows] == checks.truth, (0, len(checks.skipped)))
         checked = curves.given(margins[seen][is_known[seen]], is_right[is_known[seen]])
-        may_be_sure = may_be_sure or bool(is_known[seen].any())
+        failed = np.isin(reference.held_out_rows, checks.trials.rows[checks.trials.are_wrong])
+        held_out = reference.held_out_logits[failed]
+        if failed.any():
+            checked = checked.given(margins_of(held_out, held_out.argmax(axis=1)), ~failed[failed])
+        may_be_sure |= bool(is_known[checks.rows].sum() >= _CHECKS_TO_BE_SURE)
     # Check labels must change no answer, and the scaling has a part in a weighted one.
     fitted = curves if costs.classes else checked
     scaling = confidence.fitted_scaling(
@@ -87,6 +94,7 @@ def assess(
         sure_from = confidence.least_sure(confidences, margins[rows], checked, sure_accuracy)
     weights, thresholds = None, dict[int, Threshold]()
     if costs.classes:
+        costs = costs._replace(target_shares=shares_by_the_labels(reference, rows, costs.recalls))
         weights, thresholds = _thresholds(logits[rows], scaling, costs, reference.sameness)
     return Assessment(estimate, scaling, sure_from, weights, thresholds)
 
@@ -104,9 +112,8 @@ def _thresholds(
 ) -> tuple[list[float], dict[int, Threshold]]:
     chances = confidence.scaled(logits, *scaling)
     weights = weights_for_costs(costs.weights, scaling[1], logits.shape[1])
-    for label, recall in costs.recalls.items():
-        share = costs.source_shares.get(label)
-        weights[label] *= weight_for_recall(chances, weights, label, recall, share, sameness)
+    for label in costs.recalls:
+        weights[label] *= weight_for_recall(chances, weights, label, costs, sameness)
     answers = np.argmax(chances * weights, axis=1)
     thresholds = {}
     for label in costs.classes:

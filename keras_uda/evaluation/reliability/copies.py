@@ -1,4 +1,4 @@
-"""Equal and nearly equal images, which are one piece of evidence."""
+"""Images that are one piece of evidence: copies, and several pictures of one thing."""
 
 import numpy as np
 from scipy import sparse
@@ -12,6 +12,9 @@ from keras_uda.adapters.statistics import class_means
 # chance, which matters where the features have few dimensions.
 _MAX_SHARE, _CHANCE = 0.1, 1e-6
 _MEASURED_ROWS = 1000
+# The same two limits for pictures of one thing, with the chance by image. They are also this much
+# closer than the usual images around them, or a uniform class would be one group.
+_GROUP_SHARE, _GROUP_CHANCE, _GROUP_RATIO = 0.5, 0.03, 0.4
 
 
 def equal_groups(digests: np.ndarray) -> np.ndarray:
@@ -31,6 +34,24 @@ def contradicted(groups: np.ndarray, labels: np.ndarray, is_labelled: np.ndarray
 
 def copy_radius(features: Features) -> float:
     """The squared distance below which two images are nearly equal."""
+    return _radius(features, _MAX_SHARE, _CHANCE)
+
+
+def are_alike(features: Features) -> np.ndarray:
+    """`(n, n)`: the target's images that are far more alike than two of a source's class are."""
+    distances = 2 - 2 * features.target @ features.target.T
+    # Half of an average class.
+    place = min(len(distances) // (2 * max(features.num_classes, 2)) + 1, len(distances) - 1)
+    around = np.partition(distances, place, axis=1)[:, place]
+    # Without a source, only the target's own neighbourhoods show how far a class spreads.
+    spread = np.median(around) / 2 if features.source is None else np.inf
+    radius = _radius(features, _GROUP_SHARE, _GROUP_CHANCE / len(distances), spread)
+    is_near = distances < np.minimum(_GROUP_RATIO * around, radius)
+    return np.asarray(is_near & is_near.T)
+
+
+def _radius(features: Features, share: float, chance: float, most: float = np.inf) -> float:
+    """A share of the variance within a class, which is at `most` so large."""
     rows, labels = features.source, features.source_labels
     if rows is None or labels is None:
         rows, labels = features.target, np.zeros(len(features.target), int)
@@ -40,9 +61,9 @@ def copy_radius(features: Features) -> float:
     gram = (residuals @ residuals.T).astype(float)
     # The participation ratio counts the dimensions in which the images vary.
     dimensions = max(gram.trace() ** 2 / max(np.sum(gram**2), 1e-30), 1.0)
-    by_chance = 2 * chdtri(dimensions, 1 - _CHANCE) / dimensions
-    variance = min(gram.trace() / len(rows), features.target_variance)
-    return float(min(_MAX_SHARE, by_chance) * variance)
+    by_chance = 2 * chdtri(dimensions, 1 - chance) / dimensions
+    variance = min(gram.trace() / len(rows), features.target_variance, most)
+    return float(min(share, by_chance) * variance)
 
 
 def are_near(rows: np.ndarray, others: np.ndarray, radius: float) -> np.ndarray:

@@ -51,7 +51,7 @@ class Drift(NamedTuple):
     is_found: bool | None
 
 
-def reference_of(
+def distribution_of(
     rows: np.ndarray, rng: np.random.Generator
 ) -> tuple[ReferenceDistribution | None, np.ndarray]:
     """The distribution, or `None` for too few rows; and the rows' novelties, each held out."""

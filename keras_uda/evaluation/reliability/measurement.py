@@ -5,10 +5,34 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_uda.common.roles import OF_NO_CLASS, UNLABELLED
-from keras_uda.evaluation.reliability.intervals import LEVEL, Interval, proportion
+from keras_uda.evaluation.reliability.intervals import (
+    Interval,
+    clopper_pearson,
+    proportion,
+    sequential,
+)
 from keras_uda.evaluation.reliability.scoring import confusion_matrix
 
-_DRAWS = 200
+_Z = 1.96
+# Three intervals of this level are seldom all at their worst end together.
+_JOINT_LEVEL = 0.9
+
+
+class Trials(NamedTuple):
+    """The images of a random sample that have taught. People teach with a model's mistakes, so to
+    leave them out would flatter it. They can count against it, and never for it.
+
+    Attributes:
+        answers: what each gets from a model that is fitted without its label, or `UNLABELLED`.
+    """
+
+    rows: np.ndarray = np.zeros(0, int)
+    truth: np.ndarray = np.zeros(0, int)
+    answers: np.ndarray = np.zeros(0, int)
+
+    @property
+    def are_wrong(self) -> np.ndarray:
+        return np.asarray(self.answers != self.truth)
 
 
 class Sample(NamedTuple):
@@ -16,9 +40,10 @@ class Sample(NamedTuple):
 
     Attributes:
         rows, truth: its labelled images and their classes, or `OF_NO_CLASS`.
-        groups: for each of them a number that it shares with its copies.
+        groups: for each of them a number that it shares with the others of its group.
         skipped: the rows that were drawn too, and got no label.
         is_whole: whether it is all of the target that may score, so that no label could be added.
+        is_fixed: whether its size was settled before anyone saw a result.
     """
 
     rows: np.ndarray
@@ -26,23 +51,32 @@ class Sample(NamedTuple):
     groups: np.ndarray
     skipped: np.ndarray
     is_whole: bool = False
+    is_fixed: bool = False
+    trials: Trials = Trials()
 
     def answers(self, predicted: np.ndarray, is_marked: np.ndarray) -> np.ndarray:
         """A model's, for `rows`. To mark an image is the right answer only if it has no class."""
         is_found = is_marked[self.rows] & (self.truth == OF_NO_CLASS)
         return np.where(is_found, OF_NO_CLASS, predicted[self.rows])
 
+    def with_held_out(self, answers: np.ndarray) -> "Sample":
+        """`answers` has one for each of the target's images; see `Trials`."""
+        return self._replace(trials=self.trials._replace(answers=answers[self.trials.rows]))
+
     def within(self, rows: np.ndarray) -> "Sample":
         """Its part among some of the target's `rows`, numbered by their places there."""
         _, own, places = np.intersect1d(self.rows, rows, return_indices=True)
         skipped = np.flatnonzero(np.isin(rows, self.skipped))
-        return Sample(places, self.truth[own], self.groups[own], skipped)
+        _, tried, taught = np.intersect1d(self.trials.rows, rows, return_indices=True)
+        trials = Trials(taught, self.trials.truth[tried], self.trials.answers[tried])
+        truth, groups = self.truth[own], self.groups[own]
+        return Sample(places, truth, groups, skipped, self.is_whole, self.is_fixed, trials)
 
 
 class Measurement(NamedTuple):
     """
     Attributes:
-        accuracy: a skipped image counts as a mistake, in all but its upper bound.
+        accuracy: a skipped image and a failed trial count as mistakes, in all but its upper bound.
         recalls, precisions: by class.
         confusion: `(k + 1, k + 1)`, by true class and answer. The last stands for no class.
     """
@@ -84,23 +118,27 @@ def measure(sample: Sample, predicted: np.ndarray, is_marked: np.ndarray, k: int
     """`predicted` and `is_marked` are for the whole target, which has `k` classes."""
     truth, groups, skipped = sample.truth, sample.groups, predicted[sample.skipped]
     answers = sample.answers(predicted, is_marked)
-    is_right = answers == truth
-    accuracy = proportion(is_right, groups, len(skipped), len(skipped))
-    accuracy = accuracy._replace(estimate=float(is_right.sum() / (len(truth) + len(skipped))))
+    is_right, trials = answers == truth, sample.trials
+    bounds = clopper_pearson if sample.is_fixed else sequential
+
+    def rate(own: np.ndarray, tried: np.ndarray, maybe_hits: int, maybe_misses: int) -> Interval:
+        failed = int(np.sum(tried & trials.are_wrong))
+        unsettled = maybe_hits + int(tried.sum()), maybe_misses + failed
+        return proportion(is_right[own], groups[own], *unsettled, bounds)
+
+    accuracy = rate(sample.rows >= 0, trials.rows >= 0, len(skipped), len(skipped))
+    images = len(truth) + len(skipped) + trials.are_wrong.sum()
+    accuracy = accuracy._replace(estimate=float(is_right.sum() / images) if len(truth) else None)
     recalls, precisions = [], []
     for label in range(k):
-        given, own, said = int(np.sum(skipped == label)), truth == label, answers == label
-        recalls.append(proportion(is_right[own], groups[own], given, len(skipped) - given))
-        precisions.append(proportion(is_right[said], groups[said], given, given))
+        given = int(np.sum(skipped == label))
+        recalls.append(rate(truth == label, trials.truth == label, given, len(skipped) - given))
+        precisions.append(rate(answers == label, trials.answers == label, given, given))
     return Measurement(sample, accuracy, recalls, precisions, _table(truth, answers, k))
 
 
 def counts(answers: np.ndarray, sample: Sample | None, taught: np.ndarray, k: int) -> list[Count]:
     """How many of the target's images each class has.
-
-    The sample is post-stratified by the model's answers. A class's count is its answers times their
-    precision, plus the other answers times the share of them that it has lost. The two intervals
-    are joined by the method of Zou and Donner (2008).
 
     Args:
         answers: `(n,)`: a class, or `OF_NO_CLASS` for an image that is marked unknown.
@@ -113,52 +151,85 @@ def counts(answers: np.ndarray, sample: Sample | None, taught: np.ndarray, k: in
     )
     if sample is None:
         return [Count(int(size)) for size in (sizes + given)[:k]]
-    said, skipped = answers[sample.rows], answers[sample.skipped]
+    found = _post_stratified(sizes, sample, answers[sample.rows], answers[sample.skipped])
+    certain = checked[:k, None], checked[:k, None] + sizes.sum() - checked.sum()
+    return _as_counts(given[:k, None] + np.clip(found, *certain))
+
+
+def _post_stratified(
+    sizes: np.ndarray, sample: Sample, said: np.ndarray, skipped: np.ndarray, are_new: bool = False
+) -> np.ndarray:
+    """`(k, 3)`: each class's count and its bounds, from the answers for a sample and its gaps.
+
+    A class's count is its answers times their precision, plus the other answers times the share of
+    them that it has lost. The two intervals are joined by the method of Zou and Donner (2008).
+    Images that `are_new` add the chance of their own draw.
+    """
+    k, found = len(sizes) - 1, []
     table = _table(sample.truth, said, k)
     table += np.diag(table.sum(axis=0) == 0)  # An answer that nothing has checked stands.
-    estimates, found = table / table.sum(axis=0) @ sizes, []
-    for label in range(k):
-        centre, below, above = 0.0, 0.0, 0.0
+    for label, estimate in enumerate((table / table.sum(axis=0) @ sizes)[:k]):
+        centre, squares = 0.0, np.zeros(2)
         for is_own, size in ((True, sizes[label]), (False, sizes.sum() - sizes[label])):
             rows, unseen = (said == label) == is_own, int(np.sum((skipped == label) == is_own))
             share = proportion(sample.truth[rows] == label, sample.groups[rows], unseen, unseen)
             middle = float(is_own) if share.estimate is None else share.estimate
+            ends = np.array([share.low, share.high])
             centre += size * middle
-            below = np.hypot(below, size * (middle - share.low))
-            above = np.hypot(above, size * (share.high - middle))
-        certain = checked[label], checked[label] + sizes.sum() - checked.sum()
-        low, high = np.clip([np.floor(centre - below), np.ceil(centre + above)], *certain)
-        numbers = np.clip(estimates[label], low, high), low, high
-        found.append(Count(*(round(given[label] + each) for each in numbers)))
-    return found
+            squares += (size * (ends - middle)) ** 2 + are_new * _Z**2 * size * ends * (1 - ends)
+        below, above = np.sqrt(squares)
+        found.append([estimate, centre - below, centre + above])
+    return np.array(found)
 
 
-def corrected_counts(sizes: np.ndarray, confusion: np.ndarray | None) -> list[Count]:
-    """The counts among new images, whose class shares may differ from the sample's.
-
-    The answers' shares are the classes' shares times the rates of confusion, which is solved for
-    the former (Lipton, Wang and Smola, 2018). The intervals come from random draws of the rates.
+def later_counts(sizes: np.ndarray, confusion: np.ndarray | None, have_moved: bool) -> list[Count]:
+    """The counts among new images.
 
     Args:
         sizes: `(k + 1,)`: how often each answer was given, with the unknown images last.
         confusion: that of a `Measurement`.
+        have_moved: whether the answers' shares differ from those on the target.
     """
     if confusion is None:
         return [Count(int(size)) for size in sizes[:-1]]
-    rng, total, same = np.random.default_rng(0), sizes.sum(), np.eye(len(sizes))
+    confusion = confusion.astype(int)
+    if have_moved:
+        return _as_counts(_under_label_shift(sizes, confusion) * sizes.sum())
+    truth, said = np.divmod(np.repeat(np.arange(confusion.size), confusion.ravel()), len(sizes))
+    sample = Sample(rows := np.arange(len(truth)), truth, rows, rows[:0])
+    found = _post_stratified(sizes, sample, said, said[:0], are_new=True)
+    return _as_counts(np.clip(found, 0, sizes.sum()))
 
-    def solved(answers: np.ndarray, table: np.ndarray) -> np.ndarray:
-        rates = table / table.sum(axis=1, keepdims=True)
-        shares = np.linalg.solve(rates.T + 1e-6 * same, answers / answers.sum()).clip(1e-9)
-        return np.asarray(total * shares / shares.sum())
 
-    # Jeffreys's prior: each class has half a right answer, and half a wrong one.
-    prior = (same + (1 - same) / (len(sizes) - 1)) / 2
-    draws = [solved(rng.gamma(sizes + 0.5), rng.gamma(confusion + prior)) for _ in range(_DRAWS)]
-    estimates = solved(sizes, confusion + same / 2)
-    lows, highs = np.quantile(draws, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], axis=0)
-    bounded = zip(estimates, np.minimum(lows, estimates), np.maximum(highs, estimates), strict=True)
-    return [Count(*(round(float(each)) for each in three)) for three in bounded][:-1]
+def _under_label_shift(sizes: np.ndarray, confusion: np.ndarray) -> np.ndarray:
+    """`(k, 3)`: each class's share and its bounds.
+
+    The answers' shares are the classes' shares times the rates of confusion, which is solved for
+    the former (Lipton, Wang and Smola, 2018). For the bounds, each class is taken against the rest
+    (Rogan and Gladen, 1978), at the worst rates of which their intervals allow.
+    """
+    table = confusion + np.eye(len(sizes)) / 2
+    rates = table / table.sum(axis=1, keepdims=True)
+    shares = np.linalg.lstsq(rates.T, sizes / sizes.sum(), rcond=None)[0].clip(1e-9)
+    found, true = [], confusion.sum(axis=1)
+    for label, hits in enumerate(confusion.diagonal()[:-1]):
+        answered = clopper_pearson(sizes[label], sizes.sum(), _JOINT_LEVEL)
+        recall = clopper_pearson(hits, true[label], _JOINT_LEVEL)
+        # Any of the other classes may have become the common one.
+        others = [other for other in np.flatnonzero(true) if other != label]
+        alarms = [clopper_pearson(confusion[o, label], true[o], _JOINT_LEVEL) for o in others]
+        alarmed = (np.min(alarms), np.max(alarms)) if alarms else (0.0, 1.0)
+        low = (answered[0] - alarmed[1]) / max(recall[1] - alarmed[1], 1e-9)
+        high = (answered[1] - alarmed[0]) / max(recall[0] - alarmed[0], 1e-9)
+        found.append([shares[label] / shares.sum(), low, max(high, answered[1])])
+    return np.clip(found, 0, 1)
+
+
+def _as_counts(found: np.ndarray) -> list[Count]:
+    """From rows of an estimate and two bounds."""
+    low, high = np.floor(found[:, 1]), np.ceil(found[:, 2])
+    rounded = np.column_stack([np.clip(found[:, 0].round(), low, high), low, high]).astype(int)
+    return [Count(*each) for each in rounded.tolist()]
 
 
 def _places(classes: np.ndarray, k: int) -> np.ndarray:

@@ -34,8 +34,9 @@ class Reference(NamedTuple):
         logits: `(n, k)`, each computed without the image's own pseudo-label.
         corroboration: from 0 to 1, how far the class names bear out the source's classifier.
         sameness: 1 if the target shows no shift, and near 0 under a large one.
-        trial_margins, trials_right: of each taught image's answer, when its label was held out.
-        held_out_logits: the same trials' logits, for every labelled image in order.
+        trial_margins, trials_right: of the answer for each taught image that a run chose, when its
+            label was held out.
+        held_out_rows, held_out_labels, held_out_logits: of every taught image, in such a trial.
     """
 
     logits: np.ndarray
@@ -44,12 +45,14 @@ class Reference(NamedTuple):
     trial_margins: np.ndarray = np.zeros(0)
     trials_right: np.ndarray = np.zeros(0, bool)
     has_levelled_off: bool = False
+    held_out_rows: np.ndarray = np.zeros(0, int)
+    held_out_labels: np.ndarray = np.zeros(0, int)
     held_out_logits: np.ndarray = np.zeros((0, 1))
 
     @property
-    def has_grounds(self) -> bool:
-        """Whether labels, or two sources that agree, can make an answer `sure`."""
-        return len(self.trials_right) > 0 or self.corroboration >= _CORROBORATED
+    def is_corroborated(self) -> bool:
+        """Whether two sources agree so well that an answer can be `sure` without any label."""
+        return self.corroboration >= _CORROBORATED
 
     @property
     def terms(self) -> np.ndarray:
@@ -91,12 +94,17 @@ def margins_of(logits: np.ndarray, answers: np.ndarray) -> np.ndarray:
 
 
 def cross_validated(
-    posterior: Posterior, adapter: Adapter, groups: np.ndarray, rng: np.random.Generator
+    posterior: Posterior,
+    adapter: Adapter,
+    groups: np.ndarray,
+    rng: np.random.Generator,
+    is_chosen: np.ndarray | None = None,
 ) -> Reference:
     """The adapter is fitted again without each fold of the labels.
 
     Args:
-        groups: `(n,)`: copies share a number, and are held out together.
+        groups: `(n,)`: images that share a number are held out together.
+        is_chosen: `(n,)`: those whose labels say how good the model is. By default all.
     """
     features, before = posterior.features, posterior.logits.argmax(axis=1)
     rows = np.flatnonzero(features.labels >= 0)
@@ -112,6 +120,7 @@ def cross_validated(
         margins[folds == fold] = margins_of(logits[held_out], answers[held_out])
         is_right[folds == fold] = answers[held_out] == features.labels[held_out]
         changed.append(np.mean(answers != before))
+    first = first if is_chosen is None else first[is_chosen[rows[first]]]
     return Reference(
         posterior.logits,
         features.cached("corroboration", lambda: _corroboration(features)),
@@ -119,6 +128,8 @@ def cross_validated(
         margins[first],
         is_right[first],
         len(changed) == _FOLDS and float(np.mean(changed)) < _LEVELLED_OFF,
+        rows,
+        features.labels[rows],
         trials,
     )
 

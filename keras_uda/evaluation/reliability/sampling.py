@@ -15,20 +15,22 @@ _SIGNIFICANCE = 0.001
 class Population(NamedTuple):
     """
     Attributes:
-        groups: `(n,)`: for each target image a number that it shares with its copies.
-        may_score: `(n,)`: the images of which the model has been taught no copy.
+        groups: `(n,)`: for each target image a number that it shares with the images that are no
+            independent evidence from it, such as those of the same patient.
+        may_score: `(n,)`: the images that are no copies of source images.
+        copies: `(n,)`: the same as `groups`, for equal and nearly equal images alone.
     """
 
     groups: np.ndarray
     may_score: np.ndarray
+    copies: np.ndarray
 
     def distinct(self, order: np.ndarray) -> np.ndarray:
         """Of the rows `order` that may score, the first of each group."""
-        order = order[self.may_score[order]]
-        return order[np.sort(np.unique(self.groups[order], return_index=True)[1])]
+        return firsts(order[self.may_score[order]], self.groups)
 
     def without(self, is_taught: np.ndarray) -> "Population":
-        """The same, in which these images and their copies do not score."""
+        """The same, in which these images and their groups do not score."""
         return self._replace(
             may_score=self.may_score & ~np.isin(self.groups, self.groups[is_taught])
         )
@@ -38,10 +40,14 @@ class Population(NamedTuple):
 
         They were skipped, or have joined the target since. To stop early leaves no gap.
         """
+        rows = self.reached(order, answered)
+        return np.asarray(rows[~np.isin(self.groups[rows], self.groups[answered])])
+
+    def reached(self, order: np.ndarray, answered: np.ndarray) -> np.ndarray:
+        """The images of a random order up to the last `answered` one, one of each group."""
         order = self.distinct(order)
-        is_answered = np.isin(self.groups[order], self.groups[answered])
-        end = np.flatnonzero(is_answered).max(initial=0)
-        return np.asarray(order[:end][~is_answered[:end]])
+        end = np.flatnonzero(np.isin(self.groups[order], self.groups[answered])).max(initial=0)
+        return order[:end]
 
     def census(self, labels: np.ndarray) -> Sample | None:
         """The whole target as a sample, if nearly all of it has `labels`."""
@@ -52,6 +58,11 @@ class Population(NamedTuple):
         if not len(rows) or len(skipped) > MAX_UNLABELLED * self.may_score.sum():
             return None
         return Sample(rows, labels[rows], self.groups[rows], skipped, is_whole=True)
+
+
+def firsts(order: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Of the rows `order`, the first of each group."""
+    return np.asarray(order[np.sort(np.unique(groups[order], return_index=True)[1])])
 
 
 def could_be_random(rows: np.ndarray, probabilities: np.ndarray) -> bool:

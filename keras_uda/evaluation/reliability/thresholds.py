@@ -7,22 +7,26 @@ import numpy as np
 
 from keras_uda.adapters import Features
 from keras_uda.adapters.probes import LinearProbe, ridge_probe
+from keras_uda.evaluation.reliability.reference import Reference
 
 _FOLDS = 5
-# The chance that a threshold from the source's labels falls short of its recall.
+# The chance that a threshold from the source's labels falls short of its recall. The target's were
+# not drawn at random, and get half of it.
 _SHORTFALL = 0.1
+_MIN_EXAMPLES = 3
 # A threshold from estimated chances aims at this share of the misses that are allowed.
 _AIM = 0.75
 
 
 class Costs(NamedTuple):
     """By class: what it costs to miss one of its images, the share of them to find, and the share
-    of the target that this would take if there were no shift.
+    of the target that this takes: if there were no shift, and by the target's own labels.
     """
 
     weights: Mapping[int, float] = {}
     recalls: Mapping[int, float] = {}
     source_shares: Mapping[int, float] = {}
+    target_shares: Mapping[int, float] = {}
 
     @property
     def classes(self) -> list[int]:
@@ -54,10 +58,8 @@ def weights_for_costs(costs: Mapping[int, float], smoothing: float, k: int) -> n
 def shares_by_the_source(features: Features, recalls: Mapping[int, float]) -> dict[int, float]:
     """The share of the target that a probe flags, at the threshold that has a recall on the source.
 
-    That is an order statistic of cross-validated scores (Tong, Feng and Li, 2018).
+    Its scores are cross-validated.
     """
-    from scipy.stats import binom
-
     source, labels = features.source, features.source_labels
     if source is None or labels is None or not recalls:
         return {}
@@ -70,38 +72,70 @@ def shares_by_the_source(features: Features, recalls: Mapping[int, float]) -> di
         classes = np.unique(labels[rest])
         scores[np.ix_(held_out, classes)] = probe(source[held_out])
         of_target[:, classes] += probe(features.target) / _FOLDS
-    found = {}
-    for label, recall in recalls.items():
-        own, leads = (
-            each[:, label] - np.delete(each, label, axis=1).max(axis=1)
-            for each in (scores[labels == label], of_target)
+    found = {c: flagged_share(scores[labels == c], of_target, c, r) for c, r in recalls.items()}
+    return {label: share for label, share in found.items() if share is not None}
+
+
+def flagged_share(
+    examples: np.ndarray,
+    scores: np.ndarray,
+    label: int,
+    recall: float,
+    shortfall: float = _SHORTFALL,
+) -> float | None:
+    """The share of `scores` that a class takes, at a threshold that has a recall on new images.
+
+    The threshold is an order statistic of the held-out scores of its `examples` (Tong, Feng and Li,
+    2018). Where they are too few for one, it is the tolerance limit of a normal distribution.
+    """
+    from scipy.stats import binom, nct, norm
+
+    if (count := len(examples)) < _MIN_EXAMPLES:
+        return None
+    own, leads = (
+        each[:, label] - np.delete(each, label, axis=1).max(axis=1) for each in (examples, scores)
+    )
+    if place := int(binom.ppf(shortfall, count, 1 - recall)):
+        return float(np.mean(leads >= np.sort(own)[place - 1]))
+    factor = nct.ppf(1 - shortfall, count - 1, norm.ppf(recall) * np.sqrt(count)) / np.sqrt(count)
+    return float(np.mean(leads >= own.mean() - factor * own.std(ddof=1)))
+
+
+def shares_by_the_labels(
+    reference: Reference, rows: np.ndarray, recalls: Mapping[int, float]
+) -> dict[int, float]:
+    """The same by the target's taught labels, among its `rows`."""
+    taught, logits = reference.held_out_labels, reference.held_out_logits
+    found = {
+        label: flagged_share(
+            logits[taught == label], reference.logits[rows], label, recall, _SHORTFALL / 2
         )
-        if len(own) * (1 - recall) >= 1:
-            place = max(int(binom.ppf(_SHORTFALL, len(own), 1 - recall)) - 1, 0)
-            found[label] = float(np.mean(leads >= np.sort(own)[place]))
-    return found
+        for label, recall in recalls.items()
+    }
+    return {label: share for label, share in found.items() if share is not None}
 
 
 def weight_for_recall(
     chances: np.ndarray,
     weights: np.ndarray,
     label: int,
-    recall: float,
-    source_share: float | None,
+    costs: Costs,
     sameness: float,
 ) -> float:
-    """The least factor, of at least 1, on a class's column that should give it that recall.
+    """The least factor, of at least 1, on a class's column that should give it its recall.
 
-    Without a shift the source's labels say how many images it takes. Under a large one, the images
-    that are left out may hold only so much of the class's total chance.
+    Without a shift the source's labels say how many images it takes, and under a large one the
+    target's do. Before there are any, the images that are left out may hold only so much of the
+    class's total chance.
 
     Args:
         chances, weights: `(n, k)` and `(k,)`: the probabilities, and their factors so far.
     """
     weighted, own = chances * weights, chances[:, label]
     needed = np.delete(weighted, label, axis=1).max(axis=1) / weighted[:, label]
-    order = np.argsort(needed)
-    last = int(np.searchsorted(np.cumsum(own[order]), (1 - _AIM * (1 - recall)) * own.sum()))
-    if source_share is not None:
-        last += round(sameness * (source_share * len(order) - last))
+    order, kept = np.argsort(needed), 1 - _AIM * (1 - costs.recalls[label])
+    by_chances = float(np.searchsorted(np.cumsum(own[order]), kept * own.sum()) + 1) / len(order)
+    share = costs.target_shares.get(label, by_chances)
+    share += sameness * (costs.source_shares.get(label, share) - share)
+    last = max(round(share * len(order)) - 1, 0)
     return max(float(np.mean(needed[order][min(last, len(order) - 1) :][:2])) * (1 + 1e-5), 1.0)

@@ -33,7 +33,7 @@ _ADVICE = {
     ),
 }
 
-
+UNCLEAR = {"outcome": "unclear", "headline": "By the labels, adaptation made no clear difference."}
 NOT_COMPARED: dict[str, Any] = {
     "outcome": "not compared",
     "headline": "This model was not compared with another.",
@@ -136,7 +136,7 @@ def by_labels(
 
     was_right, is_right = old == truth, new == truth
     corrected, broken = int(np.sum(is_right & ~was_right)), int(np.sum(was_right & ~is_right))
-    outcome, headline = "unclear", "By the labels, adaptation made no clear difference."
+    outcome, headline = UNCLEAR.values()
     if corrected != broken and binomtest(corrected, corrected + broken).pvalue <= 0.05:
         k = max(truth.max(), old.max(), new.max()) + 1
         before, after = (

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from keras_uda.common.records import Record
 from keras_uda.common.roles import NONE_OF_THESE, UNKNOWN
 
-_MAX_ROWS, _MAX_COLUMNS, _MISTAKES = 40, 12, 5
+_MAX_ROWS, _MAX_COLUMNS, _MISTAKES, _MAX_SITE_CLASSES = 40, 12, 5, 4
 
 
 def count_in_words(count: Record) -> str:
@@ -38,6 +38,19 @@ def class_lines(counts: Mapping[str, Record], rates: Mapping[str, Record] | None
         rows.append([count_in_words(counts[name]), *measured, name])
     more = len(names) - _MAX_ROWS
     return _aligned(rows) + ([f"  and {more} more classes"] if more > 0 else [])
+
+
+def site_lines(sites: Mapping[str, Record]) -> list[str]:
+    """A table of each value's size and accuracy, and for few classes their counts."""
+    names = list(next(iter(sites.values()))["counts"])
+    names = names if len(names) <= _MAX_SITE_CLASSES else []
+    is_measured = any(own["accuracy"] for own in sites.values())
+    rows = [["Images", *["Accuracy"] * is_measured, *names, "By"]]
+    for site, own in list(sites.items())[:_MAX_ROWS]:
+        accuracy = [rate_in_words(own["accuracy"] or {"estimate": None})] * is_measured
+        counts = (count_in_words(own["counts"][name]) for name in names)
+        rows.append([f"{own['images']:,}", *accuracy, *counts, site or "(empty)"])
+    return _aligned(rows) + [f"  and {len(sites) - _MAX_ROWS} more"] * (len(sites) > _MAX_ROWS)
 
 
 def weak_classes(results: Record) -> list[tuple[str, str]]:

@@ -60,15 +60,17 @@ def write_shared_report(folder: Path, results: Record, figures: Record) -> None:
         else value
         for name, value in results["settings"].items()
     }
-    # These are the only sentences that name a file.
+    # These are the only sentences that name a file or a site.
     warnings = [
         re.sub(r"(?s), such as that of .*\. Check", ". Check", each)
         for each in results["verdict"]["warnings"]
+        if not each.startswith("The accuracy on ")
     ]
     reasons = [each for each in results["reasons"] if settings.get("student") != "(left out)"]
     results |= {
         "settings": settings,
         "reasons": reasons,
+        "by": None,
         "verdict": results["verdict"] | {"warnings": warnings},
     }
     page = render_report(results, figures | {"least_confident": [], "unknown_groups": []})

@@ -68,7 +68,7 @@ def summary(record: Record) -> list[str]:
         or record["given"]["check"]
     ):
         told = f"about {estimate['accuracy']:.0%}" if can_be_told(estimate) else "cannot be told"
-        lines.append(f"Accuracy: {told}. {range_in_words(estimate)}")
+        lines.append(f"Accuracy: {told}. {range_in_words(estimate)}{_left_out(record)}")
     if statuses := record["statuses"]:
         shares = ", ".join(f"{share:.0%} {status}" for status, share in statuses.items())
         open_set = (record["measured"] or {}).get("open_set")
@@ -78,6 +78,8 @@ def summary(record: Record) -> list[str]:
     measured = record["measured"] or {}
     if record["counts"]:
         lines += classes.class_lines(record["counts"], measured.get("classes"))
+    if record["by"]:
+        lines += classes.site_lines(record["by"])
     if measured.get("confusion"):
         lines += classes.confusion_lines(measured["confusion"], record["class_names"])
     return [*lines, *classes.threshold_lines(record["thresholds"]), *verdict.lines]
@@ -94,7 +96,7 @@ def conclusion(record: Record) -> list[str]:
     if estimate["basis"] == "labels":
         accuracy = f"Its accuracy is {estimate['accuracy']:.0%} (95% interval: {span})."
     elif can_be_told(estimate):
-        accuracy = f"Its accuracy is probably {span}."
+        accuracy = f"Its accuracy is probably {span}.{_left_out(record)}"
     else:
         accuracy = "Its accuracy cannot be told without them."
     lines = [f"{_STATE[record['verdict']['advice']]} {accuracy}"]
@@ -104,6 +106,13 @@ def conclusion(record: Record) -> list[str]:
     shown = "; ".join(f"{name}: {words}" for name, words in weak[:_WEAK_CLASSES_SHOWN])
     more = f"; and {len(weak) - _WEAK_CLASSES_SHOWN} more" * (len(weak) > _WEAK_CLASSES_SHOWN)
     return [*lines, f"Weak classes: {shown}{more}." if weak else "Weak classes: none found so far."]
+
+
+def _left_out(record: Record) -> str:
+    share = (record["statuses"] or {}).get("unknown", 0)
+    if record["estimate"]["basis"] == "labels" or share < 0.01:
+        return ""
+    return f" That leaves out the {share:.0%} of the images that are marked unknown."
 
 
 def can_be_told(estimate: Record) -> bool:
