@@ -67,7 +67,7 @@ def ours(preset, folder, count):
 
     model = models.GaussianProcess.from_preset(preset, 2)
     rows = data.load(folder).rows.read_as(model.expected.read_shape).subset(np.arange(count))
-    inference = model.predictor.extractor().inference_for(10_000)
+    inference = model.predictor.features.inference_for(10_000)
     return lambda: inference.all(rows)
 
 

@@ -13,13 +13,14 @@ import keras
 import numpy as np
 from shifts import TRAINER, adapted, add_arguments, before_and_after, shifts, show
 
+from keras_uda.common.console import SILENT
 from keras_uda.common.records import MODEL
 from keras_uda.data import digits
 from keras_uda.data.inputs import read_unlabelled
 from keras_uda.network.warm_start import split_model
 from keras_uda.run.defaults import configure_adapt
 from keras_uda.run.given_model import in_its_classes
-from keras_uda.run.predicting import drift_of
+from keras_uda.run.predicting import drift_of, evaluate
 
 DEFAULT_JOB = configure_adapt(source="source", target="target", baseline=False)
 
@@ -59,12 +60,9 @@ def halves(options):
     for family, source, target, task in shifts(options):
         order = np.random.default_rng(options.seed).permutation(len(task.target))
         seen, unseen = map(task.target.subset, np.array_split(order, 2))
-        model = (
-            adapted(task.source, seen, seed=options.seed, baseline=False)
-            .candidates[MODEL]
-            .classifier
-        )
-        found = [accuracy(model.predict(half, verbose=0), half) for half in (seen, unseen)]
+        outcome = adapted(task.source, seen, seed=options.seed, baseline=False)
+        model = outcome.candidates[MODEL].classifier
+        found = [evaluate(model, half, SILENT)["accuracy"] for half in (seen, unseen)]
         for images in (unseen, task.source):
             drift = drift_of(model, read_unlabelled(images, "input", model.expected()))
             found.append(drift.outliers / drift.images if drift else "")

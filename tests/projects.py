@@ -49,7 +49,8 @@ def make_project(count=90):
 def note_instead_of_export(model, path, **_):
     """An export takes most of a tiny run's time. This one only says which model it is of."""
     Path(path).mkdir(parents=True, exist_ok=True)
-    Path(path, "saved_model.pb").write_text(json.dumps(model.calibration.get_config()))
+    note = model.calibration.get_config() | {"class_names": list(model.class_names or ())}
+    Path(path, "saved_model.pb").write_text(json.dumps(note))
 
 
 def finish(*flags, run="run"):

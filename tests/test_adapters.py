@@ -83,7 +83,7 @@ def test_a_shifted_target_of_one_class_is_not_cut_in_two():
     inputs = Features(unit(target), 2, None, unit(rows(two, noise=0.3)), two)
     assert DEFAULT.fit(inputs, RNG).shift > 0.3
     assert accuracy(inputs, labels) > 0.92
-    assert accuracy(inputs, labels, GaussianProcessAdapter(even_from=1e-9)) < 0.7
+    assert accuracy(inputs, labels, GaussianProcessAdapter(even_odds=1e9)) < 0.7
 
 
 @adapting

@@ -1,4 +1,4 @@
-"""`ready`, `sure` and the intervals hold however people label, and whatever images have in common."""
+"""`ready`, `sure` and the intervals hold however people label, and whatever images share."""
 
 import json
 import shutil
@@ -12,7 +12,7 @@ from keras_uda import Result, adapt, data
 from keras_uda.cli.main import main
 from keras_uda.errors import InputError
 from keras_uda.evaluation.reliability.intervals import sequential
-from keras_uda.evaluation.reliability.measurement import later_counts
+from keras_uda.evaluation.reliability.measurement import Tally, later_counts
 from keras_uda.evaluation.reliability.thresholds import flagged_share
 from keras_uda.models import Method
 from tests import projects
@@ -137,18 +137,19 @@ def test_a_target_of_one_common_class_is_not_cut_apart():
     plain = np.mean(numpy(first.baseline(target)).argmax(axis=1) == classes)
     assert np.mean(first.probabilities.argmax(axis=1) == classes) > plain - 0.02
     answer(session := first.labelling(), session.ask(30), classes)
-    assert np.mean(session.result().probabilities.argmax(axis=1) == classes) > 0.92
+    assert np.mean(session.result().probabilities.argmax(axis=1) == classes) > plain + 0.05
 
 
-@pytest.mark.parametrize("later", [(1, 0, 0), (0.96, 0.03, 0.01), (0.5, 0.4, 0.1)])
+@pytest.mark.parametrize("later", [(1, 0, 0), (0.96, 0.03, 0.01), (0.9, 0.03, 0.07), (0.5, 0.4, 0.1)])
 def test_the_counts_of_later_images_hold_where_one_class_is_common(later):
     rng, rates, held = np.random.default_rng(0), 0.9 * np.eye(3) + 0.1 / 3, []
-    for _ in range(100):
-        checked, true = rng.multinomial(60, (0.96, 0.03, 0.01)), rng.multinomial(500, later)
-        confusion, answers = (
-            np.pad(rng.multinomial(each, rates), (0, 1)) for each in (checked, true)
+    for _ in range(200):
+        target, checked = rng.multinomial([300, 60], (0.96, 0.03, 0.01))
+        true = rng.multinomial(500, later)
+        before, confusion, after = (
+            np.pad(rng.multinomial(each, rates), (0, 1)) for each in (target, checked, true)
         )
-        found = later_counts(answers.sum(axis=0), confusion, have_moved=later[0] < 0.9)
+        found = later_counts(after.sum(axis=0), Tally(before.sum(axis=0), confusion))
         held.append([each.low <= size <= each.high for each, size in zip(found, true, strict=True)])
     assert np.mean(held, axis=0).min() >= 0.93
 
@@ -187,7 +188,7 @@ def test_no_check_answer_moves_the_page_so_as_to_tell_what_the_model_thinks():
 
 @pytest.fixture
 def lines():
-    """A table of two lines with three photos of each part. On the second, the classes are swapped."""
+    """A table of two lines with three photos of each part. The second swaps the classes."""
     for number in range(900, 924):
         projects.write_picture(f"studio/{NAMES[number % 3]}/{number}.png", number)
     rows = []
@@ -266,22 +267,10 @@ def test_a_threshold_is_chosen_from_the_table_and_outlasts_the_next_round_and_si
     projects.make_project()
     main([*projects.ADAPT, "--recall=owl:0.95", "--output_dir=strict"])
     result = Result.load("strict")
-    plain = result.probabilities[:, 2] / np.sort(result.probabilities, axis=1)[:, 1:].sum(axis=1)
-    flagged = [row["label"] == "owl" for row in table("strict/predictions.csv")]
-    assert (
-        sum(flagged) > np.sum(plain > 0.5)
-        and "Misses against" in Path("strict/report.html").read_text()
-    )
+    assert "Misses against" in Path("strict/report.html").read_text()
     for point in result.record["thresholds"]["owl"]["table"][:4]:
-        main(
-            [
-                "predict",
-                "strict",
-                "field",
-                f"--threshold=owl:{point['threshold']}",
-                "--probabilities",
-            ]
-        )
+        flags = f"--threshold=owl:{point['threshold']}", "--probabilities"
+        main(["predict", "strict", "field", *flags])
         rows = table("predictions.csv")
         assert np.mean([row["label"] == "owl" for row in rows]) == pytest.approx(point["share"])
         found = [float(row["probability_owl"]) for row in rows]

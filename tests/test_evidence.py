@@ -178,7 +178,7 @@ def test_a_method_without_a_loss_is_not_told_to_lower_its_weight():
 
 
 def test_the_control_is_delivered_in_the_place_of_a_model_that_did_harm_and_reported():
-    """The two labels to teach with are wrong."""
+    """The labels to teach with are wrong, and count against the control that differs."""
     rng = np.random.default_rng(0)
     source, target = (parts(3 * BALANCED, rng) for _ in range(2))
     order, names = rng.permutation(200), [GRADES[label] for label in BALANCED]
@@ -187,7 +187,7 @@ def test_the_control_is_delivered_in_the_place_of_a_model_that_did_harm_and_repo
     file = answered(Path("labels.csv"), {"teach": order[:60], "check": order[60:]}, names)
     inspected((source, BALANCED), target, labels=file, output_dir="run")
     result = Result.load("run")
-    assert (result.verdict.outcome, result.verdict.advice) == ("harmed", "ready")
+    assert (result.verdict.outcome, result.verdict.advice) == ("harmed", "needs_labels")
     for model, is_good in [(result.model, True), (result.rejected, False)]:
         assert (np.mean(numpy(model(target)).argmax(axis=1) == BALANCED) > 0.9) == is_good
     assert "the model without it is delivered" in Path("run/report.html").read_text()

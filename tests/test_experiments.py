@@ -77,7 +77,7 @@ def test_345_classes_fit_a_phone(run, page, tmp_path):
     for name in ("class_nocco", "class_a_distance"):
         results["diagnostics"]["after"][name] *= 115
     figures["confusion"] = [row * 115 for row in figures["confusion"]] * 115
-    write_report(tmp_path, results, figures)
+    write_report(tmp_path, results, figures, tmp_path)
     page.set_viewport_size({"width": 375, "height": 700})
     page.goto((tmp_path / "report.html").as_uri())
     assert page.locator("#classes .name").count() == 345

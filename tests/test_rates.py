@@ -76,7 +76,7 @@ def test_labels_correct_the_counts_of_later_images_whose_shares_have_moved():
         truth, predicted = population(rng, 0.8, (0.4, 0.3, 0.3))
         tally = tally_of(predicted, predicted < 0, sample_of(rng, truth, 300), 3)
         truth, predicted = population(rng, 0.8, (0.9, 0.05, 0.05))
-        count = later_counts(np.bincount(predicted, minlength=4), tally.confusion, True)[1]
+        count = later_counts(np.bincount(predicted, minlength=4), tally)[1]
         true = np.sum(truth == 1)
         held.append(count.low <= true <= count.high)
         gains.append(abs(np.sum(predicted == 1) - true) - abs(count.estimate - true))

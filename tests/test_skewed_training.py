@@ -49,12 +49,13 @@ def test_what_prototypes_cannot_do_is_refused():
 @pytest.mark.parametrize("method", [JCL, MCI])
 @pytest.mark.slow
 def test_a_skewed_target_does_no_harm_where_equal_shares_did(method):
-    target = rows(SKEWED, shift=0.3, seed=1)
+    labels = np.repeat([0, 1, 2, 3], [170, 10, 10, 10])
+    target = rows(labels, shift=0.3, seed=1)
 
     def accuracy(**settings):
         model = method(identity(), CLASSES, pretrained=True, hidden_units=(32,), seed=0, **settings)
         fitted(model, (rows(EVEN), EVEN), target, steps_per_epoch=600)
-        return np.mean(numpy(model(target)).argmax(axis=1) == SKEWED)
+        return np.mean(numpy(model(target)).argmax(axis=1) == labels)
 
     assert accuracy() > 0.97
     assert accuracy(estimate_shares=False) < 0.9

@@ -14,6 +14,7 @@ import keras_uda
 from keras_uda import Result, models
 from keras_uda.cli.main import main
 from keras_uda.data.domain import ArrayRows, Domain
+from keras_uda.network.extractors import classifier_of
 from keras_uda.run.predicting import drift_of
 from keras_uda.training.pseudo_labels.clustering import centroid_labels
 from tests import formulas
@@ -164,7 +165,7 @@ def test_shot_with_a_source_learns_that_first():
     ids=["the same place", "other shares", "another place", "too few"],
 )
 def test_drift_is_another_look_and_not_other_shares(home, inputs, is_found):
-    assert drift_of(home.model, Domain(ArrayRows(inputs))).is_found is is_found
+    assert drift_of(classifier_of(home.model), Domain(ArrayRows(inputs))).is_found is is_found
 
 
 def test_from_a_run_to_drift_and_a_new_run_with_the_source_removed(tmp_path, monkeypatch, capsys):

@@ -35,10 +35,9 @@ class GaussianProcessAdapter:
         label_noise: the variance of a given label of the rarest class about its score.
         intercept_variance: the covariance that all of the target's scores share.
         max_mean_score: what an image typically scores for its own class, above the others.
-        even_from: the neighbours' agreement at which even class shares are as likely as not.
-        steepness: how quickly that belief grows with the agreement, in log odds.
-        small_mean: a squared mean score of this share of the scores' variance halves the doubt.
-        share_labels: so many labels say as much about the shares as that agreement does.
+        even_odds, sign_weights: the intercept and the slopes of the log odds that the classes are
+            about equally common; see `how_far_to_adapt`.
+        share_labels: so many labels say as much about the shares as those odds do.
         pseudo_label_weight: that of the pseudo-labels' regression, under a large shift.
         pseudo_label_noise: the variance of a pseudo-label.
         sharpness: turns scores into logits, in units of their deviation over the target.
@@ -49,9 +48,8 @@ class GaussianProcessAdapter:
     label_noise: float = 0.1
     intercept_variance: float = 1.0
     max_mean_score: float = 0.6
-    even_from: float = 0.76
-    steepness: float = 4.0
-    small_mean: float = 0.15
+    even_odds: float = -2.5
+    sign_weights: tuple[float, float] = (3.0, 4.0)
     share_labels: float = 10.0
     pseudo_label_weight: float = 2.0
     pseudo_label_noise: float = 0.5
@@ -134,23 +132,22 @@ class GaussianProcessAdapter:
         """The share of the mean score to remove, and the strength of self-training.
 
         Both steps suppose that the classes are about equally common, and would cut a large class
-        apart. Where several classes are common, the scores vary between clusters, so that an image
-        agrees with its neighbours. Within one class they vary as noise does. Labels tell the
-        `shares` more directly, and take over as they come.
+        apart. A logistic model weighs two signs of that. One large class gives a mean score that
+        is large beside the scores' variance. And among several common classes the scores vary
+        between clusters, so that an image agrees with its neighbours, whereas within one class
+        they vary as noise does. Labels tell the `shares` more directly, and take over as they come.
         """
         is_known = features.is_known | ~features.is_known.any()
         centred = scores - (mean := scores[is_known].mean(axis=0))
+        variance = np.sum(centred[is_known] ** 2, axis=1).mean() + 1e-9
         of_neighbours = centred[features.cached("nearest", lambda: _nearest(features.gram))]
-        products = np.sum(centred * of_neighbours.mean(axis=1), axis=1)[is_known].sum()
-        agreement = np.clip(products / max(np.sum(centred[is_known] ** 2), 1e-9), 0.01, 0.99)
-        by_agreement = expit(self.steepness * (logit(agreement) - logit(self.even_from)))
+        agreement = np.sum(centred * of_neighbours.mean(axis=1), axis=1)[is_known].mean() / variance
+        signs = np.log(variance / (mean @ mean + 1e-12)), logit(np.clip(agreement, 0.01, 0.99))
+        by_scores = expit(self.even_odds + np.dot(self.sign_weights, signs))
         # The Gini-Simpson index, as a share of its largest value.
         by_labels = ((1 - shares @ shares) / (1 - 1 / len(shares))) ** 2
         count = float(np.sum(features.labels >= 0))
-        evenness = np.average([by_agreement, by_labels], weights=[self.share_labels, count])
-        # A mean score that is small beside the scores' variance shows no large class either.
-        small = self.small_mean * np.sum(centred[is_known] ** 2) / is_known.sum()
-        evenness += (1 - evenness) * small / max(small + mean @ mean, 1e-12)
+        evenness = np.average([by_scores, by_labels], weights=[self.share_labels, count])
         strength = self.prior.strength(shift) * float(evenness)
         return strength, strength
 

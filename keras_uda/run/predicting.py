@@ -153,9 +153,8 @@ def _counts(
         changed = moved_shares(tally.answers, sizes)
         moved = {[*names, UNKNOWN][place]: tuple(shares[place]) for place in changed}
     # The model's rates of error were measured on images like those that it was adapted to.
-    confusion = None if tally is None or (drift and drift.is_found) else tally.confusion
-    counts = zip(names, later_counts(sizes, confusion, bool(moved)), strict=True)
-    return {name: count._asdict() for name, count in counts}, moved
+    counts = later_counts(sizes, None if drift and drift.is_found else tally)
+    return {name: count._asdict() for name, count in zip(names, counts, strict=True)}, moved
 
 
 def drift_of(model: Classifier, images: Domain) -> Drift | None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_uda.common.roles import OF_NO_CLASS, UNLABELLED
+from keras_uda.evaluation.reliability.drift import moved_shares
 from keras_uda.evaluation.reliability.intervals import (
     Interval,
     clopper_pearson,
@@ -182,23 +183,26 @@ def _post_stratified(
     return np.array(found)
 
 
-def later_counts(sizes: np.ndarray, confusion: np.ndarray | None, have_moved: bool) -> list[Count]:
+def later_counts(sizes: np.ndarray, tally: Tally | None) -> list[Count]:
     """The counts among new images.
 
     Args:
         sizes: `(k + 1,)`: how often each answer was given, with the unknown images last.
-        confusion: that of a `Measurement`.
-        have_moved: whether the answers' shares differ from those on the target.
+        tally: of the target, if the new images look like it.
     """
-    if confusion is None:
+    if tally is None or tally.confusion is None:
         return [Count(int(size)) for size in sizes[:-1]]
-    confusion = confusion.astype(int)
-    if have_moved:
+    confusion = tally.confusion.astype(int)
+    if len(moved_shares(tally.answers, sizes)):
         return _as_counts(_under_label_shift(sizes, confusion) * sizes.sum())
     truth, said = np.divmod(np.repeat(np.arange(confusion.size), confusion.ravel()), len(sizes))
     sample = Sample(rows := np.arange(len(truth)), truth, rows, rows[:0])
     found = _post_stratified(sizes, sample, said, said[:0], are_new=True)
-    return _as_counts(np.clip(found, 0, sizes.sum()))
+    # A change of the shares that is too small to be shown may be real, and chance may hide more.
+    shares = tally.answers / tally.answers.sum()
+    errors = np.sqrt(shares * (1 - shares) * (1 / sizes.sum() + 1 / tally.answers.sum()))
+    changes = sizes.sum() * (np.abs(sizes / sizes.sum() - shares) + errors)[:-1]
+    return _as_counts(np.clip(found + np.outer(changes, [0, -1, 1]), 0, sizes.sum()))
 
 
 def _under_label_shift(sizes: np.ndarray, confusion: np.ndarray) -> np.ndarray:
