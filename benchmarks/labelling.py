@@ -134,7 +134,8 @@ def sitting(options, folder):
                 image = state["queue"][0]
                 path = tool.session.pool.paths[tool.session.images.by_hash[image["id"]][0]]
                 tool.change([image | {"was": "", "label": Path(path).parent.name}])
-                session.ask(int(image["purpose"] == "check"), "check")
+                # A session must have asked about an image to count it as its own choice.
+                session.ask(1 if image["purpose"] == "check" else 1000, image["purpose"])
                 session.answer({path: Path(path).parent.name})
         with next_round(folder / place.name) as job:
             ours, theirs = run(job, SILENT, True), session.result()

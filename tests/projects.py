@@ -46,10 +46,10 @@ def make_project(count=90):
     main(ADAPT)
 
 
-def note_instead_of_export(model, path, **_):
+def note_instead_of_export(model, path, *_, **__):
     """An export takes most of a tiny run's time. This one only says which model it is of."""
     Path(path).mkdir(parents=True, exist_ok=True)
-    note = model.calibration.get_config() | {"class_names": list(model.class_names or ())}
+    note = {"calibration": model.calibration.get_config(), "class_names": model.class_names}
     Path(path, "saved_model.pb").write_text(json.dumps(note))
 
 
@@ -95,7 +95,8 @@ def assert_is_one_whole_round(run):
         pool = json.loads(arrays["record"].tobytes())
     names = results["class_names"]
     assert names == model["class_names"] == identity["the classes"] == pool["class_names"]
-    assert json.loads((run / "saved_model/saved_model.pb").read_text()) == model["calibration"]
+    exported = json.loads((run / "saved_model/saved_model.pb").read_text())
+    assert exported["calibration"] == model["calibration"]
     assert sum(results["given"].values()) == len(given(run))
     rows = table(run / "predictions.csv")
     with np.load(run / "probabilities.npz") as arrays:

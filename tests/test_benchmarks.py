@@ -51,6 +51,7 @@ SCRIPTS = [
         "--methods mci",
         "after 1 steps",
     ),
+    ("groups", "defects/lab many.csv --group_column=part --seeds=2", "ignored | 2 |"),
     (
         "guards",
         "--data_dir=suite/office31 --tasks amazon:webcam --methods SourceOnly --steps 2",
@@ -113,6 +114,9 @@ def project(tmp_path_factory):
         colours = {name: (r, g, b + 20 * number) for name, (r, g, b) in COLOURS.items()}
         write_images(root / "defects" / place, colours, 6, (12, 12))
     write_images(root / "many", COLOURS, 10, (12, 12), seed=1)
+    files = enumerate(sorted(root.glob("many/*/*")))
+    lines = [f"{path},{path.parent.name},{number // 2}" for number, path in files]
+    (root / "many.csv").write_text("\n".join(["path,label,part", *lines]))
     pixels, labels = np.zeros((20, 28, 28), np.uint8), np.arange(20, dtype=np.uint8) % 10
     (root / "t10k-images.gz").write_bytes(gzip.compress(bytes(16) + pixels.tobytes()))
     (root / "t10k-labels.gz").write_bytes(gzip.compress(bytes(8) + labels.tobytes()))

@@ -140,7 +140,9 @@ def test_a_target_of_one_common_class_is_not_cut_apart():
     assert np.mean(session.result().probabilities.argmax(axis=1) == classes) > plain + 0.05
 
 
-@pytest.mark.parametrize("later", [(1, 0, 0), (0.96, 0.03, 0.01), (0.9, 0.03, 0.07), (0.5, 0.4, 0.1)])
+@pytest.mark.parametrize(
+    "later", [(1, 0, 0), (0.96, 0.03, 0.01), (0.9, 0.03, 0.07), (0.5, 0.4, 0.1)]
+)
 def test_the_counts_of_later_images_hold_where_one_class_is_common(later):
     rng, rates, held = np.random.default_rng(0), 0.9 * np.eye(3) + 0.1 / 3, []
     for _ in range(200):
@@ -279,7 +281,8 @@ def test_a_threshold_is_chosen_from_the_table_and_outlasts_the_next_round_and_si
     main(["export", "strict", "--threshold=owl:0.2"])
     projects.fill_in(4, path="strict/to_label.csv")
     projects.finish(run="strict")
-    assert json.loads(Path("strict/saved_model/saved_model.pb").read_text())["weights"] == [1, 1, 4]
+    exported = json.loads(Path("strict/saved_model/saved_model.pb").read_text())
+    assert exported["calibration"]["weights"] == [1, 1, 4]
     shutil.copytree("field", "next")
     options = {"target": "next", "method": "gaussian_process", "verbose": 0}
     assert adapt(model="strict", **options).record["thresholds"]["owl"]["recall"] == 0.95
