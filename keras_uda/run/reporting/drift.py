@@ -17,7 +17,10 @@ def changes_in_words(
     """
     lines, step = [_of_drift(drift)], None
     if drift and drift.is_found:
-        step = "To adapt again:"
+        step = (
+            "Adapt again. The new model will know only its own target, so keep this one for the "
+            "earlier place, or add that place as a second --target:"
+        )
     elif classes := [f"{n} from {a:.0%} to {b:.0%}" for n, (a, b) in moved.items() if n != UNKNOWN]:
         lines.append(f"The classes' shares have moved: {listed(classes, 5)}.")
         step = "If you did not expect that, adapt again and label the images that it asks about:"
