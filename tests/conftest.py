@@ -28,7 +28,7 @@ def _private_feature_cache(tmp_path_factory):
 def _quick_maps():
     """t-SNE is most of a tiny run's time. `evaluation.embed` has a test of its own."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("keras_uda.evaluation.embed", lambda rows: rows[:, [0, -1]])
+        patch.setattr("keras_uda.run.alignment.embed", lambda rows: rows[:, [0, -1]])
         yield
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from keras_uda import evaluation
 from keras_uda.common.records import Record
 from keras_uda.common.roles import UNLABELLED
+from keras_uda.evaluation.diagnostics import embed
 from keras_uda.evaluation.probes import sample
 from keras_uda.run.candidate import Examined
 from keras_uda.run.task import Task
@@ -45,7 +46,7 @@ def map_of(task: Task, after: Examined, before: Examined | None) -> Record:
 
     def mapped(each: Examined) -> list[list[float]]:
         rows = each.source_outputs.features[source_rows], each.target_outputs.features[target_rows]
-        return list(evaluation.embed(np.concatenate(rows)).astype(float).round(2).tolist())
+        return list(embed(np.concatenate(rows)).astype(float).round(2).tolist())
 
     classes = after.source_labels[source_rows], _target_classes(task, after)[1][target_rows]
     return {
