@@ -11,10 +11,12 @@ import keras
 import keras_hub
 import numpy as np
 import pytest
+from PIL import Image
 
 from keras_uda import adapt
 from keras_uda.cli.main import main
 from keras_uda.data import digits
+from keras_uda.run.benchmark import runs
 from keras_uda.settings import presets
 from tests import towers
 from tests.support import ROOT, write_images
@@ -164,3 +166,29 @@ def test_the_script_runs(name, arguments, printed, tiny, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [name, *arguments.split()])
     runpy.run_path(str(ROOT / "benchmarks" / f"{name}.py"), run_name="__main__")
     assert printed in capsys.readouterr().out
+
+
+FIGURES = ROOT / "applications/figures"
+
+
+@pytest.mark.parametrize("path", sorted(FIGURES.glob("*_*.flags")), ids=lambda path: path.stem)
+def test_a_figure_s_flagfile_plans_runs_of_the_paper_s_recipe(path, monkeypatch):
+    def stop(jobs, *_):
+        plans = [job.plan[job.config.method] for job in jobs]
+        assert {(each.recipe, each.finetune) for each in plans} == {("paper", "all")}
+        assert len({job.config.output_dir for job in jobs}) == len(jobs) > 2
+        raise KeyError("planned")
+
+    monkeypatch.setattr(runs, "run_grid", stop)
+    with pytest.raises(KeyError, match="planned"):
+        main(["benchmark", f"--flagfile={path}", "--data_dir=data"])
+
+
+@pytest.mark.slow
+def test_the_features_of_a_benchmark_s_models_are_drawn(tiny, monkeypatch, capsys):
+    files = [f"--flagfile={FIGURES / name}.flags" for name in ("mci_features", "laptop")]
+    task = "--dataset=office31 --data_dir=suite/office31 --tasks=a:w --batch_size=4"
+    monkeypatch.setattr(sys, "argv", ["", *files, *f"{task} {STEPS}".split()])
+    runpy.run_path(str(FIGURES / "features.py"), run_name="__main__")
+    assert "amazon-webcam | mci-0 | ideal joint error" in capsys.readouterr().out
+    assert Image.open("runs/mci_features/features.png").width == 3 * 600

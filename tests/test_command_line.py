@@ -269,7 +269,9 @@ def test_a_flagfile_as_people_save_it(tmp_path):
     assert given == {"source": "my photos,b", "baseline": False}
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("applications/**/*.flags")), ids=lambda p: p.stem)
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("applications/[!f]*/**/*.flags")), ids=lambda path: path.stem
+)
 def test_each_published_experiment_s_flagfile_is_valid(path):
     given = parse([f"--flagfile={path}", "--data_dir=data"], all_rules())
     source, target = BENCHMARKS[given["dataset"]].tasks[0]

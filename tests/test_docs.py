@@ -58,6 +58,11 @@ def test_the_reference_names_all_that_is_public():
             assert re.search(rf"`[\w.]*\b{public}\b", page("api.md")), public
 
 
+def test_each_method_from_a_paper_has_its_reference():
+    cited = set(re.findall(r"^@\w+\{(\w+),", page("references.bib"), re.MULTILINE))
+    assert cited == set(TRAINED_METHODS) - {"source_only", "hsic"}
+
+
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 def test_links_lead_somewhere(path):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text("utf-8")):

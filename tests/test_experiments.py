@@ -5,11 +5,14 @@ import json
 import statistics
 
 import keras
+import numpy as np
 import pytest
+from PIL import Image
 
 from keras_uda import benchmark
 from keras_uda.cli.main import main
 from keras_uda.common.records import read_json
+from keras_uda.data import load
 from keras_uda.errors import InputError
 from keras_uda.evaluation.reliability.verdict import choose
 from keras_uda.run.reporting.page import render_report, write_report
@@ -162,3 +165,47 @@ def test_a_benchmark_goes_on_and_builds_its_tables_from_the_stored_results(data,
     assert "Selection: the last epoch" in lines[-1]
     with (tmp_path / "table.csv").open(newline="") as file:
         assert [row["selection"] for row in csv.DictReader(file)] == ["last", "last", "oracle"] * 2
+
+
+@pytest.mark.filterwarnings("ignore:.*as published")
+def test_variants_and_a_sweep_share_a_table_and_can_keep_their_models(data, tmp_path):
+    grid = ["--dataset=office31", f"--data_dir={data}", "--tasks=a:w", "--seeds=0"]
+    command = ["benchmark", *QUICK, *grid, f"--output_dir={tmp_path}", "--coral_weight=3"]
+    main([*command, "--methods=coral+warmup=0+hidden_units=6x5", "--sweep=coral_weight=0, 1e+1"])
+    main([*command, "--methods=coral+hidden_units=7+head_batch_norm=False", "--keep_models"])
+    runs, swept = tmp_path / "amazon-webcam", "coral+warmup=0+hidden_units=6x5+coral_weight="
+    for text, weight in (("0", 0), ("1e+1", 10)):
+        settings = read_json(runs / f"{swept}{text}-0/results.json")["settings"]
+        assert (settings["coral_weight"], settings["hidden_units"]) == (weight, [6, 5])
+        assert f"| {swept}{text} |" in (tmp_path / "table.md").read_text()
+    assert Image.open(tmp_path / "sweep.png").width > 500
+    latex = (tmp_path / "table.tex").read_text().splitlines()
+    assert latex[2] == r"\begin{tabular}{lrrr}" and latex[6].startswith(r"source\_only & ")
+    assert latex[4].startswith(r"Method & amazon $\to$ webcam & Mean & ")
+
+    kept = {path.parent.name[:6]: path for path in runs.glob("*/model.keras")}
+    assert kept.keys() == {"source", "coral+"}
+    model, target = keras.saving.load_model(kept["coral+"]), load(data / "webcam")
+    assert model.settings.coral_weight == 3 and not model.settings.head_batch_norm
+    assert (features := model.features(target)).shape == (len(target), 7)
+    kernel, bias = model.classifier.get_weights()
+    predicted = model.predict(target, verbose=0).argmax(axis=1)
+    assert np.array_equal((features @ kernel + bias).argmax(axis=1), predicted)
+    assert not np.allclose(model.features(target, "source"), features)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--methods=jcl+temprature=1"], "temperature"),
+        (["--methods=jcl+temperature=hot"], "temperature must be a number"),
+        (["--methods=jcl+crop=1"], "True or False"),
+        (["--methods=mci", "--sweep=temperature=1,2"], "none of the --methods has"),
+        (["--methods=jcl", "--sweep=temperature"], "looks like temperature=0.05,0.1"),
+        (["--methods=jcl+warmup=0", "--sweep=warmup=0,1"], "and so does one of"),
+    ],
+)
+def test_a_wrong_variant_or_sweep_is_refused_before_any_run(flags, message, tmp_path):
+    with pytest.raises(SystemExit, match=message):
+        main(["benchmark", *flags, f"--output_dir={tmp_path}"])
+    assert not any(tmp_path.iterdir())

@@ -65,7 +65,8 @@ def public_callables():
     for name in keras_uda.__all__:
         found = getattr(keras_uda, name)
         yield from [found] if callable(found) else (getattr(found, n) for n in found.__all__)
-    for name in ("from_preset", "from_model", "fit", "predict", "evaluate", "answers", "export"):
+    methods = "from_preset", "from_model", "fit", "predict", "evaluate", "answers", "features"
+    for name in (*methods, "export"):
         yield getattr(Method, name)
 
 

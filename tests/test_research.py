@@ -188,8 +188,8 @@ def test_the_manual_s_own_methods_run_from_the_shell_and_from_python(tmp_path, m
     benchmark = keras_uda.benchmark
     monkeypatch.setattr(keras_uda, "benchmark", lambda **o: benchmark(**o | small), raising=False)
     exec(program.replace("[0, 1, 2]", "[0]"), {})
-    assert re.search(r"\| means .*\n\| self\\?_training ", capsys.readouterr().out)
-    history = json.loads(Path("runs/benchmark/self_training-0/results.json").read_text())["history"]
+    assert re.search(r"\| means .*\n\| pseudo\\?_labels ", capsys.readouterr().out)
+    history = json.loads(Path("runs/benchmark/pseudo_labels-0/results.json").read_text())["history"]
     assert history["certain"][-1] > 0 < history["pseudo_label"][-1]
 
 

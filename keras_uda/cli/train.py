@@ -12,6 +12,7 @@ from keras_uda.common.console import Console, open_console
 from keras_uda.common.framework import choose_backend
 from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.errors import IncompleteRunWarning, InputError
+from keras_uda.run.benchmark.variants import Variant
 from keras_uda.run.defaults import configure_adapt
 from keras_uda.run.job import Job, configure
 from keras_uda.run.own_method import load_method, names_a_file
@@ -131,7 +132,7 @@ def own_rules(arguments: Sequence[str], flag: str) -> dict[str, Rule]:
     """The settings of the methods that `flag` names as `file.py:Class`."""
     backend, known = [None, *flags.values_of(arguments, "backend")][-1], dict[str, Rule]()
     for name in ",".join(flags.values_of(arguments, flag)).split(","):
-        if names_a_file(name := name.strip()):
+        if names_a_file(name := Variant.of(name).method):
             known |= rules(load_method(name, backend).settings_class)
     return known
 

@@ -12,6 +12,7 @@ from keras_uda.models.mcd import MCD
 from keras_uda.models.mci import MCI
 from keras_uda.models.reference import document
 from keras_uda.models.regularization import AFN, MCC
+from keras_uda.models.self_training import SelfTraining
 from keras_uda.models.shot import SHOT
 from keras_uda.models.solved import GaussianProcess, Prototypes
 from keras_uda.models.supervised import FineTune, SourceOnly
@@ -40,6 +41,7 @@ __all__ = [
     "GaussianProcess",
     "Method",
     "Prototypes",
+    "SelfTraining",
     "SourceOnly",
     "Term",
     "Update",

@@ -10,10 +10,12 @@ import keras
 import numpy as np
 
 from keras_uda.classifier.answers import answers_of
-from keras_uda.common.console import open_console
+from keras_uda.common.console import SILENT, Console, open_console
+from keras_uda.common.roles import SOURCE, TARGET
+from keras_uda.data.domain import Domain
 from keras_uda.data.images import check_readable, warn_of_scale
 from keras_uda.data.inputs import Given, read_parts, read_scored
-from keras_uda.errors import InputError
+from keras_uda.errors import InputError, check_choice
 from keras_uda.network.clones import clone_of, copy_state
 from keras_uda.network.exporting.export import export
 from keras_uda.network.exporting.quantized import export_int8
@@ -197,6 +199,24 @@ class Method(Step):
         parts = read_parts(x, "input", self.expected, None, batch_size, is_ordered=True)
         return answers_of(self, np.concatenate(list(self._batches(parts, batch_size, verbose))))
 
+    def features(self, x: Any, domain: str = TARGET) -> np.ndarray:
+        """What the classifier sees: the backbone's features, after the neck.
+
+        Args:
+            x: as for `predict`.
+            domain: `source` or `target`, whose batch norm to use.
+
+        Returns:
+            `(n, feature_width)`.
+
+        Example:
+            points = keras_uda.evaluation.embed(model.features(target))
+        """
+        check_choice("domain", domain, (SOURCE, TARGET))
+        parts = read_parts(x, "input", self.expected, None, None, is_ordered=True)
+        found = (self.predictor.outputs(each, domain) for each in self._checked(parts, SILENT))
+        return np.concatenate([each.features for each in found])
+
     def evaluate(
         self,
         x: Any = None,
@@ -241,12 +261,16 @@ class Method(Step):
         self, parts: Iterable[Given], batch_size: int | None, verbose: Any
     ) -> Iterator[np.ndarray]:
         console = open_console(verbose and replicas_of(self).is_chief)
-        for rows in (part.domain.rows for part in parts):
+        for domain in self._checked(parts, console):
+            yield from self.predictor.batches(domain.rows, console, batch_size)
+
+    def _checked(self, parts: Iterable[Given], console: Console) -> Iterator[Domain]:
+        for domain in (part.domain for part in parts):
             if not self.built:
-                self.build((None, *rows.shape))
-            check_readable(rows, console=console)
-            warn_of_scale(rows, "input")
-            yield from self.predictor.batches(rows, console, batch_size)
+                self.build((None, *domain.rows.shape))
+            check_readable(domain.rows, console=console)
+            warn_of_scale(domain.rows, "input")
+            yield domain
 
     def load_weights(self, filepath: Any, skip_mismatch: bool = False, **kwargs: Any) -> None:
         """As in any Keras model. A frozen run's weights fit a fine-tuned model, and the reverse."""

@@ -22,7 +22,7 @@ class ClusteringMethod(Method):
         **settings: fields of `ClusteringSettings`.
 
     Example:
-        `SelfTraining`, in docs/extending.md.
+        `PseudoLabels`, in docs/extending.md.
     """
 
     settings_class = ClusteringSettings
@@ -39,12 +39,16 @@ class ClusteringMethod(Method):
         """A distorted view must get the class that clustering gave the image as it is."""
         if self.settings.augmentation != "strong":
             return {}
+        weight = self.settings.consistency_weight
+        return {"consistency": self.pseudo_label_term(target, batch, weight)}
+
+    def pseudo_label_term(self, target: Tensor, batch: Batch, weight: float) -> Term:
+        """The cross-entropy of the target's features. An uncertain row adds nothing."""
         labels = batch.labels[TARGET]
         losses = ops.sparse_categorical_crossentropy(
             ops.maximum(labels, 0), self.logits(target), from_logits=True
         )
-        loss = ops.mean(ops.where(labels >= 0, losses, 0.0))
-        return {"consistency": Term(loss, self.settings.consistency_weight * batch.adapting)}
+        return Term(ops.mean(ops.where(labels >= 0, losses, 0.0)), weight * batch.adapting)
 
     def warmup_terms(self, source: Tensor, target: Tensor, batch: Batch) -> dict[str, Term]:
         """Features that have seen only the source's labels put much of the target, of all classes,

@@ -20,6 +20,10 @@ class JCL(ClusteringMethod):
     """Momentum contrast by class over both domains, the target's classes taken from clusters.
 
     loss = cross_entropy(source) + contrastive_weight * joint_contrastive(queries, queue)
+
+    Two more terms can train, and neither is in the paper. `alignment` is MCC's and HSIC's losses,
+    in the warm-up of a backbone that trains from scratch. `consistency` is the cross-entropy on the
+    pseudo-labels, with `augmentation=strong`.
     """
 
     settings_class = JCLSettings

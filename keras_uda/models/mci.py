@@ -15,6 +15,10 @@ class MCI(ClusteringMethod):
     """Makes the features independent of the domain, given the class.
 
     loss = cross_entropy(source) + cond_weight * COND + entropy_weight * entropy(target)
+
+    Two more terms can train, and neither is in the paper. `alignment` is MCC's and HSIC's losses,
+    in the warm-up of a backbone that trains from scratch. `consistency` is the cross-entropy on the
+    pseudo-labels, with `augmentation=strong`.
     """
 
     settings_class = MCISettings

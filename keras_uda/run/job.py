@@ -11,7 +11,7 @@ from keras_uda.errors import InputError, check_choice
 from keras_uda.run.own_method import load_method, names_a_file
 from keras_uda.settings import FINE_TUNE, GAUSSIAN_PROCESS, METHODS, SOLVED_METHODS, Settings
 from keras_uda.settings.base import READING, check_fits_a_model
-from keras_uda.settings.fields import rules
+from keras_uda.settings.fields import Rule, rules
 from keras_uda.settings.presets import DEFAULT_BACKBONE, PRETRAINED, SMALL_CNN
 from keras_uda.settings.run import (
     AUTO,
@@ -142,12 +142,12 @@ def configure(**options: Any) -> Job:
     return Job(config, plan, own)
 
 
-def settings_of(method: Any) -> set[str]:
-    """The names of a method's settings, by its name or its class."""
+def settings_of(method: Any) -> dict[str, Rule]:
+    """The rules of a method's settings, by its name or its class."""
     if not isinstance(method, str):
-        return set(rules(method.settings_class))
+        return rules(method.settings_class)
     methods = AUTO_CANDIDATES if method == AUTO else (method,)
-    return {name for each in methods for name in rules(METHODS[each][1])}
+    return {name: rule for each in methods for name, rule in rules(METHODS[each][1]).items()}
 
 
 def _take_objects(given: dict[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from keras_uda.common import records
 from keras_uda.common.console import SILENT, Console, counted
+from keras_uda.common.files import replacing
 from keras_uda.common.framework import backend_name
 from keras_uda.common.records import Record, read_json, write_json
 from keras_uda.errors import InputError
@@ -149,14 +150,22 @@ class Run:
             rounds[0], self.identity, self.task.history, lambda: self._labelling(rounds[0])
         )
 
-    def measure(self) -> Record | None:
-        """The record alone, as a benchmark keeps it."""
+    def measure(self, keeps_model: bool) -> Record | None:
+        """The record, and at most the model beside it, as a benchmark keeps them."""
         assert self.directory is not None
         path = self.directory.path / records.RESULTS
-        with self._locked() as has_finished:
+
+        def write(outcome: Outcome) -> None:
+            if keeps_model:
+                model = self.trainer.in_keras(self.job, outcome.candidates[records.MODEL])
+                with replacing(path.with_name(records.MODEL)) as partial:
+                    model.save(partial)
+            write_json(path, outcome.round.record)
+
+        with self._locked(*[records.MODEL] * keeps_model) as has_finished:
             if not has_finished:
-                results = self._outcome(may_reject=False).round.record
-                self.workers.broadcast_from_chief(lambda: write_json(path, results))
+                outcome = self._outcome(may_reject=False)
+                self.workers.broadcast_from_chief(lambda: write(outcome))
         return read_json(path) if self.workers.is_chief else None
 
     @contextlib.contextmanager

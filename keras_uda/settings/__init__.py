@@ -20,6 +20,7 @@ METHODS: dict[str, tuple[str, type[Settings]]] = {
     "jcl": ("JCL", methods.JCLSettings),
     "mci": ("MCI", methods.MCISettings),
     "source_only": ("SourceOnly", Settings),
+    "self_training": ("SelfTraining", methods.SelfTrainingSettings),
     FINE_TUNE: ("FineTune", methods.FineTuneSettings),
     "hsic": ("HSIC", methods.HSICSettings),
     "dann": ("DANN", methods.DANNSettings),

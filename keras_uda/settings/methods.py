@@ -63,6 +63,14 @@ class MCISettings(KernelSettings, ClusteringSettings):
 
 
 @dataclasses.dataclass(frozen=True)
+class SelfTrainingSettings(ClusteringSettings):
+    warmup: float = inherited(ClusteringSettings, "warmup", JCLSettings.warmup)
+    certain_share: float = inherited(ClusteringSettings, "certain_share", JCLSettings.certain_share)
+    final_share: float = inherited(ClusteringSettings, "final_share", JCLSettings.final_share)
+    pseudo_label_weight: float = setting(1.0, "The weight of the pseudo-labels' cross-entropy.")
+
+
+@dataclasses.dataclass(frozen=True)
 class FineTuneSettings(Settings):
     finetune: str = inherited(Settings, "finetune", "all")
     batch_size: int = inherited(Settings, "batch_size", 24)
@@ -186,5 +194,5 @@ class SHOTSettings(Settings):
     )
     entropy_weight: float = inherited(KernelSettings, "entropy_weight", 1.0)
     diversity_weight: float = setting(1.0, "The weight of the mean prediction's negative entropy.")
-    pseudo_label_weight: float = setting(0.3, "The weight of the pseudo-labels' cross-entropy.")
+    pseudo_label_weight: float = inherited(SelfTrainingSettings, "pseudo_label_weight", 0.3)
     estimate_shares: bool = inherited(ClusteringSettings, "estimate_shares", True)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import urllib.parse
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,13 @@ from keras_uda.common.console import open_console
 from keras_uda.common.framework import choose_backend
 from keras_uda.common.roles import ADAPT, BASELINE
 from keras_uda.errors import InputError, check_choice
+from keras_uda.run.benchmark.variants import Sweep, Variant
 from keras_uda.run.defaults import configure_adapt
 from keras_uda.run.job import Job, configure, settings_of
 from keras_uda.run.own_method import load_method, names_a_file
 from keras_uda.settings import FINE_TUNE, GAUSSIAN_PROCESS, METHODS, SOLVED_METHODS, TRAINED_METHODS
 from keras_uda.settings.benchmarks import BENCHMARKS, FOLDERS, SUITE, benchmark_of, suite_tasks
-from keras_uda.settings.fields import rules, setting
+from keras_uda.settings.fields import Rule, rules, setting
 from keras_uda.settings.run import AUTO
 
 
@@ -23,8 +25,15 @@ class Grid:
     methods: str = setting(
         "all",
         "Methods, with commas between: names, adapt, or file.py:Class. source_only runs too. "
+        "jcl+temperature=0.1 is a variant with other settings. "
         "all leaves out fine_tune, which is for a target with labels. "
         "With `budgets`, the names of adapters, which run beside the default and its baselines.",
+    )
+    sweep: str | None = setting(
+        None,
+        "A setting and its values, such as temperature=0.05,0.1. Each method that has it runs with "
+        "each, and sweep.png plots them.",
+        str,
     )
     tasks: str | None = setting(
         None, "source:target pairs of the `dataset`, with commas between. By default all.", str
@@ -35,6 +44,7 @@ class Grid:
         "Numbers of labels, such as 0,10,30,60. Train nothing: measure adapt's accuracy at each on "
         "stored features, and without labels on skewed and unshifted targets.",
     )
+    keep_models: bool = setting(False, "Keep each run's model.keras.")
     tables_only: bool = setting(False, "Train nothing: tabulate the runs in `output_dir`.")
 
 
@@ -48,7 +58,7 @@ def benchmark(*, verbose: int = 1, **options: Any) -> str:
             `backbone` may be what `adapt` takes.
 
     Returns:
-        The table, in Markdown. It is also in `output_dir`, as `table.md` and `table.csv`.
+        The table, in Markdown. It is also in `output_dir`, as `table.md`, `.csv` and `.tex`.
 
     >>> print(benchmark(methods=["jcl", Means], source="studio", target="field"))  # doctest: +SKIP
     """
@@ -66,15 +76,16 @@ def benchmark(*, verbose: int = 1, **options: Any) -> str:
 
     from keras_uda.run.benchmark import tables
 
+    sweep = Sweep.of(grid.sweep) if grid.sweep else None
     if grid.budgets:
-        adapters = [name for name in methods or () if name != ADAPT]
+        adapters = [f"{v.method}{v.suffix}" for v in methods or () if v != Variant(ADAPT)]
         jobs = _budget_jobs(grid, adapters, given)
     elif grid.tables_only:
-        return tables.write_run_tables(folder, console)
+        return tables.write_run_tables(folder, console, sweep)
     else:
-        without_labels = [method for method in TRAINED_METHODS if method != FINE_TUNE]
-        jobs = _run_jobs(grid, methods or without_labels, given, folder)
-    tables.check_folder(folder, with_plot=bool(grid.budgets))
+        without_labels = [Variant(method) for method in TRAINED_METHODS if method != FINE_TUNE]
+        jobs = _run_jobs(grid, _named(methods or without_labels, sweep), given, folder)
+    tables.check_folder(folder, tables.BUDGET_PLOT if grid.budgets else sweep and tables.SWEEP_PLOT)
     choose_backend(given.get("backend"))
 
     from keras_uda.run.benchmark import runs
@@ -82,17 +93,44 @@ def benchmark(*, verbose: int = 1, **options: Any) -> str:
     if grid.budgets:
         rows = runs.measure_budgets(jobs, sorted(set(grid.budgets)), adapters, console)
         return tables.write_budget_tables(folder, rows, console)
-    is_chief = runs.run_grid(jobs, console)
-    return tables.write_run_tables(folder, console) if is_chief else ""
+    is_chief = runs.run_grid(jobs, console, grid.keep_models)
+    return tables.write_run_tables(folder, console, sweep) if is_chief else ""
 
 
-def _methods(asked: Any, backend: str | None) -> list[Any] | None:
-    """Names and classes; `None` for all."""
+def _methods(asked: Any, backend: str | None) -> list[Variant] | None:
+    """`None` for all."""
     if asked == "all":
         return None
     if not isinstance(asked, list | tuple):
-        asked = map(str.strip, asked.split(",")) if isinstance(asked, str) else [asked]
-    return [load_method(each, backend) if names_a_file(each) else each for each in asked]
+        asked = asked.split(",") if isinstance(asked, str) else [asked]
+    return [
+        Variant(load_method(method, backend) if names_a_file(method) else method, changes)
+        for method, changes in map(Variant.of, asked)
+    ]
+
+
+def _named(asked: list[Variant], sweep: Sweep | None) -> dict[str, Variant]:
+    """The baseline and each variant, by their names in the table."""
+    methods = {each.method for each in asked}
+    for method in (each for each in methods if not isinstance(each, type)):
+        check_choice("method", method, (*METHODS, AUTO, ADAPT))
+    if sweep:
+        owners = {method for method in methods if sweep.name in _rules_of(method)}
+        if not owners:
+            raise InputError(f"`sweep` names {sweep.name}, which none of the `methods` has.")
+        asked = [each for v in asked for each in (sweep.over(v) if v.method in owners else [v])]
+    named = dict[str, Variant]()
+    for variant in asked if methods == {ADAPT} else [Variant(BASELINE), *asked]:  # It has its own.
+        method = variant.method
+        name = method if isinstance(method, str) else configure(method=method).config.method
+        first = named.setdefault(name + variant.suffix, variant).method
+        if isinstance(first, type) and first is not method:
+            raise InputError(f"Two methods are called {name}. Rename one of the classes.")
+    return named
+
+
+def _rules_of(method: Any) -> dict[str, Rule]:
+    return settings_of(GAUSSIAN_PROCESS if method == ADAPT else method)
 
 
 def _budget_jobs(grid: Grid, adapters: list[str], given: dict[str, Any]) -> list[Job]:
@@ -100,8 +138,9 @@ def _budget_jobs(grid: Grid, adapters: list[str], given: dict[str, Any]) -> list
 
     for name in adapters:
         check_choice("method for `budgets`", name, ADAPTERS)
-    if grid.tables_only or given.keys() & {"labels", "model", "skew"}:
-        raise InputError("`budgets` goes with none of `tables_only`, `labels`, `model` and `skew`.")
+    others = "tables_only", "sweep", "keep_models", "labels", "model", "skew"
+    for name in (name for name in others if name in given or getattr(grid, name, None)):
+        raise InputError(f"`budgets` does not go with `{name}`.")
     tasks = [task for task in _tasks(grid, given) if "skew" not in task]
     jobs = [configure_adapt(**given | task, seed=seed) for task in tasks for seed in grid.seeds]
     if jobs[0].config.method not in SOLVED_METHODS:
@@ -109,15 +148,10 @@ def _budget_jobs(grid: Grid, adapters: list[str], given: dict[str, Any]) -> list
     return jobs
 
 
-def _run_jobs(grid: Grid, asked: list[Any], given: dict[str, Any], folder: Path) -> list[Job]:
-    methods = dict[str, Any]()
-    for method in asked if set(asked) == {ADAPT} else [BASELINE, *asked]:  # adapt has a control.
-        if not isinstance(method, type):
-            check_choice("method", method, (*METHODS, AUTO, ADAPT))
-        name = method if isinstance(method, str) else configure(method=method).config.method
-        if isinstance(methods.setdefault(name, method), type) and methods[name] != method:
-            raise InputError(f"Two methods are called {name}. Rename one of the classes.")
-    takes = {n: settings_of(GAUSSIAN_PROCESS if n == ADAPT else m) for n, m in methods.items()}
+def _run_jobs(
+    grid: Grid, methods: dict[str, Variant], given: dict[str, Any], folder: Path
+) -> list[Job]:
+    takes = {name: _rules_of(variant.method) for name, variant in methods.items()}
     known = set[str]().union(*takes.values())
     of_methods = known.union(*map(settings_of, METHODS))
     for name in given.keys() & of_methods - known:
@@ -128,11 +162,13 @@ def _run_jobs(grid: Grid, asked: list[Any], given: dict[str, Any], folder: Path)
         place = "-".join(str(task[key]) for key in ("source", "target", "skew") if key in task)
         if task.get("dataset") == FOLDERS:  # Two families may call their domains the same.
             place = f"{Path(task['data_dir']).name}-{place}"
-        own |= task | {"seed": seed, "output_dir": str(folder / place / f"{name}-{seed}")}
-        if name == ADAPT:
+        method, run = methods[name].method, f"{urllib.parse.quote(name, '+=')}-{seed}"
+        own |= methods[name].settings(takes[name])
+        own |= task | {"seed": seed, "output_dir": str(folder / place / run)}
+        if method == ADAPT:
             runs.append(configure_adapt(**own))
         else:
-            runs.append(configure(**own | {"method": methods[name], "baseline": False}))
+            runs.append(configure(**own | {"method": method, "baseline": False}))
     return runs
 
 

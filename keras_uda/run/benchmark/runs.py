@@ -33,14 +33,14 @@ class Shift(NamedTuple):
     adapter: Adapter
 
 
-def run_grid(jobs: Sequence[Job], console: Console) -> bool:
+def run_grid(jobs: Sequence[Job], console: Console, keeps_models: bool) -> bool:
     """Run the jobs that have not finished yet. Returns whether this process is the chief."""
     import_keras()
     with Devices(jobs[0].config.strategy, jobs[0].config.cpu_devices) as devices:
         devices.open()
         trainer, record = Trainer(devices=devices), None
         for number, (job, domains) in enumerate(_with_domains(jobs), start=1):
-            if record := Run(job, domains, trainer).measure():
+            if record := Run(job, domains, trainer).measure(keeps_models):
                 accuracy = record["target_accuracy"]
                 shown = "no labels" if accuracy is None else f"{accuracy:.1%}"
                 console.say(f"{number}/{len(jobs)} {job.config.output_dir}: {shown}")

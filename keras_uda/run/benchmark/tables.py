@@ -1,8 +1,9 @@
-"""A benchmark's `table.md`, `table.csv` and plot, from rows that hold one accuracy each."""
+"""A benchmark's tables and plots, from rows that hold one accuracy each."""
 
 import collections
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
+import urllib.parse
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,16 @@ from keras_uda.common.roles import ADAPT, BASELINE, NO_ADAPTATION
 from keras_uda.common.spreadsheets import write_csv
 from keras_uda.errors import InputError
 from keras_uda.run.benchmark.budgets import NATURAL
+from keras_uda.run.benchmark.formats import Table, escaped, latex, markdown
+from keras_uda.run.benchmark.variants import Sweep, Variant
 from keras_uda.run.reporting import charts
 from keras_uda.settings.benchmarks import FOLDERS
 
 # A table's line: its name, and by column a value for each seed.
 Line = tuple[str, dict[str, list[float]]]
 
-_PLOT = "budgets.png"
+BUDGET_PLOT, SWEEP_PLOT = "budgets.png", "sweep.png"
+_LATEX_HEADER = "% Written by keras-uda benchmark. It needs the package booktabs."
 _ORACLE, _CONTROL, _NAMES = "Oracle (uses target labels)", "adapt's baseline", "names alone"
 _RUN_HEADER = "method,task,mean,deviation,seeds,selection"
 _BUDGET_HEADER = "family,source,target,seed,kind,case,method,labels,by_class,by_image"
@@ -33,21 +37,22 @@ _BY_TASK_CAPTION = (
 )
 
 
-def check_folder(folder: Path, with_plot: bool = False) -> None:
+def check_folder(folder: Path, plot: str | None = None) -> None:
     """Refuse a folder in which a benchmark would replace someone else's file."""
     header = r"\| Method .* Oracle \(uses target labels\) \||\| (Source → target|Labels) \|.*"
     check_replaceable(folder / "table.md", header, "table of ours")
     check_replaceable(folder / "table.csv", f"{_RUN_HEADER}|{_BUDGET_HEADER}", "table of ours")
-    if with_plot and (folder / _PLOT).exists() and not (folder / "table.csv").exists():
-        raise InputError(f"{folder / _PLOT} exists, and is not ours. Move it, or write elsewhere.")
+    check_replaceable(folder / "table.tex", _LATEX_HEADER, "table of ours")
+    if plot and (folder / plot).exists() and not (folder / "table.csv").exists():
+        raise InputError(f"{folder / plot} exists, and is not ours. Move it, or write elsewhere.")
 
 
-def write_run_tables(folder: Path, console: Console) -> str:
+def write_run_tables(folder: Path, console: Console, sweep: Sweep | None = None) -> str:
     """Tabulate the `results.json` files below the folder, and return the Markdown.
 
     Methods on one family get a line each. With `adapt` or several families, each task gets one.
     """
-    check_folder(folder)
+    check_folder(folder, sweep and SWEEP_PLOT)
     found = {path: read_json(path) for path in sorted(folder.rglob(RESULTS))}
     runs = {path: run for path, run in found.items() if run["target_accuracy"] is not None}
     if not runs:
@@ -58,8 +63,10 @@ def write_run_tables(folder: Path, console: Console) -> str:
     if is_by_task:
         corner, caption, lines = "Source → target", _BY_TASK_CAPTION, list(_by_task(rows))
     else:
-        _check_comparable(list(runs.values()), folder)
-        corner, caption, lines = "Method", _caption(list(runs.values())), list(_by_method(rows))
+        _check_comparable(runs, folder)
+        plain = [run for path, run in runs.items() if not _variant_of(path).changes]
+        caption = _caption(plain or list(runs.values()))
+        corner, lines = "Method", list(_by_method(rows))
 
     cells, rule = [], next(iter(runs.values()))["settings"]["validator"]
     for name, line in lines:
@@ -69,8 +76,31 @@ def write_run_tables(folder: Path, console: Console) -> str:
             deviation = statistics.stdev(values) if len(values) > 1 else None
             cells.append((method, task, statistics.mean(values), deviation, len(values), selection))
     text = _write(folder, [_with_spreads(corner, lines), caption], _RUN_HEADER, cells)
-    console.say(f"Wrote table.md and table.csv to {folder}")
+    if sweep:
+        _plot_sweep(folder / SWEEP_PLOT, rows, sweep)
+    console.say(f"Wrote the table{f' and {SWEEP_PLOT}' * bool(sweep)} to {folder}")
     return text
+
+
+def _plot_sweep(path: Path, rows: Sequence[Record], sweep: Sweep) -> None:
+    """A line for each method, of its mean over the tasks. One without the setting lies level."""
+    tasks = len(_distinct(rows, "task"))
+    names = (name.partition(f"+{sweep.name}=")[0] for name in _distinct(rows, "method"))
+
+    def by_seed(name: str) -> list[float]:
+        return _task_means(_where(rows, method=name), tasks)
+
+    lines = {}
+    for name in dict.fromkeys(names):
+        swept = [by_seed(f"{name}+{sweep.name}={value}") for value in sweep.values]
+        lines[name] = swept if any(swept) else [by_seed(name)] * len(swept)
+    with replacing(path) as partial:
+        charts.sweep(sweep.name, sweep.values, lines).savefig(partial, format="png")
+
+
+def _variant_of(path: Path) -> Variant:
+    """By the name of the folder that holds this `results.json`."""
+    return Variant.of(urllib.parse.unquote(path.parent.name.rpartition("-")[0]))
 
 
 def _rows_of(path: Path, run: Record) -> Iterator[Record]:
@@ -89,9 +119,11 @@ def _rows_of(path: Path, run: Record) -> Iterator[Record]:
     if run["metric"] == "accuracy" and run["scored_on"] == "target":
         epochs = (each.get("target_accuracy") or 0 for each in run["curves"])
         row["oracle"] = 100.0 * max(epochs, default=0)
-    scored: dict[str, Record | None] = {settings["method"]: run}
-    if path.parent.name.startswith(f"{ADAPT}-"):
+    variant = _variant_of(path)
+    scored: dict[str, Record | None] = {settings["method"] + variant.suffix: run}
+    if variant.method == ADAPT:
         scored = {ADAPT: run, _CONTROL: run["baseline"] or run, _NAMES: run.get("names")}
+        scored = {name + variant.suffix: record for name, record in scored.items()}
     for method, record in scored.items():
         if record:
             yield row | {"method": method, "accuracy": 100 * record["target_accuracy"]}
@@ -126,13 +158,14 @@ def _task_means(rows: Sequence[Record], tasks: int, metric: str = "accuracy") ->
 
 def _worst_gap(rows: dict[str, list[Record]], method: str) -> list[float]:
     """The least of a method's accuracy minus its baseline's. `rows` holds each method's."""
-    controls = rows.get(_CONTROL if method == ADAPT else BASELINE, [])
+    variant = Variant.of(method)
+    controls = rows.get(_CONTROL + variant.suffix if variant.method == ADAPT else BASELINE, [])
     gaps = [
         row["accuracy"] - control["accuracy"]
         for row in rows[method]
         for control in _where(controls, task=row["task"], seed=row["seed"])
     ]
-    return [min(gaps)] if gaps and method not in (_CONTROL, _NAMES, BASELINE) else []
+    return [min(gaps)] if gaps and variant.method not in (_CONTROL, _NAMES, BASELINE) else []
 
 
 def _check_unique(rows: Sequence[Record], name: str, folder: Path) -> None:
@@ -142,9 +175,11 @@ def _check_unique(rows: Sequence[Record], name: str, folder: Path) -> None:
             raise InputError(f"{folder} holds two runs of {method} on {task} with seed {seed}.")
 
 
-def _check_comparable(runs: Sequence[Record], folder: Path) -> None:
+def _check_comparable(runs: Mapping[Path, Record], folder: Path) -> None:
+    """A variant's name says in what it differs."""
     for name in _SHARED:
-        if len(values := {str(run.get(name, run["settings"].get(name))) for run in runs}) > 1:
+        same = (run for path, run in runs.items() if name not in dict(_variant_of(path).changes))
+        if len(values := {str(run.get(name, run["settings"].get(name))) for run in same}) > 1:
             raise InputError(
                 f"The runs in {folder} differ in {name} ({', '.join(sorted(values))}), so they do "
                 "not belong in one table. Give each kind its own `output_dir`."
@@ -159,7 +194,7 @@ def _caption(runs: Sequence[Record]) -> str:
     metric = "Accuracy" if runs[0]["metric"] == "accuracy" else "Mean accuracy over classes"
     return (
         f"{metric} in per cent: mean ± standard deviation over seeds {seeds}; "
-        f"{_escaped(settings['backbone'])}, finetune={settings['finetune']}, "
+        f"{escaped(settings['backbone'])}, finetune={settings['finetune']}, "
         f"{settings['recipe']} recipe, "
         f"{settings['holdout']:.0%} of the source held out. Selection: {rule}, without target "
         "labels. The oracle is the best scored epoch by target labels, and cannot be delivered."
@@ -168,7 +203,7 @@ def _caption(runs: Sequence[Record]) -> str:
 
 def write_budget_tables(folder: Path, rows: Sequence[Record], console: Console) -> str:
     """Tabulate and plot the rows of `measure_budgets`, and return the Markdown."""
-    check_folder(folder, with_plot=True)
+    check_folder(folder, BUDGET_PLOT)
     folder.mkdir(parents=True, exist_ok=True)
     natural = _where(rows, kind=NATURAL)
     main = [row for row in natural if row["family"] != _APART] or natural
@@ -180,7 +215,7 @@ def write_budget_tables(folder: Path, rows: Sequence[Record], console: Console) 
     seeds = ", ".join(map(str, _distinct(rows, "seed")))
     of_families = f", then over a family's shifts, then over {', '.join(families)}"
     of_families *= len(families) > 1
-    paragraphs = [
+    paragraphs: list[Table | str] = [
         _with_spreads("Labels", list(curves.items())),
         f"Accuracy in per cent, as the mean over classes{of_families}. Seeds: {seeds}. "
         "Labels come from two thirds of a target and the score from the other third, in three "
@@ -193,10 +228,10 @@ def write_budget_tables(folder: Path, rows: Sequence[Record], console: Console) 
     ]
     cells = [[row[name] for name in _BUDGET_HEADER.split(",")] for row in rows]
     text = _write(folder, paragraphs, _BUDGET_HEADER, cells)
-    with replacing(folder / _PLOT) as partial:
+    with replacing(folder / BUDGET_PLOT) as partial:
         means = {name: list(map(statistics.mean, line.values())) for name, line in curves.items()}
         charts.learning_curves(counts, means).savefig(partial, format="png")
-    console.say(f"Wrote table.md, table.csv and {_PLOT} to {folder}")
+    console.say(f"Wrote the tables and {BUDGET_PLOT} to {folder}")
     return text
 
 
@@ -208,7 +243,7 @@ def _by_family(rows: Sequence[Record], counts: Sequence[int]) -> Iterator[Line]:
         yield family, {name: _family_means(column) for name, column in columns.items()}
 
 
-def _by_kind(rows: Sequence[Record]) -> str:
+def _by_kind(rows: Sequence[Record]) -> Table:
     def both(own: Sequence[Record]) -> str:
         return " / ".join(f"{statistics.mean(_family_means(own, m)):.1f}" for m in metrics)
 
@@ -220,7 +255,7 @@ def _by_kind(rows: Sequence[Record]) -> str:
         gaps = " / ".join(f"{gap:.1f}" for gap in worst)
         lines.append([kind, len(pairs), *map(both, own.values()), gaps])
     names = (method.partition(",")[0] for method in methods)
-    return _markdown(["Target", "Runs", *names, "Worst gap"], lines)
+    return [["Target", "Runs", *names, "Worst gap"], *lines]
 
 
 def _family_means(rows: Iterable[Record], metric: str = "by_class") -> list[float]:
@@ -239,16 +274,22 @@ def _distinct(rows: Iterable[Record], name: str) -> list[Any]:
     return list(dict.fromkeys(row[name] for row in rows))
 
 
-def _write(folder: Path, paragraphs: list[str], header: str, rows: Iterable[Sequence[Any]]) -> str:
-    text = "\n\n".join(paragraphs) + "\n"
-    with replacing(folder / "table.md") as partial:
-        partial.write_text(text, encoding="utf-8")
+def _write(
+    folder: Path, parts: Sequence[Table | str], header: str, rows: Iterable[Sequence[Any]]
+) -> str:
+    """`parts` are tables and their captions, and `rows` the lines of the CSV file."""
+    text = "\n\n".join(each if isinstance(each, str) else markdown(each) for each in parts) + "\n"
+    in_latex = (f"% {' '.join(p.split())}" if isinstance(p, str) else latex(p) for p in parts)
+    files = {"table.md": text, "table.tex": "\n\n".join([_LATEX_HEADER, *in_latex]) + "\n"}
+    for name, content in files.items():
+        with replacing(folder / name) as partial:
+            partial.write_text(content, encoding="utf-8")
     rounded = ([round(x, 2) if isinstance(x, float) else x for x in row] for row in rows)
     write_csv(folder / "table.csv", header.split(","), rounded)
     return text
 
 
-def _with_spreads(corner: str, lines: Sequence[Line]) -> str:
+def _with_spreads(corner: str, lines: Sequence[Line]) -> Table:
     """A table of the means over the seeds, with their standard deviations."""
 
     def cell(values: Sequence[float]) -> str:
@@ -256,13 +297,4 @@ def _with_spreads(corner: str, lines: Sequence[Line]) -> str:
         return f"{mean} ± {statistics.stdev(values):.1f}" if len(values) > 1 else mean
 
     rows = [[name, *map(cell, line.values())] for name, line in lines]
-    return _markdown([corner, *lines[0][1]], rows)
-
-
-def _markdown(header: Sequence[object], rows: Sequence[Sequence[object]]) -> str:
-    lines = [header, ["---", *["---:"] * (len(header) - 1)], *rows]
-    return "\n".join(f"| {' | '.join(_escaped(str(cell)) for cell in line)} |" for line in lines)
-
-
-def _escaped(text: str) -> str:
-    return "".join(f"\\{sign}" if sign in "\\|<>*`[]&" else sign for sign in text)
+    return [[corner, *lines[0][1]], *rows]

@@ -45,7 +45,27 @@ def learning_curves(counts: Sequence[int], lines: Mapping[str, Sequence[float]])
     for name, values in lines.items():
         axes.plot(counts, values, marker="o", markersize=4, label=name)
     axes.set(xticks=counts, xlabel="labelled target images", ylabel="accuracy, mean over classes")
-    axes.yaxis.set_major_formatter(PercentFormatter(decimals=0))
+    return _in_per_cent(figure, axes)
+
+
+def sweep(
+    setting: str, values: Sequence[str], lines: Mapping[str, Sequence[Sequence[float]]]
+) -> Figure:
+    """Accuracy in per cent against a setting. A line has each seed's accuracy for each value."""
+    figure, axes = _canvas(5.5, 3.6)
+    for name, points in lines.items():
+        means, spreads = np.transpose(
+            [(np.mean(each), np.std(each, ddof=int(len(each) > 1))) for each in points if each]
+        ).reshape(2, -1)
+        places = [place for place, each in enumerate(points) if each]
+        axes.errorbar(places, means, spreads, marker="o", markersize=4, capsize=3, label=name)
+    axes.set_xticks(range(len(values)), values, parse_math=False)
+    axes.set(xlabel=setting, ylabel="accuracy, mean over tasks")
+    return _in_per_cent(figure, axes)
+
+
+def _in_per_cent(figure: Figure, axes: Axes) -> Figure:
+    axes.yaxis.set_major_formatter(PercentFormatter())
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
