@@ -29,10 +29,10 @@ from keras_uda.settings.benchmarks import suite_tasks
 # The field, its values, the value that is off, and where the part is meant to act.
 PARTS = {
     "Pseudo-labels": ("pseudo_label_weight", (1, 2, 4), 0, "curve"),
-    "Removing the mean score": ("even_odds", (-4, -2.5, -1), -1e9, "curve"),
+    "Removing the mean score": ("even_odds", (-3.5, -2.3, -1.4), -1e9, "curve"),
     "Invariance to augmentation": ("invariance", (100, 300, 1000), 0, "natural"),
     "Class names": ("names_weight", (0.5, 1, 2), 0, "natural"),
-    "Keeping a large mean score": ("even_odds", (-4, -2.5, -1), 1e9, "skewed"),
+    "Keeping a large mean score": ("even_odds", (-3.5, -2.3, -1.4), 1e9, "skewed"),
     "Measuring the shift": ("noise_margin", (1, 3, 9), -1e3, "unshifted"),
 }
 MULTILAYER_PARTS = 4

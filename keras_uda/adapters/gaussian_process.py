@@ -48,8 +48,8 @@ class GaussianProcessAdapter:
     label_noise: float = 0.1
     intercept_variance: float = 1.0
     max_mean_score: float = 0.6
-    even_odds: float = -2.5
-    sign_weights: tuple[float, float] = (3.0, 4.0)
+    even_odds: float = -2.3
+    sign_weights: tuple[float, float] = (5.0, 6.0)
     share_labels: float = 10.0
     pseudo_label_weight: float = 2.0
     pseudo_label_noise: float = 0.5

@@ -29,6 +29,10 @@ if TYPE_CHECKING:
 class Result:
     """What `adapt` returns. `print` gives a summary, and a notebook shows the report.
 
+    Args:
+        round, identity, labels, labelling: only a run and `load` give these. `labels` is the run's
+            history, or the folder that holds it.
+
     Attributes:
         model: the delivered model; `None` if the run knew fewer than two classes, and only asks.
         baseline: the model without adaptation, or `None` if the run had or stored none.
@@ -51,7 +55,6 @@ class Result:
         labels: History | Path,
         labelling: Callable[[], "LabellingSession[Result]"] | None = None,
     ) -> None:
-        """`labels` is the run's history, or the folder that holds it."""
         self.model: Method | None = round.models.get(records.MODEL)
         self.teacher: Method | None = round.models.get(records.TEACHER_MODEL)
         self.rejected: Method | None = round.models.get(records.REJECTED_MODEL)
