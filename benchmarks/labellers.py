@@ -36,19 +36,16 @@ from keras_uda.run.defaults import configure_adapt
 from keras_uda.settings.benchmarks import suite_tasks
 from keras_uda.settings.run import RunConfig
 
-TAUGHT, CHECKED, GOALS, MIN_SURE = 30, 60, (0.8, 0.9), 20
+TAUGHT, CHECKED, GOALS, GOOD, MIN_SURE = 30, 60, (0.8, 0.9), 0.95, 20
 
 
 def pool_of(features: Features, rows, groups, seed):
     """Of the target's `rows`. Without `groups`, they are found as a run finds them."""
     digests = digests_of("", (str(row).encode() for row in rows))
     order = content_order(digests, seed)
-    features, each = (
-        dataclasses.replace(features, target=features.target[rows[order]]),
-        np.arange(len(rows)),
-    )
-    if groups is None:
-        found = copies.merged(each, *np.nonzero(copies.are_alike(features)))
+    features = dataclasses.replace(features, target=features.target[rows[order]])
+    groups = copies.alike_groups(features) if groups is None else groups[rows[order]]
+    each = np.arange(len(rows))
     names = [f"class {number}" for number in range(features.num_classes)]
     return Pool(
         config=RunConfig(unknown="no"),
@@ -57,7 +54,7 @@ def pool_of(features: Features, rows, groups, seed):
         features=features,
         paths=list(map(str, rows[order])),
         digests=digests[order],
-        population=Population(found if groups is None else groups[rows[order]], each >= 0, each),
+        population=Population(groups, each >= 0, each),
         blanks=np.zeros((0, 1), np.float32),
         baseline_logits=None,
         class_names=names,
@@ -162,6 +159,7 @@ class Person:
                     )
         claims["ever above the truth"] = [best > truth]
         claims["ready, and short"] = [best >= goal for goal in GOALS if truth < goal]
+        claims["good, and ready"] = [best >= GOALS[0]] * int(truth >= GOOD)
         return claims
 
 
@@ -216,6 +214,7 @@ def runs_on(case, seed):
 def report(runs):
     columns = "ready, and short", "ever above the truth", "accuracy holds", "recall holds"
     columns += "count holds", "range holds", "sure", "sure and right", "sure under 90"
+    columns += ("good, and ready",)
     show("A person who", "runs", *columns)
     for habit, own in runs.items():
         cells = [[each for run in own for each in run[column]] for column in columns]

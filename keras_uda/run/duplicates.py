@@ -60,20 +60,16 @@ def population_of(job: Job, task: Task, features: Features | None) -> Population
     equal, of_source = np.split(copies.equal_groups(digests), [len(task.target)])
     groups, is_source_copy = equal, np.isin(equal, of_source)
 
-    def linked(numbers: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-        return copies.merged(
-            numbers, *(task.sample[rows] for rows in np.nonzero(np.triu(pairs, 1)))
-        )
-
     if features is not None:
         rows, radius = features.target, copies.copy_radius(features)
-        groups = equal = linked(equal, copies.are_near(rows, rows, radius))
-        groups = linked(equal, copies.are_alike(features)) if named is None else groups
+        pairs = np.nonzero(np.triu(copies.are_near(rows, rows, radius), 1))
+        groups = equal = copies.merged(equal, *(task.sample[each] for each in pairs))
+        if named is None:
+            groups = copies.joined(equal, task.sample, copies.alike_groups(features))
         if features.source is not None:
             is_source_copy[task.sample] |= copies.are_near(rows, features.source, radius).any(1)
     if named is not None:
-        _, first, members = np.unique(numbered(named), return_index=True, return_inverse=True)
-        groups = copies.merged(groups, np.arange(len(named)), first[members])
+        groups = copies.joined(groups, np.arange(len(named)), numbered(named))
     if len(copied := np.flatnonzero(is_source_copy)):
         warnings.warn(
             f"{len(copied)} of the target's {len(groups)} images are copies of source "

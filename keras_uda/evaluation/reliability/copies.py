@@ -12,9 +12,11 @@ from keras_uda.adapters.statistics import class_means
 # chance, which matters where the features have few dimensions.
 _MAX_SHARE, _CHANCE = 0.1, 1e-6
 _MEASURED_ROWS = 1000
-# The same two limits for pictures of one thing, with the chance by image. They are also this much
-# closer than the usual images around them, or a uniform class would be one group.
-_GROUP_SHARE, _GROUP_CHANCE, _GROUP_RATIO = 0.5, 0.03, 0.4
+# The same two limits for the nearest neighbour of a picture of the same thing, with the chance by
+# image. That neighbour is also this much nearer than any picture of another thing.
+_GROUP_SHARE, _GROUP_CHANCE, _ISOLATION = 0.8, 1.0, 0.55
+# Classes are isolated too, so a group is smaller than this share of an average one.
+_MAX_GROUP, _NEIGHBOURS = 0.75, 64
 
 
 def equal_groups(digests: np.ndarray) -> np.ndarray:
@@ -37,17 +39,40 @@ def copy_radius(features: Features) -> float:
     return _radius(features, _MAX_SHARE, _CHANCE)
 
 
-def are_alike(features: Features) -> np.ndarray:
-    """`(n, n)`: the target's images that are far more alike than two of a source's class are."""
-    distances = 2 - 2 * features.target @ features.target.T
-    # Half of an average class.
-    place = min(len(distances) // (2 * max(features.num_classes, 2)) + 1, len(distances) - 1)
-    around = np.partition(distances, place, axis=1)[:, place]
+def alike_groups(features: Features) -> np.ndarray:
+    """For each target image, a number that it shares with those that seem to show the same thing.
+
+    Independent images thin out gradually. The frames of a video, or the photos of one part, lie far
+    closer to each other than the images of a source's class do, with a gap around them. The groups
+    are the largest such clusters of an average-linkage tree (Sokal and Michener, 1958).
+    """
+    from scipy.cluster.hierarchy import linkage
+    from scipy.spatial.distance import squareform
+
+    groups, count = np.arange(len(features.target)), min(_NEIGHBOURS, len(features.target) - 1)
+    if count < 2:
+        return groups
+    distances = np.maximum(2 - 2 * features.target @ features.target.T, 0)
+    tree = linkage(squareform(distances, checks=False), "average")
+    np.fill_diagonal(distances, np.inf)
+    neighbours = np.argsort(distances, axis=1)[:, :count].copy()
+    distances = np.take_along_axis(distances, neighbours, axis=1)
+    class_size = len(groups) / max(features.num_classes, 2)
     # Without a source, only the target's own neighbourhoods show how far a class spreads.
-    spread = np.median(around) / 2 if features.source is None else np.inf
-    radius = _radius(features, _GROUP_SHARE, _GROUP_CHANCE / len(distances), spread)
-    is_near = distances < np.minimum(_GROUP_RATIO * around, radius)
-    return np.asarray(is_near & is_near.T)
+    around = np.median(distances[:, min(int(class_size / 2), count - 1)]) / 2
+    spread = around if features.source is None else np.inf
+    radius = _radius(features, _GROUP_SHARE, _GROUP_CHANCE / len(groups), spread)
+
+    members, clusters = {row: np.array([row]) for row in range(len(groups))}, groups.copy()
+    for node, children in enumerate(tree[:, :2].astype(int), start=len(groups)):
+        members[node] = rows = np.concatenate([members.pop(child) for child in children])
+        clusters[rows], nearest = node, distances[rows, 0]
+        if len(rows) <= _MAX_GROUP * class_size and np.median(nearest) < radius:
+            is_inside = clusters[neighbours[rows]] == node
+            outside = np.where(is_inside, distances[rows, -1:], distances[rows]).min(axis=1)
+            if np.median(nearest - _ISOLATION * outside) < 0:
+                groups[rows] = rows[0]
+    return groups
 
 
 def _radius(features: Features, share: float, chance: float, most: float = np.inf) -> float:
@@ -69,6 +94,16 @@ def _radius(features: Features, share: float, chance: float, most: float = np.in
 def are_near(rows: np.ndarray, others: np.ndarray, radius: float) -> np.ndarray:
     """`(rows, others)`, for rows of length 1."""
     return np.asarray(rows @ others.T > 1 - radius / 2)
+
+
+def joined(groups: np.ndarray, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The groups, once those of the `rows` are joined that share a number in `others`.
+
+    >>> joined(np.array([0, 0, 1, 2]), np.array([1, 2, 3]), np.array([7, 7, 8])).tolist()
+    [0, 0, 0, 1]
+    """
+    _, first, members = np.unique(others, return_index=True, return_inverse=True)
+    return merged(groups, rows, rows[first[members]])
 
 
 def merged(groups: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
