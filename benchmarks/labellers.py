@@ -44,8 +44,8 @@ def pool_of(features: Features, rows, groups, seed):
     digests = digests_of("", (str(row).encode() for row in rows))
     order = content_order(digests, seed)
     features = dataclasses.replace(features, target=features.target[rows[order]])
-    groups = copies.alike_groups(features) if groups is None else groups[rows[order]]
     each = np.arange(len(rows))
+    groups = copies.with_alike(each, each, features) if groups is None else groups[rows[order]]
     names = [f"class {number}" for number in range(features.num_classes)]
     return Pool(
         config=RunConfig(unknown="no"),

@@ -116,8 +116,8 @@ def test_labels_of_the_day_do_not_speak_for_the_night():
 
 @pytest.mark.parametrize("are_named", [False, True])
 def test_photos_of_a_few_objects_count_as_those_objects(are_named):
-    world, groups = World(0.14), np.arange(240) % 15
-    photos = world.images(np.arange(15) % 3)[groups] + 0.4 * world.rng.normal(size=(240, 64))
+    world, groups = World(0.1, 128), np.arange(240) % 15
+    photos = world.images(np.arange(15) % 3)[groups] + 0.4 * world.rng.normal(size=(240, 128))
     options = {"groups": groups} if are_named else {}
     session = world.adapted(np.float32(photos), output_dir="run", **options).labelling()
     answer(session, taught := session.ask(30))
@@ -128,6 +128,14 @@ def test_photos_of_a_few_objects_count_as_those_objects(are_named):
     world.assert_holds(result := session.result())
     assert "240 images count as 15 groups" in str(result.verdict)
     assert Path("run/groups.csv").exists() == are_named
+
+
+@pytest.mark.parametrize("noise", [0.01, 0.4])
+def test_many_things_with_a_few_photos_each_do_not_run_together(noise):
+    world = World(0.3, 128)
+    photos = world.images(CLASSES[:80]).repeat(3, axis=0)
+    result = world.adapted(np.float32(photos + noise * world.rng.normal(size=photos.shape)))
+    assert "240 images count as 80 groups" in str(result.verdict)
 
 
 def test_a_target_of_one_common_class_is_not_cut_apart():

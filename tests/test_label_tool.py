@@ -79,7 +79,7 @@ def test_from_a_source_to_ready_by_mouse(run, context):
             person.click()
             person.let_it_learn()
         person.says("4 of 4 classes seen", "#counts")
-        person.says("Accuracy 100%, between 83% and 100%", "#accuracy")
+        person.says("Accuracy 100%, between 80% and 100%", "#accuracy")
         finish(person)
         assert "Can it ship? Yes" in page.inner_text("#verdict") and not person.problems
     record = read_json(run / "results.json")

@@ -92,7 +92,7 @@ def test_cached_weights_need_no_network(handle, tmp_path, monkeypatch):
         (repository / name).parent.mkdir(parents=True)
         (repository / name).write_text(text)
     (repository / "snapshots" / commit / hub.WEIGHTS).touch()
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", None)
     assert hub.pinned(handle) == str(repository / "snapshots" / commit)
 

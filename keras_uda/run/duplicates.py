@@ -65,7 +65,7 @@ def population_of(job: Job, task: Task, features: Features | None) -> Population
         pairs = np.nonzero(np.triu(copies.are_near(rows, rows, radius), 1))
         groups = equal = copies.merged(equal, *(task.sample[each] for each in pairs))
         if named is None:
-            groups = copies.joined(equal, task.sample, copies.alike_groups(features))
+            groups = copies.with_alike(equal, task.sample, features)
         if features.source is not None:
             is_source_copy[task.sample] |= copies.are_near(rows, features.source, radius).any(1)
     if named is not None:
@@ -87,7 +87,10 @@ def groups_in_words(job: Job, task: Task, population: Population) -> list[str]:
     found = f"The target's {images:,} images count as {count:,} groups, and so does the evidence"
     if groups_of(job.config, task.target) is not None:
         return [f"{found}."]
-    return [f"{found}: some are so alike that they seem to show the same thing."]
+    return [
+        f"{found}: some are so alike that they seem to show the same thing. If you know which "
+        "belong together, say so with --group_column or --group_pattern."
+    ]
 
 
 def _named(domain: Domain, rows: np.ndarray) -> str:

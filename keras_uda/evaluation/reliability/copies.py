@@ -12,11 +12,13 @@ from keras_uda.adapters.statistics import class_means
 # chance, which matters where the features have few dimensions.
 _MAX_SHARE, _CHANCE = 0.1, 1e-6
 _MEASURED_ROWS = 1000
-# The same two limits for the nearest neighbour of a picture of the same thing, with the chance by
+# The same two limits for the nearest neighbour among the pictures of one thing, with the chance by
 # image. That neighbour is also this much nearer than any picture of another thing.
-_GROUP_SHARE, _GROUP_CHANCE, _ISOLATION = 0.8, 1.0, 0.55
-# Classes are isolated too, so a group is smaller than this share of an average one.
-_MAX_GROUP, _NEIGHBOURS = 0.75, 64
+_GROUP_SHARE, _GROUP_CHANCE, _ISOLATION = 0.8, 0.03, 0.55
+# A class is isolated too, so a group has at most this share of an average class's size. So is any
+# union of groups, so its parts must lie within this multiple of the neighbour's limit.
+_MAX_GROUP, _LINK = 0.75, 1.25
+_NEIGHBOURS = 64
 
 
 def equal_groups(digests: np.ndarray) -> np.ndarray:
@@ -36,46 +38,70 @@ def contradicted(groups: np.ndarray, labels: np.ndarray, is_labelled: np.ndarray
 
 def copy_radius(features: Features) -> float:
     """The squared distance below which two images are nearly equal."""
-    return _radius(features, _MAX_SHARE, _CHANCE)
+    return float(_radius(features, _MAX_SHARE, _CHANCE))
 
 
-def alike_groups(features: Features) -> np.ndarray:
-    """For each target image, a number that it shares with those that seem to show the same thing.
+def with_alike(groups: np.ndarray, rows: np.ndarray, features: Features) -> np.ndarray:
+    """The `groups` of copies, joined where they seem to show the same thing.
 
     Independent images thin out gradually. The frames of a video, or the photos of one part, lie far
-    closer to each other than the images of a source's class do, with a gap around them. The groups
-    are the largest such clusters of an average-linkage tree (Sokal and Michener, 1958).
+    closer to each other than the images of a source's class do, with a gap around them.
+
+    Args:
+        rows: the images that `features.target` has.
     """
+    distinct = np.unique(groups[rows], return_index=True)[1]
+    if len(distinct) <= 2 or features.num_classes < 2:  # A cluster may then well be a class.
+        return groups
+    target = features.target[distinct]
+    squares = np.maximum(2 - 2 * target @ target.T, 0)
+    class_size = len(target) / features.num_classes
+    spread = np.inf
+    if features.source is None:  # Only the nearest images then show how far a class spreads.
+        place = min(int(class_size / 2) + 1, _NEIGHBOURS)
+        spread = np.median(np.partition(squares, place, axis=1)[:, place]) / 4
+    # A larger cluster is less often tight by chance.
+    chances = _GROUP_CHANCE ** (2 / np.arange(1, len(target) + 1)) / len(target)
+    radii = _radius(features, _GROUP_SHARE, chances, spread)
+    found = _isolated_clusters(squares, radii, _MAX_GROUP * class_size)
+    return joined(groups, rows[distinct], found)
+
+
+def _isolated_clusters(squares: np.ndarray, radii: np.ndarray, max_size: float) -> np.ndarray:
+    """Each row's cluster: the largest tight and isolated one of an average-linkage tree.
+
+    Args:
+        squares: `(n, n)`, the squared distances.
+        radii: `(n,)`: by a cluster's size, the limit for its rows' nearest neighbours.
+    """
+    from scipy import ndimage
     from scipy.cluster.hierarchy import linkage
     from scipy.spatial.distance import squareform
 
-    groups, count = np.arange(len(features.target)), min(_NEIGHBOURS, len(features.target) - 1)
-    if count < 2:
-        return groups
-    distances = np.maximum(2 - 2 * features.target @ features.target.T, 0)
-    tree = linkage(squareform(distances, checks=False), "average")
-    np.fill_diagonal(distances, np.inf)
-    neighbours = np.argsort(distances, axis=1)[:, :count].copy()
-    distances = np.take_along_axis(distances, neighbours, axis=1)
-    class_size = len(groups) / max(features.num_classes, 2)
-    # Without a source, only the target's own neighbourhoods show how far a class spreads.
-    around = np.median(distances[:, min(int(class_size / 2), count - 1)]) / 2
-    spread = around if features.source is None else np.inf
-    radius = _radius(features, _GROUP_SHARE, _GROUP_CHANCE / len(groups), spread)
-
-    members, clusters = {row: np.array([row]) for row in range(len(groups))}, groups.copy()
-    for node, children in enumerate(tree[:, :2].astype(int), start=len(groups)):
+    tree = linkage(squareform(squares, checks=False), "average")
+    neighbours = np.argsort(squares, axis=1)[:, 1 : _NEIGHBOURS + 1].copy()
+    distances = np.take_along_axis(squares, neighbours, axis=1)
+    found, nodes = np.arange(len(squares)), np.arange(len(squares))
+    members = {row: np.array([row]) for row in range(len(squares))}
+    for node, children in enumerate(tree[:, :2].astype(int), start=len(squares)):
         members[node] = rows = np.concatenate([members.pop(child) for child in children])
-        clusters[rows], nearest = node, distances[rows, 0]
-        if len(rows) <= _MAX_GROUP * class_size and np.median(nearest) < radius:
-            is_inside = clusters[neighbours[rows]] == node
-            outside = np.where(is_inside, distances[rows, -1:], distances[rows]).min(axis=1)
-            if np.median(nearest - _ISOLATION * outside) < 0:
-                groups[rows] = rows[0]
-    return groups
+        nodes[rows], nearest, radius = node, distances[rows, 0], radii[len(rows) - 1]
+        if len(rows) > max_size or np.median(nearest) >= radius:
+            continue
+        is_inside, parts = nodes[neighbours[rows]] == node, found[rows]
+        outside, links = (
+            np.where(each, distances[rows], distances[rows, -1:]).min(axis=1)
+            for each in (~is_inside, is_inside & (found[neighbours[rows]] != parts[:, None]))
+        )
+        gaps = ndimage.minimum(links, parts, np.unique(parts))
+        if np.median(nearest - _ISOLATION * outside) < 0 and np.median(gaps) < _LINK * radius:
+            found[rows] = rows[0]
+    return found
 
 
-def _radius(features: Features, share: float, chance: float, most: float = np.inf) -> float:
+def _radius(
+    features: Features, share: float, chance: np.ndarray | float, most: float = np.inf
+) -> np.ndarray:
     """A share of the variance within a class, which is at `most` so large."""
     rows, labels = features.source, features.source_labels
     if rows is None or labels is None:
@@ -88,7 +114,7 @@ def _radius(features: Features, share: float, chance: float, most: float = np.in
     dimensions = max(gram.trace() ** 2 / max(np.sum(gram**2), 1e-30), 1.0)
     by_chance = 2 * chdtri(dimensions, 1 - chance) / dimensions
     variance = min(gram.trace() / len(rows), features.target_variance, most)
-    return float(min(share, by_chance) * variance)
+    return np.asarray(np.minimum(share, by_chance) * variance)
 
 
 def are_near(rows: np.ndarray, others: np.ndarray, radius: float) -> np.ndarray:
