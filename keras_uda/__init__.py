@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from keras_uda.run.benchmark.grid import benchmark
     from keras_uda.run.result import Result
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "Result",
     "adapt",
