@@ -88,10 +88,8 @@ def make_step(method, batch_size, fast):
         with torch.no_grad():
             keys = F.normalize(key[1](encode(key[0], *views[2:4])))
             encode(encoder, views[4])
-        queue, queue_labels = (
-            torch.cat([keys, queue])[:1024],
-            torch.cat([labels, queue_labels])[:1024],
-        )
+        queue = torch.cat([keys, queue])[:1024]
+        queue_labels = torch.cat([labels, queue_labels])[:1024]
         powers = torch.exp(F.normalize(projection(features)) @ queue.T / 0.05)
         same = labels[:, None] == queue_labels
         pairs = -torch.log(powers / (powers + (powers * ~same).sum(1, keepdim=True)))

@@ -36,11 +36,9 @@ def without_source(options):
     for family, source, target, task in shifts(options):
         if home != (family, source):
             outcome = adapted(task.source, task.source, seed=options.seed, baseline=False)
-            home, given = (
-                (family, source),
-                split_model(
-                    TRAINER.in_keras(DEFAULT_JOB, outcome.candidates[MODEL]), is_shared=False
-                ),
+            home = family, source
+            given = split_model(
+                TRAINER.in_keras(DEFAULT_JOB, outcome.candidates[MODEL]), is_shared=False
             )
         learnt = dataclasses.replace(given.learnt, names_skill=0.0)
         whole, bare = (

@@ -40,10 +40,8 @@ def in_the_target(folder):
         target = only(domains[second], [*shared, *others[len(others) // 2 :]], known)
         scores = []
         for mode in ("yes", "auto"):
-            scored, truth = (
-                adapted(source, target, unknown=mode, baseline=False).round.scored,
-                target.labels,
-            )
+            scored = adapted(source, target, unknown=mode, baseline=False).round.scored
+            truth = target.labels
             scores.append(open_set_scores(truth, truth < 0, *decisions(scored))["h_score"])
         show(f"{first} → {second}", *scores)
 

@@ -111,12 +111,10 @@ def test_dicom_is_shown_in_its_own_window(kind, tmp_path):
     file = pydicom.Dataset()
     file.SOPClassUID = pydicom.uid.CTImageStorage
     file.set_pixel_data(GREY[..., 0].astype("uint16") + 500, kind, 12)
-    file.RescaleSlope, file.RescaleIntercept, file.WindowCenter, file.WindowWidth = (
-        1,
-        -1000,
-        -372,
-        256,
-    )
+    file.RescaleSlope = 1
+    file.RescaleIntercept = -1000
+    file.WindowCenter = -372
+    file.WindowWidth = 256
     file.save_as(tmp_path / "IM0001", enforce_file_format=True)
     expected = 255 - GREY if kind == "MONOCHROME1" else GREY
     np.testing.assert_array_equal(seen(tmp_path)[..., :1], expected)

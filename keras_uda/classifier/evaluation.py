@@ -240,11 +240,9 @@ def _trade_off(model: Calibrated[AnyCandidate], label: int, sample: Sample | Non
     """
     calibration = model.candidate.classifier.calibration
     plain = unweighted(calibration, model.scored[:, :-1])
-    rows, is_own, weights = (
-        np.arange(len(plain)),
-        plain[:, label],
-        weights_of(calibration, plain.shape[1]),
-    )
+    rows = np.arange(len(plain))
+    is_own = plain[:, label]
+    weights = weights_of(calibration, plain.shape[1])
     if is_measured := bool(sample and 0 < np.sum(sample.truth == label) < len(sample.rows)):
         assert sample is not None
         rows, is_own = sample.rows, 1.0 * (sample.truth == label)

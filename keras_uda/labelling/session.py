@@ -43,10 +43,8 @@ class Session:
         own = pool.plan[method] if method in SOLVED_METHODS else None
         settings = own and METHODS[method][1].from_recipe(**own)
         self.adapter = adapter_for(settings or None, pool.config.adapter)
-        self.seed, self.rows = (
-            next(iter(pool.plan.values()))["seed"] or 0,
-            np.arange(len(pool.paths)),
-        )
+        self.seed = next(iter(pool.plan.values()))["seed"] or 0
+        self.rows = np.arange(len(pool.paths))
         self.questions = Questions(
             pool.config, pool.digests, self.rows, pool.population, pool.draw.seed or 0
         )

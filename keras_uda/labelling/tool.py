@@ -125,10 +125,8 @@ class Tool:
         first. Those that are kept for the check are never among them.
         """
         with self.lock:
-            rows, (names, posterior) = (
-                np.sort(self.session.questions.may_teach(self.free.to_teach)),
-                self.fit,
-            )
+            rows = np.sort(self.session.questions.may_teach(self.free.to_teach))
+            names, posterior = self.fit
             if like is not None:
                 rows = self._nearest(like, rows)
             elif posterior and name in names and posterior.has_classes:

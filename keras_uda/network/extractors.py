@@ -105,10 +105,8 @@ class PresetExtractor(Extractor):
             self._pass = Pass(functools.partial(preset, training=False), preset, preset, precision)
             digest = self._pass.fix_weights().hex()
             has_changed = self._has_served and digest != self.info.digest
-            sizes, width = (
-                (preset.image_size, preset.read_size),
-                preset.compute_output_shape((1,))[1],
-            )
+            sizes = (preset.image_size, preset.read_size)
+            width = preset.compute_output_shape((1,))[1]
             fingerprint = self._pass.name().hex()
             self.info = PresetInfo(
                 digest, fingerprint, *sizes, preset.filter, width, preset.text_tower

@@ -118,10 +118,8 @@ class RunDirectory:
             exports.append((f"{SAVED_MODEL}/{max(map(int, versions)) + 1}", "tf_saved_model"))
 
         def export(name: str, format: str) -> None:
-            own, text = (
-                model.calibration,
-                export_thresholds(self.path).get("versions" if "/" in name else name),
-            )
+            own = model.calibration
+            text = export_thresholds(self.path).get("versions" if "/" in name else name)
             try:
                 model.calibrate(with_thresholds(model, text))
                 model.export(place / name, format=format, images=round.images)

@@ -69,10 +69,8 @@ def _figures(task: Task, delivered: Examined, scored: np.ndarray, record: Record
             "jpeg": _picture(_as_read(task.target.rows, reading), row, _THUMBNAIL_SIDE),
         }
 
-    confusion, known = (
-        confusion_of(task, delivered_classes(delivered, scored)[1]),
-        np.flatnonzero(~is_marked),
-    )
+    confusion = confusion_of(task, delivered_classes(delivered, scored)[1])
+    known = np.flatnonzero(~is_marked)
     least = known[np.argsort(confidences[known], kind="stable")[:_LEAST_CONFIDENT]]
     truth = np.where(task.labels.checked == UNLABELLED, task.own_labels, task.labels.checked)
     # Many classes get fewer examples.

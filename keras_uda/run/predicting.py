@@ -100,10 +100,8 @@ def predict_to_csv(
     columns = [f"{PROBABILITY_PREFIX}{name}" for name in names] if has_probabilities else []
 
     def counted(batch: np.ndarray) -> dict[str, np.ndarray]:
-        answers, probabilities = (
-            answers_of(model, batch),
-            unweighted(model.calibration, batch[:, :-1]),
-        )
+        answers = answers_of(model, batch)
+        probabilities = unweighted(model.calibration, batch[:, :-1])
         statuses.update(answers["status"])
         kept.append(batch if groups is not None else batch[:0])
         predicted, is_marked = decisions(batch)
@@ -114,10 +112,8 @@ def predict_to_csv(
     if history and history.answers:
         known = history.identities(digests, picture_digests(images.rows))
         given = [history.label(hash_of(each)) for each in known]
-    batches, beside = (
-        map(counted, model.batches(images.rows, console)),
-        beside_the_answers(given, domain.table),
-    )
+    batches = map(counted, model.batches(images.rows, console))
+    beside = beside_the_answers(given, domain.table)
     write_answers(path, domain.paths or (), batches, beside, columns, digests.tobytes())
     if groups is not None:
         write_csv(

@@ -147,10 +147,8 @@ def _screened(
     """The posterior by the backbone as it is now, and all the target's unknown images."""
     source = task.source.subset(source_sample(task.source, job.seed)) if task.has_source else None
     features = extract(classifier, source, task.target.subset(task.sample), trainer.console)
-    posterior, is_unknown = (
-        posterior_of(job, classifier, features),
-        np.zeros(len(task.target), bool),
-    )
+    posterior = posterior_of(job, classifier, features)
+    is_unknown = np.zeros(len(task.target), bool)
     if len(task.sample) < len(task.target) and not posterior.features.is_known.all():
         rng, predicted = generator(job.seed, "detector", 0), posterior.logits.argmax(axis=1)
         detector = OpenSet().detector(posterior.features, predicted, rng)

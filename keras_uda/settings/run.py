@@ -250,10 +250,8 @@ def numbers_by_class(name: str, text: str | None) -> dict[str, float]:
     >>> numbers_by_class("recall", "NG:0.95, a, b: 90%")
     {'NG': 0.95, 'a, b': 0.9}
     """
-    pattern, example = (
-        r"\s*(.+?)\s*[:=]\s*(\d*\.?\d+(?:e[-+]?\d+)?)\s*(%?)\s*(?:,|$)",
-        BY_CLASS.get(name, "NG:0.3"),
-    )
+    pattern = r"\s*(.+?)\s*[:=]\s*(\d*\.?\d+(?:e[-+]?\d+)?)\s*(%?)\s*(?:,|$)"
+    example = BY_CLASS.get(name, "NG:0.3")
     if text and re.sub(pattern, "", text):
         raise InputError(f"`{name}` takes a class and a number, as in {example}. Received: {text}.")
     numbers = {}
