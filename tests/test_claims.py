@@ -233,6 +233,16 @@ def test_each_line_gets_its_own_figures_and_each_part_one_answer(lines, capsys):
     assert [row["count"] for row in table("predictions-by.csv") if not row["class"]] == ["63", "27"]
 
 
+def test_a_line_or_a_part_that_is_typed_in_two_ways_is_one(lines):
+    rows = table("field.csv")
+    rows[1]["Line"], rows[3]["part"], rows[6]["part"] = "A", "\N{FULLWIDTH DIGIT ZERO}", "#N/A"
+    projects.write_table("field.csv", rows)
+    main([*lines, "--by=line", "--group_column=part"])
+    assert list(Result.load("run").record["by"]) == ["a", "b"]
+    sizes = {row["group"]: row["images"] for row in table("run/groups.csv")}
+    assert sizes == dict.fromkeys(map(str, range(30)), "3") | {"0": "2"}
+
+
 @pytest.mark.parametrize(
     ("flag", "message"),
     [

@@ -184,6 +184,13 @@ def test_a_class_of_any_name_is_read_again(name):
         assert page.answers() == answers
 
 
+def test_a_colleague_s_file_is_noticed_under_a_header_that_was_typed_anew():
+    answers, file = fill_in(3, path="run/from Kim.csv"), Path("run/from Kim.csv")
+    file.write_text(file.read_text().replace("question_id", "Question ID"), "utf-16")
+    finish()
+    assert given() == answers
+
+
 def test_a_slip_in_a_colleague_s_file_is_named_and_becomes_no_class():
     fill_in(10, lambda path: truth(path).replace("dog", "dgo"))
     with pytest.raises(SystemExit, match=r"to_label\.csv, line \d+: there is no class 'dgo'"):

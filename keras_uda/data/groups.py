@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from typing import Protocol
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from keras_uda.common.console import listed
 from keras_uda.data.columns import header_key
 from keras_uda.data.domain import GROUP, PLACE, Domain
+from keras_uda.data.tables import MISSING
 from keras_uda.errors import InputError
 
 FOLDER = "folder"
@@ -33,7 +35,8 @@ def groups_of(options: Options, domain: Domain) -> np.ndarray | None:
     if sum(map(bool, (options.group_column, options.group_pattern, GROUP in domain.columns))) > 1:
         raise InputError("Give only one of `group_column`, `group_pattern` and `groups`.")
     if options.group_column:
-        return _column(domain, options.group_column, "group_column")
+        cells = _column(domain, options.group_column, "group_column")
+        return np.where([bool(MISSING.fullmatch(cell)) for cell in cells], "", cells)
     if not options.group_pattern:
         return domain.columns.get(GROUP)
     try:
@@ -69,9 +72,12 @@ def sites_of(options: Options, domain: Domain) -> np.ndarray | None:
 
 
 def _column(domain: Domain, header: str, option: str) -> np.ndarray:
+    """Cells that differ only in case, or in their characters' width, get the first spelling."""
     for name, cells in domain.table.items():
         if header_key(name) == header_key(header):
-            return cells
+            keys = [unicodedata.normalize("NFKC", cell).casefold() for cell in cells]
+            first = dict(zip(reversed(keys), cells[::-1], strict=True))
+            return np.array([first[key] for key in keys], object)
     known = f"Its other columns are {listed(domain.table, 20)}." if domain.table else ""
     raise InputError(
         f"`{option}` names the column {header!r}, and the images' table has none. "

@@ -31,7 +31,7 @@ _DELIMITED = re.compile(rf'(?i)(?:{_SUFFIX})"? *[{_DELIMITERS}]')
 _PATH_AND_NAME = re.compile(rf'(?i)(".*"|.*(?:{_SUFFIX}))(?:\s+(.*))?')
 _PATH_AND_ID = re.compile(r"(\S*[/\\.].*?)(?:\s+(-?\d+))?")
 # What R, pandas, databases and spreadsheets, in any language, write where a value is missing.
-_MISSING = re.compile(
+MISSING = re.compile(
     r"NA|na|<NA>|NaT|[-?.]|\\N|Err:\d+|#+|#N/?[ABDV]|#[^\s#a-z]+[!?]|(?i:n/a|-?nan|<?null>?)"
 )
 
@@ -193,7 +193,7 @@ def _check_one_class_a_cell(file: Path, rows: list[Row], classes: Sequence[str])
 def _without_missing_values(file: Path, rows: list[Row], classes: Sequence[str]) -> list[Row]:
     """Such a word is a class only where a folder bears its name too."""
     labels = {row.label for row in rows if row.label} - set(classes)
-    words = set(filter(_MISSING.fullmatch, labels))
+    words = set(filter(MISSING.fullmatch, labels))
     words -= {r.label for r in rows if r.label in words and r.label in re.split(r"[/\\]", r.path)}
     if missing := [row for row in rows if row.label in words]:
         warnings.warn(

@@ -14,6 +14,7 @@ from keras_uda.common.roles import CHECK
 from keras_uda.common.rounds import settle
 from keras_uda.common.spreadsheets import copy_aside
 from keras_uda.data.classes import class_key
+from keras_uda.data.columns import header_key
 from keras_uda.data.domain import Rows, short_hash
 from keras_uda.errors import InputError
 from keras_uda.labelling.history import Answer, Change, ClassEdits, History, id_of
@@ -36,9 +37,9 @@ def _holds_labels(file: Path) -> bool:
     if file.name.startswith(".") or not file.is_file():
         return False
     with file.open("rb") as opened:
-        header = opened.read(1024).replace(b"\0", b"")  # In UTF-16, every other byte is zero.
+        header = header_key(opened.read(1024).decode("latin-1"))  # That drops UTF-16's zeros too.
     is_ours = file.name == records.ANSWERS or file.name.startswith(Path(records.TO_LABEL).stem)
-    return is_ours or records.ID_COLUMN.encode() in header
+    return is_ours or header_key(records.ID_COLUMN) in header
 
 
 def reader_in(folder: Path, reader: TableReader, target: Rows | None = None) -> TableReader:
