@@ -57,7 +57,8 @@ def main(strategy, folder, *names):
     largest_read, take = [0], ArrayRows.take
 
     def spy(self, indices):
-        largest_read[0] = max(largest_read[0], len(indices))
+        if self.shape == IMAGES.shape[2:]:  # Every worker holds all of a frozen pass's features.
+            largest_read[0] = max(largest_read[0], len(indices))
         return take(self, indices)
 
     ArrayRows.take = spy
