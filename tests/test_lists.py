@@ -278,3 +278,33 @@ def test_a_folder_s_own_manifest_is_pointed_to(read, tmp_path):
     read(JSON_LINES, "metadata.jsonl")
     with pytest.warns(UserWarning, match=r"metadata\.jsonl is not read"):
         load(tmp_path)
+
+
+def table_of(folder, header, *cells):
+    for number in range(len(cells)):
+        Image.new("RGB", (2, 2), (number, 0, 0)).save(folder / f"{number}.png")
+    lines = (f"{number}.png,{cell}" for number, cell in enumerate(cells))
+    (folder / "table.csv").write_text("\n".join([header, *lines]))
+    return folder / "table.csv"
+
+
+def test_no_class_column_is_guessed_from_a_piece_of_a_header(tmp_path):
+    """The header is part of NIH ChestX-ray14's."""
+    header = "Image Index,Finding Labels,OriginalImagePixelSpacing[x,y]"
+    file = table_of(tmp_path, header, "Hernia,0.143,0.143", "Mass,0.168,0.168")
+    with pytest.warns(UserWarning, match="several columns could hold the class"):
+        assert load(file).class_names is None
+    assert load(file, label_column="Finding Labels").class_names == ("Hernia", "Mass")
+
+
+def test_minus_one_is_a_grade_beside_minus_two_and_is_else_named_when_it_is_dropped(tmp_path):
+    assert set(load(table_of(tmp_path, "path,grade", -2, -1, 0)).class_names) == {"-2", "-1", "0"}
+    with pytest.warns(UserWarning, match="1 image.s. count as unlabelled, since their class is -1"):
+        assert load(table_of(tmp_path, "path,grade", -1, 0, 1)).class_names == ("0", "1")
+
+
+def test_a_network_drive_s_recycle_bin_and_snapshots_are_no_classes(tmp_path):
+    for name in ("cat", "dog", "#recycle", "#snapshot/monday", "@Recycle", "cat/@Recycle"):
+        (tmp_path / name).mkdir(parents=True)
+        Image.new("RGB", (2, 2)).save(tmp_path / name / "a.png")
+    assert (load(tmp_path).class_names, len(load(tmp_path))) == (("cat", "dog"), 2)

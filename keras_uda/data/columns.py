@@ -141,8 +141,10 @@ def _are_images(cells: Cells) -> bool:
 
 def _by_header(file: Path, table: list[_Column]) -> list[_Column]:
     """The column that is called like one of classes, if any. Names say more than ids."""
+    # An unquoted comma cuts a header such as `Spacing[x,y]` in two, and `y]` is no `y`.
+    whole = [c for c in table if sum(map(c.name.count, "([{")) == sum(map(c.name.count, ")]}"))]
     for headers in (_LABEL_HEADERS, _TARGET_HEADERS):
-        filled = [column for column in table if column.key in headers and any(column.cells)]
+        filled = [column for column in whole if column.key in headers and any(column.cells)]
         worded = [c for c in filled if not all(map(WHOLE_NUMBER.fullmatch, filter(None, c.cells)))]
         found = worded or filled
         if any(column.cells != found[0].cells for column in found):

@@ -11,7 +11,11 @@ from keras_uda.data import decoding
 from keras_uda.data.classes import Listing, means_unlabelled
 from keras_uda.errors import InputError
 
-_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+# What systems and network drives keep beside a user's files, in lower case.
+_SYSTEM_FOLDERS = (
+    *("__macosx", "$recycle.bin", "recycler", "system volume information", "lost+found"),
+    *("@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "~snapshot"),
+)
 # Files that often lie beside images, and need no look inside.
 _NOT_IMAGES = (
     *(".txt", ".xml", ".json", ".jsonl", ".csv", ".tsv", ".md", ".db", ".ini", ".xmp", ".npy"),
@@ -108,7 +112,7 @@ class _Walk:
         }
         for entry in entries:
             name = entry.name.lower()
-            if name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
+            if name.startswith(".") or name in _SYSTEM_FOLDERS:
                 continue
             if name.endswith(decoding.SUFFIXES) and not os.path.isdir(entry):
                 self.images.append((entry.path, parts))

@@ -171,7 +171,7 @@ def _class_in(cell: str, classes: Sequence[str]) -> str | None:
         return from_text(cell)
     if number := WHOLE_NUMBER.fullmatch(cell):  # pandas writes 3.0 in a column with gaps.
         cell = number[1]
-    return None if cell in ("", "-1") or means_unlabelled(cell) else from_text(cell)
+    return None if not cell or means_unlabelled(cell) else from_text(cell)
 
 
 def _check_one_class_a_cell(file: Path, rows: list[Row], classes: Sequence[str]) -> None:
@@ -194,8 +194,11 @@ def _without_missing_values(file: Path, rows: list[Row], classes: Sequence[str])
     """Such a word is a class only where a folder bears its name too."""
     labels = {row.label for row in rows if row.label} - set(classes)
     words = set(filter(MISSING.fullmatch, labels))
+    # Lists mark an unlabelled image with -1. Beside -2, it is a grade.
+    words |= labels & {"-1"} if "-2" not in labels else set()
     words -= {r.label for r in rows if r.label in words and r.label in re.split(r"[/\\]", r.path)}
-    if missing := [row for row in rows if row.label in words]:
+    missing = [row for row in rows if row.label in words]
+    if missing and (words != {"-1"} or labels != words):
         warnings.warn(
             f"{file}: {len(missing)} image(s) count as unlabelled, since their class is "
             f"{listed(sorted(words))}, as on line {missing[0].line}. "
