@@ -114,7 +114,7 @@ def test_a_failed_export_and_report_cost_nothing_else_and_are_tried_again(
     ]
     with monkeypatch.context() as patch:
         patch.setattr(Method, "export", fail)
-        patch.setattr(keras_uda.evaluation, "embed", fail)
+        patch.setattr("keras_uda.run.alignment.embed", fail)
         with (
             pytest.warns(IncompleteRunWarning, match="no room"),
             pytest.raises(SystemExit, match=r"saved_model and report\.html could not"),

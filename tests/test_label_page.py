@@ -53,7 +53,9 @@ def saved_labels(person):
 
 
 @pytest.mark.slow
-def test_a_person_labels_saves_and_runs_the_next_command(project, browser, capsys):
+def test_a_person_labels_saves_and_runs_the_next_command(browser, capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    command = make_run(monkeypatch, SOURCE, COLOURS, 6, "--ask=8")
     asked = table("run/to_label.csv")
     assert [row["purpose"] for row in asked] == ["teach"] * 8 + ["check"] * 8
     person = Person(browser.new_context(), Path("run/report.html").absolute().as_uri(), COLOURS)
@@ -77,9 +79,6 @@ def test_a_person_labels_saves_and_runs_the_next_command(project, browser, capsy
     assert [row["path"] for row in saved] == [row["path"] for row in asked] and not person.problems
     assert not any(cell.startswith(("=", "-")) for row in saved for cell in row.values())
 
-    main(project[1])
-    Result.load("run").save("run")
-    assert table("run/to_label.csv") == saved
     main(shlex.split(page.inner_text("#command"))[1:])
     record = read_json(Path("run-round2/results.json"))
     assert "24 images from the store" in capsys.readouterr().out
@@ -91,6 +90,11 @@ def test_a_person_labels_saves_and_runs_the_next_command(project, browser, capsy
     page.goto(Path("run-round2/report.html").absolute().as_uri())
     assert "(8 images, 2 classes)" in page.inner_text("body")
     assert "labels added 1 class" in page.inner_text("body")
+
+    Result.load("run").save("run")
+    assert table("run/to_label-earlier-1.csv") == saved
+    main(command)
+    assert read_json(Path("run/results.json"))["given"] == {"teach": 8, "check": 8}
 
 
 def test_a_second_tab_keeps_the_first_one_s_answers(person_for):

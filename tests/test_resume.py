@@ -148,7 +148,11 @@ run(sys.argv[1])
 
 
 @pytest.mark.slow
-def test_sigkill_during_a_write_in_another_process_changes_nothing(tmp_path, undisturbed):
+def test_sigkill_during_a_write_in_another_process_changes_nothing(
+    tmp_path, undisturbed, monkeypatch
+):
+    # An earlier command may have set it, too late for this process's TensorFlow.
+    monkeypatch.delenv("TF_ENABLE_ONEDNN_OPTS", raising=False)
     assert python("-c", KILLED_WHILE_WRITING, tmp_path).returncode == -signal.SIGKILL
     assert list(tmp_path.glob(".*partial-*"))
     assert same_weights(run(tmp_path, Crash(5)), undisturbed)
