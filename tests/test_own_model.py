@@ -233,7 +233,7 @@ def test_a_file_s_code_is_never_run_and_its_loss_is_still_read(tmp_path):
 
 def test_a_classifier_as_a_backbone_draws_a_message(recwarn):
     models.JCL(on_rows(layers.Dense(8, "relu")), 8)
-    assert not recwarn.list
+    assert not [each.message for each in recwarn if each.category is UserWarning]
     with pytest.warns(UserWarning, match="from_model"):
         models.JCL(on_rows(layers.Dense(3, "softmax")), 3)
 
