@@ -114,3 +114,12 @@ def test_a_model_with_frozen_layers_predicts_after_fit():
     model = fitted(tiny("jcl", eager=False, pretrained=True, finetune="all", head_steps=0))
     predicted = model.predict(TARGET[0], verbose=0)
     np.testing.assert_allclose(predicted, numpy(model(TARGET[0])), atol=1e-5)
+
+
+def test_the_paper_s_head_on_unit_features_answers_rightly_after_few_steps():
+    rng, labels = np.random.default_rng(0), np.arange(400) % 20
+    rows = np.float32(4 + rng.normal(size=(20, 64))[labels] + 0.3 * rng.normal(size=(400, 64)))
+    backbone = keras.Sequential([keras.Input((64,)), keras.layers.Identity()])
+    model = JCL(backbone, 20, recipe="paper", batch_size=200, dropout=0.0, seed=0)
+    model.fit((rows, labels), rows, epochs=1, steps_per_epoch=20, verbose=0)
+    assert np.mean(model.predict(rows, verbose=0).argmax(axis=1) == labels) > 0.9

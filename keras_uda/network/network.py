@@ -87,7 +87,9 @@ class Network(keras.Model):
         self.dropout = keras.layers.Dropout(
             self.settings.dropout, seed=self.seed_for("dropout"), dtype=HEADS
         )
-        self.classifier = self.dense(self.num_classes, "classifier")
+        # On features of length 1, random weights would outweigh hundreds of steps of SGD.
+        start = {"kernel_initializer": "zeros"} if self.settings.unit_features else {}
+        self.classifier = self.dense(self.num_classes, "classifier", **start)
         self.predictor = Predictor(self, is_frozen=self.settings.finetune == "none")
         self.frozen = freezing.FrozenWeights(backbone, self.settings)
         if shape := self.expected.shape:
@@ -229,10 +231,8 @@ class Network(keras.Model):
 
     def dense(self, units: int, name: str, **options: Any) -> keras.layers.Dense:
         """A new dense layer whose first weights depend on the seed and the name alone."""
-        initializer = keras.initializers.GlorotUniform(self.seed_for(name))
-        return keras.layers.Dense(
-            units, kernel_initializer=initializer, name=name, dtype=HEADS, **options
-        )
+        seeded = {"kernel_initializer": keras.initializers.GlorotUniform(self.seed_for(name))}
+        return keras.layers.Dense(units, name=name, dtype=HEADS, **seeded | options)
 
     def get_config(self) -> dict[str, Any]:
         """People hand the file on, so it holds no path of theirs, and no image's features."""

@@ -68,7 +68,8 @@ def gather(job: Job, domains: Domains, folder: Path | None, given: History | Non
             raise InputError(
                 f"{place} has no label yet. Fill in the column of labels in {records.TO_LABEL}, or "
                 "use the file that label.html saves, which a browser puts among its downloads."
-                + " For the labels that a run has already, give its folder." * history.has_labels
+                + " For the labels that a run has already, give its folder."
+                * history.has_labels
             )
     return history
 
