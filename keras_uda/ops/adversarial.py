@@ -60,4 +60,4 @@ def margin_disparity(logits: Tensor, rival_logits: Tensor, margin: float) -> Ten
 
 def disagreement(first: Tensor, second: Tensor) -> Tensor:
     """The mean absolute difference of two heads' probabilities (Saito et al., 2018)."""
-    return ops.mean(ops.abs(first - second))
+    return ops.mean(ops.abs(ops.subtract(first, second)))
