@@ -36,7 +36,7 @@ class GaussianProcessAdapter:
         intercept_variance: the covariance that all of the target's scores share.
         max_mean_score: what an image typically scores for its own class, above the others.
         even_odds, sign_weights: the intercept and the slopes of the log odds that the classes are
-            about equally common; see `how_far_to_adapt`.
+            about equally common; see `_evenness`.
         share_labels: so many labels say as much about the shares as those odds do.
         pseudo_label_weight: that of the pseudo-labels' regression, under a large shift.
         pseudo_label_noise: the variance of a pseudo-label.
@@ -77,11 +77,11 @@ class GaussianProcessAdapter:
             )
             intercept = self._bounded(strength * intercept, scores[is_known].mean(axis=0))
             scores = scores + features.gram @ by_labels + intercept
-            centred, trusted = self.how_far_to_adapt(features, scores, shares, prior.shift)
-            removed[classes] = drift = np.float32(centred) * scores[is_known].mean(axis=0)
+            strength *= self._evenness(features, scores, shares)
+            removed[classes] = drift = np.float32(strength) * scores[is_known].mean(axis=0)
             scores = scores - drift
             refined, by_pseudo_labels, offset = self._self_train(
-                features, scores, one_hot, is_known, trusted
+                features, scores, one_hot, is_known, strength
             )
             kernel = _primal(features, by_labels + by_pseudo_labels)
             bias = intercept - drift + offset - features.target_mean @ kernel
@@ -126,12 +126,10 @@ class GaussianProcessAdapter:
         limit = max(self.max_mean_score * (1 - 1 / len(mean)), mean.max())
         return np.asarray(moved * min(limit / max(moved.max(), 1e-9), 1.0) - mean)
 
-    def how_far_to_adapt(
-        self, features: Features, scores: np.ndarray, shares: np.ndarray, shift: float
-    ) -> tuple[float, float]:
-        """The share of the mean score to remove, and the strength of self-training.
+    def _evenness(self, features: Features, scores: np.ndarray, shares: np.ndarray) -> float:
+        """How far the classes seem to be about equally common, from 0 to 1.
 
-        Both steps suppose that the classes are about equally common, and would cut a large class
+        Removing the mean score and self-training both suppose that, and would cut a large class
         apart. A logistic model weighs two signs of that. One large class gives a mean score that
         is large beside the scores' variance. And among several common classes the scores vary
         between clusters, so that an image agrees with its neighbours, whereas within one class
@@ -147,9 +145,7 @@ class GaussianProcessAdapter:
         # The Gini-Simpson index, as a share of its largest value.
         by_labels = ((1 - shares @ shares) / (1 - 1 / len(shares))) ** 2
         count = float(np.sum(features.labels >= 0))
-        evenness = np.average([by_scores, by_labels], weights=[self.share_labels, count])
-        strength = self.prior.strength(shift) * float(evenness)
-        return strength, strength
+        return float(np.average([by_scores, by_labels], weights=[self.share_labels, count]))
 
     def _self_train(
         self,

@@ -16,7 +16,7 @@ from keras_uda.ops.tensors import Tensor
 from keras_uda.settings.base import ClusteringSettings
 from keras_uda.training.pseudo_labels.clustering import centroid_labels
 from keras_uda.training.pseudo_labels.propagation import is_dense
-from keras_uda.training.pseudo_labels.rule import LabelRule, LastLayerAdapter, solved_probabilities
+from keras_uda.training.pseudo_labels.rule import LabelRule, default_adapter, solved_probabilities
 
 # The source only gives each class its first centre, and this many rows settle that.
 SOURCE_ROWS_PER_CLASS = 100
@@ -99,10 +99,8 @@ class SelfLabeller:
         count, given = self.model.num_classes, self.target.given_labels
         pooled, features, logits = np.split(outputs, [-count - self.model.feature_width, -count], 1)
         if self.uses_backbone:
-            adapter = LastLayerAdapter()
-            if not self.follows_shares:
-                # A small network's shift piles images onto a few classes, which is no skew.
-                adapter = LastLayerAdapter(skew_odds=0.0)
+            # A small network's shift piles images onto a few classes, which is no skew.
+            adapter = default_adapter(self.follows_shares)
             solved, _ = solved_probabilities(adapter, pooled, given, self.model.seed, None, logits)
             labels = solved.argmax(axis=1)
         else:

@@ -15,6 +15,8 @@ _WIDTH, _ROUNDS, _TEMPERATURE, _RIDGE = 256, 10, 0.05, 0.5
 # In the shared covariance, where the target's own has a weight of 1.
 _SOURCE_WEIGHT, _AUGMENTATION_WEIGHT = 2.0, 0.3
 _NEIGHBOURS_SHARE, _HOPS = 0.5, 2
+# In a class's direction, where its mean in the target has a weight of 1.
+_ANCHOR_WEIGHT = 0.5
 
 
 def anchored_mixture(
@@ -28,8 +30,8 @@ def anchored_mixture(
 ) -> np.ndarray:
     """The target's class probabilities `(n, k)`, by expectation-maximisation from those in `start`.
 
-    The classes share one covariance. After whitening by it, a class's direction lies half way
-    between its mean in the target and its mean in the source.
+    The classes share one covariance. After whitening by it, a class's direction is that of its mean
+    in the target, drawn towards its mean in the source.
 
     Args:
         source, target: features of length 1.
@@ -50,7 +52,8 @@ def anchored_mixture(
     for _ in range(_ROUNDS):
         means = class_means(target, soft)
         white = whitening(within_covariance(target, soft, means) + noise, _RIDGE)
-        cosines = unit(target @ white) @ unit(unit(means @ white) + unit(anchors @ white)).T
+        directions = unit(unit(means @ white) + _ANCHOR_WEIGHT * unit(anchors @ white))
+        cosines = unit(target @ white) @ directions.T
         soft = softmax(np.where(one_hot.any(axis=0), cosines, -np.inf) / _TEMPERATURE, axis=1)
         soft = propagate(soft, nearest, _NEIGHBOURS_SHARE, _HOPS)
     return soft

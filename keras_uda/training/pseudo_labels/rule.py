@@ -9,7 +9,6 @@ from keras_uda.adapters import Features
 from keras_uda.adapters.gaussian_process import GaussianProcessAdapter
 from keras_uda.adapters.neighbours import nearest_neighbours, unit
 from keras_uda.adapters.prior import PriorBuilder
-from keras_uda.adapters.statistics import class_means
 from keras_uda.data.sampling import target_sample
 from keras_uda.settings.base import ClusteringSettings
 from keras_uda.training.pseudo_labels.clustering import Clusters, certain_labels, find_clusters
@@ -18,35 +17,13 @@ from keras_uda.training.pseudo_labels.propagation import is_dense, propagated
 
 # A network's last layer alone needs a firmer prior than the several depths that `adapt` reads.
 _PRIOR = PriorBuilder(ridge=3.0, invariance=1000.0)
-# The more classes there are, the less one large class moves the average class's mean score.
-_SKEW_ODDS_A_CLASS = 0.5
 
 
-@dataclasses.dataclass(frozen=True)
-class LastLayerAdapter(GaussianProcessAdapter):
-    """The default method for a network's last layer, which judges the class shares by the shift.
-
-    Attributes:
-        skew_odds: how readily a large mean score is put down to the class shares, not the shift.
-    """
-
-    skew_odds: float = 2.5
-
-    def how_far_to_adapt(
-        self, features: Features, scores: np.ndarray, shares: np.ndarray, shift: float
-    ) -> tuple[float, float]:
-        """A shift moves the mean by about `sqrt(shift)` deviations of the scores. A much larger
-        mean shows a target that is mostly of one class, unless the centred scores fall into well
-        separated classes.
-        """
-        scores = scores[features.is_known | ~features.is_known.any()]
-        mean = scores.mean(axis=0)
-        centred, variance = scores - mean, scores.var(axis=0).sum()
-        members = np.eye(len(mean), dtype=np.float32)[centred.argmax(axis=1)]
-        within = np.sum((centred - members @ class_means(centred, members)) ** 2) / len(scores)
-        by_shift = shift * variance * (variance - within) / max(within, 1e-9)
-        by_shares = self.skew_odds * np.mean(mean**2)
-        return by_shift / max(by_shift + by_shares, 1e-12), self.prior.strength(shift)
+def default_adapter(estimates_shares: bool) -> GaussianProcessAdapter:
+    """Without `estimates_shares`, it takes the target's classes to be equally common."""
+    return (
+        GaussianProcessAdapter() if estimates_shares else GaussianProcessAdapter(even_odds=np.inf)
+    )
 
 
 class LabelRule:
@@ -120,8 +97,7 @@ class LabelRule:
 
     def _solve(self, source: np.ndarray, target: np.ndarray) -> Clusters:
         settings, labels, given = self.settings, self.source_labels, self.given_labels
-        odds = _SKEW_ODDS_A_CLASS * len(set(labels)) * settings.estimate_shares
-        adapter = LastLayerAdapter(_PRIOR, skew_odds=odds)
+        adapter = dataclasses.replace(default_adapter(settings.estimate_shares), prior=_PRIOR)
         # The mixture takes the place of self-training, but it would not hear given labels.
         if given is None:
             adapter = dataclasses.replace(adapter, rounds=0)
