@@ -156,6 +156,7 @@ class Posterior(NamedTuple):
         scores: `(n, k)`: estimates of the one-hot labels, before the pseudo-labels are added.
         shift: the squared size of the shift that was allowed for; see `estimate_shift`.
         drift: `(k,)`: the mean score that was put down to that shift, and taken off `scores`.
+        evenness: from 0 to 1, how far the target's classes were taken to be equally common.
     """
 
     features: Features
@@ -164,6 +165,7 @@ class Posterior(NamedTuple):
     scores: np.ndarray
     shift: float = 0.0
     drift: np.ndarray | float = 0.0
+    evenness: float = 1.0
 
     @property
     def has_classes(self) -> bool:

@@ -64,7 +64,7 @@ class GaussianProcessAdapter:
         centring = np.eye(len(classes), dtype=np.float32) - 1 / max(len(classes), 1)
         head = prior.head.times((prior.classes[:, None] == classes) @ centring)
         scores = refined = head(features.target, features.head_logits)
-        removed = np.zeros(features.num_classes, np.float32)
+        removed, evenness = np.zeros(features.num_classes, np.float32), 1.0
 
         if len(classes) > 1:
             one_hot = (labels[:, None] == classes).astype(np.float32)
@@ -77,7 +77,8 @@ class GaussianProcessAdapter:
             )
             intercept = self._bounded(strength * intercept, scores[is_known].mean(axis=0))
             scores = scores + features.gram @ by_labels + intercept
-            strength *= self._evenness(features, scores, shares)
+            evenness = self._evenness(features, scores, shares)
+            strength *= evenness
             removed[classes] = drift = np.float32(strength) * scores[is_known].mean(axis=0)
             scores = scores - drift
             refined, by_pseudo_labels, offset = self._self_train(
@@ -92,7 +93,7 @@ class GaussianProcessAdapter:
         wide = np.full((2, len(labels), features.num_classes), NEVER_PREDICTED, np.float32)
         wide[:, :, classes] = refined, scores
         head = head.for_all_classes(classes, features.num_classes)
-        return Posterior(features, head, wide[0], wide[1], prior.shift, removed)
+        return Posterior(features, head, wide[0], wide[1], prior.shift, removed, evenness)
 
     def _regress(
         self, features: Features, residuals: np.ndarray, noise: np.ndarray

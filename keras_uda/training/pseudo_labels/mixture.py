@@ -15,8 +15,8 @@ _WIDTH, _ROUNDS, _TEMPERATURE, _RIDGE = 256, 10, 0.05, 0.5
 # In the shared covariance, where the target's own has a weight of 1.
 _SOURCE_WEIGHT, _AUGMENTATION_WEIGHT = 2.0, 0.3
 _NEIGHBOURS_SHARE, _HOPS = 0.5, 2
-# In a class's direction, where its mean in the target has a weight of 1.
-_ANCHOR_WEIGHT = 0.5
+# The anchors' weight in an even target, as a multiple of their cosine to its means.
+_ANCHOR_WEIGHT = 2.0
 
 
 def anchored_mixture(
@@ -27,16 +27,20 @@ def anchored_mixture(
     changes: np.ndarray | None = None,
     neighbours: int = 0,
     seed: int = 0,
+    evenness: float = 1.0,
 ) -> np.ndarray:
     """The target's class probabilities `(n, k)`, by expectation-maximisation from those in `start`.
 
     The classes share one covariance. After whitening by it, a class's direction is that of its mean
-    in the target, drawn towards its mean in the source.
+    in the target, drawn towards its mean in the source. That anchor weighs the less, the further
+    the two domains' means lie apart. In a skewed target it keeps as much weight as the target's own
+    mean, since a rare class would else take a piece of the large one.
 
     Args:
         source, target: features of length 1.
         changes: how augmentation moves them. Those directions count as noise.
         neighbours: so many nearest target rows share in a row's probabilities.
+        evenness: see `Posterior`.
     """
     one_hot = np.eye(start.shape[1], dtype=np.float32)[source_labels]
     source, target = source - source.mean(axis=0), target - target.mean(axis=0)
@@ -52,8 +56,10 @@ def anchored_mixture(
     for _ in range(_ROUNDS):
         means = class_means(target, soft)
         white = whitening(within_covariance(target, soft, means) + noise, _RIDGE)
-        directions = unit(unit(means @ white) + _ANCHOR_WEIGHT * unit(anchors @ white))
-        cosines = unit(target @ white) @ directions.T
+        own, anchored = unit(means @ white), unit(anchors @ white)
+        agreement = max(np.sum(own * anchored, axis=1)[one_hot.any(axis=0)].mean(), 0)
+        weight = 1 - evenness + evenness * _ANCHOR_WEIGHT * agreement
+        cosines = unit(target @ white) @ unit(own + weight * anchored).T
         soft = softmax(np.where(one_hot.any(axis=0), cosines, -np.inf) / _TEMPERATURE, axis=1)
         soft = propagate(soft, nearest, _NEIGHBOURS_SHARE, _HOPS)
     return soft

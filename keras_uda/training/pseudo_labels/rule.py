@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from scipy.special import softmax
 
-from keras_uda.adapters import Features
+from keras_uda.adapters import Features, Posterior
 from keras_uda.adapters.gaussian_process import GaussianProcessAdapter
 from keras_uda.adapters.neighbours import nearest_neighbours, unit
 from keras_uda.adapters.prior import PriorBuilder
@@ -101,11 +101,11 @@ class LabelRule:
         # The mixture takes the place of self-training, but it would not hear given labels.
         if given is None:
             adapter = dataclasses.replace(adapter, rounds=0)
-        probabilities, shift = solved_probabilities(
+        probabilities, posterior = solved_probabilities(
             adapter, target, given, self.seed, source=(source, labels), changes=self.changes
         )
         # Without a shift the source's own labels are better evidence than any cluster.
-        if given is None and shift:
+        if given is None and posterior.shift:
             probabilities = anchored_mixture(
                 unit(source),
                 labels,
@@ -114,6 +114,7 @@ class LabelRule:
                 self.changes,
                 settings.neighbours,
                 self.seed,
+                posterior.evenness,
             )
         return Clusters(
             probabilities.argmax(axis=1), probabilities.max(axis=1), np.zeros(len(target))
@@ -128,9 +129,9 @@ def solved_probabilities(
     source: tuple[np.ndarray, np.ndarray] | None = None,
     head_logits: np.ndarray | None = None,
     changes: np.ndarray | None = None,
-) -> tuple[np.ndarray, float]:
+) -> tuple[np.ndarray, Posterior]:
     """What an adapter makes of all of a target's features, from a labelled source or a head, and
-    the shift that it has measured.
+    its posterior.
     """
     rng, target = np.random.default_rng(seed), unit(target)
     rows = target_sample(rng.permutation(len(target)), given_labels)
@@ -144,4 +145,4 @@ def solved_probabilities(
         count = 1 + max(source[1].max(), -1 if given is None else given.max())
         features = Features(target[rows], count, given, unit(source[0]), source[1], changes)
     posterior = adapter.fit(features, rng)
-    return softmax(posterior.head(target, head_logits).astype(float), axis=1), posterior.shift
+    return softmax(posterior.head(target, head_logits).astype(float), axis=1), posterior
