@@ -44,6 +44,12 @@ def browser():
         yield playwright.chromium.launch(executable_path=program)
 
 
+@pytest.fixture
+def context(browser):
+    with browser.new_context() as context:
+        yield context
+
+
 @pytest.fixture(scope="module")
 def page(browser):
     """A page of a real browser, without a network."""

@@ -13,6 +13,7 @@ from keras_uda.adapters import ADAPTERS
 from keras_uda.cli.main import main
 from keras_uda.labelling.pool import read_pool
 from keras_uda.models import Method, base
+from keras_uda.run.reporting.paragraph import references
 from keras_uda.settings import METHODS, TRAINED_METHODS
 from keras_uda.settings.fields import rules
 from keras_uda.settings.presets import PRETRAINED
@@ -59,8 +60,7 @@ def test_the_reference_names_all_that_is_public():
 
 
 def test_each_method_from_a_paper_has_its_reference():
-    cited = set(re.findall(r"^@\w+\{(\w+),", page("references.bib"), re.MULTILINE))
-    assert cited == set(TRAINED_METHODS) - {"source_only", "hsic"}
+    assert set(TRAINED_METHODS) - references().keys() == {"source_only", "hsic"}
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)

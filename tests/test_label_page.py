@@ -11,6 +11,7 @@ from keras_uda import Result
 from keras_uda.cli.main import main
 from keras_uda.common.records import read_json
 from keras_uda.labelling.page import render_label_page
+from keras_uda.run.reporting.page import render_report
 from keras_uda.run.reporting.steps import next_round_command
 from tests.labelling_support import Person, class_of, make_run, table
 
@@ -189,6 +190,23 @@ def test_many_classes_show_at_once_in_either_theme(person_for, width, height, le
             page.emulate_media(color_scheme=theme)
             assert page.evaluate("getComputedStyle(document.body).backgroundColor") == colour
         assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+def test_the_report_puts_a_weak_class_first_and_has_room_for_its_name(project, page, tmp_path):
+    results, figures = read_json(Path("run/results.json")), read_json(Path("run/figures.json"))
+    names = [f"farmland {number}" for number in range(31)]
+    good, poor = ({"estimate": e, "low": e / 2, "high": 1, "images": 9} for e in (1.0, 0.2))
+    rates = {name: {"recall": good, "precision": good} for name in names}
+    results |= dict.fromkeys(("source_shares", "predicted_shares"), [1 / 31] * 31)
+    results |= {"class_names": names, "diagnostics": None}
+    results["counts"] = {name: {"estimate": 1200, "low": 990, "high": 1400} for name in names}
+    rates[names[-1]] = {"recall": poor, "precision": good}
+    results["measured"] = {"classes": rates, "sure_accuracy": None, "open_set": None}
+    (tmp_path / "report.html").write_text(render_report(results, figures))
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto((tmp_path / "report.html").as_uri())
+    first = page.locator("#classes td").first
+    assert first.inner_text().strip() == names[-1] and first.bounding_box()["width"] > 100
 
 
 def test_the_report_opens_plainly_and_can_be_shared(project, page):

@@ -17,11 +17,11 @@ from keras_uda.errors import InputError
 from keras_uda.labelling.tool import Tool
 from keras_uda.models import Method
 from tests.labelling_support import QUICK, Person, class_of, make_run, table, tool
-from tests.support import python, write_images
+from tests.support import python
 
 SOURCE = {"blue": (0, 0, 202), "pink": (200, 100, 150), "red": (200, 0, 1)}
 COLOURS = SOURCE | {"green": (0, 203, 0)}
-GREEN, JSON = {"name": "green", "sources": []}, {"Content-Type": "application/json"}
+GREEN = {"name": "green", "sources": []}
 
 
 @pytest.fixture(scope="module")
@@ -38,12 +38,6 @@ def run(template, tmp_path, monkeypatch):
     monkeypatch.chdir(template)
     monkeypatch.setattr(Method, "export", lambda model, path, **_: path.mkdir(exist_ok=True))
     return shutil.copytree(template / "run", tmp_path / "run")
-
-
-@pytest.fixture
-def context(browser):
-    with browser.new_context() as context:
-        yield context
 
 
 def are_right(run):
@@ -112,7 +106,7 @@ def test_from_nothing_by_keyboard(context, tmp_path, monkeypatch):
     )
 
 
-def test_a_kill_a_reload_and_a_second_person_lose_nothing(run, context):
+def test_a_kill_a_reload_and_a_second_person_lose_nothing(run, context, capsys):
     with tool(run) as (process, address):
         first = Person(context, address, COLOURS)
         first.look()
@@ -123,8 +117,8 @@ def test_a_kill_a_reload_and_a_second_person_lose_nothing(run, context):
             person.click()
         first.page.reload()
         first.click()
-        with pytest.raises(SystemExit, match="already open"):
-            main(["label", str(run), "--nobrowser"])
+        main(["label", str(run), "--nobrowser"])
+        assert f"already open. Label at {address}" in capsys.readouterr().out
         first.look()
         shown, count = first.page.inner_text("#name"), len(are_right(run))
         process.kill()
@@ -158,6 +152,7 @@ def test_review_puts_a_wrong_answer_first_and_classes_can_be_edited(run, context
 
         person.go_to("classes")
         page.select_option("#class-list [data-name=pink] select", "red")
+        page.click("#class-list [data-name=pink] button:text-is('Merge')")
         person.says("merged")
         for old, new in (("red", "warm"), ("green", "lime")):
             page.fill(f"#class-list [data-name={old}] input", new)
@@ -203,7 +198,10 @@ def test_only_the_token_this_machine_and_the_run_s_images_are_served(run):
             assert get(f"{parts.path}change", change, Origin=origin)[0] == 403
         for path in ("run.json", "image/../run.json", "image/..%2Frun.json", "image/" + "0" * 16):
             assert get(parts.path + path)[0] in (400, 404)
-        assert get(f"{parts.path}change", '{"answers": [1]}')[0] == 400
+        for body in ('{"answers": [1]}', "[" * 100_000):
+            assert get(f"{parts.path}change", body)[0] == 400
+        # It is refused by its header, before any of it is stored.
+        assert get("/no-token", "x", **{"Content-Length": str(2 * 10**8)})[0] == 413
     assert not (run / "answers.csv").exists()
 
 
@@ -258,30 +256,6 @@ def test_a_sitting_asks_as_a_session_does_and_gives_its_model(run):
     sitting.close()
     main(["label", str(run), "--finish"])
     assert len(Result.load(run).given_labels) == 9
-
-
-@pytest.mark.slow
-def test_doubtful_predictions_join_the_run_s_labels(run, tmp_path, capsys):
-    new = write_images(tmp_path / "new", {"": COLOURS["green"]}, 3, seed=5)
-    main(["predict", f"--model={run}", f"--input={new}", f"--output={tmp_path / 'new.csv'}"])
-    assert f"keras-uda label {run} --predictions=" in capsys.readouterr().out
-    with tool(run, f"--predictions={tmp_path / 'new.csv'}") as (_, address):
-        parts = urlsplit(address)
-        connection = http.client.HTTPConnection(parts.hostname, parts.port)
-        connection.request("GET", f"{parts.path}state")
-        state = json.loads(connection.getresponse().read())
-        edit = {
-            "answers": [each | {"was": "", "label": "green"} for each in state["queue"][:2]],
-            "classes": {"was": state["classes"], "now": [*state["classes"], GREEN]},
-        }
-        connection.request("POST", f"{parts.path}change", json.dumps(edit), JSON)
-        assert connection.getresponse().status == 200
-    main(["label", str(run), "--finish"])
-    later = [*QUICK, "--source=studio", "--target=-field", f"--labels={run}"]
-    main(["adapt", *later, f"--output_dir={tmp_path / 'later'}"])
-    for result in map(Result.load, (run, tmp_path / "later")):
-        assert [Path(each["path"]).parent for each in result.given_labels] == [new] * 2
-        assert (result.record["target_rows"], result.record["class_names"][-1]) == (122, "green")
 
 
 def test_the_tool_loads_no_framework_and_an_older_run_gets_its_file_again(run):

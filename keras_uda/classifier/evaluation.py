@@ -24,6 +24,8 @@ from keras_uda.evaluation.reliability.scoring import open_set_scores
 from keras_uda.evaluation.reliability.verdict import HARMED
 from keras_uda.settings.run import RunConfig
 
+# With fewer labelled images of no class, the H-score is mostly chance.
+_MIN_FOR_H_SCORE = 5
 # Images to teach with are hard ones, and people slip.
 _MAX_CONTRADICTED, _SLIPS = 1 / 3, 3
 _THRESHOLDS = 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01
@@ -212,7 +214,7 @@ def _measured(
 ) -> Record:
     rows, truth, open_set = measured.sample.rows, measured.sample.truth, None
     is_right, is_sure = predicted[rows] == truth, answers["status"][rows] == SURE
-    if np.any(truth == OF_NO_CLASS) and np.any(truth >= 0):
+    if np.sum(truth == OF_NO_CLASS) >= _MIN_FOR_H_SCORE and np.any(truth >= 0):
         open_set = open_set_scores(truth, truth == OF_NO_CLASS, predicted[rows], is_marked[rows])
     rates = zip(names, measured.recalls, measured.precisions, strict=True)
     return {

@@ -6,9 +6,11 @@ import warnings
 import webbrowser
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from keras_uda.cli import flags, train
 from keras_uda.common.console import open_console
+from keras_uda.common.records import MODEL, TEACHER_MODEL
 from keras_uda.errors import InputError
 from keras_uda.settings.fields import setting
 
@@ -51,18 +53,46 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _serve(folder: Path, options: LabelFlags) -> None:
-    from keras_uda.labelling.predicted import doubtful_images
-    from keras_uda.labelling.server import listening
+    from keras_uda.labelling.server import AlreadyOpenError, listening
 
-    more = doubtful_images(Path(options.predictions).expanduser()) if options.predictions else []
-    with listening(folder, options.port, more) as (server, address, tool):
-        print(f"Label at {address}", flush=True)
-        print(f"Each answer is stored in {folder} at once. Ctrl-C ends the tool.", flush=True)
-        for notice in tool.inbox.notices:
-            warnings.warn(notice, stacklevel=1)
+    more = _doubtful(folder, Path(options.predictions).expanduser()) if options.predictions else {}
+    try:
+        with listening(folder, options.port, more) as (server, address, tool):
+            print(f"Label at {address}", flush=True)
+            print(f"Each answer is stored in {folder} at once. Ctrl-C ends the tool.", flush=True)
+            for notice in tool.inbox.notices:
+                warnings.warn(notice, stacklevel=1)
+            if options.browser:
+                threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+            server.run()
+    except AlreadyOpenError as error:
+        if options.predictions or options.port or not error.address:
+            raise
+        print(f"The tool is already open. Label at {error.address}")
         if options.browser:
-            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
-        server.run()
+            webbrowser.open(error.address)
+
+
+def _doubtful(folder: Path, predictions: Path) -> dict[str, Any]:
+    """The images' unit features, by their paths. `predict` has left them in the feature store."""
+    from keras_uda.classifier.adapter_inputs import unit_rows
+    from keras_uda.data.classes import Listing
+    from keras_uda.data.inputs import read_unlabelled
+    from keras_uda.data.loading import domain_of
+    from keras_uda.labelling.predicted import doubtful_images
+    from keras_uda.run.predicting import open_model
+    from keras_uda.run.stored_classifier import open_classifier
+
+    if not (paths := doubtful_images(predictions)):
+        return {}
+    # The pool has the features of a student's teacher.
+    place = folder / (TEACHER_MODEL if (folder / TEACHER_MODEL).exists() else MODEL)
+    model = open_classifier(place, lambda: open_model(place))
+    images = read_unlabelled(
+        domain_of(Listing(paths, [None] * len(paths))), "input", model.expected()
+    )
+    features = model.extractor.of(images).rows
+    return dict(zip(paths, unit_rows(features), strict=True))
 
 
 def _finish(folder: Path, options: LabelFlags) -> None:

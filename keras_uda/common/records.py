@@ -20,6 +20,7 @@ PREDICTIONS, PROBABILITIES = "predictions.csv", "probabilities.npz"
 FIGURES, REPORT = "figures.json", "report.html"
 TO_LABEL, LABEL_PAGE, GIVEN_LABELS = "to_label.csv", "label.html", "given_labels.json"
 POOL, SHARED_REPORT = "labelling.npz", "report-shared.html"
+SUSPECTS = "suspect_labels.csv"
 SITES, GROUPS, EXPORT_THRESHOLDS = "by.csv", "groups.csv", "export_thresholds.json"
 # The label store, and what it exports after each change.
 LABEL_STORE, ANSWERS, EDITS = "labels.sqlite", "answers.csv", "edits.json"
@@ -27,14 +28,15 @@ LABEL_STORE, ANSWERS, EDITS = "labels.sqlite", "answers.csv", "edits.json"
 ROUND_FILES = (
     *(MODEL, BASELINE_MODEL, TEACHER_MODEL, REJECTED_MODEL, *HEADS.values(), PREDICTIONS),
     *(PROBABILITIES, RESULTS, FIGURES, REPORT, TO_LABEL, LABEL_PAGE, GIVEN_LABELS, POOL),
-    *(SITES, GROUPS),
+    *(SITES, GROUPS, SUSPECTS),
 )
 
 PREDICTION_COLUMNS = ("path", "label", "confidence", "runner_up", "status", "unknown_score")
 # Before a class's name, so that no name can be taken for another column, or for a formula.
 PROBABILITY_PREFIX = "probability_"
 ID_COLUMN, NEW_CLASS_COLUMN, REVISION_COLUMN = "question_id", "new_class", "revision"
-GIVEN_LABEL_COLUMN = "given_label"
+GIVEN_LABEL_COLUMN, AUTHOR_COLUMN = "given_label", "author"
+SUSPECT_COLUMNS = ("path", "domain", "label", "suggested_label")
 TO_LABEL_COLUMNS = ("path", "label", "purpose", ID_COLUMN)
 
 

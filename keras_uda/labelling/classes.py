@@ -67,6 +67,18 @@ def edits_between(
     )
 
 
+def rebased(
+    was: Sequence[Class], now: Sequence[Class], present: Sequence[Class]
+) -> list[Class] | None:
+    """A person's edit from `was` to `now`, on top of other people's. `None` if they collide."""
+    removed, added = set(was) - set(now), set(now) - set(was)
+    is_done = removed.isdisjoint(present) and added <= set(present)
+    if not (is_done or removed <= set(present)):
+        return None
+    theirs = [each for each in present if each not in was and each not in now]
+    return [*(each for each in now if each in present or each in added), *theirs]
+
+
 def _check(old: Sequence[Class], new: Sequence[Class], pool: Pool) -> None:
     for name in {each.name for each in new} - {each.name for each in old}:
         if is_no_class(name):

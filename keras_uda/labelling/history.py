@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_uda.common.records import Record
-from keras_uda.common.roles import CHECK, TEACH
+from keras_uda.common.roles import CHECK, SOURCE, TEACH
 from keras_uda.data.classes import class_key
 from keras_uda.data.decoding import PICTURE_BYTES
 from keras_uda.labelling.matching import Draw, hash_of
@@ -31,6 +31,9 @@ class Answer(NamedTuple):
         draw: of an answer that checks. One without teaches.
         outside_of: of an image from outside the target, where the run's folder was.
         chosen_among: if a run chose the image to teach with, the size of its target then.
+        is_independent: whether it was given without sight of any other. It then stands beside other
+            people's answers. Any other answer replaces them.
+        is_of_source: whether it corrects or confirms the label of a source image.
     """
 
     image: str
@@ -39,10 +42,20 @@ class Answer(NamedTuple):
     draw: Draw | None = None
     outside_of: str | None = None
     chosen_among: int = 0
+    is_independent: bool = False
+    is_of_source: bool = False
 
     @property
     def purpose(self) -> str:
-        return CHECK if self.draw else TEACH
+        return SOURCE if self.is_of_source else CHECK if self.draw else TEACH
+
+
+class Opinion(NamedTuple):
+    """An answer, who gave it, and the id of its change."""
+
+    answer: Answer
+    author: str
+    revision: str
 
 
 class ClassEdits(NamedTuple):
@@ -59,7 +72,7 @@ class ClassEdits(NamedTuple):
     former: Mapping[str, str] = {}
 
 
-def _user() -> str:
+def user_name() -> str:
     with contextlib.suppress(OSError, KeyError):  # A container's user may have no name.
         return getpass.getuser()
     return ""
@@ -82,7 +95,7 @@ class Change:
     files: Mapping[str, tuple[str, Mapping[str, str]]] = dataclasses.field(default_factory=dict)
     images: str = ""
     id: str = dataclasses.field(default_factory=lambda: f"r{secrets.token_hex(8)}")
-    author: str = dataclasses.field(default_factory=_user)
+    author: str = dataclasses.field(default_factory=user_name)
     time: str = dataclasses.field(
         default_factory=lambda: datetime.datetime.now().astimezone().isoformat(timespec="seconds")
     )
@@ -96,14 +109,17 @@ class Change:
 
 
 class History:
-    """A later answer for an image replaces the earlier one.
+    """A later answer for an image replaces the earlier one, unless two people gave them
+    independently. If those differ, the image has no answer until someone settles it.
 
     An image is known by the first file in which its pixels were seen. So its answer, and its place
     in the random order of the check, outlast a new name, a new folder and new metadata.
 
     Attributes:
         changes: by their ids, in order.
-        answers, revisions: by image, the answer that stands, and the id of its change.
+        answers, revisions, authors: by image, the answer that stands, the id of its change, and who
+            gave it.
+        corrections: the answers that stand for images of the source.
         given: every answer that there has been, by the id of its change and by image.
         file_hashes, lines: by a file's name, the hash of each version that was read, and by image
             what it said last.
@@ -111,10 +127,8 @@ class History:
 
     def __init__(self, changes: Iterable[Change] = ()) -> None:
         self.changes: dict[str, Change] = {}
-        self.answers: dict[str, Answer] = {}
-        self.revisions: dict[str, str] = {}
         self.given: dict[tuple[str, str], Answer] = {}
-        self.classes = ClassEdits()
+        self._clear()
         self.file_hashes: dict[str, list[str]] = {}
         self.lines: dict[str, dict[str, str]] = {}
         self._images = np.zeros((0, _DIGEST_BYTES + PICTURE_BYTES), np.uint8)
@@ -133,6 +147,34 @@ class History:
 
     def label(self, image: str) -> str:
         return (image in self.answers and self.answers[image].label) or ""
+
+    def earlier(self, image: str) -> Answer | None:
+        """The answer that stands, or else one of those that disagree."""
+        disagreeing = (each.answer for each in self.opinions(image).values())
+        return self.answers.get(image) or next(disagreeing, None)
+
+    @property
+    def corrected_labels(self) -> dict[str, str]:
+        """Those of `corrections`, under the classes' present names."""
+        return {i: self.present_name(each.label or "") for i, each in self.corrections.items()}
+
+    def opinions(self, image: str) -> dict[str, Opinion]:
+        """By author, the independent answers for an image, or else the one that stands."""
+        own = list(self._shared.get(image, {}).values())
+        if not own and self.label(image):
+            own = [Opinion(self.answers[image], self.authors[image], self.revisions[image])]
+        return {each.author: each._replace(answer=self._renamed(each.answer)) for each in own}
+
+    @property
+    def disputed(self) -> list[str]:
+        """The images on which people disagree, and that nobody has settled."""
+        return [image for image in self._shared if image not in self.answers]
+
+    @property
+    def agreement(self) -> Record | None:
+        """Of the images that several people have answered independently, if there are any."""
+        counts = {"images": len(self._shared), "agreed": sum(map(self._is_agreed, self._shared))}
+        return counts | {"unsettled": len(self.disputed)} if self._shared else None
 
     def first_hash(self, image: str) -> str:
         """The hash that the history knows an image by, from that of any of its files."""
@@ -166,22 +208,72 @@ class History:
         later = np.flatnonzero(firsts != np.arange(len(images)))
         self._aliases = {hash_of(images[row]): hash_of(images[firsts[row]]) for row in later}
         # Answers for two files may have turned out to be for one picture.
-        self.answers, self.revisions, self.classes = {}, {}, ClassEdits()
+        self._clear()
         for each in self.changes.values():
             self._apply(each)
 
+    def _clear(self) -> None:
+        self.answers, self.corrections = dict[str, Answer](), dict[str, Answer]()
+        self.revisions, self.authors = dict[str, str](), dict[str, str]()
+        self.classes = ClassEdits()
+        # By image and author, where there are several. They keep the names that they were given
+        # under, so that undoing a merge brings a disagreement back.
+        self._shared, self._settled = dict[str, dict[str, Opinion]](), set[str]()
+
     def _apply(self, change: Change) -> None:
-        answers = change.answers
         if change.classes:
             self.classes = change.classes
-            answers = [*(a for a in self.answers.values() if a != self._renamed(a)), *answers]
-        for answer in answers:
-            image = self.first_hash(answer.image)
+            for image in self._shared.keys() - self._settled:
+                self._stand_if_agreed(image, self.opinions(image))
+            for answer in [each for each in self.answers.values() if each != self._renamed(each)]:
+                self._stand(Opinion(answer, self.authors[answer.image], change.id))
+        for answer in change.answers:
+            answer = self._renamed(answer._replace(image=self.first_hash(answer.image)))
+            if not answer.is_of_source:
+                self.given[change.id, answer.image] = answer
+                self._hear(Opinion(answer, change.author, change.id), bool(change.classes))
+            elif answer.label:
+                self.corrections[answer.image] = answer
+            else:
+                self.corrections.pop(answer.image, None)
+
+    def _hear(self, opinion: Opinion, is_class_edit: bool) -> None:
+        image, label = opinion.answer.image, opinion.answer.label
+        opinions = self.opinions(image)
+        if opinion.answer.is_independent and opinions.keys() - {opinion.author}:
+            opinions[opinion.author] = opinion
+            self._shared[image] = opinions = {a: o for a, o in opinions.items() if o.answer.label}
+            if image not in self._settled:
+                self._stand_if_agreed(image, opinions)
+            if len(opinions) == 1:
+                del self._shared[image]
+                self._settled.discard(image)
+        elif is_class_edit and label and self.label(image):
+            self._stand(opinion._replace(author=self.authors[image]))
+        elif opinions and not self._is_agreed(image):
+            (self._settled.add if label else self._settled.discard)(image)
+            self._stand(opinion)
+        else:
+            self._shared.pop(image, None)
+            self._settled.discard(image)
+            self._stand(opinion)
+
+    def _is_agreed(self, image: str) -> bool:
+        return len({each.answer.label for each in self.opinions(image).values()}) == 1
+
+    def _stand_if_agreed(self, image: str, opinions: Mapping[str, Opinion]) -> None:
+        if len({each.answer.label for each in opinions.values()}) == 1:
+            self._stand(next(iter(opinions.values())))
+        else:
             self.answers.pop(image, None)
-            self.revisions[image] = change.id
-            self.given[change.id, image] = answer = self._renamed(answer._replace(image=image))
-            if answer.label is not None:
-                self.answers[image] = answer
+
+    def _stand(self, opinion: Opinion) -> None:
+        image, answer = opinion.answer.image, self._renamed(opinion.answer)
+        self.answers.pop(image, None)
+        self.revisions[image], self.authors[image] = opinion.revision, opinion.author
+        self.given.setdefault((opinion.revision, image), answer)
+        if answer.label is not None:
+            self.answers[image] = answer
 
     def _renamed(self, answer: Answer) -> Answer:
         return answer._replace(label=answer.label and self.present_name(answer.label))

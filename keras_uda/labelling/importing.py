@@ -17,7 +17,7 @@ from keras_uda.data.classes import class_key
 from keras_uda.data.columns import header_key
 from keras_uda.data.domain import Rows, short_hash
 from keras_uda.errors import InputError
-from keras_uda.labelling.history import Answer, Change, ClassEdits, History, id_of
+from keras_uda.labelling.history import Answer, Change, ClassEdits, History, id_of, user_name
 from keras_uda.labelling.matching import Draw, parts_of
 from keras_uda.labelling.pool import read_pool
 from keras_uda.labelling.store import LabelStore
@@ -68,7 +68,13 @@ def import_table(store: LabelStore, file: Path, reader: TableReader) -> list[str
 
 
 def conflicts(origin: str, changes: Sequence[Change], history: History) -> list[str]:
-    now = {a.image: a for each in changes if each.id not in history.changes for a in each.answers}
+    now = {
+        answer.image: answer
+        for change in changes
+        for answer in (change.answers if change.id not in history.changes else ())
+        # It does not replace another person's.
+        if not (answer.is_independent and history.opinions(answer.image).keys() - {change.author})
+    }
     replaced = [
         f"{answer.path} from {was} to {answer.label or 'nothing'}"
         for image, answer in now.items()
@@ -156,19 +162,30 @@ def _before_the_store(folder: Path, reader: TableReader) -> list[Change]:
         import_table(store, file, dataclasses.replace(reader, takes_any_name=True))
     history = store.history
     outside = {digest[:16] for digest in edits["added_images"].values()}
-    answers = [
-        each._replace(outside_of=_written_in(folder) if image in outside else None)
-        for image, each in history.answers.items()
-        if image not in edits["withdrawn"]
-    ]
+    by_author: dict[str, list[Answer]] = {user_name(): []}
+    for image in (each for each in history.revisions if each not in edits["withdrawn"]):
+        standing = (
+            [(history.answers[image], history.authors[image], "")]
+            if image in history.answers
+            else []
+        )
+        for each, author, _ in standing or history.opinions(image).values():
+            place = _written_in(folder) if image in outside else None
+            by_author.setdefault(author, []).append(each._replace(outside_of=place))
+    answers = by_author.pop(user_name())
+    answers += [Answer(*each, is_of_source=True) for each in edits["source_labels"]]
     files = {
         file.name: (file_hash(file), dict[str, str]())
         for file in folder.glob("to_label-earlier-*.csv")
     }
     files |= {name: (own[-1], history.lines[name]) for name, own in history.file_hashes.items()}
-    if not (answers or any(edits.values())):
+    if not (answers or by_author or any(edits.values())):
         return []
-    return [Change("version 0.4", answers, classes, files, id=id_of(answers, classes))]
+    content = [each[:6] for each in answers]  # The fields that the ids of earlier stores hold.
+    return [
+        Change("version 0.4", answers, classes, files, id=id_of(content, classes)),
+        *(Change(file.name, own, id=id_of(own, a), author=a) for a, own in by_author.items()),
+    ]
 
 
 def _written_in(folder: Path) -> str:
@@ -180,9 +197,10 @@ def _written_in(folder: Path) -> str:
 
 def _read_edits(folder: Path) -> Record:
     kinds = {"renamed": dict, "added_classes": list, "added_images": dict, "withdrawn": list}
+    kinds["source_labels"] = list
     if not (path := folder / records.EDITS).exists():
         return {name: kind() for name, kind in kinds.items()}
-    edits = read_json(path)
+    edits = {"source_labels": [], **read_json(path)}
     if not all(isinstance(edits.get(name), kind) for name, kind in kinds.items()):
         raise InputError(f"{path} is damaged. Remove that file, and edit the classes again.")
     return {name: edits[name] for name in kinds}

@@ -8,6 +8,7 @@ from pathlib import Path
 import jinja2
 
 from keras_uda.common.records import (
+    AUTHOR_COLUMN,
     LABEL_PAGE,
     NEW_CLASS_COLUMN,
     TO_LABEL,
@@ -65,7 +66,7 @@ def render_label_page(results: Record, figures: Record, folder: Path, command: s
         "classes": classes,
         "examples": migrations.examples(figures),
         "file": TO_LABEL,
-        "columns": (*TO_LABEL_COLUMNS, NEW_CLASS_COLUMN),
+        "columns": (*TO_LABEL_COLUMNS, NEW_CLASS_COLUMN, AUTHOR_COLUMN),
         "command": command and as_unicode(command),
     }
     return templates().get_template(LABEL_PAGE).render(setup=setup)

@@ -46,6 +46,8 @@ class Pool:
         directory, folder: the one that relative paths start from, and the run's, as they were.
         examples: for each of the source's classes, the paths and digests of some of its images.
         reading: by domain, the options that show its files as the model saw them.
+        suspects: by hash, the source's entries of the record's `suspects`.
+        corrections: by hash, the labels of source images that the features have been given.
     """
 
     config: RunConfig
@@ -70,6 +72,8 @@ class Pool:
     examples: Sequence[Mapping[str, str]]
     reading: Mapping[str, Record]
     can_be_opened: bool
+    suspects: Mapping[str, Record] = dataclasses.field(default_factory=dict)
+    corrections: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def locate(self, path: str, folder: Path) -> str:
         """Where one of the run's files or folders is, now that the run is in `folder`."""
@@ -148,4 +152,5 @@ def _pool_of(record: Record, arrays: Record) -> Pool:
     record |= {name: arrays.get(name) for name in _ARRAYS}
     record |= {"config": RunConfig(**record["config"]), "draw": Draw(*record["draw"])}
     record["population"] = Population(*(arrays[name] for name in Population._fields))
-    return Pool(**{field.name: record[field.name] for field in dataclasses.fields(Pool)})
+    names = record.keys() & {field.name for field in dataclasses.fields(Pool)}
+    return Pool(**{name: record[name] for name in names})

@@ -1,14 +1,29 @@
-"""The images of a `predictions.csv` that a person should look at."""
+"""The images of a `predictions.csv` that a person should look at, and how they join a pool."""
 
+import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from keras_uda.common.roles import UNKNOWN, UNSURE
 from keras_uda.data.columns import Columns
 from keras_uda.data.paths import Locator
 from keras_uda.data.tables import read_rows
 from keras_uda.errors import InputError
+from keras_uda.evaluation.reliability.sampling import Population
+from keras_uda.labelling.pool import Pool
 
 MAX_IMAGES = 1000
+
+
+class Outsider(NamedTuple):
+    """An image from outside the target. Its `features` are like the pool's."""
+
+    path: str
+    digest: np.ndarray
+    features: np.ndarray
 
 
 def doubtful_images(file: Path) -> list[str]:
@@ -32,3 +47,26 @@ def doubtful_images(file: Path) -> list[str]:
             "Start the command in the folder where predict ran."
         )
     return [str(Path(path).absolute()) for path in paths]
+
+
+def joined(pool: Pool, outsiders: Sequence[Outsider]) -> Pool:
+    """The pool with these images after its own. Each is a group by itself, and never scores."""
+    if not outsiders:
+        return pool
+    paths, digests, rows = zip(*outsiders, strict=True)
+    features, (groups, may_score, copies) = pool.features, pool.population
+    target, logits = np.vstack([features.target, *rows]), features.head_logits
+    if logits is not None:
+        # The head that the run started from is not at hand, so its nearest image stands in.
+        nearest = np.argmax(np.stack(rows) @ features.target.T, axis=1)
+        logits = np.vstack([logits, logits[nearest]])
+    new = 1 + max(groups.max(), copies.max()) + np.arange(len(paths))
+    return dataclasses.replace(
+        pool,
+        features=dataclasses.replace(features, target=target, head_logits=logits),
+        paths=[*pool.paths, *paths],
+        digests=np.vstack([pool.digests, *digests]),
+        population=Population(np.r_[groups, new], np.r_[may_score, new < 0], np.r_[copies, new]),
+        baseline_logits=None,
+        is_final=False,
+    )

@@ -12,6 +12,7 @@ from keras_uda.common.roles import CHECK, OF_NO_CLASS, TEACH, UNLABELLED
 from keras_uda.evaluation.reliability.advice import NEEDS_LABELS, READY, Advice
 from keras_uda.evaluation.reliability.intervals import Interval
 from keras_uda.evaluation.reliability.reference import Reference
+from keras_uda.evaluation.reliability.suspects import suspects
 from keras_uda.labelling.history import History
 from keras_uda.labelling.labels import Labels
 from keras_uda.labelling.matching import hash_of
@@ -165,14 +166,7 @@ def _changed(session: Session, snapshot: Snapshot, posterior: Posterior) -> floa
 
 
 def _disputes(session: Session, snapshot: Snapshot, reference: Reference) -> dict[str, str]:
-    names, logits = snapshot.labels.class_names, reference.held_out_logits
-    rows, given = reference.held_out_rows, reference.held_out_labels
-    leads = logits.max(axis=1) - logits[np.arange(len(rows)), given]
-    # The only answer of an added class cannot be found without itself.
     of_the_source = len(set(filter(None, session.pool.origins.values())))
-    can_be_found = (np.bincount(given)[given] > 1) | (given < of_the_source)
-    return {
-        hash_of(session.pool.digests[rows[each]]): names[logits[each].argmax()]
-        for each in np.argsort(-leads, kind="stable")
-        if leads[each] > 0 and can_be_found[each]
-    }
+    found = suspects(reference.held_out_logits, reference.held_out_labels, of_the_source)
+    digests, names = session.pool.digests[reference.held_out_rows], snapshot.labels.class_names
+    return {hash_of(digests[row]): names[label] for row, label in found.items()}

@@ -2,16 +2,18 @@
 
 import contextlib
 import logging
+import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import filelock
 import flask
+import numpy as np
 import waitress
 
-from keras_uda.common.records import LABEL_PAGE, REPORT
+from keras_uda.common.records import LABEL_PAGE, REPORT, Record
 from keras_uda.common.roles import CHECK, TEACH
 from keras_uda.errors import InputError
 from keras_uda.labelling.finisher import Finisher
@@ -20,7 +22,9 @@ from keras_uda.labelling.session import ConflictError
 from keras_uda.labelling.tool import Tool
 
 HOST, MAX_SIDE = "127.0.0.1", 8192
-_LOCK = ".keras_uda-label-lock"
+_LOCK, _ADDRESS = ".keras_uda-label-lock", ".keras_uda-label-address"
+# Enough to rename a class of 20,000 answers.
+_MAX_BODY = 2**22
 _WITHOUT_SCRIPTS = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; img-src 'self' data:; connect-src 'self'; "
@@ -34,7 +38,7 @@ _HEADERS = {
 def make_app(tool: Tool, token: str) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     # Any port, since an SSH tunnel may use another one.
-    app.config.update(TRUSTED_HOSTS=[HOST, "localhost"], MAX_CONTENT_LENGTH=2**24)
+    app.config.update(TRUSTED_HOSTS=[HOST, "localhost"])
     request, finisher = flask.request, Finisher(tool.folder)
 
     @app.before_request
@@ -53,7 +57,9 @@ def make_app(tool: Tool, token: str) -> flask.Flask:
     @app.errorhandler(InputError)
     @app.errorhandler(OSError)
     def refuse(error: Exception) -> tuple[Any, int]:
-        return {"error": str(error)}, 409 if isinstance(error, ConflictError) else 400
+        if isinstance(error, ConflictError):
+            return {"error": str(error), "image": error.image}, 409
+        return {"error": str(error)}, 400
 
     @app.get(f"/{token}/")
     @app.get(f"/{token}/{LABEL_PAGE}")
@@ -67,14 +73,16 @@ def make_app(tool: Tool, token: str) -> flask.Flask:
             request.args.get("page", ""),
             request.args.get("showing"),
             purpose if purpose in (TEACH, CHECK) else None,
+            "grid" in request.args,
         )
         return found | {"finish": finisher.state()}
 
     @app.post(f"/{token}/change")
     def change() -> Any:
         try:
-            tool.change(request.get_json()["answers"], request.get_json().get("classes"))
-        except (KeyError, TypeError, AttributeError) as error:
+            edit = request.get_json()
+            tool.change(edit["answers"], edit.get("classes"), edit.get("author"))
+        except (KeyError, TypeError, AttributeError, RecursionError) as error:
             raise InputError("That is no change of answers or classes.") from error
         return state()
 
@@ -84,7 +92,9 @@ def make_app(tool: Tool, token: str) -> flask.Flask:
 
     @app.get(f"/{token}/grid")
     def grid() -> Any:
-        return tool.grid(request.args.get("class"), request.args.get("like"))
+        return tool.grid(
+            request.args.get("class"), request.args.get("like"), request.args.get("page", "")
+        )
 
     @app.get(f"/{token}/image/<image>")
     def picture(image: str) -> flask.Response:
@@ -94,7 +104,7 @@ def make_app(tool: Tool, token: str) -> flask.Flask:
 
     @app.post(f"/{token}/finish")
     def finish() -> Any:
-        finisher.start(bool((request.get_json(silent=True) or {}).get("without_missing")))
+        finisher.start("without_missing" in request.args)
         return state()
 
     @app.get(f"/{token}/{REPORT}")
@@ -106,20 +116,45 @@ def make_app(tool: Tool, token: str) -> flask.Flask:
     return app
 
 
+class AlreadyOpenError(InputError):
+    """`address` is that of the open tool, if this user has started it."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(
+            f"The labelling tool is already open on {folder}. Several people can use its address."
+        )
+        self.address = None
+        with contextlib.suppress(OSError, ValueError):
+            found = (folder / _ADDRESS).read_text("ascii")
+            is_ours = re.fullmatch(rf"http://{re.escape(HOST)}:\d+/[\w-]+/", found)
+            self.address = found if is_ours else None
+
+
 @contextlib.contextmanager
-def listening(folder: Path, port: int, more: list[str]) -> Iterator[tuple[Any, str, Tool]]:
+def listening(
+    folder: Path, port: int, more: Mapping[str, np.ndarray]
+) -> Iterator[tuple[Any, str, Tool]]:
     """A server that is ready to `run()`, and its address. A `port` of 0 takes a free one."""
     tool, token = Tool(folder, more), secrets.token_urlsafe(24)
     # A page asks for many pictures at once, and waitress would report each wait.
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     with contextlib.closing(tool), _alone_in(folder):
         try:
-            server = waitress.create_server(make_app(tool, token), host=HOST, port=port, threads=8)
+            # Waitress stores a body before the token is seen, so the limit has to be its own.
+            options: Record = {"threads": 8, "max_request_body_size": _MAX_BODY}
+            server = waitress.create_server(make_app(tool, token), host=HOST, port=port, **options)
         except OSError as error:
             raise InputError(
                 f"Cannot listen on port {port}: {error.strerror}. Choose another `port`."
             ) from error
-        yield server, f"http://{HOST}:{server.effective_port}/{token}/", tool
+        address, note = f"http://{HOST}:{server.effective_port}/{token}/", folder / _ADDRESS
+        note.unlink(missing_ok=True)
+        note.touch(0o600, exist_ok=False)
+        note.write_text(address, "ascii")
+        try:
+            yield server, address, tool
+        finally:
+            note.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
@@ -128,6 +163,4 @@ def _alone_in(folder: Path) -> Iterator[None]:
         with filelock.FileLock(folder / _LOCK, blocking=False):
             yield
     except filelock.Timeout as error:
-        raise InputError(
-            f"The labelling tool is already open on {folder}. Several people can use its address."
-        ) from error
+        raise AlreadyOpenError(folder) from error

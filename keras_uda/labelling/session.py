@@ -15,9 +15,10 @@ from keras_uda.data.domain import ArrayRows
 from keras_uda.errors import InputError
 from keras_uda.evaluation.reliability.verdict import NOT_COMPARED
 from keras_uda.labelling.classes import Class, classes_of, edits_between, present_names, renumbered
-from keras_uda.labelling.history import Answer, Change
+from keras_uda.labelling.history import Answer, Change, History, user_name
 from keras_uda.labelling.labels import Labels, evidence_of, labels_of
 from keras_uda.labelling.matching import ImageFinder
+from keras_uda.labelling.page import file_name
 from keras_uda.labelling.pool import Pool
 from keras_uda.labelling.questions import Questions
 from keras_uda.labelling.store import LabelStore
@@ -25,7 +26,11 @@ from keras_uda.settings import METHODS, SOLVED_METHODS, Settings
 
 
 class ConflictError(InputError):
-    """Someone else has changed what a request was made from."""
+    """Someone else has changed what a request was made from: an `image`, or else the classes."""
+
+    def __init__(self, message: str, image: str | None = None) -> None:
+        super().__init__(message)
+        self.image = image
 
 
 class Snapshot(NamedTuple):
@@ -66,27 +71,37 @@ class Session:
         answers: Sequence[Answer],
         seen: Mapping[str, str] | None = None,
         edit: Callable[[list[Class]], Sequence[Class]] = lambda classes: classes,
+        author: str | None = None,
     ) -> None:
         """Store all of it, or nothing. An image that has an answer keeps its purpose.
 
         Args:
             seen: by image, the label that the person believes it to have.
             edit: from the classes as they are, those that there should be.
+            author: by default this system's user.
         """
+        author = author or user_name()
         with self.store.transaction() as changes:
             history, old, kept = self.store.history, self.classes, []
             new, moves = edit(old), dict[str, str]()
             for answer in answers:
-                was, label = history.label(answer.image), answer.label or ""
+                was, label = _label_replaced_by(answer, author, history), answer.label or ""
                 if seen is not None and was not in (seen[answer.image], label):
                     raise ConflictError(
-                        f"Another page has answered that image as {was or 'nothing'}, which is "
-                        "kept. You can change it under Review."
+                        f"Another page has answered {file_name(answer.path)} as "
+                        f"{was or 'nothing'}, which is kept. You can change it under Review.",
+                        answer.image,
                     )
+                if answer.is_of_source and label not in ("", NONE_OF_THESE, *self.source_classes):
+                    raise InputError(f"The source has no class {label}. Choose one of its own.")
                 moves[was] = label
                 if was or label:
-                    earlier = history.answers[answer.image] if was else answer
-                    kept.append(earlier._replace(label=answer.label))
+                    earlier = None if answer.is_of_source else history.earlier(answer.image)
+                    kept.append(
+                        (earlier or answer)._replace(
+                            label=answer.label, is_independent=answer.is_independent
+                        )
+                    )
             edits = None
             if set(new) != set(old):
                 edits = edits_between(old, new, moves, self.pool, history.classes)
@@ -96,7 +111,7 @@ class Session:
             strange = {each.label for each in kept} - {NONE_OF_THESE, *(each.name for each in new)}
             if lost := set(filter(None, strange | (gone & set(labels.values())))):
                 raise ConflictError(f"Another page has changed the class {min(lost)}. Try again.")
-            changes += [Change(origin, kept, edits)] if kept or edits else []
+            changes += [Change(origin, kept, edits, author=author)] if kept or edits else []
 
     def snapshot(self) -> Snapshot:
         labels = labels_of(self.store.history, self.images, self.source_classes)
@@ -137,7 +152,19 @@ class Session:
 
     def is_final(self, labels: Labels) -> bool:
         """Whether a run on these labels would deliver what `evaluate` has measured."""
-        pool = self.pool
+        pool, history = self.pool, self.store.history
         return (
-            pool.is_final and not labels.waiting and labels.class_names == tuple(pool.class_names)
+            pool.is_final
+            and not labels.waiting
+            and labels.class_names == tuple(pool.class_names)
+            and pool.corrections == history.corrected_labels
         )
+
+
+def _label_replaced_by(answer: Answer, author: str, history: History) -> str:
+    if answer.is_of_source:
+        return history.corrected_labels.get(answer.image, "")
+    if not answer.is_independent:
+        return history.label(answer.image)
+    own = history.opinions(answer.image).get(author)
+    return (own and own.answer.label) or ""

@@ -13,11 +13,16 @@ from keras_uda.common import records
 from keras_uda.common.roles import NONE_OF_THESE
 from keras_uda.common.spreadsheets import write_csv
 from keras_uda.errors import InputError, check_format
-from keras_uda.labelling.history import Change, History
+from keras_uda.labelling.history import Change, History, Opinion
 from keras_uda.labelling.matching import question_id
 
 FORMAT_VERSION = 1
-ANSWER_COLUMNS = (*records.TO_LABEL_COLUMNS, records.NEW_CLASS_COLUMN, records.REVISION_COLUMN)
+ANSWER_COLUMNS = (
+    *records.TO_LABEL_COLUMNS,
+    records.NEW_CLASS_COLUMN,
+    records.REVISION_COLUMN,
+    records.AUTHOR_COLUMN,
+)
 _WAIT_SECONDS = 60
 # EXTRA also flushes the folder, without which a power cut could bring a journal back.
 _PRAGMAS = "PRAGMA trusted_schema = OFF; PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON"
@@ -68,21 +73,34 @@ class LabelStore:
         """Write `answers.csv` and `edits.json`. `class_names` are those that are not new."""
         assert self.folder is not None
         history, (renamed, added, _) = self.history, self.history.classes
-        answers = [each for each in history.answers.values() if each.label]
+        opinions = [
+            Opinion(answer, history.authors[image], history.revisions[image])
+            for image, answer in history.answers.items()
+            if answer.label
+        ]
+        opinions += [
+            each for image in history.disputed for each in history.opinions(image).values()
+        ]
         rows = (
             (
                 *(each.path, each.label, each.purpose, question_id(each.image, each.draw)),
                 "yes" if each.label not in (NONE_OF_THESE, *class_names) else "",
-                history.revisions[each.image],
+                *(revision, author),
             )
-            for each in answers
+            for each, author, revision in opinions
         )
         write_csv(self.folder / records.ANSWERS, ANSWER_COLUMNS, rows)
         edits = {
             "renamed": renamed,
             "added_classes": added,
-            "added_images": {each.path: each.image for each in answers if each.outside_of},
-            "withdrawn": sorted(history.revisions.keys() - history.answers.keys()),
+            "added_images": {each.path: each.image for each, *_ in opinions if each.outside_of},
+            "withdrawn": sorted(
+                history.revisions.keys() - history.answers.keys() - {*history.disputed}
+            ),
+            "source_labels": [
+                [image, history.corrections[image].path, label]
+                for image, label in history.corrected_labels.items()
+            ],
         }
         if any(edits.values()) or (self.folder / records.EDITS).exists():
             records.write_json(self.folder / records.EDITS, edits)

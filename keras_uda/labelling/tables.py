@@ -2,9 +2,11 @@
 
 A line counts if it is new: if the file did not say the same when it was last read, or written. A
 new line is a later answer, and replaces the earlier one. So a file can be put back again and again,
-and what was corrected elsewhere meanwhile stays corrected.
+and what was corrected elsewhere meanwhile stays corrected. A line that names its author replaces
+only that person's answer.
 """
 
+import collections
 import csv
 import dataclasses
 import re
@@ -15,7 +17,7 @@ from typing import NamedTuple
 
 from keras_uda.common.console import listed
 from keras_uda.common.files import file_hash
-from keras_uda.common.records import ID_COLUMN, NEW_CLASS_COLUMN, REVISION_COLUMN
+from keras_uda.common.records import AUTHOR_COLUMN, ID_COLUMN, NEW_CLASS_COLUMN, REVISION_COLUMN
 from keras_uda.common.roles import CHECK, NONE_OF_THESE, TEACH
 from keras_uda.common.spreadsheets import from_text
 from keras_uda.data.classes import class_key
@@ -28,7 +30,9 @@ from keras_uda.labelling.labels import newest_sample
 from keras_uda.labelling.matching import Draw, ImageFinder, Parts, hash_of, parse_id, parts_of
 
 _PURPOSE = "purpose"
-_OTHER_COLUMNS = _PURPOSE, ID_COLUMN, NEW_CLASS_COLUMN, REVISION_COLUMN
+_OTHER_COLUMNS = _PURPOSE, ID_COLUMN, NEW_CLASS_COLUMN, REVISION_COLUMN, AUTHOR_COLUMN
+# The second is Label Studio's.
+_AUTHOR_COLUMNS = AUTHOR_COLUMN, "annotator"
 _YES = frozenset(("yes", "y", "true", "1", "x"))
 _NO = frozenset(("no", "n", "false", "0", "-", ""))
 
@@ -40,6 +44,12 @@ class _Line(NamedTuple):
     said: str
     where: str
     cells: Mapping[str, str]
+    author: str
+
+    @property
+    def key(self) -> str:
+        """What a file's lines are remembered by."""
+        return self.answer.image + f" {self.author}" * self.answer.is_independent
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +73,7 @@ class TableReader:
     takes_any_name: bool = False
 
     def read(self, file: Path, history: History) -> list[Change]:
-        """The change that the file's new lines make; none if it is known, or has no label."""
+        """A change for each author of new lines; none if the file is known, or has no label."""
         content, versions = file_hash(file), history.file_hashes.get(file.name, [])
         known = versions[-1:] or [each for own in history.file_hashes.values() for each in own]
         if content in known or is_unedited(file, history):
@@ -76,11 +86,20 @@ class TableReader:
             return []
         new = [line for line in lines if _is_new(line, file.name, history)]
         names += [line.answer.label for line in new if line.answer.label and _is_declared(line)]
-        answers = [self._understood(line, names, history) for line in new]
+        by_author: dict[str, list[Answer]] = {"": []}
+        for line in new:
+            by_author.setdefault(line.author, []).append(self._understood(line, names, history))
         theirs = (line for line in lines if not _is_as_written(line.cells, line.said, history))
-        said = {file.name: (content, {line.answer.image: line.said for line in theirs})}
-        # Two processes that read the same file make the same change.
-        return [Change(file.name, answers, files=said, id=id_of(file.name, content, len(versions)))]
+        said = {file.name: (content, {line.key: line.said for line in theirs})}
+        # Two processes that read the same file make the same changes.
+        reading = file.name, content, len(versions)
+        return [
+            Change(file.name, by_author.pop(""), files=said, id=id_of(*reading)),
+            *(
+                Change(file.name, own, id=id_of(*reading, a), author=a)
+                for a, own in by_author.items()
+            ),
+        ]
 
     def _lines(self, file: Path, history: History, names: Sequence[str]) -> Iterator[_Line]:
         """Those that a person has answered, cleared or skipped."""
@@ -90,6 +109,8 @@ class TableReader:
         if {"confidence", "runnerup"} <= (rows[0].cells or {}).keys():
             rows = _corrections(file, rows, names)
         by_value, newest = {_value(name): name for name in names}, newest_sample(history)
+        listings = collections.Counter(row.path for row in rows)
+        authors = [name for name in _AUTHOR_COLUMNS if name != header_key(columns.label or "")]
         for row in rows:
             where, cells, label = f"{file}, line {row.line}", row.cells or {}, row.label or ""
             label = label if label in names else by_value.get(_value(label), label)
@@ -104,7 +125,14 @@ class TableReader:
                 )
                 if parts_of(path) in self.asked:
                     answer = answer._replace(chosen_among=self.asked_among)
-                yield _Line(answer, _said(label, purpose), where, cells)
+                author = from_text(next(filter(None, map(cells.get, authors)), ""))
+                # Whoever edits a line of answers.csv sees its answer, and need not be its author.
+                revision, is_alone = cells.get(REVISION_COLUMN), listings[row.path] == 1
+                author = "" if revision in history.changes and is_alone else author
+                answer = answer._replace(
+                    is_independent=bool(author) and not (revision and is_alone)
+                )
+                yield _Line(answer, _said(label, purpose), where, cells, author)
 
     def _image(self, row: Row, where: str) -> tuple[str, str, Draw | None]:
         text = (row.cells or {}).get(header_key(ID_COLUMN)) or self.asked.get(parts_of(row.path))
@@ -122,11 +150,13 @@ class TableReader:
 
     def _understood(self, line: _Line, names: list[str], history: History) -> Answer:
         """The line's answer, in the spelling of its class. `names` gains a class that is new."""
-        answer, earlier = line.answer, history.answers.get(line.answer.image)
-        if earlier:
+        answer = line.answer
+        if earlier := history.earlier(answer.image):
             is_drawn = answer.draw and answer.draw.seed is None and earlier.draw
             draw = earlier.draw if is_drawn else answer.draw
-            answer = earlier._replace(draw=draw, label=answer.label)
+            answer = earlier._replace(
+                draw=draw, label=answer.label, is_independent=answer.is_independent
+            )
         if not answer.label:
             return answer
         if name := matching.spelling_among(label := history.present_name(answer.label), names):
@@ -169,15 +199,15 @@ def _is_as_written(cells: Mapping[str, str], said: str, history: History) -> boo
 def _is_new(line: _Line, name: str, history: History) -> bool:
     image = line.answer.image
     if line.answer.label == "":  # A skip takes no answer away.
-        return image not in history.answers
+        return not history.earlier(image)
     if _is_as_written(line.cells, line.said, history):
         return False
     if line.cells.get(REVISION_COLUMN) == history.revisions.get(image, ""):
         return True  # The person has seen the answer that stands, and changed it.
-    if image in history.lines.get(name, {}):
-        return history.lines[name][image] != line.said
+    if line.key in history.lines.get(name, {}):
+        return history.lines[name][line.key] != line.said
     # It may be a copy of a file that was read under another name.
-    return all(lines.get(image) != line.said for lines in history.lines.values())
+    return all(lines.get(line.key) != line.said for lines in history.lines.values())
 
 
 def _said(label: str, purpose: str) -> str:
@@ -188,23 +218,24 @@ def _one_for_each_image(lines: Sequence[_Line], file: Path) -> list[_Line]:
     """An image that teaches cannot check. Equal files under different classes are left out."""
     kept, contradicted = dict[str, _Line](), dict[str, str]()
     for line in sorted(lines, key=lambda line: not line.answer.label):
-        answer, first = line.answer, kept.setdefault(line.answer.image, line)
+        answer, first = line.answer, kept.setdefault(line.key, line)
         if answer.label and class_key(answer.label) != class_key(first.answer.label or ""):
             if answer.path == first.answer.path:
                 raise InputError(
                     f"{line.where}: {answer.path} is {answer.label!r} here, and "
-                    f"{first.answer.label!r} in {first.where}. Keep one of the two."
+                    f"{first.answer.label!r} in {first.where}. Keep one of the two, or say in a "
+                    f"column {AUTHOR_COLUMN} who gave each."
                 )
-            contradicted[answer.image] = f"{first.answer.path} and {answer.path}"
+            contradicted[line.key] = f"{first.answer.path} and {answer.path}"
         elif answer.label and not answer.draw:
-            kept[answer.image] = line
+            kept[line.key] = line
     if contradicted:
         warnings.warn(
             f"In {file}, these are copies of one picture under different classes, so their labels "
             f"are left out: {listed(contradicted.values(), 4)}.",
             stacklevel=1,
         )
-    return [line for image, line in kept.items() if image not in contradicted]
+    return [line for key, line in kept.items() if key not in contradicted]
 
 
 def _is_declared(line: _Line) -> bool:

@@ -4,12 +4,13 @@ import collections
 import threading
 import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from keras_uda.adapters import Posterior
+from keras_uda.common.console import counted
 from keras_uda.common.files import relocated
 from keras_uda.common.records import POOL, Record
 from keras_uda.common.roles import CHECK, SOURCE, TARGET, TEACH
@@ -17,14 +18,16 @@ from keras_uda.common.spreadsheets import as_unicode
 from keras_uda.common.threads import sparing_a_core
 from keras_uda.data.images import ImageRows, content_digests, picture_digests
 from keras_uda.errors import InputError
-from keras_uda.labelling.classes import Class, present_names
+from keras_uda.labelling.classes import Class, present_names, rebased
 from keras_uda.labelling.history import Answer
 from keras_uda.labelling.importing import Inbox, history_in
 from keras_uda.labelling.matching import hash_of
-from keras_uda.labelling.page import file_name
 from keras_uda.labelling.pictures import Pictures
 from keras_uda.labelling.pool import read_pool
+from keras_uda.labelling.predicted import Outsider, joined
 from keras_uda.labelling.progress import ORIGIN, STARTING, Look, Progress, progress_of
+from keras_uda.labelling.questions import Free
+from keras_uda.labelling.review import reviewed, shown
 from keras_uda.labelling.session import ConflictError, Session
 from keras_uda.labelling.store import LabelStore
 from keras_uda.labelling.tables import TableReader
@@ -32,7 +35,7 @@ from keras_uda.labelling.tables import TableReader
 GRID_SIZE = 24
 # A page gets spare images, since it passes over the skipped ones. The model chooses the first.
 _QUEUED, _CHOSEN, _EXAMPLES = 40, 8, 4
-# An image that one page shows is kept from the others for so long. An open page renews that.
+# What one page shows is kept from the others for so long. An open page renews that.
 _LEASE_SECONDS = 20
 # While answers come faster than the model refits, the progress is still worked out this often.
 _REFITS_A_PROGRESS = 4
@@ -42,12 +45,14 @@ class Tool:
     """Its methods may be called from any thread. Pages name an image by its hash.
 
     Args:
-        more: files from outside the target, to ask about first.
+        more: files from outside the target, to ask about first, with their unit features.
     """
 
-    def __init__(self, folder: Path, more: Sequence[str] = ()) -> None:
+    def __init__(self, folder: Path, more: Mapping[str, np.ndarray] = {}) -> None:
         self.folder, self.lock = folder, threading.Condition()
-        self.leases: dict[str, tuple[str, float]] = {}
+        # By page and screen: the images, and when they were last seen to be shown.
+        self.leases: dict[tuple[str, str], tuple[Collection[str], float]] = {}
+        self.more, self.joined = dict[str, Outsider](), list[str]()
         # The number of changes so far, and how many of them the progress knows.
         self.changes, self.learnt, self.is_open = 0, -1, True
         self.store = LabelStore(folder)
@@ -57,7 +62,10 @@ class Tool:
             self.store.merge(history_in(folder, self._reader()))
             self._changed()
             self._catch_up()
-        self.more = dict(zip(self._sighted(ImageRows(more)), more, strict=True)) if more else {}
+            digests = self._sighted(ImageRows(list(more))) if more else []
+            outsiders = map(Outsider, more, digests, more.values())
+            self.more = {hash_of(each.digest): each for each in outsiders}
+            self._changed()
         threading.Thread(target=self._keep_learning, daemon=True).start()
 
     def close(self) -> None:
@@ -65,14 +73,22 @@ class Tool:
             self.is_open = False
             self.lock.notify_all()
 
-    def state(self, page: str, showing: str | None = None, purpose: str | None = None) -> Record:
+    def state(
+        self,
+        page: str,
+        showing: str | None = None,
+        purpose: str | None = None,
+        has_grid: bool = False,
+    ) -> Record:
         """`page` names a browser's tab. It is `showing` an image, and may choose a `purpose`."""
         with self.lock:
             self._catch_up()
             progress, pool, examples = self.progress, self.session.pool, self._examples()
             queue = self._queue(purpose or progress.purpose, self._held_by_others(page))
+            if has_grid and (lease := self.leases.get((page, "grid"))):
+                self.leases[page, "grid"] = lease[0], time.monotonic()
             if held := showing or (queue and queue[0]["id"]):
-                self.leases[page] = held, time.monotonic()
+                self.leases[page, "one"] = [held], time.monotonic()
             given = collections.Counter(each.label for each in self._answers().values())
             checked = sum(bool(each.draw) for each in self._answers().values())
             classes = [
@@ -81,75 +97,91 @@ class Tool:
                 | {"predicted": progress.counts.get(each.name), "examples": examples[each.name]}
                 for each in self.session.classes
             ]
-            shown = progress.shown() | {"goal": pool.config.goal, "checked": checked}
-            shown |= {"taught": given.total() - checked, "is_learning": self.learnt < self.changes}
+            figures = progress.shown() | {"goal": pool.config.goal, "checked": checked}
+            figures |= {
+                "taught": given.total() - checked,
+                "is_learning": self.learnt < self.changes,
+            }
             notices = list(map(as_unicode, self.inbox.notices))
-            return {"classes": classes, "queue": queue, "progress": shown, "notices": notices}
+            if count := len(self.store.history.disputed):
+                notices.append(f"People disagree on {counted(count, 'image')}. See Review.")
+            return {"classes": classes, "queue": queue, "progress": figures, "notices": notices}
 
     def answers(self) -> list[Record]:
-        """All of them, the disputed ones first. A check image never shows the model's guess."""
+        """What Review shows."""
         with self.lock:
             self._catch_up()
-            answers, disputes = self._answers(), self.progress.disputes
-            disputes = {i: name for i, name in disputes.items() if self._label(i) not in ("", name)}
-            return [
-                _shown(each.image, each.path, each.purpose)
-                | {"label": each.label, "dispute": disputes.get(each.image)}
-                for each in map(answers.__getitem__, {**disputes, **answers})
-            ]
+            return reviewed(self.store.history, self._answers(), self.progress.disputes, self.pool)
 
-    def change(self, answers: Sequence[Record], classes: Record | None = None) -> None:
-        """Each answer has an image's `id`, what it `was`, its `label`, and its `purpose`. `classes`
-        has the list as it `was`, and as it is `now`.
+    def change(
+        self, answers: Sequence[Record], classes: Record | None = None, author: str | None = None
+    ) -> None:
+        """Each answer has an image's `id`, what it `was`, its `label`, its `purpose`, and whether
+        it `is_independent`. `classes` has the list as it `was`, and as it is `now`.
         """
 
         def edit(present: list[Class]) -> list[Class]:
-            if classes and set(_classes_in(classes["was"])) != set(present):
-                raise ConflictError("Another page has changed the classes. Try again.")
-            return _classes_in(classes["now"]) if classes else present
+            if not classes:
+                return present
+            new = rebased(_classes_in(classes["was"]), _classes_in(classes["now"]), present)
+            if new is None:
+                raise ConflictError("Another page has changed those classes. Try again.")
+            return new
 
         with self.lock:
             self._catch_up()
             given = [
-                self._blank(each["id"], each.get("purpose"))._replace(label=each["label"] or None)
+                self._blank(each["id"], each.get("purpose"))._replace(
+                    label=each["label"] or None, is_independent=bool(each.get("is_independent"))
+                )
                 for each in answers
             ]
-            if not all(isinstance(each.label, str | None) for each in given):
-                raise TypeError("A label is a text.")
-            self.session.change(ORIGIN, given, {each["id"]: each["was"] for each in answers}, edit)
+            if not all(
+                isinstance(text, str | None) for text in (author, *(a.label for a in given))
+            ):
+                raise TypeError("Labels and authors are texts.")
+            seen = {each["id"]: each["was"] for each in answers}
+            self.session.change(ORIGIN, given, seen, edit, author)
             self._changed()
             self.inbox.export(self.session.source_classes)
 
-    def grid(self, name: str | None = None, like: str | None = None) -> list[Record]:
+    def grid(
+        self, name: str | None = None, like: str | None = None, page: str = ""
+    ) -> list[Record]:
         """Unanswered images that the model gives a class, or that are `like` one, the likeliest
-        first. Those that are kept for the check are never among them.
+        first. Those that are kept for the check, or that other pages show, are never among them.
         """
         with self.lock:
+            held, digests = self._held_by_others(page), self.pool.digests
             rows = np.sort(self.session.questions.may_teach(self.free.to_teach))
+            rows = rows[[hash_of(digest) not in held for digest in digests[rows]]]
             names, posterior = self.fit
+            images = []
             if like is not None:
-                rows = self._nearest(like, rows)
+                images = self._nearest(like, rows, held)
             elif posterior and name in names and posterior.has_classes:
                 logits, label = posterior.logits[rows], names.index(name)
                 leads = logits[:, label] - np.delete(logits, label, axis=1).max(axis=1)
                 rows = rows[np.argsort(-leads, kind="stable")][: np.sum(leads > 0)]
                 # The plainest images alone would teach little.
                 rows = rows[np.linspace(0, len(rows) - 1, min(GRID_SIZE, len(rows))).astype(int)]
-            else:
-                rows = rows[:0]
-            return [self._row_shown(row, TEACH) for row in rows]
+                images = [self._row_shown(row, TEACH) for row in rows]
+            self.leases[page, "grid"] = [each["id"] for each in images], time.monotonic()
+            return images
 
     def picture(self, image: str, side: int) -> bytes:
         with self.lock:
             pool, pictures = self.session.pool, self.pictures
             examples = {digest[:16]: path for own in pool.examples for path, digest in own.items()}
-            answer = (
-                Answer(image, examples[image], None) if image in examples else self._blank(image)
+            is_source = image in examples or (
+                image not in self.session.images.by_hash and self._source_path(image)
             )
+            answer = Answer(image, examples[image], None) if image in examples else None
+            answer = answer or self._blank(image, SOURCE if is_source else None)
         path = pool.locate(answer.path, self.folder)
         if answer.outside_of:
             path = relocated(answer.path, answer.outside_of, self.folder)
-        return pictures.jpeg(image, path, SOURCE if image in examples else TARGET, side)
+        return pictures.jpeg(image, path, SOURCE if is_source else TARGET, side)
 
     def _catch_up(self) -> None:
         """Take up a new round, other processes' answers, and tables that were put in the folder."""
@@ -161,8 +193,8 @@ class Tool:
 
     def _open_pool(self) -> None:
         self.inbox.is_touched(self.folder / POOL)
-        pool = read_pool(self.folder)
-        self.session, self.chosen = Session(pool, self.store), list(pool.asked)
+        self.pool = pool = read_pool(self.folder)
+        self.session, self.chosen, self.joined = Session(pool, self.store), list(pool.asked), []
         self.pictures = Pictures(pool, self.folder, self.store.history)
         self.fit: tuple[Sequence[str], Posterior | None] = (), None
         self.progress, self.look, self.offered = STARTING, Look(), set[str]()
@@ -171,16 +203,24 @@ class Tool:
     def _reader(self) -> TableReader:
         return TableReader(self.session.images, self.session.source_classes)
 
-    def _sighted(self, rows: ImageRows) -> list[str]:
-        """The images' hashes, once the store knows their pixels."""
+    def _sighted(self, rows: ImageRows) -> list[np.ndarray]:
+        """The images' digests, once the store knows their pixels."""
         pictures, digests = picture_digests(rows), content_digests(rows)
         with self.lock, self.store.transaction() as changes:
             changes += self.store.history.sighting(digests, pictures)
-            return list(map(hash_of, self.store.history.identities(digests, pictures)))
+            return list(self.store.history.identities(digests, pictures))
 
     def _changed(self) -> None:
-        self.snapshot = self.session.snapshot()
-        self.free = self.session.questions.free(*self.snapshot.labels.by_purpose)
+        # As at Finish, an image from outside joins the target once it has an answer.
+        if (
+            answered := [image for image in self._outsiders() if self._label(image)]
+        ) != self.joined:
+            pool = joined(self.pool, [self.more[image] for image in answered])
+            self.session, self.joined, self.look = Session(pool, self.store), answered, Look()
+        self.snapshot, by_hash = self.session.snapshot(), self.session.images.by_hash
+        disputed = [row for image in self.store.history.disputed for row in by_hash.get(image, ())]
+        free = self.session.questions.free(*self.snapshot.labels.by_purpose)
+        self.free = Free(*(rows[~np.isin(rows, disputed)] for rows in free))
         self.look = self.look.after(
             self.store.history, self.snapshot.labels, len(self.free.to_check)
         )
@@ -200,29 +240,44 @@ class Tool:
     def _label(self, image: str) -> str:
         return self.store.history.label(image)
 
+    def _outsiders(self) -> list[str]:
+        """Those of `more` that are not in the run's own pool."""
+        by_hash = self.session.images.by_hash
+        return [image for image in self.more if image in self.joined or image not in by_hash]
+
+    def _source_path(self, image: str) -> str | None:
+        if correction := self.store.history.corrections.get(image):
+            return correction.path
+        return self.pool.suspects.get(image, {}).get("path")
+
     def _blank(self, image: str, purpose: str | None = None) -> Answer:
         """An answer for one of the run's images, without a label."""
         session = self.session
-        if rows := session.images.by_hash.get(image):
+        if purpose == SOURCE and (path := self._source_path(image)):
+            return Answer(image, path, None, is_of_source=True)
+        if image not in self.joined and (rows := session.images.by_hash.get(image)):
             is_check = purpose == CHECK and np.isin(rows, session.questions.order).any()
             answer = Answer(
                 image, session.pool.paths[rows[0]], None, session.pool.draw if is_check else None
             )
             return answer._replace(chosen_among=session.pool.target_size * (image in self.offered))
         if image in self.more:
-            return Answer(image, self.more[image], None, outside_of=str(self.folder.absolute()))
+            return Answer(
+                image, self.more[image].path, None, outside_of=str(self.folder.absolute())
+            )
         if revision := self.store.history.revisions.get(image):
             return self.store.history.given[revision, image]
         raise InputError("That is no image of this run.")
 
     def _row_shown(self, row: int, purpose: str) -> Record:
         pool = self.session.pool
-        return _shown(hash_of(pool.digests[row]), pool.paths[row], purpose)
+        return shown(hash_of(pool.digests[row]), pool.paths[row], purpose)
 
     def _held_by_others(self, page: str) -> set[str]:
         since = time.monotonic() - _LEASE_SECONDS
-        self.leases = {name: lease for name, lease in self.leases.items() if lease[1] > since}
-        return {image for name, (image, _) in self.leases.items() if name != page}
+        self.leases = {key: lease for key, lease in self.leases.items() if lease[1] > since}
+        others = (images for (name, _), (images, _) in self.leases.items() if name != page)
+        return {image for images in others for image in images}
 
     def _queue(self, purpose: str, held: set[str]) -> list[Record]:
         rows = self.free.to_check
@@ -232,7 +287,8 @@ class Tool:
             rows = np.array([*(row for row in self.chosen if row in free), *others], int)
         queue = dict.fromkeys(self._gaps(), CHECK)
         queue |= {row: purpose for row in rows[:_QUEUED].tolist() if row not in queue}
-        images = [_shown(*each, TEACH) for each in self.more.items() if not self._label(each[0])]
+        unanswered = (image for image in self.more if not self.store.history.earlier(image))
+        images = [shown(image, self.more[image].path, TEACH) for image in unanswered]
         images += [self._row_shown(*each) for each in queue.items()]
         images = list({image["id"]: image for image in images}.values())[:_QUEUED]
         images = [image for image in images if image["id"] not in held] or images
@@ -255,19 +311,30 @@ class Tool:
             present_names(pool, self.session.classes), pool.examples, strict=False
         ):
             found[name] += [{"id": digest[:16]} for digest in own.values()]
-        shown = collections.Counter[str | None]()
+        counts = collections.Counter[str | None]()
         for answer in reversed(self._answers().values()):
-            if not answer.draw and shown[answer.label] < _EXAMPLES:
-                shown[answer.label] += 1
+            if not answer.draw and counts[answer.label] < _EXAMPLES:
+                counts[answer.label] += 1
                 found[answer.label].append({"id": answer.image, "is_answer": True})
         return found
 
-    def _nearest(self, image: str, rows: np.ndarray) -> np.ndarray:
-        if not (own := self.session.images.by_hash.get(image)):
+    def _nearest(self, image: str, rows: np.ndarray, held: set[str]) -> list[Record]:
+        """Of these rows, and of the images from outside that have no answer."""
+        features = self.session.pool.features.target
+        if own := self.session.images.by_hash.get(image):
+            centre = features[own[0]]
+        elif image in self.more:
+            centre = self.more[image].features
+        else:
             raise InputError("The model gets to know this image only at Finish.")
-        features, rows = self.session.pool.features.target, np.setdiff1d(rows, own)
-        distances = np.linalg.norm(features[rows] - features[own[0]], axis=1)
-        return rows[np.argsort(distances, kind="stable")[:GRID_SIZE]]
+        others = [
+            i for i in self._outsiders() if i not in held and not self.store.history.earlier(i)
+        ]
+        images = [self._row_shown(row, TEACH) for row in rows]
+        images += [shown(each, self.more[each].path, TEACH) for each in others]
+        cosines = np.r_[features[rows] @ centre, [self.more[i].features @ centre for i in others]]
+        nearest = (images[each] for each in np.argsort(-cosines, kind="stable"))
+        return [each for each in nearest if each["id"] != image][:GRID_SIZE]
 
     def _keep_learning(self) -> None:
         # One core stays free for the pages.
@@ -308,10 +375,6 @@ class Tool:
         with self.lock:
             self.progress = progress if session is self.session else self.progress
             self.learnt = changes
-
-
-def _shown(image: str, path: str, purpose: str) -> Record:
-    return {"id": image, "name": file_name(path), "purpose": purpose}
 
 
 def _classes_in(listed: Sequence[Record]) -> list[Class]:

@@ -32,7 +32,7 @@ from keras_uda.run.job import Job
 from keras_uda.run.task import Task
 from keras_uda.settings.run import BY_CLASS
 
-EXAMPLES_A_CLASS = 4
+EXAMPLES_A_CLASS, _SUSPECTS_TO_REVIEW = 4, 200
 
 
 def questions_after(
@@ -133,7 +133,18 @@ def pool_of(
         can_be_opened=can_be_opened(job, task),
         examples=[_noted(rows, task.history) for rows in examples[: len(base)]],
         reading={role: rows.fixed_options() if rows else {} for role, rows in files.items()},
+        suspects=_source_suspects(task, results),
+        corrections=task.history.corrected_labels,
     )
+
+
+def _source_suspects(task: Task, results: Record) -> dict[str, Record]:
+    found = [each for each in results["suspects"] if each["domain"] == SOURCE][:_SUSPECTS_TO_REVIEW]
+    if not found:
+        return {}
+    rows = task.domains.source.rows.subset(np.array([each["row"] for each in found]))
+    digests = _noted(rows, task.history)
+    return {digests[each["path"]][:16]: each for each in found if each["path"] in digests}
 
 
 def _noted(rows: Rows, history: History) -> dict[str, str]:

@@ -10,7 +10,7 @@ import numpy as np
 from keras_uda.adapters.neighbours import unit
 from keras_uda.classifier.answers import answers_of, decisions
 from keras_uda.common.records import BASELINE_MODEL, MODEL, REPORT, Record, as_stored, questions_in
-from keras_uda.common.roles import UNLABELLED
+from keras_uda.common.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.data.domain import Rows
 from keras_uda.data.images import ImageRows
 from keras_uda.data.pictures import jpeg_of
@@ -27,7 +27,7 @@ from keras_uda.run.round import Round
 from keras_uda.run.task import Task
 from keras_uda.settings import migrations
 
-_LEAST_CONFIDENT, _CURVE_POINTS = 18, 50
+_LEAST_CONFIDENT, _SUSPECTS_A_DOMAIN, _CURVE_POINTS = 18, 6, 50
 _THUMBNAIL_SIDE, _EXAMPLE_SIDE, _ASKED_SIDE, _MAX_EXAMPLES = 160, 192, 768, 200
 _MAX_GROUPS, _SHOWN_A_GROUP = 12, 6
 # A measured curve of fewer images is noise.
@@ -75,10 +75,16 @@ def _figures(task: Task, delivered: Examined, scored: np.ndarray, record: Record
     truth = np.where(task.labels.checked == UNLABELLED, task.own_labels, task.labels.checked)
     # Many classes get fewer examples.
     examples, most = examples_of(delivered), _MAX_EXAMPLES // len(task.class_names)
+    suspects = record.get("suspects", ())
     return {
         "map": None,
         "confusion": None if confusion is None else confusion.tolist(),
         "least_confident": list(map(shown, least.tolist())),
+        "suspects": [
+            each | {"jpeg": _picture(_as_read(domain.rows, reading), each["row"], _THUMBNAIL_SIDE)}
+            for role, domain in ((SOURCE, task.domains.source), (TARGET, task.target))
+            for each in [s for s in suspects if s["domain"] == role][:_SUSPECTS_A_DOMAIN]
+        ],
         "coverage": _coverage(confidences, predicted, is_marked, truth),
         "unknown_groups": [
             {"share": share, "images": list(map(shown, rows))}

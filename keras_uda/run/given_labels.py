@@ -140,3 +140,21 @@ def renamed(domain: Domain, history: History, keeps_removed: bool = False) -> Do
     domain = dataclasses.replace(domain, labels=labels, class_names=kept, class_ids=None)
     is_whole = keeps_removed or np.all(labels != UNLABELLED)
     return domain if is_whole else domain.subset(np.flatnonzero(labels != UNLABELLED))
+
+
+def source_corrections(source: Domain, history: History) -> list[str]:
+    """For each image, the label that a person has corrected or confirmed, or nothing."""
+    if not (labels := history.corrected_labels) or not len(source):
+        return [""] * len(source)
+    return [labels.get(hash_of(each), "") for each in finder_of(source, history).digests]
+
+
+def corrected(source: Domain, history: History) -> Domain:
+    """With those labels. An image that has none of the source's classes goes."""
+    if not any(names := source_corrections(source, history)) or source.labels is None:
+        return source
+    numbers = {name: number for number, name in enumerate(source.class_names or ())}
+    labels = np.where(
+        list(map(bool, names)), [numbers.get(n, UNLABELLED) for n in names], source.labels
+    )
+    return dataclasses.replace(source, labels=labels).subset(np.flatnonzero(labels != UNLABELLED))

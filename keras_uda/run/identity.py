@@ -24,7 +24,13 @@ if TYPE_CHECKING:
     from keras_uda.network.warm_start import TrainedClassifier
 
 # What a further round of labelling changes.
-OF_A_ROUND = "the classes", "the target's labelling", "the given labels", "the class edits"
+OF_A_ROUND: tuple[str, ...] = (
+    "the classes",
+    "the target's labelling",
+    "the given labels",
+    "the class edits",
+)
+OF_A_ROUND += "the source's corrections", "the agreement"
 # These may change in any run's folder, since they only judge its model anew.
 OF_THE_GROUPS = "group_column", "group_pattern", "by", "the groups"
 
@@ -53,6 +59,8 @@ def identity_of(job: Job, task: Task) -> Record:
         "the target's labelling": None if labels is None else short_hash(labels.astype("<i8")),
         "the given labels": short_hash(*given) if task.labels.answers else None,
         "the class edits": task.history.classes.renamed or None,
+        "the source's corrections": task.history.corrected_labels or None,
+        "the agreement": task.history.agreement,
         "the groups": _hash([each is None or each.tolist() for each in parts])
         if has_parts
         else None,

@@ -27,6 +27,7 @@ from keras_uda.run.duplicates import groups_in_words, population_of
 from keras_uda.run.job import Job
 from keras_uda.run.reporting.steps import with_next_step
 from keras_uda.run.round import Round
+from keras_uda.run.suspects import suspect_labels
 from keras_uda.run.task import Task
 from keras_uda.run.trainer import Trainer
 from keras_uda.settings import SOLVED_METHODS
@@ -93,6 +94,7 @@ def outcome_of(
     delivered, scored, _ = found.delivered
     results |= record.of_the_answers(job.config, task, found.delivered) | found.record
     results |= record.of_the_sites(job.config, task, found, results["verdict"])
+    results["suspects"] = suspect_labels(task, adapted, found.calibrator.reference)
     # A trained model is queried by its own uncertainty.
     posterior = fit.posterior
     if delivered.method == BASELINE or not delivered.classifier.is_solved:

@@ -91,6 +91,8 @@ def _of_the_task(job: Job, task: Task, config: RunConfig, settings: Settings) ->
         "target_rows": len(task.target),
         "source_shares": _source_shares(task),
         "given": {purpose: int(np.sum(labels != UNLABELLED)) for purpose, labels in given.items()},
+        "agreement": task.history.agreement,
+        "suspects": [],
         "metric": config.metric,
         "scored_on": "target" if task.test is None else "test",
         STUDENT: None,

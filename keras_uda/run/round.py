@@ -83,6 +83,11 @@ class Round:
         if self.scored is not None and self.groups is not None:
             lines = group_answers(self.answering, self.groups, self.scored)
             writers[records.GROUPS] = lambda path: write_csv(path, GROUP_COLUMNS, lines)
+        if suspects := self.record.get("suspects"):
+            cells = [[each[name] for name in records.SUSPECT_COLUMNS] for each in suspects]
+            writers[records.SUSPECTS] = lambda path: write_table(
+                path, records.SUSPECT_COLUMNS, cells
+            )
         if sites := self.record.get("by"):
             writers[records.SITES] = lambda path: write_sites(path, sites)
         if paths and (questions := records.questions_in(migrations.results(self.record))):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from keras_uda.classifier.goals import check_classes_are_known
+from keras_uda.common.console import listed
 from keras_uda.common.roles import OF_NO_CLASS, TARGET, UNLABELLED
 from keras_uda.data import Domain
 from keras_uda.data.classes import numbered_as, unknown_classes, warn_of_unknown_classes
@@ -93,13 +94,14 @@ def task_of(
 ) -> Task:
     """By default the `history` is what the job's options bring."""
     history = history or given_labels.gather(job, domains, folder, None)
-    source = given_labels.renamed(domains.source, history)
+    source = given_labels.corrected(given_labels.renamed(domains.source, history), history)
     runs = given_labels.runs_with_labels(job, folder)
     target = given_labels.with_outside_images(domains.target, history, runs)
     target = given_labels.renamed(target, history, keeps_removed=True)
     base = source.class_names or ()
     labels = labels_of(history, given_labels.finder_of(target, history), base)
     _report_waiting(job, labels)
+    _report_disputes(history)
     check_classes_are_known(job.config, labels.class_names)
     for settings in job.plan.values():  # Before the long pass, and not after it.
         texts_for(base, getattr(settings, "prompts", None))
@@ -143,6 +145,15 @@ def _report_waiting(job: Job, labels: Labels) -> None:
         "in the target. Their answers are kept, and count again once the images are back.",
         stacklevel=1,
     )
+
+
+def _report_disputes(history: History) -> None:
+    if paths := [each.path for each in map(history.earlier, history.disputed) if each]:
+        warnings.warn(
+            f"People disagree on {len(paths)} image(s), so the run goes on without a label for "
+            f"them: {listed(paths, 4)}. Settle them under Review, in keras-uda label.",
+            stacklevel=1,
+        )
 
 
 def _warn_of_conflicts(labels: Labels, own: np.ndarray) -> None:

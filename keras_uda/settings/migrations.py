@@ -146,6 +146,7 @@ def checkpoint_settings(wanted: Record, stored: Record) -> Record:
 # The keys that an earlier run's identity lacks, with the values that it would have had.
 SINCE_0_5: Record = dict.fromkeys(("adapter", "group_column", "group_pattern", "by"))
 SINCE_0_5 |= {"query": "variance_reduction", "the class edits": None, "the groups": None}
+SINCE_0_5 |= dict.fromkeys(("the source's corrections", "the agreement"))
 
 
 def run_identity(stored: Record) -> Record:
@@ -221,7 +222,8 @@ def results(stored: Record) -> Record:
     """A `results.json` with every key of today's. Version 0.1 gave no estimate and no advice."""
     lacking = "names", "estimate", "statuses", "command", "student", "counts", "rejected", "by"
     empty: Record = {"reasons": [], "asked": {}, "questions": [], "thresholds": {}}
-    empty["added_classes"] = []
+    empty |= {"added_classes": [], "suspects": [], "agreement": None}
+    empty["given"] = {"teach": 0, "check": 0}
     verdict: Record = {"advice": None, "asks": False, "labels_needed": None, "is_control": False}
     verdict |= stored["verdict"]
     verdict.setdefault("next_step", _OLD_NEXT_STEP)

@@ -1,8 +1,11 @@
 // The screen with one image.
 const LARGE = 1280, SMALL = 256, SKIPPED_FOR = 10, MANY_CLASSES = 8, MEANT_AS_NAME_MS = 700;
-const search = byId("search"), frame = byId("frame");
+const PURPOSES = { teach: "To teach", check: "A random image, to check", source: "Of the source" };
+const search = byId("search");
 // `waiting` are the exceptions of a grid. A skipped image comes back after some more answers.
 let current = null, waiting = [], skipped = recalled("skipped", []), drawnClasses = "", lastKey = null;
+// Once a search has failed or has been erased, a digit in its box is a shortcut again.
+let isSearchOver = false;
 
 function upcoming() {
   const isSkipped = image => skipped.some(each => each.id === image.id);
@@ -16,12 +19,12 @@ async function ask(image) {
   markUnseen();
   search.value = "";
   document.activeElement.blur();
-  zoomTo(1);
+  resetView();
   const shown = current;
   byId("picture").src = store.picture(shown.id, LARGE);
-  byId("name").textContent = `${shown.purpose === "check" ? "A random image, to check" : "To teach"}: ${isolated(shown.name)}`;
+  byId("name").textContent = `${PURPOSES[shown.purpose]}: ${isolated(shown.name)}\n${whatWasSaid(shown)}`.trim();
   byId("clear").hidden = !shown.label;
-  byId("like").hidden = !setup.live || shown.purpose === "check";
+  byId("like").hidden = !setup.live || shown.purpose !== "teach";
   showClasses();
   showProgress();
   const isVisible = await byId("picture").decode().then(() => true, () => false);
@@ -32,6 +35,15 @@ async function ask(image) {
   for (const next of upcoming().slice(0, 4)) new Image().src = store.picture(next.id, LARGE);
 }
 
+function whatWasSaid({ opinions = [], given, dispute }) {
+  const said = [...opinions, ...given ? [["The source", given], ["The model", dispute]] : []];
+  return said.map(([author, label]) => `${isolated(author)}: ${isolated(label)}.`).join(" ");
+}
+
+// A first answer stands beside anyone else's. One that is given under Review replaces them.
+const answerFor = ({ id, name, purpose, label: was = "", is_independent, opinions }, label) =>
+  ({ id, name, purpose, was, label, is_independent: is_independent ?? !(was || opinions || purpose === "source") });
+
 function forget(ids) {
   waiting = waiting.filter(image => !ids.includes(image.id));
   skipped = skipped.filter(image => !ids.includes(image.id)).map(image => ({ ...image, wait: image.wait - 1 }));
@@ -41,26 +53,29 @@ function forget(ids) {
 
 async function answer(label, event, classes) {
   if (screen !== "one" || !current || !isDeliberate(event)) return false;
-  const { id, name, purpose, label: was = "" } = current;
-  const words = label ? `${isolated(name)} is ${isolated(label)}.` : `${isolated(name)} has no answer now.`;
+  const given = answerFor(current, label), name = isolated(given.name);
   markUnseen();
-  const isStored = await commit({ answers: [{ id, name, purpose, was, label }], classes }, words);
-  const isTaken = !isStored && (await Promise.resolve(store.answers()).catch(() => [])).some(each => each.id === id);
-  if (!isStored && !isTaken) return markShown();
-  forget([id]);
-  await (was ? open("review") : ask());
-  return isStored;
+  const error = await commit({ answers: [given], classes }, label ? `${name} is ${isolated(label)}.` : `${name} has no answer now.`);
+  if (error && !error.image) return markShown();
+  forget([given.id]);
+  await (given.is_independent ? ask() : open("review"));
+  return !error;
 }
 
-function skip() {
-  if (isBusy || !current) return;
+async function skip(event) {
+  if (isBusy || isRepeat(event) || !current) return;
+  actedAt = performance.now();
   const image = current;
   forget([image.id]);
-  if (image.label) return open("review");
+  if (!answerFor(image).is_independent) return open("review");
   skipped.push({ ...image, wait: SKIPPED_FOR });
   remember("skipped", skipped);
   say(`${isolated(image.name)} will come back.`);
-  ask();
+  markUnseen();
+  // Another page may have been given the next image meanwhile, and must not be given it afterwards.
+  await refresh().catch(complain);
+  await ask();
+  await refresh();
 }
 
 function addTyped(event) {
@@ -110,7 +125,7 @@ function drawExamples() {
   byId("examples").replaceChildren(...state.classes.filter(each => each.examples.length).map(({ name, examples }) => {
     const drawn = JSON.stringify([name, examples]);
     if (earlier.has(drawn)) return earlier.get(drawn);
-    const tiles = examples.map(example => element("button", { className: "tile", tabIndex: -1, title: "Compare", onclick: () => compare(example.id, name) },
+    const tiles = examples.map(example => element("button", { className: "tile", title: `Compare with an example of ${name}`, onclick: () => compare(example.id, name) },
       picture(example.id, SMALL), example.is_answer && element("span", { className: "tag", textContent: "your answer" })));
     const row = element("div", {}, element("h3", {}, element("bdi", { textContent: name })), element("div", { className: "strip" }, ...tiles));
     Object.assign(row.dataset, { name, drawn });
@@ -125,41 +140,20 @@ function compare(id, name) {
   byId("compare").showModal();
 }
 
-function zoomTo(factor) {
-  byId("zoom").value = factor;
-  frame.style.setProperty("--zoom", factor);
-  frame.className = factor > 1 ? "zoomed" : "";
-  frame.scrollTo((frame.scrollWidth - frame.clientWidth) / 2, (frame.scrollHeight - frame.clientHeight) / 2);
-  const whole = factor > 1 && store.picture(current.id);
-  if (whole && byId("picture").getAttribute("src") !== whole) byId("picture").src = whole;
-}
-
-function follow(event) {
-  const box = frame.getBoundingClientRect();
-  frame.scrollTo((event.clientX - box.left) / box.width * (frame.scrollWidth - box.width), (event.clientY - box.top) / box.height * (frame.scrollHeight - box.height));
-}
-
-frame.onclick = event => { zoomTo(frame.className ? 1 : 3); follow(event); };
-frame.onpointermove = event => { if (event.pointerType === "mouse") follow(event); };
-byId("picture").onload = ({ target }) => { byId("zoom").max = Math.max(8, 2 * target.naturalWidth / frame.clientWidth, 2 * target.naturalHeight / frame.clientHeight) || 8; };
-byId("zoom").oninput = event => zoomTo(Number(event.target.value));
-for (const name of ["contrast", "brightness"]) {
-  byId(name).oninput = () => document.body.style.setProperty(`--${name}`, byId(name).value);
-  byId(name).ondblclick = () => { byId(name).value = 1; byId(name).oninput(); };
-}
-for (const slider of byId("sliders").querySelectorAll("input")) slider.onpointerup = () => slider.blur();
 byId("skip").onclick = skip;
 byId("clear").onclick = event => answer("", event);
 byId("new").onclick = addTyped;
 byId("like").onclick = () => { like = current; open("grid"); };
 byId("purpose").onchange = async () => { await refresh(); await ask(); };
-search.oninput = showClasses;
+search.oninput = () => { isSearchOver = !search.value; showClasses(); };
+search.onfocus = search.onclick = () => { isSearchOver = false; };
 search.onkeydown = event => { if (event.key === "Enter" && event.shiftKey) { event.preventDefault(); addTyped(); } };
 
 byId("find").onsubmit = event => {
   event.preventDefault();
   const typed = search.value.trim(), found = matching();
   const exact = found.filter(name => keyOf(name) === keyOf(typed)), [name, ...others] = exact.length ? exact : found;
+  isSearchOver = name === undefined;
   if (!typed) say("Type a class's name first.", true);
   else if (name === undefined) say(`No class is called ${isolated(typed)}. Shift and Enter add it.`, true);
   else if (others.length) say(`${found.length} classes match ${isolated(typed)}. Type more, or click one.`, true);
@@ -183,19 +177,21 @@ document.onkeydown = event => {
   const isTyping = event.target.matches("input:not([type=range]), select"), isLetter = [...event.key].length === 1;
   if (!state || byId("compare").open || event.altKey) return;
   if (event.key === "Escape" && screen === "one") return ask(current);
-  if (isTyping) return;
   const hasModifier = event.ctrlKey || event.metaKey;
-  if (event.key === "Backspace" || (hasModifier && event.key === "z")) return event.repeat || undo();
+  if (event.target === search && isSearchOver && /^\d$/.test(event.key) && shortcuts().has(event.key)) search.blur();
+  else if (isTyping) return;
+  // Among the classes' names, Backspace is meant for a letter.
+  if ((event.key === "Backspace" && screen !== "classes") || (hasModifier && event.key.toLowerCase() === "z")) return (event.shiftKey ? redo : undo)(event);
   if (screen === "grid") return moveInGrid(event);
-  if (screen !== "one" || hasModifier || event.target.matches("[type=range]")) return;
-  const isSoon = lastKey && (lastKey.typed.length > 1 || (performance.now() - lastKey.at < MEANT_AS_NAME_MS && !/\d/.test(event.key)));
+  if (screen !== "one" || hasModifier || (event.target.matches("[type=range]") && !isLetter)) return;
+  const isSoon = lastKey && (lastKey.typed.length > 1 || (performance.now() - lastKey.at < MEANT_AS_NAME_MS && !/[\d+]/.test(event.key)));
   if (isSoon && (isLetter || (event.key === "Enter" && lastKey.typed.length > 1))) {
     event.preventDefault();
     if (isLetter) retype(event.key);
   } else if (shortcuts().has(event.key)) {
     event.preventDefault();
     if (isDeliberate(event)) lastKey = { typed: isLetter ? event.key : "", at: isLetter ? performance.now() : -Infinity, answered: answer(shortcuts().get(event.key), event) };
-  } else if (event.key === "ArrowRight") skip();
+  } else if (event.key === "ArrowRight") skip(event);
   else if (event.key === "+") zoomTo(frame.className ? 1 : 3);
   else if (isLetter && event.key !== " ") search.focus();
 };

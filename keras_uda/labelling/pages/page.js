@@ -1,11 +1,11 @@
 // What all screens share: the state, edits and Undo, and the progress.
 const store = setup.live ? serverStore() : browserStore();
 const byId = id => document.getElementById(id);
-const edits = recalled("edits", []);
+const edits = recalled("edits", []), undone = recalled("undone", []);
 const POLL_MS = 1000, MAX_UNDONE = 200;
 // Nobody has seen an image in less time, so an answer that quick was meant for the one before.
 const GLANCE_MS = 150, DOUBLE_CLICK_MS = 500;
-let state, screen = "one", isBusy = false, editCount = 0, shownAt = Infinity, actedAt = 0;
+let state, screen = "one", isBusy = false, editCount = 0, shownAt = Infinity, actedAt = 0, isLost = false;
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -39,9 +39,12 @@ function whyNoNewClass(name, others = state.classes) {
   return same && `There is a class ${isolated(same.name)} already.`;
 }
 
-function isDeliberate(event) {
-  const now = performance.now(), isDoubleClick = event?.detail > 1 && now - actedAt < DOUBLE_CLICK_MS;
-  return !isBusy && !event?.repeat && !isDoubleClick && now - shownAt >= GLANCE_MS;
+const isRepeat = event => event?.repeat || (event?.detail > 1 && performance.now() - actedAt < DOUBLE_CLICK_MS);
+const isDeliberate = event => !isBusy && !isRepeat(event) && performance.now() - shownAt >= GLANCE_MS;
+
+function complain(error) {
+  say(error.message, true);
+  isLost = Boolean(error.isLost);
 }
 
 function markUnseen() {
@@ -54,36 +57,59 @@ function markShown() {
   setTimeout(() => { if (shownAt === moment) document.body.dataset.ready = ""; }, GLANCE_MS + 5);
 }
 
-// The page moves on only once the edit is stored.
-async function commit(edit, words, isUndo = false) {
+// The page moves on only once the edit is stored. Returns the error if it is not.
+async function send(edit, words) {
   isBusy = true;
   actedAt = performance.now();
   editCount += 1;
   try {
     state = await store.change(edit, { purpose: byId("purpose").value });
-    if (!isUndo) edits.push({ edit, words });
+    isLost = false;
     say(words);
-    return true;
   } catch (error) {
-    say(error.message, true);
+    complain(error);
     state = await Promise.resolve(store.state({ purpose: byId("purpose").value })).catch(() => state);
-    return false;
+    return error;
   } finally {
     isBusy = false;
-    remember("edits", edits.slice(-MAX_UNDONE));
-    showProgress();
   }
 }
 
-async function undo() {
-  if (isBusy || !edits.length) return;
-  const { edit, words } = edits.pop();
-  const answers = edit.answers.map(answer => ({ ...answer, was: answer.label, label: answer.was }));
-  const classes = edit.classes && { was: edit.classes.now, now: edit.classes.was };
-  const isUndone = await commit({ answers, classes }, `Undone: ${words}`, true);
-  if (isUndone && screen !== "classes" && answers.length === 1 && !answers[0].label) await ask(answers[0]);
-  else await open(screen);
+async function commit(edit, words) {
+  edit = { ...edit, author: store.author() };
+  const error = await send(edit, words);
+  if (!error) {
+    edits.push({ edit, words });
+    undone.length = 0;
+  }
+  keepEdits();
+  return error;
 }
+
+function keepEdits() {
+  remember("edits", edits.slice(-MAX_UNDONE));
+  remember("undone", undone.slice(-MAX_UNDONE));
+  showProgress();
+}
+
+// Undo sends the last edit's inverse, and Redo the inverse of that.
+async function reverse(from, to, verb, event) {
+  if (isBusy || isRepeat(event) || !from.length) return;
+  const { edit, words } = from.at(-1);
+  const answers = edit.answers.map(answer => ({ ...answer, was: answer.label, label: answer.was }));
+  const inverse = { ...edit, answers, classes: edit.classes && { was: edit.classes.now, now: edit.classes.was } };
+  const error = await send(inverse, `${verb}: ${words}`);
+  // After a lost connection the step stays, to be tried again. One that is refused would block the earlier ones.
+  if (error?.isLost) return;
+  from.pop();
+  if (!error) to.push({ edit: inverse, words });
+  keepEdits();
+  const answered = error ? [] : answers.filter(each => each.label).map(each => each.id);
+  if (answered.length) forget(answered);
+  const [first, ...others] = answers, isAskedAgain = !error && screen !== "classes" && first && !others.length && !first.label;
+  await (isAskedAgain ? ask(first) : open(screen));
+}
+const undo = event => reverse(edits, undone, "Undone", event), redo = event => reverse(undone, edits, "Redone", event);
 
 function showProgress() {
   const progress = state.progress, accuracy = progress.accuracy;
@@ -92,6 +118,9 @@ function showProgress() {
   const isAhead = setup.live && current && !progress.is_done && !byId("purpose").value && current.purpose !== progress.purpose;
   byId("detail").textContent = progress.detail + (isAhead ? " That starts after this image." : "");
   byId("undo").disabled = !edits.length;
+  byId("redo").disabled = !undone.length;
+  if (setup.live) byId("report").hidden = !state.finish.has_report;
+  if (setup.live) byId("finish").textContent = state.finish.stage === "running" ? "Finishing…" : "Finish";
   byId("notices").textContent = (state.notices ?? []).join("\n");
   byId("interval").hidden = !accuracy;
   document.body.toggleAttribute("data-learning", Boolean(progress.is_learning));
@@ -108,7 +137,9 @@ function showProgress() {
 }
 
 async function refresh() {
-  const before = editCount, found = await store.state({ showing: current?.id, purpose: byId("purpose").value });
+  const before = editCount, found = await store.state({ showing: current?.id, purpose: byId("purpose").value, grid: screen === "grid" });
+  if (isLost) say("The connection is back. Repeat the last step, if it was not stored.");
+  isLost = false;
   if (isBusy || before !== editCount) return;  // An edit has brought a newer state meanwhile.
   state = found;
   showProgress();
@@ -130,17 +161,22 @@ async function open(name) {
 
 async function start() {
   reveal("one");
-  addEventListener("unhandledrejection", event => say(event.reason.message, true));
+  addEventListener("unhandledrejection", event => complain(event.reason));
   for (const tab of document.querySelectorAll("nav button")) tab.onclick = () => { say(""); tab.blur(); like = null; open(tab.value); };
   byId("undo").onclick = undo;
+  byId("redo").onclick = redo;
+  byId("author").value = recalled("author", "");
+  byId("author").oninput = () => remember("author", byId("author").value);
+  byId("author").onkeydown = event => { if (event.key === "Enter") event.target.blur(); };
   byId("finish").onclick = async () => { say(""); await open("end"); byId("deliver").focus(); };
   state = await store.state();
   showProgress();
-  await ask();
-  say("Click a class, press its key, or type its name and Enter. Click the image to zoom, and an example to compare.");
+  isDelivering = state.finish?.stage === "running";
+  await (isDelivering ? open("end") : ask());
+  if (screen === "one") say("Click a class, press its key, or type its name and Enter. Click the image to zoom, and an example to compare.");
   if (!setup.live) addEventListener("storage", refresh);
   while (setup.live) {
     await new Promise(resolve => setTimeout(resolve, state.progress.is_learning ? POLL_MS / 4 : POLL_MS));
-    if (!document.hidden) await refresh().catch(error => say(error.message, true));
+    if (!document.hidden) await refresh().catch(complain);
   }
 }

@@ -8,13 +8,14 @@ async function showGrid() {
   const chosen = like ? like.label ?? "" : names.includes(select.value) ? select.value : largest ?? "";
   select.replaceChildren(...like || !names.length ? [new Option("Choose a class", "")] : [], ...names.map(name => new Option(name, name)));
   select.value = chosen;
+  Object.assign(byId("grid-new"), { value: "", hidden: !like });
   gridImages = [];
   byId("grid-tiles").replaceChildren();
   showConfirm();
   gridImages = like ? [like, ...(await store.grid({ like: like.id })).slice(0, -1)] : await store.grid({ class: chosen });
   byId("grid-title").textContent = like ? `These ${gridImages.length} look alike. They are` : `These ${gridImages.length} look like`;
   byId("grid-help").textContent = gridImages.length
-    ? `Mark the exceptions, and confirm the rest. ${like ? "A new class is added under Classes." : "The marked ones are then asked about one at a time."}`
+    ? `Mark the exceptions, and confirm the rest.${like ? "" : " The marked ones are then asked about one at a time."}`
     : "The model gives this class to no further image. Teach it a few images of each class first.";
   byId("grid-tiles").replaceChildren(...gridImages.map(image => {
     const tile = element("button", { className: "tile", title: image.name, ariaPressed: "false", onclick: () => toggle(tile) }, picture(image.id, 2 * SMALL));
@@ -34,8 +35,13 @@ function toggle(tile) {
   showConfirm();
 }
 
+function gridLabel() {
+  const typed = byId("grid-new").value.normalize("NFC").trim();
+  return state.classes.find(each => keyOf(each.name) === keyOf(typed))?.name ?? (typed || byId("grid-class").value);
+}
+
 function showConfirm() {
-  const count = marks().filter(isMarked => !isMarked).length, name = byId("grid-class").value;
+  const count = marks().filter(isMarked => !isMarked).length, name = gridLabel();
   byId("confirm").textContent = name ? `Confirm ${count} as ${isolated(name)}` : "Choose a class first";
   byId("confirm").disabled = !count || !name;
 }
@@ -50,14 +56,26 @@ function moveInGrid(event) {
 }
 
 byId("grid-class").onchange = () => like ? showConfirm() : showGrid();
+byId("grid-new").oninput = showConfirm;
 byId("invert").onclick = () => [...byId("grid-tiles").children].forEach(toggle);
 byId("confirm").onclick = async event => {
   if (!isDeliberate(event)) return;
-  const label = byId("grid-class").value, isMarked = marks();
-  const answers = gridImages.filter((_, place) => !isMarked[place]).map(image => ({ ...image, was: image.label ?? "", label }));
-  const exceptions = like ? [] : gridImages.filter((_, place) => isMarked[place]);
+  const label = gridLabel(), isMarked = marks(), isNew = label !== byId("grid-class").value && !state.classes.some(each => each.name === label);
+  if (isNew && whyNoNewClass(label)) return say(whyNoNewClass(label), true);
+  const answers = gridImages.filter((_, place) => !isMarked[place]).map(image => answerFor(image, label));
+  const exceptions = gridImages.filter((image, place) => isMarked[place] && !like && !image.isTaken);
+  const classes = isNew ? { was: classList(), now: [...classList(), { name: label, sources: [] }] } : undefined;
   markUnseen();
-  if (!await commit({ answers }, `${counted(answers.length, "image")} confirmed as ${isolated(label)}.`)) return showGrid();
+  const error = await commit({ answers, classes }, `${counted(answers.length, "image")} confirmed as ${isolated(label)}.`);
+  if (error) {
+    const place = gridImages.findIndex(image => image.id === error.image);
+    if (place >= 0) {
+      gridImages[place].isTaken = true;
+      toggle(byId("grid-tiles").children[place]);
+      say(`${error.message} It is now marked, and you can confirm the others.`, true);
+    }
+    return markShown();
+  }
   forget(answers.map(each => each.id));
   waiting = [...exceptions, ...waiting.filter(image => !exceptions.some(each => each.id === image.id))];
   await (like || exceptions.length ? ask() : showGrid());
@@ -65,47 +83,68 @@ byId("confirm").onclick = async event => {
 };
 
 async function showReview() {
-  const answers = await store.answers(), disputed = answers.filter(each => each.dispute);
+  const all = await store.answers(), ofSource = all.filter(each => each.purpose === "source"), ofTarget = all.filter(each => each.purpose !== "source");
+  const caption = each => each.label && each.dispute ? `${isolated(each.author === store.author() ? "You" : each.author)}: ${isolated(each.label)}. The model: ${isolated(each.dispute)}.`
+    : whatWasSaid(each) || (each.purpose === "source" && isolated(each.label));
   const tile = each => element("button", { className: "tile", title: each.name, onclick: () => ask(each) }, picture(each.id, SMALL),
-    each.dispute ? `You: ${isolated(each.label)}. The model: ${isolated(each.dispute)}.` : each.purpose === "check" && element("span", { className: "tag", textContent: "check" }));
+    caption(each) || (each.purpose === "check" && element("span", { className: "tag", textContent: "check" })));
   const group = (title, images) => images.length ? [element("h2", { textContent: `${title} (${images.length})` }), element("div", { className: "tiles" }, ...images.map(tile))] : [];
-  const help = answers.length ? "Click an image to change its answer." : "There is no answer yet.";
+  const help = [
+    all.length ? "Click an image to change its answer." : "There is no answer yet.",
+    all.some(each => each.dispute) && "Where the model disputes a label, it may well be the model that is wrong.",
+    ofSource.length && "The model learns corrections of the source at Finish. Your files are never changed.",
+  ];
   byId("review").replaceChildren(
-    element("p", { className: "note", textContent: help + (disputed.length ? " Where the model disputes one, it may well be the model that is wrong." : "") }),
-    ...group("Disputed by the model", disputed),
-    ...[...state.classes.map(each => each.name), setup.none].flatMap(name => group(isolated(name), answers.filter(each => each.label === name && !each.dispute))));
+    element("p", { className: "note", textContent: help.filter(Boolean).join(" ") }),
+    ...group("People disagree", ofTarget.filter(each => each.opinions)),
+    ...group("Disputed by the model", ofTarget.filter(each => each.dispute)),
+    ...[...state.classes.map(each => each.name), setup.none].flatMap(name => group(isolated(name), ofTarget.filter(each => each.label === name && !each.dispute))),
+    ...group("Suspect labels of the source", ofSource.filter(each => !each.label)),
+    ...group("Reviewed labels of the source", ofSource.filter(each => each.label)));
 }
 
 // The answers of the class `name` become `label`, together with the new list of classes.
-async function editClass(name, label, now, words) {
+async function editClass(name, label, edited, words) {
   if (isBusy) return;
-  const answers = (await store.answers()).filter(each => each.label === name).map(({ id, name: file, purpose }) => ({ id, name: file, purpose, was: name, label }));
-  await commit({ answers, classes: { was: classList(), now } }, words);
+  const was = classList(), now = edited(was);
+  const answers = (await store.answers()).filter(each => each.label === name && each.purpose !== "source").map(each => answerFor(each, label));
+  await commit({ answers, classes: { was, now } }, words);
   current = null;
   showClassList();
 }
 
-function classRow(own) {
-  const name = own.name, others = classList().filter(each => each.name !== name), disabled = own.locked;
-  const rename = ({ target }) => {
-    const label = target.value.normalize("NFC").trim(), objection = whyNoNewClass(label, others);
-    if (objection) { target.value = name; return say(objection, true); }
-    editClass(name, label, classList().map(each => each.name === name ? { ...each, name: label } : each), `${isolated(name)} is now called ${isolated(label)}.`);
+// Nothing changes until Enter or a button says so.
+function classRow({ name, locked: disabled }) {
+  const without = classes => classes.filter(each => each.name !== name);
+  const input = element("input", { className: "grow", value: name, dir: "auto", maxLength: 100, ariaLabel: `The name of ${name}`, disabled, oninput: () => { save.hidden = input.value === name; } });
+  const select = element("select", { ariaLabel: `Merge ${name} into`, disabled, onchange: () => { join.hidden = !select.value; } });
+  const rename = event => {
+    event.preventDefault();
+    const label = input.value.normalize("NFC").trim(), objection = whyNoNewClass(label, without(state.classes));
+    if (objection) say(objection, true);
+    else if (label !== name) editClass(name, label, all => all.map(each => each.name === name ? { ...each, name: label } : each), `${isolated(name)} is now called ${isolated(label)}.`);
   };
-  const merge = ({ target: { value: label } }) => editClass(
-    name, label, others.map(each => each.name === label ? { ...each, sources: [...each.sources, ...own.sources].sort() } : each), `${isolated(name)} is merged into ${isolated(label)}.`);
-  const sizes = [counted(own.answers, "answer"), own.predicted != null && `about ${counted(own.predicted, "image")}`];
-  const row = element("div", { className: "row", title: disabled ? "This class is fixed by the run." : "" },
-    element("input", { className: "grow", value: name, dir: "auto", maxLength: 100, ariaLabel: `The name of ${name}`, disabled, onchange: rename }),
-    element("small", { textContent: sizes.filter(Boolean).join(", ") }),
-    element("select", { ariaLabel: `Merge ${name} into`, disabled, onchange: merge }, new Option("Merge into…", ""), ...others.map(each => new Option(each.name, each.name))),
-    element("button", { textContent: "Remove", disabled, onclick: event => event.detail > 1 || editClass(name, "", others, `${isolated(name)} is removed.`) }));
+  const merged = all => without(all).map(each => each.name === select.value ? { ...each, sources: [...each.sources, ...all.find(own => own.name === name).sources].sort() } : each);
+  const button = (textContent, act) => element("button", { type: "button", textContent, disabled, onclick: event => event.detail > 1 || act() });
+  const save = element("button", { textContent: "Rename", hidden: true });
+  const join = Object.assign(button("Merge", () => editClass(name, select.value, merged, `${isolated(name)} is merged into ${isolated(select.value)}.`)), { hidden: true });
+  const row = element("form", { className: "row", title: disabled ? "This class is fixed by the run." : "", onsubmit: rename },
+    input, save, element("small"), select, join, button("Remove", () => editClass(name, "", without, `${isolated(name)} is removed.`)));
   row.dataset.name = name;
   return row;
 }
 
+// A row that is still needed stays in its place, and so keeps its focus and what was typed.
 function showClassList() {
-  byId("class-list").replaceChildren(...state.classes.map(classRow));
+  const list = byId("class-list"), names = state.classes.map(each => each.name);
+  for (const row of [...list.children].filter(row => !names.includes(row.dataset.name))) row.remove();
+  state.classes.forEach((own, place) => {
+    const row = [...list.children].find(row => row.dataset.name === own.name) ?? classRow(own), select = row.querySelector("select"), chosen = select.value;
+    if (list.children[place] !== row) list.insertBefore(row, list.children[place] ?? null);
+    row.querySelector("small").textContent = [counted(own.answers, "answer"), own.predicted != null && `about ${counted(own.predicted, "image")}`].filter(Boolean).join(", ");
+    select.replaceChildren(new Option("Merge into…", ""), ...names.filter(name => name !== own.name).map(name => new Option(name, name, false, name === chosen)));
+    select.onchange();
+  });
 }
 
 byId("add").onsubmit = async event => {
@@ -113,7 +152,7 @@ byId("add").onsubmit = async event => {
   const name = byId("added").value.normalize("NFC").trim(), objection = whyNoNewClass(name);
   if (objection) return say(objection, true);
   byId("added").value = "";
-  await editClass(null, "", [...classList(), { name, sources: [] }], `${isolated(name)} is added.`);
+  await editClass(null, "", all => [...all, { name, sources: [] }], `${isolated(name)} is added.`);
 };
 
 function showEnd() {

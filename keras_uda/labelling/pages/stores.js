@@ -1,12 +1,14 @@
 // Where the answers are kept: on the tool's server, or for label.html in the browser.
 // An edit has `answers`, each with an image's `id`, `purpose`, what it `was` and its `label`.
-// It may also have `classes`, as they `was` and as they are `now`.
+// It has an `author`, and may also have `classes`, as they `was` and as they are `now`.
 const setup = JSON.parse(document.getElementById("setup").textContent);
+const randomName = () => Math.random().toString(36).slice(2, 8);
+const typedName = () => document.getElementById("author").value.normalize("NFC").trim();
 
 function serverStore() {
   // A duplicated tab inherits its storage, and must still get a name of its own.
   const isReload = performance.getEntriesByType("navigation")[0]?.type === "reload";
-  const pageName = (isReload && recalled("page")) || Math.random().toString(36).slice(2);
+  const pageName = (isReload && recalled("page")) || randomName();
   remember("page", pageName);
 
   async function request(path, query = {}, body = undefined) {
@@ -14,17 +16,18 @@ function serverStore() {
     const sending = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
     const response = await fetch(`${path}?${new URLSearchParams(given)}`, sending).catch(() => null);
     const found = await response?.json().catch(() => null);
-    if (!found) throw new Error("The tool has stopped. The earlier answers are saved: start keras-uda label again, and open its new address.");
-    if (!response.ok) throw new Error(found.error);
+    if (!found) throw Object.assign(new Error("The tool has stopped, or the connection is lost. The earlier answers are saved. If it does not come back, start keras-uda label again, and open its new address."), { isLost: true });
+    if (!response.ok) throw Object.assign(new Error(found.error), { isConflict: response.status === 409, image: found.image });
     return found;
   }
 
   return {
+    author: () => typedName() || `page ${pageName}`,
     state: query => request("state", query),
     change: (edit, query) => request("change", query, edit),
     answers: () => request("answers"),
     grid: query => request("grid", query),
-    deliver: options => request("finish", {}, options),
+    deliver: options => request("finish", options, {}),
     picture: (id, side) => `image/${id}${side ? `?side=${side}` : ""}`,
   };
 }
@@ -67,7 +70,7 @@ function browserStore() {
   function change(edit) {
     withWork(() => {
       const taken = edit.answers.find(answer => ![answer.was, answer.label].includes(work.answers[answer.id] ?? ""));
-      if (taken) throw new Error(`Another tab has answered that image as ${work.answers[taken.id] || "nothing"}, which is kept.`);
+      if (taken) throw Object.assign(new Error(`Another tab has answered that image as ${work.answers[taken.id] || "nothing"}, which is kept.`), { isConflict: true, image: taken.id });
       for (const answer of edit.answers) work.answers[answer.id] = answer.label;
       const added = edit.classes?.now.filter(each => !each.sources.length).map(each => each.name) ?? work.added;
       const used = Object.values(work.answers).filter(name => name && name !== setup.none && !setup.classes.includes(name));
@@ -77,13 +80,15 @@ function browserStore() {
   }
 
   function deliver() {
-    withWork();
+    // Each file from this browser names the same author, so that a later one corrects the earlier.
+    withWork(() => { work.author ??= typedName() || `browser ${randomName()}`; });
+    Object.assign(document.getElementById("author"), { value: work.author, readOnly: true });
     // As in every table of a run, an apostrophe keeps a spreadsheet from running a cell.
     const asText = cell => /^[=+\-@\t\r]/.test(cell) ? `'${cell}` : cell;
     const quoted = cell => /[",;\r\n]/.test(cell) ? `"${cell.replaceAll('"', '""')}"` : cell;
     const rows = images.map(image => {
       const label = work.answers[image.id] ?? "";
-      return [image.cell, asText(label), image.purpose, image.question, work.added.includes(label) ? "yes" : ""];
+      return [image.cell, asText(label), image.purpose, image.question, work.added.includes(label) ? "yes" : "", asText(work.author)];
     });
     const text = [setup.columns, ...rows].map(row => row.map(quoted).join(",") + "\r\n").join("");
     const mark = /[^\0-\x7f]/.test(text) ? "\ufeff" : "";
@@ -101,7 +106,7 @@ function browserStore() {
     return `data:image/jpeg;base64,${place ? setup.examples[number][place] : images[number].jpeg}`;
   }
 
-  return { state, change, deliver, answers, picture };
+  return { author: typedName, state, change, deliver, answers, picture };
 }
 
 // What one tab keeps across a reload. Without it, only Undo and the skipped images are forgotten.

@@ -7,6 +7,8 @@ from keras_uda.common.records import Record
 from keras_uda.common.roles import NONE_OF_THESE, UNKNOWN
 
 _MAX_ROWS, _MAX_COLUMNS, _MISTAKES, _MAX_SITE_CLASSES = 40, 12, 5, 4
+# A wider range than this says nothing that a user could act on.
+_MAX_WIDTH = 0.4
 
 
 def count_in_words(count: Record) -> str:
@@ -53,11 +55,18 @@ def site_lines(sites: Mapping[str, Record]) -> list[str]:
     return _aligned(rows) + [f"  and {len(sites) - _MAX_ROWS} more"] * (len(sites) > _MAX_ROWS)
 
 
-def weak_classes(results: Record) -> list[tuple[str, str]]:
-    """Those below the goal, the weakest first, each with what is known of it.
+def can_be_told(estimate: Record) -> bool:
+    return bool(estimate["basis"] == "labels" or estimate["high"] - estimate["low"] <= _MAX_WIDTH)
+
+
+def weak_classes(results: Record) -> list[tuple[str, str]] | None:
+    """Those below the goal, the weakest first, each with what is known of it. `None` while nothing
+    can be told of the accuracy.
 
     A class that nothing speaks for is the weakest of all.
     """
+    if not (results["estimate"] and (results["measured"] or can_be_told(results["estimate"]))):
+        return None
     rates, weak = (results["measured"] or {}).get("classes"), []
     for number, name in enumerate(results["class_names"]):
         if not results["predicted_shares"][number]:

@@ -22,9 +22,10 @@ from keras_uda.errors import InputError
 from keras_uda.evaluation.reliability.advice import CHECK, NEEDS_LABELS, READY
 from keras_uda.labelling.page import render_label_page
 from keras_uda.run.reporting import charts
-from keras_uda.run.reporting.classes import threshold_lines, weak_classes
+from keras_uda.run.reporting.classes import can_be_told, threshold_lines, weak_classes
+from keras_uda.run.reporting.paragraph import agreement_in_words, paragraph
 from keras_uda.run.reporting.steps import next_command, next_round_command
-from keras_uda.run.reporting.summary import can_be_told, range_in_words
+from keras_uda.run.reporting.summary import range_in_words
 from keras_uda.run.reporting.templates import template
 from keras_uda.settings import METHODS, SOLVED_METHODS, migrations
 from keras_uda.settings.fields import rules
@@ -73,7 +74,9 @@ def write_shared_report(folder: Path, results: Record, figures: Record) -> None:
         "by": None,
         "verdict": results["verdict"] | {"warnings": warnings},
     }
-    page = render_report(results, figures | {"least_confident": [], "unknown_groups": []})
+    page = render_report(
+        results, figures | {"least_confident": [], "unknown_groups": [], "suspects": []}
+    )
     with replacing(folder / SHARED_REPORT) as partial:
         partial.write_text(page, encoding="utf-8", errors="replace")
 
@@ -97,7 +100,10 @@ def render_report(results: Record, figures: Record, folder: Path | None = None) 
         can_label=bool(folder and figures.get("asked")),
         coverage=estimate
         and charts.coverage(figures["coverage"], results["settings"]["sure_accuracy"]),
-        weak=estimate and weak_classes(results),
+        weak=weak_classes(results),
+        shown_suspects=figures.get("suspects"),
+        agreement_in_words=agreement_in_words(results["agreement"]),
+        paragraph=paragraph(results),
         unknown_groups=figures.get("unknown_groups"),
         curve_charts=_curves(results) if has_trained else {},
         maps=figures["map"] and _maps(figures["map"], colours),
@@ -177,7 +183,7 @@ def _measures(diagnostics: Record) -> dict[str, list[float | None]]:
 
 
 def _classes(results: Record, colours: list[str]) -> list[Record]:
-    """A row for each class, those whose predicted share is furthest from the source's first."""
+    """The weak ones first, and then those whose predicted share is furthest from the source's."""
     after, accuracies = (results["diagnostics"] or {}).get("after"), results["class_accuracies"]
     count, source = len(results["class_names"]), results["source_shares"]
     largest = max([*(source or ()), *results["predicted_shares"]])
@@ -198,9 +204,9 @@ def _classes(results: Record, colours: list[str]) -> list[Record]:
         }
         for number, name in enumerate(results["class_names"])
     ]
-    return sorted(
-        rows, key=lambda row: -abs(row["predicted"] - (row["source"] if source else 1 / count))
-    )
+    rows.sort(key=lambda row: -abs(row["predicted"] - (row["source"] if source else 1 / count)))
+    weak = {name: place for place, (name, _) in enumerate(weak_classes(results) or ())}
+    return sorted(rows, key=lambda row: weak.get(row["name"], count))
 
 
 def _confusion(results: Record, figures: Record) -> Record | None:

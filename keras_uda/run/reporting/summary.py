@@ -5,10 +5,9 @@ from typing import Any
 from keras_uda.common.records import Record, has_model
 from keras_uda.evaluation.reliability.advice import CHECK, NEEDS_LABELS, READY
 from keras_uda.run.reporting import classes
+from keras_uda.run.reporting.classes import can_be_told
 from keras_uda.settings import migrations
 
-# A wider range than this says nothing that a user could act on.
-_MAX_WIDTH = 0.4
 _WEAK_CLASSES_SHOWN = 3
 _STATE = {
     READY: "The model is ready to use.",
@@ -100,9 +99,8 @@ def conclusion(record: Record) -> list[str]:
     else:
         accuracy = "Its accuracy cannot be told without them."
     lines = [f"{_STATE[record['verdict']['advice']]} {accuracy}"]
-    if not (record["measured"] or can_be_told(estimate)):
+    if (weak := classes.weak_classes(record)) is None:
         return [*lines, "Weak classes: not known yet."]
-    weak = classes.weak_classes(record)
     shown = "; ".join(f"{name}: {words}" for name, words in weak[:_WEAK_CLASSES_SHOWN])
     more = f"; and {len(weak) - _WEAK_CLASSES_SHOWN} more" * (len(weak) > _WEAK_CLASSES_SHOWN)
     return [*lines, f"Weak classes: {shown}{more}." if weak else "Weak classes: none found so far."]
@@ -113,10 +111,6 @@ def _left_out(record: Record) -> str:
     if record["estimate"]["basis"] == "labels" or share < 0.01:
         return ""
     return f" That leaves out the {share:.0%} of the images that are marked unknown."
-
-
-def can_be_told(estimate: Record) -> bool:
-    return bool(estimate["basis"] == "labels" or estimate["high"] - estimate["low"] <= _MAX_WIDTH)
 
 
 def range_in_words(estimate: Record) -> str:
