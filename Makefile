@@ -21,7 +21,7 @@ ALL_ON_EVERY_BACKEND := $(addprefix tests/test_,contract.py contrast.py freezing
 	jcl_step.py keras_interface.py layers.py modes.py more_losses.py own_model.py released.py \
 	source_free.py store.py stored.py last_stage.py trust.py)
 
-.PHONY: demo test test-backends test-all lint test-devices test-jax test-torch test-scripts test-wheel
+.PHONY: demo docs test test-backends test-all lint test-devices test-jax test-torch test-scripts test-wheel
 
 # The tool waits for a person, so it is started only in a terminal.
 demo: runs/demo/run/results.json
@@ -61,6 +61,11 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+# A warning, such as that of a broken link, is an error.
+docs: .venv/installed-dev
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . build/docs
+	@echo Open build/docs/docs/index.html
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

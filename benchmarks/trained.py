@@ -1,4 +1,4 @@
-"""Trained methods on a frozen backbone, beside their baseline and their own loss at weight zero.
+"""Trained methods on a frozen backbone, beside no adaptation, and self-training on their labels.
 
     python benchmarks/trained.py --data_dir suite
 
@@ -21,10 +21,7 @@ from keras_uda.data.skewing import skewed_rows, with_majority
 from keras_uda.run.benchmark.budgets import score
 from keras_uda.settings import Settings
 
-RUNS = (
-    *("SourceOnly", "JCL", "MCI"),
-    *("JCL:contrastive_weight=0", "MCI:cond_weight=0"),
-)
+RUNS = "SourceOnly", "SelfTraining", "JCL", "MCI"
 # From a target's labels and a random generator, to the rows that are kept.
 KINDS = {
     "natural": lambda labels, rng: np.arange(len(labels)),

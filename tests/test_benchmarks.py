@@ -102,6 +102,7 @@ SCRIPTS = [
     ("unknown", "--office31=suite/office31 --labels=4 --defects=defects", "field_only |"),
     ("validators", "runs", "| ami |"),
     ("verdicts", "--data_dir=suite/office31 --methods mci --no-healthy --steps=2", "to scenery"),
+    ("wrong_labels", "--data_dir=only --parts ours --seeds=1", "plants |"),
 ]
 
 

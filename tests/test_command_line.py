@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from keras_uda.cli.flags import parse
-from keras_uda.cli.main import COMMANDS, main
+from keras_uda.cli.main import COMMANDS, in_flags, main
 from keras_uda.cli.train import all_rules
 from keras_uda.common.files import claimed, places
 from keras_uda.data import load
@@ -345,3 +345,18 @@ def test_a_model_that_holds_code_is_not_loaded(tmp_path):
 def test_a_mistake_in_another_command_ends_in_one_message(arguments, message, folders):
     with pytest.raises(SystemExit, match=f"^Error: .*{message}"):
         main(arguments.format(folders).split())
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_flag_that_a_message_advises_is_one_of_that_command(command, capsys):
+    """Each name in backticks anywhere in the package is tried, as a message would hold it."""
+    code = "".join(file.read_text("utf-8") for file in (ROOT / "keras_uda").rglob("*.py"))
+    options = set(re.findall(r"`\w+(?:=\w+)?`", code))
+    advised = {in_flags(option, command).partition("=")[0] for option in options}
+    main([command, "--helpfull"])
+    if command == "benchmark":  # Its help refers to that of train.
+        main(["train", "--helpfull"])
+    listed = set(re.findall(r"--(?:\[no\])?(?:no)?(\w+)", capsys.readouterr().out))
+    own = {re.sub(r"^--(no)?", "", flag) for flag in advised if flag.startswith("--")}
+    assert own and own <= listed
+    assert in_flags("`root`", "adapt") == "predict's --root"

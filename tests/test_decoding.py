@@ -54,7 +54,8 @@ def test_every_depth_is_scaled_and_not_clipped(grey, format):
     ("mode", "options"), [("RGBA", {}), ("LA", {}), ("P", {"transparency": 0})]
 )
 def test_transparent_pixels_are_white(mode, options):
-    assert (seen(Image.new(mode, (2, 2)), **options) == 255).all()
+    (image := Image.new(mode, (2, 2))).paste(1 if mode == "P" else "red", (0, 0, 2, 1))
+    assert (seen(image, **options)[1] == 255).all()
 
 
 @pytest.mark.parametrize("format", ["jpeg", "png", "tiff", "webp"])

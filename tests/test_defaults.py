@@ -207,3 +207,20 @@ def test_a_learning_curve_scores_only_images_that_were_never_labelled():
     case = Case("natural", features, np.arange(90) % 2)
     curve = learning_curve(case, GaussianProcessAdapter(), VarianceReduction(), [60], rng)
     assert 30 < curve[0].by_class < 70
+
+
+def test_carried_weights_give_the_default_model_without_a_network(root, tmp_path, monkeypatch):
+    name = presets.DEFAULT_BACKBONE
+    spec = dataclasses.replace(presets.PRETRAINED[name], handle="hf://owner/tower")
+    monkeypatch.setitem(presets.PRETRAINED, name, spec)
+    hub = "huggingface_hub.hf_hub_download"
+    monkeypatch.setattr(hub, lambda _, file, **__: root / "siglip_b16" / file)
+    main(["download", str(tmp_path / "weights")])
+    online = numpy(load_preset(name)(PIXELS))
+
+    monkeypatch.setattr(hub, None)
+    with pytest.raises(InputError, match="keras-uda download"):
+        load_preset(name)
+    monkeypatch.setenv("KERAS_UDA_WEIGHTS", str(tmp_path / "weights"))
+    np.testing.assert_array_equal(numpy(load_preset(name)(PIXELS)), online)
+    assert len(siglip.embed_texts(spec.handle, ["a bolt"])) == 1

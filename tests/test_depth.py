@@ -11,6 +11,8 @@ from PIL import Image
 
 from keras_uda.data import load
 from keras_uda.models import SourceOnly
+from keras_uda.run.defaults import configure_adapt
+from keras_uda.run.task import read_task
 from tests.support import fitted
 
 RAMP = np.linspace(0, 1, 64).reshape(8, 8)
@@ -110,9 +112,7 @@ def test_the_model_says_keeps_and_exports_the_target_s_level(tmp_path):
     model = SourceOnly.from_preset("small_cnn", 2, image_size=8, hidden_units=(), seed=0)
     with pytest.warns(UserWarning) as caught:
         fitted(model, load(tmp_path / "source"), target)
-    source_s, target_s = (str(each.message) for each in caught if "as white" in str(each.message))
-    assert "1023 as white" in source_s and "4095 as white" in target_s
-    assert any("1023 in the source and 4095 in the target" in str(each.message) for each in caught)
+    assert sum("4095 as white" in str(each.message) for each in caught) == 2
     model.classifier.kernel.assign(30 * model.classifier.kernel)
     model.save(tmp_path / "model.keras")
     loaded, dim = keras.saving.load_model(tmp_path / "model.keras"), tmp_path / "target/1.png"
@@ -125,3 +125,16 @@ def test_the_model_says_keeps_and_exports_the_target_s_level(tmp_path):
     loaded.export(tmp_path / "served", serving_version=3)
     served = tf.saved_model.load(str(tmp_path / "served/3"))
     np.testing.assert_allclose(served.serve_bytes([dim.read_bytes()]), expected, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("warm", "shares"), [(30_400, True), (65_000, False)])
+def test_a_class_of_absolute_value_is_as_bright_in_both_domains(tmp_path, warm, shares):
+    """The target has only cool things, and on a scale of its own they would look warm."""
+    noise = np.random.default_rng(0).integers(100, size=(16, 16))
+    for name, level in {"source/cool": 30_000, "source/warm": warm, "target": 30_001}.items():
+        (tmp_path / name).mkdir(parents=True)
+        Image.fromarray(np.uint16(level + noise)).save(tmp_path / name / "a.png")
+    task = read_task(configure_adapt(source=f"{tmp_path}/source", target=f"{tmp_path}/target"))
+    cool, there = (each.rows.take(np.arange(1)).mean() for each in (task.source, task.target))
+    assert (abs(cool - there) < 2) == shares

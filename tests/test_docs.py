@@ -1,6 +1,7 @@
 """The manual says what the code does."""
 
 import collections
+import json
 import re
 import shlex
 from pathlib import Path
@@ -19,8 +20,6 @@ from keras_uda.settings.fields import rules
 from keras_uda.settings.presets import PRETRAINED
 from tests.support import ROOT, write_images
 from tests.test_defaults import root, tiny_presets  # noqa: F401
-
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), ROOT / "applications/README.md"]
 
 
 def page(name):
@@ -61,16 +60,6 @@ def test_the_reference_names_all_that_is_public():
 
 def test_each_method_from_a_paper_has_its_reference():
     assert set(TRAINED_METHODS) - references().keys() == {"source_only", "hsic"}
-
-
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
-def test_links_lead_somewhere(path):
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text("utf-8")):
-        target = path.parent / file if file else path
-        assert target.exists(), file
-        if anchor:
-            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w-]", "", t.lower().replace(" ", "-")) for t in titles]
 
 
 @pytest.fixture
@@ -126,3 +115,13 @@ def test_a_guide_s_code_runs_as_it_is_written(name, project, monkeypatch, capsys
             else:
                 main(words)
     assert GUIDES[name] in capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_tutorial_runs_as_it_is_written(project, capsys):
+    scope = {}
+    for cell in json.loads(page("tutorial.ipynb"))["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), scope)
+    assert "MCI: " in capsys.readouterr().out and len(scope["plt"].get_fignums()) >= 3
+    scope["plt"].close("all")

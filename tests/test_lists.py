@@ -93,6 +93,7 @@ TABLES = {
     + [pytest.param("table.csv", text, id=f"table, {form}") for form, text in TABLES.items()]
     + [pytest.param("metadata.jsonl", JSON_LINES, id="JSON Lines")],
 )
+@pytest.mark.filterwarnings("ignore:.*the classes are taken from the column")
 def test_each_form_gives_the_clean_file_s_result(read, tmp_path, name, text):
     domain = read(text, name)
     assert domain.paths == tuple(str(tmp_path / path) for path in PATHS)
@@ -156,7 +157,7 @@ def test_a_missing_file_is_not_replaced_by_a_namesake(read, tmp_path):
     [
         ("a.png,mug", "t.csv", "utf-16-le", "not text that can be read"),
         *[("PK", f"t.{kind}", "utf-8", "archive. Unpack") for kind in ("zip", "tar", "tar.gz")],
-        ("PK", "t.xlsx", "utf-8", "workbook. Save its sheet as CSV"),
+        ("PK", "t.xlsx", "utf-8", "no workbook that can be read"),
         ('{"file": "a.png"}\n[1]', "t.jsonl", "utf-8", "line 2: not one JSON object"),
         ('{"file": "a.png", "label": [1, 2]}', "t.jsonl", "utf-8", "line 1: .* one class"),
         ("sample,kind\na,b", "t.csv", "utf-8", "named as `path_column`"),
@@ -225,7 +226,7 @@ def test_several_flags_in_a_row_are_no_classes(read):
 def test_a_name_without_extension_is_sought_beside_its_list_and_must_be_one_file_s(read, tmp_path):
     assert read("id,label\né,cup\n", "mug.csv").paths == (str(tmp_path / "mug/é.png"),)
     Image.new("RGB", (2, 2)).save(tmp_path / "mug/é.jpg")
-    with pytest.raises(InputError, match="case or extension"):
+    with pytest.raises(InputError, match="several files"):
         read("id,label\né,cup\n", "mug.csv")
 
 

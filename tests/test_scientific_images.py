@@ -1,7 +1,10 @@
 """TIFF and DICOM as instruments write them, and other files that a plain reader gets wrong."""
 
 import io
+import shutil
+from pathlib import Path
 
+import imagecodecs
 import keras
 import numpy as np
 import pydicom
@@ -118,6 +121,130 @@ def test_dicom_is_shown_in_its_own_window(kind, tmp_path):
     file.save_as(tmp_path / "IM0001", enforce_file_format=True)
     expected = 255 - GREY if kind == "MONOCHROME1" else GREY
     np.testing.assert_array_equal(seen(tmp_path)[..., :1], expected)
+
+
+RAMP = np.arange(4096, dtype="uint16").reshape(64, 64)
+
+
+def tagged(**tags):
+    dataset = pydicom.Dataset()
+    dataset.update(tags)
+    return dataset
+
+
+def save_dicom(path, values=RAMP, **tags):
+    file = tagged(SOPClassUID=pydicom.uid.CTImageStorage)
+    file.set_pixel_data(values, "MONOCHROME2", 12)
+    file.update(tags)
+    file.save_as(path, enforce_file_format=True)
+    return path
+
+
+def lookup(bits, kind="US"):
+    table, entries = pydicom.Dataset(), np.linspace(0, 2**bits - 1, 1024).astype("<u2")
+    table.add_new("LUTDescriptor", "US", [1024, 1000, bits])
+    table.add_new("LUTData", kind, entries.tolist() if kind == "US" else entries.tobytes())
+    return {"VOILUTSequence": [table], "WindowCenter": 5, "WindowWidth": 2}
+
+
+def functional_group(centre):
+    return tagged(
+        PixelValueTransformationSequence=[tagged(RescaleSlope=1, RescaleIntercept=-1000)],
+        FrameVOILUTSequence=[tagged(WindowCenter=centre, WindowWidth=1024)],
+    )
+
+
+LINEAR, WINDOW = ((RAMP - 1000.0) / 1023).clip(0, 1), {"WindowCenter": 1512, "WindowWidth": 1024}
+SHOWN = {
+    "a table of 12 bits": (lookup(12), LINEAR),
+    "a table of 8 bits": (lookup(8), LINEAR),
+    "a table of bytes": (lookup(16, "OW"), LINEAR),
+    "two windows": ({"WindowCenter": [1512, 9], "WindowWidth": [1024, 9]}, LINEAR),
+    "sigmoid": (WINDOW | {"VOILUTFunction": "SIGMOID"}, 1 / (1 + np.exp((1512.0 - RAMP) / 256))),
+    "inverse": (WINDOW | {"PresentationLUTShape": "INVERSE"}, 1 - LINEAR),
+    "enhanced": ({"SharedFunctionalGroupsSequence": [functional_group(512)]}, LINEAR),
+}
+
+
+@pytest.mark.parametrize("case", SHOWN)
+def test_dicom_is_shown_as_the_standard_says(case, tmp_path):
+    tags, shares = SHOWN[case]
+    file = save_dicom(tmp_path / "a.dcm", **tags)
+    np.testing.assert_allclose(seen(file)[..., 0], 255 * shares, atol=1.01)
+
+
+def test_a_frame_has_its_own_window_and_given_levels_overrule_it(tmp_path):
+    groups = [functional_group(0), functional_group(512)]
+    file = save_dicom(
+        tmp_path / "a.dcm", np.stack([RAMP] * 2), PerFrameFunctionalGroupsSequence=groups
+    )
+    np.testing.assert_allclose(seen(file, pages=[2])[..., 0], 255 * LINEAR, atol=1)
+    given = seen(file, pages=[2], black_level=-1000, white_level=3095)
+    np.testing.assert_allclose(given[..., 0], RAMP / 4095 * 255, atol=1)
+
+
+def test_a_study_s_index_and_reports_are_no_images(tmp_path):
+    save_dicom(tmp_path / "IM0001")
+    examples = Path(pydicom.__file__).parent / "data/test_files"
+    for name in ("dicomdirtests/DICOMDIR", "test-SR.dcm", "rtplan.dcm"):
+        shutil.copy(examples / name, tmp_path)
+    with pytest.warns(UserWarning, match=r"left out: .*rtplan.*test-SR"):
+        assert len(load(tmp_path)) == 1
+
+
+def test_a_picture_below_its_preview_is_read_and_raw_data_is_refused(path):
+    for values, options in ((PIXELS, RGB), (DEEP[..., 0], {"photometric": "cfa"})):
+        with tifffile.TiffWriter(path) as file:
+            file.write(PIXELS[::4, ::4], subfiletype=1, subifds=1, **RGB)
+            file.write(values, subfiletype=0, **options)
+        if options is RGB:
+            np.testing.assert_array_equal(seen(path), PIXELS)
+    with pytest.raises(InputError, match="raw file"):
+        seen(path)
+
+
+def test_one_file_of_an_ome_set_is_its_own_plane(path):
+    metadata = tifffile.OmeXml()
+    metadata.addimage("uint8", (3, 16, 20), (3, 1, 1, 16, 20, 1), axes="ZYX")
+    tifffile.imwrite(path, GREY[..., 0], description=metadata.tostring(), metadata=None)
+    np.testing.assert_array_equal(seen(path)[..., :1], GREY)
+
+
+TWELVE = PIXELS.astype("uint16") * 16
+DEEP_COLOUR = {
+    "jp2": imagecodecs.jpeg2k_encode(TWELVE, reversible=True, codecformat="jp2"),
+    "j2k": imagecodecs.jpeg2k_encode(TWELVE, reversible=True, codecformat="j2k", bitspersample=12),
+    "ppm": b"P6 20 16 65535\n" + TWELVE.astype(">u2").tobytes(),
+    "pnm": b"P3 20 16 65535\n" + " ".join(map(str, TWELVE.ravel())).encode(),
+}
+
+
+@pytest.mark.parametrize("suffix", DEEP_COLOUR)
+def test_deep_colour_keeps_its_low_byte(suffix, tmp_path):
+    (file := tmp_path / f"a.{suffix}").write_bytes(DEEP_COLOUR[suffix])
+    np.testing.assert_array_equal(seen(file, white_level=16 * 255), PIXELS)
+
+
+@pytest.mark.parametrize("format", ["png", "tga", "webp"])
+def test_an_alpha_channel_that_is_0_everywhere_is_ignored(format, tmp_path):
+    clear = Image.fromarray(np.dstack([PIXELS, 0 * OPAQUE]))
+    clear.save(file := tmp_path / f"a.{format}", lossless=True, exact=True)
+    np.testing.assert_array_equal(seen(file), PIXELS)
+
+
+@pytest.mark.parametrize(
+    ("names", "content", "cause"),
+    [
+        (("a.jxl", "a.jpg"), imagecodecs.jpegxl_encode(PIXELS), "JPEG XL"),
+        (("a.csv", "a.png"), b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    ],
+    ids=["jxl", "lfs"],
+)
+def test_other_content_is_named(names, content, cause, tmp_path):
+    for name in names:
+        (tmp_path / name).write_bytes(content)
+        with pytest.raises(InputError, match=cause):
+            seen(tmp_path / name)
 
 
 def test_a_mistyped_tag_is_passed_over_and_any_damage_is_named(tmp_path):

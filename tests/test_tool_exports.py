@@ -4,6 +4,7 @@ import json
 import tracemalloc
 from pathlib import Path
 
+import openpyxl
 import pytest
 
 from keras_uda.data import load
@@ -22,8 +23,16 @@ def lines(header, line):
 
 
 def task(path, name):
-    done = [{"result": [{"value": {"choices": [name]}}]}] if name else []
-    return {"data": {"image": f"/data/upload/3/0a1b2c3d-{path}"}, "annotations": done}
+    """Label Studio puts a random start before an upload's name, and Django replaces its spaces."""
+    choice = {"from_name": "animal", "type": "choices", "value": {"choices": [name]}}
+    remark = {"from_name": "note", "type": "textarea", "value": {"text": ["blurred"]}}
+    done = [{"completed_by": 1, "result": [choice, remark]}] if name else []
+    place = f"/data/upload/3/0a1b2c3d-{path.replace(' ', '_')}"
+    return {"data": {"image": place}, "annotations": done}
+
+
+def of_roboflow(path):
+    return f"{path.replace(' ', '-').replace('.', '_')}.rf.{'8e' * 16}.jpg"
 
 
 def vertex(path, name):
@@ -46,10 +55,16 @@ EXPORTS = {
     ),
     "annotations.xml": lines("<annotations>", tagged) + "</annotations>",
     "labels.json": json.dumps({"classes": ["dog", "cat"], "labels": {"a b": 1, "c": 0, "d": None}}),
+    "capitals.csv": lines("path,label", lambda path, name: f"DATA/{path.upper()},{name}"),
+    "timelapse.csv": lines(
+        "RootFolder,File,RelativePath,Label", lambda path, name: f"survey,{path},data,{name}"
+    ),
     "fiftyone.csv": lines("filepath,ground_truth", lambda path, name: f"{path},{name}"),
     "_classes.csv": lines(
         "filename, Unlabeled, cat, dog",
-        lambda path, name: ", ".join([path, *(str(int(name == n)) for n in ("", "cat", "dog"))]),
+        lambda path, name: ", ".join(
+            [of_roboflow(path), *(str(int(name == n)) for n in ("", "cat", "dog"))]
+        ),
     ),
     "vertex.jsonl": lines("", vertex),
     "vertex.csv": lines("", lambda path, name: f"training,gs://bucket/{path},{name}".strip(",")),
@@ -80,6 +95,66 @@ def test_an_export_is_a_source_and_a_file_of_labels(name):
     assert task_of(labels=name).labels.taught.tolist() == [0, 1, -1]
 
 
+def test_a_workbook_is_read_as_its_one_sheet_of_images():
+    book = openpyxl.Workbook()
+    book.active.append(["How we graded"])
+    sheet = book.create_sheet("Line 2")
+    for row in (["Week 3"], [], ["Image", "Grade"], ["a b.png", 1.0], ["c.png", 2], ["d.png"]):
+        sheet.append(row)
+    book.save("grades.xlsx")
+    with pytest.warns(UserWarning, match="from the column 'Grade'"):
+        assert row_names(load("grades.xlsx")) == ["1", "2", None]
+    book.copy_worksheet(sheet)
+    book.save("grades.xlsx")
+    with pytest.raises(InputError, match="several sheets"):
+        load("grades.xlsx")
+    Path("grades.xlsx").write_text("path,label")
+    with pytest.raises(InputError, match="no workbook"):
+        load("grades.xlsx")
+
+
+def test_label_studio_s_second_question_is_a_column_and_its_annotators_may_differ():
+    tasks = [task("c.png", "dog"), task("d.png", "cat")]
+    sharp = {"from_name": "quality", "type": "choices", "value": {"choices": ["sharp"]}}
+    tasks[0]["annotations"][0]["result"].append(sharp)
+    tasks[1]["annotations"] += [task("d.png", "dog")["annotations"][0] | {"completed_by": 2}]
+    Path("export.json").write_text(json.dumps(tasks))
+    with pytest.warns(UserWarning, match=r"could hold the class \(animal, quality\)"):
+        assert load("export.json").labels is None
+    with pytest.warns(UserWarning, match="People disagree on 1"):
+        found = task_of(labels="export.json", label_column="animal")
+    assert found.labels.taught.tolist() == [-1, 1, -1]
+
+
+NAMESAKES = {
+    "uploads.json": json.dumps(
+        [
+            task("x", name) | {"data": {"image": f"/data/upload/3/{start * 8}-9_0.png"}}
+            for start, name in (("a", "cat"), ("b", "dog"))
+        ]
+    ),
+    "annotations.xml": '<a><image name="9_0.png" subset="north"><tag label="cat"/></image>'
+    '<image name="9_0.png" subset="south"><tag label="dog"/></image></a>',
+    "labels.json": json.dumps({"labels": {"north/9_0": "cat", "south/9_0": "dog"}}),
+    "cameras.csv": "File,RelativePath,Species\n9_0.png,north,cat\n9_0.png,south,dog\n",
+}
+
+
+@pytest.mark.parametrize("name", NAMESAKES)
+def test_images_of_one_name_are_told_apart_or_the_doubt_is_named(name):
+    write_images("images", {"north": (9, 0, 0), "south": (0, 0, 9)}, 1)
+    Path(name).write_text(NAMESAKES[name])
+    if name != "uploads.json":
+        assert [Path(path).parent.name for path in load(name).paths] == ["north", "south"]
+        assert task_of(target="images", labels=name).labels.taught.tolist() == [0, 1]
+        return
+    with pytest.raises(InputError, match="could be"):  # An upload keeps no folder.
+        task_of(target="images", labels=name)
+    for start, folder in (("a", "north"), ("b", "south")):
+        Path(f"images/{folder}/9_0.png").rename(f"images/{start * 8}-9_0.png")
+    assert [Path(path).name[0] for path in load(name).paths] == ["a", "b"]
+
+
 def test_a_named_column_applies_to_the_file_that_has_it():
     Path("named.csv").write_text("image,who,kind\ndata/c.png,Kim,dog\n")
     Path("usual.csv").write_text("path,label\ndata/d.png,cat\n")
@@ -88,7 +163,16 @@ def test_a_named_column_applies_to_the_file_that_has_it():
 
 
 @pytest.mark.parametrize(
-    "cell", ['"{""choices"": [""cat"", ""dog""]}"', "\"['cat', 'dog']\"", "cat|dog", "1 2 " * 99]
+    "cell",
+    [
+        '"{""choices"": [""cat"", ""dog""]}"',
+        "\"['cat', 'dog']\"",
+        "cat|dog",
+        "owl|bat",
+        "cat and dog",
+        "dog cat",
+        "1 2 " * 99,
+    ],
 )
 def test_a_cell_that_is_not_one_class_is_refused(cell):
     Path("m.csv").write_text(f"path,label\na b.png,cat\nc.png,dog\nd.png,{cell}\n")
@@ -100,7 +184,7 @@ def test_boxes_and_several_tags_are_refused_with_the_cure():
     boxes = {"data": {"image": "c.png"}, "annotations": [{"result": [{"value": {"x": 1}}]}]}
     for name, text, message in [
         ("boxes.json", json.dumps([boxes]), "Export image classification"),
-        ("coco.json", '{"images": [], "annotations": []}', "Export image classification"),
+        ("coco.json", '{"images": [], "annotations": []}', "COCO"),
         (
             "two.xml",
             '<a><image name="c.png"><tag label="a"/><tag label="b"/></image></a>',

@@ -3,15 +3,18 @@
 import contextlib
 import hashlib
 import json
+import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from keras_uda.common.files import file_hash
+from keras_uda.common.files import file_hash, replacing
 from keras_uda.errors import InputError
 from keras_uda.settings.presets import PRETRAINED
 
 PREFIX = "hf://"
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
+CONFIG, WEIGHTS, PIECES = "config.json", "model.safetensors", "spiece.model"
+FOLDER_VARIABLE = "KERAS_UDA_WEIGHTS"
 
 
 def fetch(handle: str, name: str) -> Path:
@@ -22,6 +25,22 @@ def fetch(handle: str, name: str) -> Path:
         return found
     repository = handle.removeprefix(PREFIX)
     return Path(huggingface_hub.hf_hub_download(repository, name, revision=revision(handle)))
+
+
+def download(preset: str, folder: Path) -> None:
+    """Put a preset's files into a folder that `FOLDER_VARIABLE` can name."""
+    spec = PRETRAINED[preset]
+    with hub_errors(preset, spec.handle):
+        files = [fetch(spec.handle, n) for n in (CONFIG, WEIGHTS, *[PIECES] * spec.has_text_tower)]
+    (place := folder / _folder_name(spec.handle)).mkdir(parents=True, exist_ok=True)
+    for file in files:
+        with replacing(place / file.name) as partial:
+            shutil.copyfile(file, partial)
+
+
+def _folder_name(handle: str) -> str:
+    """With the revision, so that other weights are never taken for the pinned ones."""
+    return f"{handle.rpartition('/')[2]}-{(revision(handle) or 'main')[:8]}"
 
 
 def pinned(handle: str) -> str:
@@ -44,6 +63,9 @@ def _on_disk(handle: str, name: str) -> Path | None:
 
     if not handle.startswith(PREFIX):
         return Path(handle, name)
+    folder = os.environ.get(FOLDER_VARIABLE)
+    if folder and (carried := Path(folder, _folder_name(handle), name).expanduser()).is_file():
+        return carried
     repository = handle.removeprefix(PREFIX)
     found = huggingface_hub.try_to_load_from_cache(repository, name, revision=revision(handle))
     return Path(found) if isinstance(found, str) else None
@@ -58,8 +80,8 @@ def hub_errors(name: str, handle: str) -> Iterator[None]:
     except Exception as error:  # Hub clients raise many kinds, and each means the same here.
         raise InputError(
             f"Cannot load the pretrained weights of {name!r} from {handle}: {error}\n"
-            "Check the name, the image size and the network. You can also download the model "
-            "elsewhere, and pass its folder as the `backbone`."
+            "Check the name, the image size and the network. Without a network, run keras-uda "
+            f"download on another machine, and set {FOLDER_VARIABLE} to a copy of its folder."
         ) from error
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_uda.backbones.hub import fetch
+from keras_uda.backbones.hub import PIECES, fetch
 from keras_uda.backbones.transformers import resized_positions
 from keras_uda.errors import InputError
 
@@ -85,7 +85,7 @@ def _tokens(handle: str, texts: Sequence[str], length: int) -> np.ndarray:
     """As in its training: lower case, no punctuation, and filled up with the end token."""
     import sentencepiece
 
-    pieces = sentencepiece.SentencePieceProcessor(model_file=str(fetch(handle, "spiece.model")))
+    pieces = sentencepiece.SentencePieceProcessor(model_file=str(fetch(handle, PIECES)))
     tokens = np.full((len(texts), length), pieces.eos_id(), np.int32)
     for row, text in zip(tokens, texts, strict=True):
         plain = text.lower().translate(str.maketrans("", "", string.punctuation))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from keras_uda.adapters import Features
 from keras_uda.adapters.statistics import ClassStatistics
 from keras_uda.common.roles import SOURCE, TARGET
+from keras_uda.data.depth import Window
 from keras_uda.data.domain import Domain
 from keras_uda.data.images import window_to_keep
 from keras_uda.data.reading import Reading
@@ -32,6 +33,10 @@ class Learnt:
     read_size: Sequence[int] | None = None
     black_level: float | None = None
     names_skill: float = 0.0
+
+    @property
+    def window(self) -> Window | None:
+        return Window(self.black_level or 0.0, self.white_level) if self.white_level else None
 
     def reading(self, settings: Settings, in_training: bool = False) -> Reading:
         """In training each domain finds its own levels, unless they are set."""

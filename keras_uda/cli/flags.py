@@ -91,7 +91,7 @@ def read(
     return declared(**given)
 
 
-def as_flags(message: str, names: Collection[str] | None) -> str:
+def as_flags(message: str, names: Collection[str] | None, owner: str = "") -> str:
     """A library's message, with each option in backticks, or each of `names`, spelt as a flag.
 
     >>> as_flags("Set `rank`, `baseline=False` or `label`.", ["rank", "baseline"])
@@ -102,7 +102,9 @@ def as_flags(message: str, names: Collection[str] | None) -> str:
         name, value = match[1], match[2] or ""
         if names is not None and name not in names:
             return match[0]
-        return {"=True": f"--{name}", "=False": f"--no{name}"}.get(value, f"--{name}{value}")
+        return owner + {"=True": f"--{name}", "=False": f"--no{name}"}.get(
+            value, f"--{name}{value}"
+        )
 
     return re.sub(r"`(\w+)(=[^`]*)?`", flag, message)
 

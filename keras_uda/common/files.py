@@ -18,6 +18,8 @@ from keras_uda.errors import InputError
 
 # These are removed and truncated without a look, so they bear names that no user's file has.
 _SCRATCH_PREFIX, _LOCK = ".keras_uda-partial-", ".keras_uda-lock"
+LFS_POINTER = b"version https://git-lfs"
+LFS_ADVICE = "a pointer of Git LFS, and not the file itself. Run: git lfs pull"
 
 
 def read_lines(path: Path) -> list[str]:
@@ -26,6 +28,8 @@ def read_lines(path: Path) -> list[str]:
 
     with path.open("rb") as file:
         start = file.read(4096)
+    if start.startswith(LFS_POINTER):
+        raise InputError(f"{path} is {LFS_ADVICE}")
     if b"\0" in start and not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise InputError(
             f"{path} is not text that can be read. If it is a table, save it in UTF-8."

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ _TARGET_HEADERS = {"choice", "groundtruth", "target", "y"}
 _TARGET_HEADERS |= {"classid", "labelid", "classindex", "categoryid"}
 _NOT_LABELS = {"", "id", "index", "unnamed0", "split", "date", "domain", "confidence"}
 _NOT_LABELS |= {"annotationid", "annotator", "createdat", "updatedat", "leadtime"}  # Label Studio's
+_FOLDER_HEADERS = ("relativepath", "folder", "foldername", "subfolder", "directory", "dir", "path")
 WHOLE_NUMBER = re.compile(r"(-?\d+)(?:[.,]0+)?")
 _ONE, _ZERO = re.compile(r"(?i)1([.,]0+)?|true"), re.compile(r"(?i)0([.,]0+)?|false|")
 
@@ -88,6 +89,13 @@ def pick_columns(
     return paths.cells, labels, rest
 
 
+def folders_of(paths: Cells, others: Mapping[str, Cells]) -> Cells:
+    """The column that holds each image's folder, if the paths are bare names; or empty cells."""
+    found = (cells for header, cells in others.items() if header_key(header) in _FOLDER_HEADERS)
+    are_bare = not any("/" in path or "\\" in path for path in paths)
+    return (are_bare and next(found, None)) or [""] * len(paths)
+
+
 def _path_column(file: Path, table: list[_Column], asked: str | None) -> _Column:
     if asked:
         found, cause = _called(table, asked)[:1], f"no column is called {asked!r}"
@@ -111,7 +119,9 @@ def _labels(file: Path, table: list[_Column], path: _Column, columns: Columns) -
     elif flags := _one_hot_columns(beside, candidates):
         return _flagged_names(file, flags)
     else:
-        found = _by_header(file, table) or [column for column in candidates if any(column.cells)]
+        filled = [column for column in candidates if any(column.cells)]
+        unlike_folders = [column for column in filled if column.key not in _FOLDER_HEADERS]
+        found = _by_header(file, table) or unlike_folders or filled
     if len(found) == 1:
         cells = found[0].cells
         if not columns.others and len(cells) >= 20 and len(set(cells)) > 0.9 * len(cells):
@@ -120,9 +130,15 @@ def _labels(file: Path, table: list[_Column], path: _Column, columns: Columns) -
                 "If those are no classes, name another `label_column`.",
                 stacklevel=1,
             )
+        elif has_header and not columns.label and found[0].key not in _LABEL_HEADERS:
+            warnings.warn(
+                f"{file}: the classes are taken from the column {found[0].name!r}. "
+                "Another can be named as `label_column`.",
+                stacklevel=1,
+            )
         return cells
     if found or columns.label:
-        several = "several columns could hold the class, and they are not one-hot"
+        several = f"several columns could hold the class ({listed(c.name for c in found)})"
         cause = several if found else f"no column is called {columns.label!r}"
         warnings.warn(
             f"{file} is read as unlabelled: {cause}. Name the classes' column as `label_column`.",

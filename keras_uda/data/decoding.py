@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageCms, ImageFile
 
-from keras_uda.data import depth, scientific
+from keras_uda.data import depth, dicom, scientific
 from keras_uda.data.depth import Span, Window
 from keras_uda.data.reading import Reading
 from keras_uda.data.scientific import MAX_PIXELS, Raster
 
 # Raise it whenever a file would give other pixels, for stored features are named by it.
-VERSION = 2
+VERSION = 3
 # Pillow knows more, but some of those run another program on the file.
 FORMATS = ["JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "JPEG2000", "PPM", "TGA"]
 # An extra, since its wheels are under the GPL.
@@ -28,6 +28,7 @@ SUFFIXES = (
     *(".webp", ".avif", ".heic", ".heif", ".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm"),
     *(".dcm", ".dicom"),
 )
+JPEG_XL_ADVICE = "JPEG XL, which is not read. Convert it to PNG, as djxl does"
 MODES = {1: "L", 3: "RGB"}
 PICTURE_BYTES = 8
 _CHECKED_SIDE, _ORIENTATION = 8, 0x0112
@@ -134,7 +135,10 @@ def _shown(found: Raster | Image.Image, window: Window | None) -> tuple[Image.Im
     else:
         image, orientation, profile = found, _orientation(found), found.info.get("icc_profile")
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = image.convert("RGBA")
+        # Some programs leave an unused alpha channel at 0. Nobody saves a wholly clear picture.
+        if image.getchannel("A").getbbox():
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
     if image.mode not in ("L", "RGB", "CMYK"):
         image = image.convert("RGB")
     if isinstance(profile, bytes) and (transform := _to_srgb(profile, image.mode)):
@@ -144,8 +148,8 @@ def _shown(found: Raster | Image.Image, window: Window | None) -> tuple[Image.Im
 
 def _opened(content: bytes, reading: Reading, least_side: int | None) -> Raster | Image.Image:
     page = None
-    if scientific.is_dicom(content):
-        return scientific.read_dicom(content, reading)
+    if dicom.is_dicom(content):
+        return dicom.read_dicom(content, reading)
     if scientific.is_tiff(content):
         if isinstance(found := scientific.read_tiff(content, reading), Raster):
             return found
@@ -160,22 +164,40 @@ def _opened(content: bytes, reading: Reading, least_side: int | None) -> Raster 
             image.seek(page)
         if least_side:
             image.draft(None, (least_side, least_side))
+        if (deep := _deep_values(content, image)) is not None:
+            values, opacity = np.atleast_3d(deep), None
+            if values.shape[2] in (2, 4):
+                opaque = max(int(values[..., -1].max()), 1) if image.format != "PNG" else 2**16 - 1
+                opacity = np.round(values[..., -1] * (255 / opaque)).astype(np.uint8)
+                values = values[..., :-1]
+            return Raster(
+                values, opacity, False, _orientation(image), image.info.get("icc_profile")
+            )
         image.load()
-        # Pillow would keep only a colour's high byte, and `convert` would clip a 16-bit grey.
-        if image.format == "PNG" and content[24] == 16:
-            return _of_deep_png(content, image)
-        if image.mode.startswith(("I", "F")):
+        if image.mode.startswith(("I", "F")):  # `convert` would clip it.
             return Raster(np.atleast_3d(np.asarray(image)), orientation=_orientation(image))
         return image
 
 
-def _of_deep_png(content: bytes, image: Image.Image) -> Raster:
+def _deep_values(content: bytes, image: ImageFile.ImageFile) -> np.ndarray | None:
+    """Of a file of more than 8 bits, where Pillow would keep only a colour's high byte."""
     import imagecodecs
 
-    values, opacity = np.atleast_3d(imagecodecs.png_decode(content)), None
-    if values.shape[2] in (2, 4):
-        values, opacity = values[..., :-1], np.round(values[..., -1] / 257).astype(np.uint8)
-    return Raster(values, opacity, False, _orientation(image), image.info.get("icc_profile"))
+    if image.format == "PNG" and content[24] == 16:
+        return np.asarray(imagecodecs.png_decode(content))
+    if image.format == "JPEG2000" and image.mode in ("LA", "RGB", "RGBA"):
+        # The codestream's header gives the first component's bits, less one (ITU-T T.800, A.5.1).
+        bits = content[content.index(b"\xff\x4f\xff\x51") + 42] % 128 + 1
+        return np.asarray(imagecodecs.jpeg2k_decode(content)) if bits > 8 else None
+    if image.format == "PPM" and image.mode == "RGB":
+        decoder, _, start, arguments = image.tile[0]
+        if isinstance(arguments, tuple) and (white := arguments[-1]) > 255:
+            body, count = content[start:], 3 * image.height * image.width
+            values = np.frombuffer(body, ">u2", count) if decoder == "ppm" else body.split()[:count]
+            # Scaled to 16 bits, as Pillow scales a grey one.
+            scaled = np.round(np.array(values).astype(float) * ((2**16 - 1) / white))
+            return np.asarray(scaled, np.uint16).reshape(image.height, image.width, 3)
+    return None
 
 
 @contextlib.contextmanager
@@ -196,7 +218,7 @@ def is_image(path: str) -> bool:
     """Whether a file whose name does not tell starts like an image."""
     try:
         with open(path, "rb") as file:
-            if scientific.is_tiff(start := file.read(132)) or scientific.is_dicom(start):
+            if scientific.is_tiff(start := file.read(132)) or dicom.is_dicom(start):
                 return True
         with _RAISED_LIMIT, Image.open(path, formats=[name for name in FORMATS if name != "TGA"]):
             return True

@@ -16,6 +16,8 @@ _USUAL_LEVELS = (2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)
 _OVERSHOOT = 1.05
 # One pixel in so many may be dead or hot.
 _PIXELS_A_DEFECT = 10_000
+# On a shared scale, each domain keeps at least this share of its 256 levels.
+_MIN_SHARED = 1 / 8
 
 
 class Span(NamedTuple):
@@ -78,6 +80,19 @@ def window_of(spans: Sequence[Span]) -> Window:
         return Window(0.0, float(next((n for n in _USUAL_LEVELS if highest <= n), beyond)))
     near = (level for level in (1, *_USUAL_LEVELS) if level / 4 <= highest <= _OVERSHOOT * level)
     return Window(0.0, float(next(near, highest if highest > 0 else 1)))
+
+
+def shared(own: Window, other: Window | None) -> Window:
+    """The one that holds both, unless they are so unlike that other kinds of camera made them.
+
+    >>> [shared(Window(0, 1023), Window(0, white)).white for white in (4095, 65535)]
+    [4095, 1023]
+    """
+    if other is None:
+        return own
+    both = Window(min(own.black, other.black), max(own.white, other.white))
+    narrowest = min(each.white - each.black for each in (own, other))
+    return both if narrowest >= _MIN_SHARED * (both.white - both.black) else own
 
 
 def warn_of_scale(spans: Sequence[Span], window: Window, was_found: bool, role: str) -> None:

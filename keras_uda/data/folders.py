@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from keras_uda.common.console import listed
-from keras_uda.data import decoding
+from keras_uda.data import decoding, dicom
 from keras_uda.data.classes import Listing, means_unlabelled
 from keras_uda.errors import InputError
 
@@ -40,6 +40,8 @@ def read_folder(root: Path) -> Listing:
     walk.visit(str(root), (), frozenset())
     if not walk.images:
         others = f" It has files of other kinds, such as {walk.others[0]}." if walk.others else ""
+        if any(path.lower().endswith(".jxl") for path in walk.others[:1]):
+            others += f" That is {decoding.JPEG_XL_ADVICE}."
         raise InputError(f"{root} is empty: it holds no images.{others}")
     masks = _masks_among(walk.images)
     walk.images = [(path, parts) for path, parts in walk.images if path not in masks]
@@ -89,6 +91,11 @@ def _masks_among(images: Sequence[tuple[str, Parts]]) -> dict[str, Parts]:
     return found
 
 
+def _may_be_dicom(name: str) -> bool:
+    is_other = name.endswith((*decoding.SUFFIXES, *_NOT_IMAGES))
+    return name.endswith((".dcm", ".dicom")) or not is_other
+
+
 class _Walk:
     """Everything below a folder, sorted. Links are followed, except into a loop."""
 
@@ -112,9 +119,11 @@ class _Walk:
         }
         for entry in entries:
             name = entry.name.lower()
-            if name.startswith(".") or name in _SYSTEM_FOLDERS:
+            if name.startswith(".") or name in (*_SYSTEM_FOLDERS, "dicomdir"):
                 continue
-            if name.endswith(decoding.SUFFIXES) and not os.path.isdir(entry):
+            if _may_be_dicom(name) and entry.is_file() and dicom.lacks_an_image(entry.path):
+                self.others.append(entry.path)
+            elif name.endswith(decoding.SUFFIXES) and not os.path.isdir(entry):
                 self.images.append((entry.path, parts))
             elif not os.path.exists(entry):
                 self.dangling.append(entry.path)

@@ -16,16 +16,21 @@ import numpy as np
 from PIL import UnidentifiedImageError
 
 from keras_uda.common.console import SILENT, Advance, Console
+from keras_uda.common.files import LFS_ADVICE, LFS_POINTER
 from keras_uda.common.store import Store
 from keras_uda.data import decoding, depth
 from keras_uda.data.decoding import PICTURE_BYTES
-from keras_uda.data.domain import FeatureRows, Rows, Shape, digests_of, index_batches
+from keras_uda.data.domain import Domain, FeatureRows, Rows, Shape, digests_of, index_batches
 from keras_uda.data.reading import Reading
 from keras_uda.errors import InputError
 from keras_uda.settings.migrations import WHITE_LEVEL_PER_FILE
 
 # A file's path, or its content as an array of bytes.
 File = str | np.ndarray
+_OTHER_CONTENT = {
+    (LFS_POINTER,): f"it is {LFS_ADVICE}",
+    (b"\xff\x0a", b"\0\0\0\x0cJXL "): f"it is {decoding.JPEG_XL_ADVICE}",
+}
 
 
 class _Survey(NamedTuple):
@@ -41,13 +46,17 @@ class _Survey(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ImageRows:
-    """Files as pixels in 0..255, resized to `size` (height, width) if it is given."""
+    """Files as pixels in 0..255, resized to `size` (height, width) if it is given.
+
+    `beside` is the window of the domain that they are compared with; see `scaled_beside`.
+    """
 
     files: Sequence[File]
     size: tuple[int, int] | None = None
     channels: int = 3
     reading: Reading = dataclasses.field(default_factory=Reading)
-    # By the chosen bands and pages. The copies that `read_as` makes share it, and check once.
+    beside: depth.Window | None = None
+    # By `_choice`. The copies that `read_as` makes share it, and check once.
     _findings: dict[object, _Survey] = dataclasses.field(default_factory=dict)
     # What `digests` must give for a file at the moment when it is decoded.
     _digests: np.ndarray | None = None
@@ -63,7 +72,8 @@ class ImageRows:
         white, black = self.reading.white_level, self.reading.black_level
         if not spans or (white == WHITE_LEVEL_PER_FILE and black is None):
             return None
-        found = depth.window_of(spans) if white is None else depth.Window(0.0, white)
+        found = depth.shared(depth.window_of(spans), self.beside)
+        found = found if white is None else depth.Window(0.0, white)
         window = found if black is None else found._replace(black=black)
         if window.black >= window.white:
             raise InputError(f"`black_level` must lie below the white level, {window.white:g}.")
@@ -74,8 +84,8 @@ class ImageRows:
         return self._choice in self._findings
 
     @property
-    def _choice(self) -> object:
-        return tuple(self.reading.bands), tuple(self.reading.pages)
+    def _choice(self) -> tuple[object, ...]:
+        return tuple(self.reading.bands), tuple(self.reading.pages), self.reading.has_given_levels
 
     def __len__(self) -> int:
         return len(self.files)
@@ -122,7 +132,8 @@ class ImageRows:
     def fixed_options(self) -> dict[str, Any]:
         """Those of a `Reading` that shows any one of these files as it shows among them."""
         black, white = self.window or (None, None)
-        chosen = {"bands": self.reading.bands, "pages": self.reading.pages}
+        chosen: dict[str, Any] = {"bands": self.reading.bands, "pages": self.reading.pages}
+        chosen["has_given_levels"] = self.reading.has_given_levels
         return {"white_level": white, "black_level": black, **chosen}
 
     def subset(self, indices: np.ndarray) -> "ImageRows":
@@ -160,7 +171,7 @@ class ImageRows:
     def _described(self) -> str:
         """How the files are read. A run's folder knows its data by this, so it must not change."""
         black, white = self.window or (0, None)
-        more = [black, *self._choice] if black or self.reading.bands or self.reading.pages else []  # type: ignore[misc]
+        more = [black, *self._choice[:2]] if black or any(self._choice[:2]) else []
         return " ".join(map(str, (1, self.size, self.channels, white, *more)))
 
     def fingerprint(self, indices: np.ndarray) -> str:
@@ -226,7 +237,9 @@ class ImageRows:
     def _describe(self, index: int, error: Exception) -> str:
         name, cause = self._name(index), getattr(error, "strerror", None) or error
         if isinstance(error, UnidentifiedImageError):
-            cause = "not an image"
+            start = self.content(index)[:64]
+            causes = (text for mark, text in _OTHER_CONTENT.items() if start.startswith(mark))
+            cause = next(causes, "not an image")
             if name.lower().endswith((".heic", ".heif")) and not decoding.READS_HEIF:
                 cause = "HEIC needs another package. Run: pip install pillow-heif"
         return f"{name}: {cause}"
@@ -285,6 +298,17 @@ def picture_digests(rows: Rows) -> np.ndarray:
     return images.survey().pictures if images else rows.digests()[:, :PICTURE_BYTES]
 
 
+def window_in(domain: Domain | None) -> depth.Window | None:
+    return domain.rows.window if domain and isinstance(domain.rows, ImageRows) else None
+
+
+def scaled_beside(domain: Domain, other: depth.Window | None) -> Domain:
+    """The domain on one scale with another, so that equal values become equal pixels in both."""
+    if other is None or not isinstance(domain.rows, ImageRows):
+        return domain
+    return dataclasses.replace(domain, rows=dataclasses.replace(domain.rows, beside=other))
+
+
 def warn_of_scale(rows: Rows, role: str) -> None:
     if (images := images_behind(rows)) and images.window:
         was_found = images.reading.white_level is None
@@ -302,8 +326,8 @@ def window_to_keep(by_role: Mapping[str, Rows]) -> depth.Window | None:
     if len(set(windows.values())) > 1 and was_found:
         levels = " and ".join(f"{each.white:g} in the {role}" for role, each in windows.items())
         warnings.warn(
-            f"White is {levels}. If one kind of camera took both, set `white_level` to the larger, "
-            "and any `black_level` to the smaller.",
+            f"White is {levels}: their values lie too far apart to share a scale. `white_level` "
+            "and `black_level` would set one for both.",
             stacklevel=1,
         )
     return list(windows.values())[-1] if windows else None

@@ -20,17 +20,20 @@ _UNNAMED = Columns()
 def read_list(file: Path, roots: Sequence[Path] = (), columns: Columns = _UNNAMED) -> Listing:
     """Each row's path and class. Paths are sought below `roots`, or else near the list."""
     rows, other_columns = read_table(file, columns)
+    near = file.parent, file.absolute().parent.parent, Path()
+    # The images of train.csv often lie in train/, and those of FiftyOne's files in data/.
+    bases = roots or (near[0], file.with_suffix(""), near[0] / "data", *near[1:])
+    locator = Locator(list(map(str, bases)))
+    # A column of folders may also say where the images once were.
+    joined = [[row._replace(path=row.whole_path) for row in rows]] * any(r.folder for r in rows)
+    tries = [(own, *locator.locate([row.path for row in own])) for own in (*joined, rows)]
+    rows, paths, missing = min(tries, key=lambda each: len(each[2]))
     twice = _listed_with_two_labels(file, rows)
     names, ids = [row.label for row in rows], None
     if all(name.isdecimal() for name in set(names) if name is not None):
         by_id = _folder_names(file, [row for row in rows if row.label and row.path not in twice])
         ids = {by_id.get(name, name): name for name in set(names) if name}
         names = [name and by_id.get(name, name) for name in names]
-
-    near = file.parent, file.absolute().parent.parent, Path()
-    # The images of train.csv often lie in train/, and those of FiftyOne's files in data/.
-    bases = roots or (near[0], file.with_suffix(""), near[0] / "data", *near[1:])
-    paths, missing = Locator(list(map(str, bases))).locate([row.path for row in rows])
     if missing:
         row = rows[missing[0]]
         warnings.warn(

@@ -13,7 +13,7 @@ from keras_uda.common.console import listed
 from keras_uda.data import tfds
 from keras_uda.data.classes import Listing, numbered, row_names
 from keras_uda.data.columns import Columns
-from keras_uda.data.decoding import SUFFIXES, is_image
+from keras_uda.data.decoding import JPEG_XL_ADVICE, SUFFIXES, is_image
 from keras_uda.data.domain import PLACE, Domain
 from keras_uda.data.folders import read_folder
 from keras_uda.data.images import ImageRows
@@ -25,12 +25,13 @@ from keras_uda.settings import Settings
 Place = str | os.PathLike[str]
 
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar")
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 _VIDEOS = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".mts", ".flv")
 _ARRAYS = (".npy", ".npz", ".h5", ".hdf5", ".mat")
 _OTHER_FILES = {
     _ARCHIVES: "an archive. Unpack it, and give the folder or the list in it.",
-    _WORKBOOKS: "a workbook. Save its sheet as CSV, and give that.",
+    _WORKBOOKS: "a workbook of a kind that is not read. Save it as .xlsx or as CSV.",
+    (".jxl",): f"{JPEG_XL_ADVICE}.",
     _VIDEOS: "a video. Save its frames in a folder: ffmpeg -i VIDEO -vf fps=1 frames/%05d.png",
     _ARRAYS: "a file of arrays. Load them in Python, and pass them to adapt() or fit().",
     (".parquet", ".arrow"): "no list that is read here. Convert it to CSV or JSON Lines.",
@@ -53,8 +54,8 @@ def load(
     """List the images of a domain. They are decoded later, on demand; see docs/data.md.
 
     Args:
-        path: a folder, with or without a subfolder for each class; a list file; a CSV, TSV or
-            JSON Lines manifest; `tfds://name?split=test`; or several of these, which are pooled.
+        path: a folder, with or without a subfolder for each class; a list file; a CSV, TSV,
+            Excel or JSON manifest; `tfds://name?split=test`; or several of these, which are pooled.
         root: where a list's images are, if not near the list. For `tfds://`, its `data_dir`.
         skip_unreadable: decode every file now, and leave out with a warning those that fail.
         path_column, label_column: a manifest's headers, where they are not evident.

@@ -3,8 +3,10 @@
 import itertools
 import os
 import posixpath
+import re
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 from keras_uda.common.spreadsheets import as_unicode
 from keras_uda.data.classes import class_key
@@ -12,6 +14,9 @@ from keras_uda.data.decoding import SUFFIXES
 from keras_uda.errors import InputError
 
 Parts = tuple[str, ...]
+# Label Studio's and Roboflow's names for the files that were uploaded to them.
+_UPLOADED = re.compile(r"(?:^|/)upload/\d+/(?:[0-9a-f]{8}-)?([^/]+)$")
+_OF_ROBOFLOW = re.compile(r"(?i)(.*)_[a-z]{3,4}\.rf\.[0-9a-z]+\.\w+")
 
 
 class Locator:
@@ -23,7 +28,7 @@ class Locator:
 
     def __init__(self, bases: Sequence[str]) -> None:
         self.bases = [place for base in bases for place in (base, os.path.join(base, "images"))]
-        self.listings: dict[str, dict[str, str]] = {}
+        self.listings: dict[str, dict[str, list[Any]]] = {}
 
     def locate(self, listed: Sequence[str]) -> tuple[list[str], list[int]]:
         """Each path here, and the positions of those that are not found."""
@@ -34,7 +39,7 @@ class Locator:
         paths, missing = [], []
         for position, (folder, name) in enumerate(map(split_path, listed)):
             place = places.get(folder)
-            found = place and self._entry(place, name)
+            found = place and self._entry(place, f"{folder}/{name}")
             if not found:
                 missing.append(position)
             paths.append(os.path.join(place or os.path.join(self.bases[0], folder), found or name))
@@ -65,7 +70,9 @@ class Locator:
                     folder: place
                     for folder, parts in group.items()
                     if (place := self._descend(base, parts[dropped:]))
-                    and any(self._entry(place, name) for name in names_in[folder][:20])
+                    and any(
+                        self._entry(place, f"{folder}/{name}") for name in names_in[folder][:20]
+                    )
                 }
                 if len(found) == len(group):
                     return found
@@ -76,7 +83,7 @@ class Locator:
         for part in parts:
             entry = part if os.path.isdir(os.path.join(folder, part)) else self._entry(folder, part)
             if entry is None:
-                names = self._listing(folder).values()
+                names = itertools.chain.from_iterable(self._listing(folder).values())
                 alike = {name for name in names if class_key(name) == class_key(part)}
                 if len(alike) != 1:
                     return None
@@ -84,29 +91,49 @@ class Locator:
             folder = os.path.join(folder, entry)
         return folder
 
-    def _entry(self, folder: str, name: str) -> str | None:
-        """The name as it is on disk. Windows ignores case, macOS splits off accents, and a
-        manifest may leave the extension out.
-        """
-        listing = self._listing(folder)
-        found = listing.get(name) or listing.get(_loose(name)) or listing.get("/" + _loose(name))
-        if found == "/":
+    def _entry(self, folder: str, listed: str) -> str | None:
+        """The name on disk of what a path ends in."""
+        names = next(filter(None, map(self._listing(folder).get, keys_for(listed))), [None])
+        if len(names) > 1:
             raise InputError(
-                f"{folder} has several files that differ from the listed {name!r} only in case "
-                "or extension. Spell the name as it is on disk."
+                f"{folder} has several files that the listed {split_path(listed)[1]!r} could "
+                f"mean, such as {names[0]} and {names[1]}. Spell the name as it is on disk."
             )
-        return found
+        return names[0]
 
-    def _listing(self, folder: str) -> dict[str, str]:
+    def _listing(self, folder: str) -> dict[str, list[Any]]:
         if folder not in self.listings:
-            listing = {name: name for name in os.listdir(folder)} if os.path.isdir(folder) else {}
-            for name in list(listing):
-                stem, suffix = os.path.splitext(name)
-                bare = ["/" + _loose(stem)] if suffix.lower() in SUFFIXES else []
-                for key in (_loose(as_unicode(name)), *bare):
-                    listing[key] = "/" if key in listing else name
-            self.listings[folder] = listing
+            self.listings[folder] = listing = {}
+            for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+                for key in keys_of(name):
+                    listing.setdefault(key, []).append(name)
         return self.listings[folder]
+
+
+def keys_of(name: str) -> list[str]:
+    """What a file on disk is found by. Windows ignores case, macOS splits off accents, a manifest
+    may leave the extension out, and labelling tools replace the characters that they dislike.
+    """
+    stem, suffix = os.path.splitext(loose := _loose(as_unicode(name)))
+    if suffix not in SUFFIXES:
+        return [name, f"case/{loose}"]
+    uploaded = re.sub(r"[^-\w.]", "", loose.replace(" ", "_"))
+    return [name, f"case/{loose}", f"stem/{stem}", f"upload/{uploaded}", f"rf/{_dashed(stem)}"]
+
+
+def keys_for(listed: str) -> list[str]:
+    """Those of `keys_of` that a listed path may mean, the most exact first."""
+    loose = _loose(name := split_path(listed)[1])
+    keys = [name, f"case/{loose}", f"stem/{loose}"]
+    if uploaded := _UPLOADED.search(listed):
+        keys += [f"case/{_loose(uploaded[1])}", f"upload/{_loose(uploaded[1])}"]
+    if renamed := _OF_ROBOFLOW.fullmatch(loose):
+        keys += [f"stem/{renamed[1]}", f"rf/{_dashed(renamed[1])}"]
+    return keys
+
+
+def has_a_tool_s_name(listed: str) -> bool:
+    return bool(_UPLOADED.search(listed) or _OF_ROBOFLOW.fullmatch(split_path(listed)[1]))
 
 
 def split_path(path: str) -> tuple[str, str]:
@@ -119,5 +146,8 @@ def parts_of(folder: str) -> Parts:
 
 
 def _loose(name: str) -> str:
-    """A key that no real name can be."""
-    return "/" + unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _dashed(stem: str) -> str:
+    return re.sub(r"\W+", "-", stem)

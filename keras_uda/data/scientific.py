@@ -1,6 +1,5 @@
-"""TIFF and DICOM files, through the libraries of those who make them, and by their tags."""
+"""A file's values before they are pixels, and TIFF files by their tags."""
 
-import importlib.util
 import io
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -33,10 +32,6 @@ def is_tiff(content: bytes) -> bool:
     return content[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
-def is_dicom(content: bytes) -> bool:
-    return content[128:132] == b"DICM"
-
-
 def check_size(width: int, height: int, bands: int = 1) -> None:
     if width * height > MAX_PIXELS or width * height * bands > 4 * MAX_PIXELS:
         raise ValueError(f"{width} x {height} is over {MAX_PIXELS:,} pixels")
@@ -66,17 +61,21 @@ def read_tiff(content: bytes, reading: Reading) -> Raster | int:
     import tifffile
 
     kinds = tifffile.PHOTOMETRIC
-    with tifffile.TiffFile(io.BytesIO(content)) as file:
+    # An OME file describes its whole set of files. Its own pages are what is read.
+    with tifffile.TiffFile(io.BytesIO(content), is_ome=False) as file:
         pages = [page.aspage() for page in file.pages]
         # The others are previews, or the levels of a pyramid.
-        whole = [page for page in pages if not (page.is_reduced or page.is_mask)] or pages
+        below = [each.aspage() for page in pages if page.is_reduced for each in page.pages or ()]
+        whole = [page for page in pages + below if not (page.is_reduced or page.is_mask)] or pages
         first = whole[chosen_pages(len(whole), reading.pages)[0]]
+        if first.photometric in (kinds.CFA, kinds.LINEAR_RAW):
+            raise ValueError("it is a camera's raw file. Develop it to TIFF or JPEG")
         is_jpeg = (
             first.photometric == kinds.YCBCR and first.compression == tifffile.COMPRESSION.JPEG
         )
         if first.photometric not in (kinds.MINISBLACK, kinds.MINISWHITE, kinds.RGB) and not is_jpeg:
             return pages.index(first)
-        if len(whole) == 1 and (stack := file.series[0]).size > first.size:
+        if whole == pages[:1] and (stack := file.series[0]).size > first.size:
             raise ValueError(f"it is a stack of shape {stack.shape}. Save its slices as pages")
         return of_pages(len(whole), reading.pages, lambda n: _of_tiff_page(whole[n], reading.bands))
 
@@ -118,34 +117,3 @@ def _opaque(values: np.ndarray) -> float:
 def _is_alpha(band: np.ndarray) -> bool:
     opaque = np.mean(band == _opaque(band))
     return bool(opaque and opaque + np.mean(band == 0) >= _MIN_PLAIN_ALPHA)
-
-
-def read_dicom(content: bytes, reading: Reading) -> Raster:
-    if importlib.util.find_spec("pydicom") is None:
-        raise ValueError("DICOM needs another package. Run: pip install 'keras-uda[dicom]'")
-    import pydicom
-    from pydicom import pixels
-
-    file = pydicom.dcmread(io.BytesIO(content))
-    if "Rows" not in file:
-        raise ValueError("this DICOM file holds no image")
-    check_size(file.Columns, file.Rows)
-
-    def frame(number: int) -> Raster:
-        values, kind = pixels.pixel_array(file, index=number), file.PhotometricInterpretation
-        if kind == "PALETTE COLOR":
-            return Raster(pixels.apply_color_lut(values, file)[..., :3])
-        if kind.startswith("MONOCHROME"):
-            values = _in_its_window(pixels.apply_modality_lut(values, file), file)
-        return Raster(np.atleast_3d(values), is_negative=kind == "MONOCHROME1")
-
-    return of_pages(int(file.get("NumberOfFrames") or 1), reading.pages, frame)
-
-
-def _in_its_window(values: np.ndarray, file: Any) -> np.ndarray:
-    """The one that a viewer opens with, if the file names any (DICOM PS3.3, C.11.2.1.2)."""
-    if file.get("WindowCenter") is None or not file.get("WindowWidth"):
-        return values
-    centre, width = (float(np.ravel(each)[0]) for each in (file.WindowCenter, file.WindowWidth))
-    shares = (values - (centre - 0.5)) / max(width - 1, 1e-6) + 0.5
-    return np.asarray(np.round(255 * shares.clip(0, 1)), np.uint8)

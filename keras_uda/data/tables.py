@@ -4,6 +4,7 @@ Every format first becomes a plain `Table`. Only then are its columns chosen, an
 """
 
 import csv
+import io
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,11 +16,19 @@ from keras_uda.common.files import read_lines
 from keras_uda.common.spreadsheets import from_text
 from keras_uda.data import tool_exports
 from keras_uda.data.classes import class_key, means_unlabelled
-from keras_uda.data.columns import WHOLE_NUMBER, Columns, find_header, header_key, pick_columns
+from keras_uda.data.columns import (
+    WHOLE_NUMBER,
+    Columns,
+    find_header,
+    folders_of,
+    header_key,
+    pick_columns,
+)
 from keras_uda.data.decoding import SUFFIXES
 from keras_uda.data.tool_exports import Table
 from keras_uda.errors import InputError
 
+WORKBOOKS = ".xlsx", ".xlsm"
 _MAX_NAME = 255
 # A column beside ours may hold a whole mask. The limit is the process's, and is only ever raised.
 csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
@@ -41,6 +50,12 @@ class Row(NamedTuple):
     path: str
     label: str | None
     cells: Mapping[str, str] | None = None
+    folder: str = ""
+
+    @property
+    def whole_path(self) -> str:
+        """With the `folder` that another column gives."""
+        return f"{self.folder}/{self.path}" if self.folder else self.path
 
 
 def read_rows(file: Path, columns: Columns) -> list[Row]:
@@ -59,12 +74,15 @@ def read_table(file: Path, columns: Columns) -> tuple[list[Row], Mapping[str, Se
         pick_columns(file, names, by_column, columns) if names else (by_column[0], by_column[1], {})
     )
     classes = {cell: _class_in(cell, columns.classes) for cell in set(labels)}
-    keys, rows = list(map(header_key, names)), []
-    for (line, cells), path, label in zip(records.items(), paths, labels, strict=True):
+    keys, rows, folders = list(map(header_key, names)), [], folders_of(paths, rest)
+    for (line, cells), path, label, folder in zip(
+        records.items(), paths, labels, folders, strict=True
+    ):
         if not path:
             raise InputError(f"{file}, line {line}: the path is empty.")
         by_key = dict(zip(keys, cells, strict=True)) if names and columns.others else None
-        rows.append(Row(line, tool_exports.local_path(from_text(path)), classes[label], by_key))
+        path = tool_exports.local_path(from_text(path))
+        rows.append(Row(line, path, classes[label], by_key, folder))
     _check_one_class_a_cell(file, rows, columns.classes)
     return _without_missing_values(file, rows, columns.classes), rest
 
@@ -75,7 +93,8 @@ def cells_of(line: str, delimiter: str) -> list[str]:
 
 
 def _read_text(file: Path, columns: Columns) -> Table:
-    lines = [line.rstrip(" ") if _is_content(line) else "" for line in read_lines(file)]
+    text = _lines_of_workbook(file) if file.suffix.lower() in WORKBOOKS else read_lines(file)
+    lines = [line.rstrip(" ") if _is_content(line) else "" for line in text]
     first = next((n for n, line in enumerate(lines) if _HAS_IMAGE.search(line)), None)
     header = find_header(lines[:first], columns, is_whole_file=first is None)
     start = first if header is None else header + 1
@@ -87,7 +106,7 @@ def _read_text(file: Path, columns: Columns) -> Table:
         )
     sample = list(filter(None, lines[start : start + 200]))
     delimiter = _delimiter(sample, None if header is None else lines[header])
-    is_named_csv = file.suffix.lower() in (".csv", ".tsv")
+    is_named_csv = file.suffix.lower() in (".csv", ".tsv", *WORKBOOKS)
     is_table = delimiter and (header is not None or is_named_csv or _DELIMITED.search(sample[0]))
     if first is not None and not is_table:
         return Table([], dict(_list_records(file, lines, start)))
@@ -107,6 +126,29 @@ def _read_text(file: Path, columns: Columns) -> Table:
         cells[:] = cells[: len(names)] + [""] * (len(names) - len(cells))
     # Files that were joined repeat their header.
     return Table(names, {line: cells for line, cells in records.items() if cells != names})
+
+
+def _lines_of_workbook(file: Path) -> list[str]:
+    """Its one sheet of images, as Excel would save it with tabs. A formula gives its last value."""
+    import openpyxl
+
+    sheets = {}
+    try:
+        with file.open("rb") as opened, warnings.catch_warnings(action="ignore"):
+            for sheet in openpyxl.load_workbook(opened, read_only=True, data_only=True).worksheets:
+                sheet.reset_dimensions()  # Some programs write wrong ones.
+                csv.writer(text := io.StringIO(), delimiter="\t").writerows(sheet.values)
+                sheets[sheet.title] = re.split(r"\r?\n", text.getvalue())
+    except Exception as error:  # It raises every kind of error on a damaged file.
+        raise InputError(f"{file} is no workbook that can be read ({error}).") from error
+    filled = [name for name, lines in sheets.items() if any(map(_is_content, lines))]
+    found = [name for name in filled if any(map(_HAS_IMAGE.search, sheets[name]))] or filled
+    if len(found) > 1:
+        raise InputError(
+            f"{file} has several sheets that could list the images: {listed(found)}. Save each in "
+            "a file of its own."
+        )
+    return sheets[found[0]] if found else []
 
 
 def _is_content(line: str) -> bool:
@@ -179,14 +221,15 @@ def _check_one_class_a_cell(file: Path, rows: list[Row], classes: Sequence[str])
     first_rows = {row.label: row for row in reversed(rows) if row.label}
     known = set(map(class_key, (*first_rows, *classes)))
     for label, row in first_rows.items():
-        parts = re.split(r"\s*[,;|]\s*|\s+(?=\d)", label[:_MAX_NAME])
+        parts = re.split(r"\s*[,;|+/&]\s*|\s+(?:and\s+)?", label[:_MAX_NAME])
         is_several = len(parts) > 1 and all(class_key(part) in known for part in parts)
+        is_several |= bool(re.search(r"\S\s*[;|]\s*\S", label[:_MAX_NAME]))
         is_structure = re.fullmatch(r"\[.*[\"',\]].*\]|\[\]|\{.*\}", label[:_MAX_NAME], re.DOTALL)
         is_wrong = is_several or is_structure or "\n" in label or len(label) > _MAX_NAME
-        if is_wrong and label not in classes:
+        if is_wrong and label not in (*classes, *re.split(r"[/\\]", row.whole_path)):
             raise InputError(
                 f"{file}, line {row.line}: {label[:60]!r} is not the name of one class. Keep one "
-                f"for {row.path}, or name another column as `label_column`."
+                f"for {row.path}, rename the class, or name another column as `label_column`."
             )
 
 

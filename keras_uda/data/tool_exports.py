@@ -35,7 +35,7 @@ def local_path(place: str) -> str:
         found := parse_qs(urlsplit(place).query.replace("+", "%2B")).get("d")
     ):
         return found[0]
-    if uploaded := re.search(r"(?:^|//[^/]*)/data/upload/\d+/(?:[0-9a-f]{8}-)?([^/]+)$", place):
+    if uploaded := re.search(r"(?:^|//[^/]*)/data/(upload/\d+/[^/]+)$", place):
         return unquote(uploaded[1])
     if re.match("https?://", place):
         return unquote(urlsplit(place).path)
@@ -60,11 +60,15 @@ def _read_json(file: Path) -> Table:
         ) from error
     try:
         match content:
+            case {"images": list(), "annotations": list()}:
+                raise InputError(
+                    f"{file} is in COCO's format, which holds boxes or masks. {_ONE_CLASS}"
+                )
             case {"labels": dict(labels)}:
                 classes = content.get("classes")
                 return _plain((stem, _of_fiftyone(each, classes)) for stem, each in labels.items())
             case [{"data": dict(), "annotations": list()}, *_]:
-                return _plain(map(_of_label_studio, content))
+                return _of_label_studio(content)
             case [dict(), *_]:
                 return _of_objects(dict(enumerate(map(_of_vertex, content), start=1)))
     except (LookupError, TypeError, AttributeError) as error:
@@ -94,7 +98,9 @@ def _read_cvat(file: Path) -> Table:
     tags = [[tag.get("label") for tag in image.findall("tag")] for image in images]
     if not any(tags):
         raise InputError(f"{file} gives no image a tag. From CVAT, export ImageNet or tags.")
-    return _plain(zip((image.get("name") for image in images), tags, strict=True))
+    # A project's export has a folder for each subset, which the names leave out.
+    paths = ("/".join(filter(None, map(image.get, ("subset", "name")))) for image in images)
+    return _plain(zip(paths, tags, strict=True))
 
 
 def _of_fiftyone(label: Any, classes: Any) -> Any:
@@ -104,11 +110,22 @@ def _of_fiftyone(label: Any, classes: Any) -> Any:
     return classes[label] if isinstance(label, int) and classes else label
 
 
-def _of_label_studio(task: Any) -> tuple[str, list[str]]:
-    images = [value for value in task["data"].values() if str(value).lower().endswith(SUFFIXES)]
-    done = [each for each in task["annotations"] if not each.get("was_cancelled")]
-    names = [name for each in done for part in each["result"] for name in part["value"]["choices"]]
-    return task["data"].get("image") or images[0], names
+def _of_label_studio(tasks: list[Any]) -> Table:
+    """A column for each question of choices, and a row for each annotator who differs."""
+    rows = []
+    for task in tasks:
+        data, said = task["data"], dict[str, dict[str, Any]]()
+        images = [value for value in data.values() if str(value).lower().endswith(SUFFIXES)]
+        for each in (each for each in task["annotations"] if not each.get("was_cancelled")):
+            parts = [part for part in each["result"] if "choices" in part.get("value", ())]
+            own = {part.get("from_name", "label"): part["value"]["choices"] for part in parts}
+            who = each.get("completed_by")
+            who = who.get("email") if isinstance(who, dict) else who
+            said |= {repr(sorted(own.items())): own | {"annotator": who}} if own else {}
+        rows += [{"path": data.get("image") or images[0]} | own for own in said.values() or [{}]]
+    if not any(len(row) > 1 for row in rows) and any(task["annotations"] for task in tasks):
+        raise LookupError("choices")
+    return _of_objects(dict(enumerate(rows, start=1)))
 
 
 def _of_vertex(record: dict[str, Any]) -> dict[str, Any]:

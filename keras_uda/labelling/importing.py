@@ -16,6 +16,7 @@ from keras_uda.common.spreadsheets import copy_aside
 from keras_uda.data.classes import class_key
 from keras_uda.data.columns import header_key
 from keras_uda.data.domain import Rows, short_hash
+from keras_uda.data.tables import WORKBOOKS
 from keras_uda.errors import InputError
 from keras_uda.labelling.history import Answer, Change, ClassEdits, History, id_of, user_name
 from keras_uda.labelling.matching import Draw, parts_of
@@ -29,7 +30,9 @@ _SHOWN_CONFLICTS = 3
 
 def tables_in(folder: Path) -> list[Path]:
     """The files of labels in a run's folder, under whatever name, the oldest first."""
-    files = (file for file in folder.iterdir() if file.suffix.lower() in (".csv", ".tsv"))
+    files = (
+        file for file in folder.iterdir() if file.suffix.lower() in (".csv", ".tsv", *WORKBOOKS)
+    )
     return sorted(filter(_holds_labels, files), key=lambda file: file.stat().st_mtime_ns)
 
 
@@ -38,7 +41,9 @@ def _holds_labels(file: Path) -> bool:
         return False
     with file.open("rb") as opened:
         header = header_key(opened.read(1024).decode("latin-1"))  # That drops UTF-16's zeros too.
-    is_ours = file.name == records.ANSWERS or file.name.startswith(Path(records.TO_LABEL).stem)
+    is_ours = file.stem == Path(records.ANSWERS).stem or file.name.startswith(
+        Path(records.TO_LABEL).stem
+    )
     return is_ours or header_key(records.ID_COLUMN) in header
 
 

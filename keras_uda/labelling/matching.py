@@ -16,6 +16,7 @@ from keras_uda.common.records import ID_COLUMN, NEW_CLASS_COLUMN
 from keras_uda.common.roles import NONE_OF_THESE
 from keras_uda.common.spreadsheets import as_unicode
 from keras_uda.data.classes import class_key
+from keras_uda.data.paths import has_a_tool_s_name, keys_for, keys_of
 from keras_uda.errors import InputError
 
 Parts = tuple[str, ...]
@@ -76,12 +77,16 @@ class ImageFinder:
 
     @functools.cached_property
     def by_name(self) -> dict[str, list[int]]:
-        return _rows_by(parts[-1] for parts in self.parts)
+        """By each of `keys_of`."""
+        rows: dict[str, list[int]] = {}
+        for row, parts in enumerate(self.parts):
+            for key in keys_of(parts[-1]):
+                rows.setdefault(key, []).append(row)
+        return rows
 
     @functools.cached_property
-    def by_stem(self) -> dict[str, list[int]]:
-        """FiftyOne names an image without its extension."""
-        return _rows_by(os.path.splitext(parts[-1])[0] for parts in self.parts)
+    def has_unique_names(self) -> bool:
+        return len({parts[-1] for parts in self.parts}) == len(self.parts)
 
     @functools.cached_property
     def root_depth(self) -> int:
@@ -96,18 +101,24 @@ class ImageFinder:
     def at_path(self, path: str, where: str) -> int:
         """The target may have moved, or be named from another folder."""
         parts = parts_of(path)
-        namesakes = self.by_name.get(parts[-1], []) if parts else []
-        if not namesakes and parts and len(stems := self.by_stem.get(parts[-1], [])) == 1:
-            return stems[0]
+        keys = keys_for(listed_path := "/".join(parts))
+        namesakes = next(filter(None, map(self.by_name.get, keys)), [])
         found = [row for row in namesakes if self.parts[row] == parts][:1]
-        if not found and os.path.isfile(path):  # Perhaps the source's image of the same name.
+        is_renamed = (
+            bool(parts) and has_a_tool_s_name(listed_path) and parts[-1] not in self.by_name
+        )
+        if not found and os.path.isfile(path) and not is_renamed:
+            # Perhaps it is the source's image of the same name.
             found = [row for row in namesakes if _is_same(path, self.paths[row])][:1]
-        elif not found and len(self.by_name) == len(self.paths):  # Its name alone tells each.
-            found = namesakes
         elif not found:
-            found = [row for row in namesakes if _ends_with(self.parts[row], parts)] or [
-                row for row in namesakes if _ends_with(parts, self.parts[row][self.root_depth :])
-            ]
+            folders = {row: _folders(self.parts[row]) for row in namesakes}
+            listed_in, depth = _folders(parts), self.root_depth
+            found = (
+                [row for row, own in folders.items() if _ends_with(own, listed_in)]
+                or [row for row, own in folders.items() if _ends_with(listed_in, own[depth:])]
+                # Where each name is unique, or a tool has dropped the folders, those say nothing.
+                or namesakes * (self.has_unique_names or is_renamed)
+            )
         if len(found) == 1:
             return found[0]
         if found:
@@ -153,6 +164,11 @@ def _rows_by(keys: Iterable[str]) -> dict[str, list[int]]:
     for row, key in enumerate(keys):
         rows.setdefault(key, []).append(row)
     return rows
+
+
+def _folders(parts: Parts) -> Parts:
+    """Without regard to case, and with a blank in the name's place."""
+    return (*map(str.casefold, parts[:-1]), "")
 
 
 def _ends_with(parts: Parts, end: Parts) -> bool:

@@ -105,7 +105,7 @@ class TableReader:
         """Those that a person has answered, cleared or skipped."""
         ever = {answer.label for answer in history.given.values() if answer.label}
         columns = self.columns._replace(others=_OTHER_COLUMNS, classes=[*names, *ever])
-        rows = read_rows(file, columns)
+        rows = [row._replace(path=row.whole_path) for row in read_rows(file, columns)]
         if {"confidence", "runnerup"} <= (rows[0].cells or {}).keys():
             rows = _corrections(file, rows, names)
         by_value, newest = {_value(name): name for name in names}, newest_sample(history)

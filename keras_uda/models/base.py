@@ -115,8 +115,8 @@ class Method(Step):
                 that as the source domain.
             class_weight: weights in the source's cross-entropy, by class number or name.
             shuffle, sample_weight: only their defaults, since a method draws its own rows.
-            verbose, callbacks, initial_epoch, validation_freq, validation_steps,
-                validation_batch_size: as in any Keras model.
+            verbose, callbacks, initial_epoch: as in any Keras model.
+            validation_freq, validation_steps, validation_batch_size: the same.
 
         Returns:
             A `keras.callbacks.History`, with each loss term by epoch.

@@ -56,7 +56,7 @@ class Update(NamedTuple):
     """One use of the optimiser, for a method that makes several in a step.
 
     Args:
-        terms: a function like `loss_terms`, from a batch to `Term`s by name.
+        terms: a function like `loss_terms`, from a batch to each `Term` by its name.
         layers: those that it trains; by default all.
 
     Example:

@@ -13,6 +13,7 @@ from keras_uda.common.console import listed
 from keras_uda.common.roles import OF_NO_CLASS, TARGET, UNLABELLED
 from keras_uda.data import Domain
 from keras_uda.data.classes import numbered_as, unknown_classes, warn_of_unknown_classes
+from keras_uda.data.images import scaled_beside, window_in
 from keras_uda.data.prompts import texts_for
 from keras_uda.data.sampling import content_order, target_sample
 from keras_uda.errors import InputError
@@ -98,6 +99,8 @@ def task_of(
     runs = given_labels.runs_with_labels(job, folder)
     target = given_labels.with_outside_images(domains.target, history, runs)
     target = given_labels.renamed(target, history, keeps_removed=True)
+    window = window_in(source) or (domains.model.learnt.window if domains.model else None)
+    source, target = scaled_beside(source, window_in(target)), scaled_beside(target, window)
     base = source.class_names or ()
     labels = labels_of(history, given_labels.finder_of(target, history), base)
     _report_waiting(job, labels)
@@ -119,7 +122,7 @@ def task_of(
     return Task(
         source,
         own,
-        domains.test and numbered_as(domains.test, names, ids),
+        domains.test and numbered_as(scaled_beside(domains.test, window_in(target)), names, ids),
         domains,
         history,
         labels,

@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.data.domain import Domain, split_off
-from keras_uda.data.images import check_readable
+from keras_uda.data.images import check_readable, scaled_beside, window_in
 from keras_uda.data.inputs import read_labelled, read_pair, read_unlabelled
 from keras_uda.data.passes import Passes
 from keras_uda.errors import InputError
@@ -45,6 +45,9 @@ class Inputs:
                 self.expected = dataclasses.replace(self.expected, shape=shape)
         self.target: Domain = self.passes[TARGET].distinct(target)
         check_readable(source and source.rows, self.target.rows)
+        window = window_in(source) or model.learnt.window
+        source = source and scaled_beside(source, window_in(self.target))
+        self.target = scaled_beside(self.target, window)
         model.augmentation.check((source or self.target).rows.shape)
         self.first = {SOURCE: source, TARGET: self.target}
         self.source = validation.taken_from(source)

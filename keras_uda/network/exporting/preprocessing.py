@@ -82,6 +82,7 @@ def _over_white(values: Tensor, black: float, white: float, opaque: float) -> Te
     rgb = tf.gather(values, tf.where(channels < 3, 0, [0, 1, 2]), axis=2)
     rgb = tf.round(tf.clip_by_value((rgb - black) / (white - black), 0, 1) * 255)
     opacity = tf.where(channels % 2 == 0, tf.round(values[..., -1:] * (255 / opaque)) / 255, 1.0)
+    opacity = tf.where(tf.reduce_max(opacity) > 0, opacity, 1.0)  # As `decoding` reads it.
     return tf.round(255 - (255 - rgb) * opacity)
 
 
