@@ -103,7 +103,7 @@ class Locator:
 
     def _listing(self, folder: str) -> dict[str, list[Any]]:
         if folder not in self.listings:
-            self.listings[folder] = listing = {}
+            listing = self.listings.setdefault(folder, {})
             for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
                 for key in keys_of(name):
                     listing.setdefault(key, []).append(name)

@@ -178,7 +178,7 @@ def _before_the_store(folder: Path, reader: TableReader) -> list[Change]:
             place = _written_in(folder) if image in outside else None
             by_author.setdefault(author, []).append(each._replace(outside_of=place))
     answers = by_author.pop(user_name())
-    answers += [Answer(*each, is_of_source=True) for each in edits["source_labels"]]
+    answers += [Answer(*each)._replace(is_of_source=True) for each in edits["source_labels"]]
     files = {
         file.name: (file_hash(file), dict[str, str]())
         for file in folder.glob("to_label-earlier-*.csv")

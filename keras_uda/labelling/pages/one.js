@@ -126,7 +126,7 @@ function drawExamples() {
     const drawn = JSON.stringify([name, examples]);
     if (earlier.has(drawn)) return earlier.get(drawn);
     const tiles = examples.map(example => element("button", { className: "tile", title: `Compare with an example of ${name}`, onclick: () => compare(example.id, name) },
-      picture(example.id, SMALL), example.is_answer && element("span", { className: "tag", textContent: "your answer" })));
+      picture(example.id, SMALL), example.is_answer && element("span", { className: "tag", textContent: "answered" })));
     const row = element("div", {}, element("h3", {}, element("bdi", { textContent: name })), element("div", { className: "strip" }, ...tiles));
     Object.assign(row.dataset, { name, drawn });
     return row;
@@ -143,7 +143,7 @@ function compare(id, name) {
 byId("skip").onclick = skip;
 byId("clear").onclick = event => answer("", event);
 byId("new").onclick = addTyped;
-byId("like").onclick = () => { like = current; open("grid"); };
+byId("like").onclick = () => { say(""); like = current; open("grid"); };
 byId("purpose").onchange = async () => { await refresh(); await ask(); };
 search.oninput = () => { isSearchOver = !search.value; showClasses(); };
 search.onfocus = search.onclick = () => { isSearchOver = false; };

@@ -1,4 +1,5 @@
 // The grid, the review, the classes, and the end.
+const SUSPECTS_AT_ONCE = 24;
 let like = null, gridImages = [], isDelivering = false;
 
 async function showGrid() {
@@ -98,8 +99,8 @@ async function showReview() {
     element("p", { className: "note", textContent: help.filter(Boolean).join(" ") }),
     ...group("People disagree", ofTarget.filter(each => each.opinions)),
     ...group("Disputed by the model", ofTarget.filter(each => each.dispute)),
+    ...group("The likeliest mistakes in the source", ofSource.filter(each => !each.label).slice(0, SUSPECTS_AT_ONCE)),
     ...[...state.classes.map(each => each.name), setup.none].flatMap(name => group(isolated(name), ofTarget.filter(each => each.label === name && !each.dispute))),
-    ...group("Suspect labels of the source", ofSource.filter(each => !each.label)),
     ...group("Reviewed labels of the source", ofSource.filter(each => each.label)));
 }
 

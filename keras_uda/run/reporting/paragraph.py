@@ -37,9 +37,8 @@ def paragraph(results: Record) -> tuple[str, str]:
 
     name = _METHODS.get(method, METHODS[method][0] if method in METHODS else method)
     state = "frozen" if results["finetune"] == "none" else "trained"
-    source = f"{results['source_rows']:,} labelled source images and " * bool(
-        results["source_rows"]
-    )
+    read = results.get("source_rows_read", results["source_rows"])
+    source = f"{read:,} labelled source images and " * bool(read)
     sentences = [
         f"We made a classifier of {len(results['class_names'])} classes from {source}"
         f"{results['target_rows']:,} target images, with keras_uda "
