@@ -25,8 +25,8 @@ from keras_uda.data.sampling import content_order
 from keras_uda.evaluation.reliability import copies
 from keras_uda.evaluation.reliability.measurement import measure
 from keras_uda.evaluation.reliability.sampling import Population
-from keras_uda.labelling.history import Answer
 from keras_uda.labelling.matching import Draw, hash_of
+from keras_uda.labelling.opinions import Answer
 from keras_uda.labelling.pool import Pool
 from keras_uda.labelling.session import Session
 from keras_uda.labelling.store import LabelStore

@@ -3,6 +3,7 @@
 import json
 import os
 import unicodedata
+import warnings
 
 import pytest
 from PIL import Image
@@ -93,8 +94,8 @@ TABLES = {
     + [pytest.param("table.csv", text, id=f"table, {form}") for form, text in TABLES.items()]
     + [pytest.param("metadata.jsonl", JSON_LINES, id="JSON Lines")],
 )
-@pytest.mark.filterwarnings("ignore:.*the classes are taken from the column")
 def test_each_form_gives_the_clean_file_s_result(read, tmp_path, name, text):
+    warnings.filterwarnings("ignore", ".*the classes are taken from the column")
     domain = read(text, name)
     assert domain.paths == tuple(str(tmp_path / path) for path in PATHS)
     assert (domain.class_names, domain.labels.tolist()) == (("mug", "自転車"), [0, 0, 1])

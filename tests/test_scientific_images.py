@@ -140,9 +140,9 @@ def save_dicom(path, values=RAMP, **tags):
     return path
 
 
-def lookup(bits, kind="US"):
-    table, entries = pydicom.Dataset(), np.linspace(0, 2**bits - 1, 1024).astype("<u2")
-    table.add_new("LUTDescriptor", "US", [1024, 1000, bits])
+def lookup(bits, kind="US", dtype="<u2", first=1000):
+    table, entries = pydicom.Dataset(), np.linspace(0, 2**bits - 1, 1024).astype(dtype)
+    table.add_new("LUTDescriptor", "US", [1024, first % 2**16, bits])
     table.add_new("LUTData", kind, entries.tolist() if kind == "US" else entries.tobytes())
     return {"VOILUTSequence": [table], "WindowCenter": 5, "WindowWidth": 2}
 
@@ -159,6 +159,11 @@ SHOWN = {
     "a table of 12 bits": (lookup(12), LINEAR),
     "a table of 8 bits": (lookup(8), LINEAR),
     "a table of bytes": (lookup(16, "OW"), LINEAR),
+    "a packed table": (lookup(8, "OW", "u1"), LINEAR),
+    "a table from below 0": (
+        lookup(12, first=-24) | {"RescaleSlope": 1, "RescaleIntercept": -1024},
+        LINEAR,
+    ),
     "two windows": ({"WindowCenter": [1512, 9], "WindowWidth": [1024, 9]}, LINEAR),
     "sigmoid": (WINDOW | {"VOILUTFunction": "SIGMOID"}, 1 / (1 + np.exp((1512.0 - RAMP) / 256))),
     "inverse": (WINDOW | {"PresentationLUTShape": "INVERSE"}, 1 - LINEAR),
@@ -181,6 +186,18 @@ def test_a_frame_has_its_own_window_and_given_levels_overrule_it(tmp_path):
     np.testing.assert_allclose(seen(file, pages=[2])[..., 0], 255 * LINEAR, atol=1)
     given = seen(file, pages=[2], black_level=-1000, white_level=3095)
     np.testing.assert_allclose(given[..., 0], RAMP / 4095 * 255, atol=1)
+
+
+def test_a_model_keeps_that_its_levels_overrule_a_window(tmp_path):
+    for name, values in (("a", RAMP), ("b", RAMP.T.copy())):
+        (tmp_path / "images" / name).mkdir(parents=True)
+        save_dicom(tmp_path / "images" / name / "x.dcm", values, **WINDOW)
+    given, plain = (load(tmp_path / "images", white_level=level) for level in (4095, None))
+    model = SourceOnly.from_preset("small_cnn", 2, image_size=8, finetune="none", seed=0)
+    model.fit(given, epochs=1, verbose=0)
+    model.save(tmp_path / "model.keras")
+    found = keras.saving.load_model(tmp_path / "model.keras").predict(plain, verbose=0)
+    np.testing.assert_allclose(found, model.predict(given, verbose=0), atol=1e-6)
 
 
 def test_a_study_s_index_and_reports_are_no_images(tmp_path):

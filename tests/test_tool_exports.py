@@ -1,6 +1,7 @@
 """What labelling tools write, as a source and as a file of labels."""
 
 import json
+import shutil
 import tracemalloc
 from pathlib import Path
 
@@ -99,11 +100,20 @@ def test_a_workbook_is_read_as_its_one_sheet_of_images():
     book = openpyxl.Workbook()
     book.active.append(["How we graded"])
     sheet = book.create_sheet("Line 2")
-    for row in (["Week 3"], [], ["Image", "Grade"], ["a b.png", 1.0], ["c.png", 2], ["d.png"]):
+    for row in (["Week 3"], [], ["Image", "Grade"], ["a b.png", 1.0], ["c.png", 2], ["d.png"], [1]):
         sheet.append(row)
+    sheet.merge_cells("B5:B6")
+    sheet["A7"].number_format = "000"
+    shutil.copy("data/c.png", "data/001.png")
     book.save("grades.xlsx")
     with pytest.warns(UserWarning, match="from the column 'Grade'"):
-        assert row_names(load("grades.xlsx")) == ["1", "2", None]
+        assert row_names(load("grades.xlsx")) == ["1", "2", "2", None]
+        assert load("grades.xlsx").paths[-1].endswith("001.png")
+    sheet["B7"] = "=B4"
+    book.save("grades.xlsx")
+    with pytest.raises(InputError, match="B7 has no value"):
+        load("grades.xlsx")
+    sheet["B7"] = 1
     book.copy_worksheet(sheet)
     book.save("grades.xlsx")
     with pytest.raises(InputError, match="several sheets"):
@@ -155,6 +165,27 @@ def test_images_of_one_name_are_told_apart_or_the_doubt_is_named(name):
     assert [Path(path).name[0] for path in load(name).paths] == ["a", "b"]
 
 
+def test_no_namesake_stands_in_for_a_missing_or_a_renamed_file():
+    write_images("data", {"3": (9, 9, 9)}, 1)
+    Path("data/3/27_0.png").rename("data/3/c.png")
+    Path("m.csv").write_text("File,RelativePath,label\nc.png,3,cat\nd.png,3,dog\n")
+    with pytest.warns(UserWarning, match="1 of the 2 images"):
+        load("m.csv")
+    Path("m.json").write_text(json.dumps([task("c.png", "cat")]))
+    with pytest.raises(InputError, match="could be"):
+        task_of(labels="m.json")
+    shutil.copy("data/c.png", "data/a_b.png")
+    Path("m.json").write_text(json.dumps([task("a b.png", "cat")]))
+    with pytest.raises(InputError, match="several files"):
+        load("m.json")
+
+
+def test_a_class_may_consist_of_other_classes_words():
+    Path("m.csv").write_text("path,label\na b.png,cherry\nc.png,tomato\nd.png,cherry tomato\n")
+    with pytest.warns(UserWarning, match="is read as one class"):
+        assert load("m.csv").num_classes == 3
+
+
 def test_a_named_column_applies_to_the_file_that_has_it():
     Path("named.csv").write_text("image,who,kind\ndata/c.png,Kim,dog\n")
     Path("usual.csv").write_text("path,label\ndata/d.png,cat\n")
@@ -170,7 +201,6 @@ def test_a_named_column_applies_to_the_file_that_has_it():
         "cat|dog",
         "owl|bat",
         "cat and dog",
-        "dog cat",
         "1 2 " * 99,
     ],
 )

@@ -1,6 +1,8 @@
 """Labels that people disagree on, labels that look wrong, and what the report says of them."""
 
+import contextlib
 import html
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +13,10 @@ from keras_uda.cli.main import main
 from keras_uda.common.records import read_json
 from keras_uda.common.spreadsheets import write_csv
 from keras_uda.evaluation.reliability.suspects import held_out_scores
-from keras_uda.labelling.history import Answer, Change, ClassEdits, History
+from keras_uda.labelling.history import Change, ClassEdits, History
+from keras_uda.labelling.opinions import Answer
 from keras_uda.labelling.store import LabelStore
+from keras_uda.labelling.tool import Tool
 from keras_uda.models import Method
 from keras_uda.run.reporting.page import render_report
 from keras_uda.run.reporting.summary import conclusion
@@ -26,7 +30,9 @@ def said(author, label, is_independent=True):
     return Change("", [Answer("a", "a.png", label, is_independent=is_independent)], author=author)
 
 
-MERGE, SPLIT = Change("", classes=ClassEdits(former={"x": "y"})), Change("", classes=ClassEdits())
+MERGE, REUSE = Change("", classes=ClassEdits(former={"x": "y"})), Change("", classes=ClassEdits())
+SPLIT, RULING = Change("", classes=ClassEdits(), undoes=MERGE.id), said("Eve", "z", False)
+UNDO = replace(said("Eve", None, False), undoes=RULING.id)
 X, Y = said("Ann", "x"), said("Bob", "y")
 
 
@@ -39,8 +45,10 @@ X, Y = said("Ann", "x"), said("Bob", "y")
         ([X, Y], "", True),
         ([X, Y, said("Bob", None)], "x", False),
         ([X, Y, said("Bob", "x")], "x", False),
-        ([X, Y, said("Eve", "z", False)], "z", False),
-        ([X, Y, said("Eve", "z", False), said("Eve", None, False)], "", True),
+        ([X, Y, RULING], "z", False),
+        ([X, Y, RULING, said("Bob", None), UNDO], "x", False),
+        ([X, said("Bob", "x"), MERGE, REUSE], "y", False),
+        ([X, Y, RULING, UNDO], "", True),
         ([X, Y, MERGE], "y", False),
         ([X, Y, MERGE, SPLIT], "", True),
     ],
@@ -77,6 +85,58 @@ def test_a_run_goes_on_without_what_two_colleagues_disagree_on(column, tmp_path,
     history = LabelStore(Path("run")).history
     assert {"Ann", "=Bob"} <= history.opinions(*history.disputed).keys()
     assert len(returned("=Bob", right).given_labels) == 4
+
+
+@pytest.fixture
+def sitting(tmp_path, monkeypatch):
+    """Ann and Bob have each returned ten checks of their own drawing, and differ on three."""
+    monkeypatch.chdir(tmp_path)
+    make_run(monkeypatch, COLOURS | {"pink": (200, 100, 150)}, COLOURS, 20, "--ask=0")
+    paths = sorted(map(str, Path("-field").iterdir()))[::4]
+    for author, wrong in (("Ann", 0), ("Bob", 3)):
+        rows = [
+            (path, "pink" if number < wrong else class_of(path, COLOURS), "check", author)
+            for number, path in enumerate(paths)
+        ]
+        write_csv(Path(f"run/to_label-{author}.csv"), ("path", "label", "purpose", "author"), rows)
+    with contextlib.closing(Tool(Path("run"))) as tool:
+        yield tool
+
+
+def inverse(answers):
+    return [each | {"was": each["label"], "label": each["was"]} for each in answers]
+
+
+def test_undo_brings_back_authors_purposes_and_disagreements(sitting):
+    def stored():
+        sitting.state("page")  # It reads answers.csv, if that seems to have changed.
+        history = LabelStore(Path("run")).history
+        return history.answers, history.authors, history.agreement
+
+    before, classes = stored(), sitting.state("page")["classes"]
+    red = [each | {"was": "red"} for each in sitting.answers() if each["label"] == "red"]
+    cleared = [red[0] | {"label": ""}]
+    sitting.change(inverse(cleared), author="Eve", undoes=sitting.change(cleared, author="Eve"))
+    assert stored() == before
+
+    merged = [classes[0], {"name": "pink", "sources": ["pink", "red"]}]
+    moved = [each | {"label": "pink"} for each in red]
+    revision = sitting.change(moved, {"was": classes, "now": merged, "moved": {"red": "pink"}})
+    assert stored()[2] == {"images": 10, "agreed": 10, "unsettled": 0}
+    sitting.change(inverse(moved), {"was": merged, "now": classes}, undoes=revision)
+    assert stored()[0] == before[0] and stored()[2] == before[2]
+
+
+@pytest.mark.filterwarnings("ignore:People disagree")
+def test_a_disputed_check_is_a_mistake_and_a_settled_one_outlasts_the_store(sitting):
+    first = sitting.answers()[0]
+    sitting.change([first | {"was": "", "label": "red"}], author="Eve")
+    sitting.close()
+    Path("run/labels.sqlite").unlink()
+    main(["label", "run", "--finish"])
+    verdict = Result.load("run").verdict
+    assert "lacks an answer for 2 images" in " ".join([*verdict.evidence, *verdict.warnings])
+    assert LabelStore(Path("run")).history.authors[first["id"]] == "Eve"
 
 
 def test_held_out_scores_are_those_of_a_fit_without_the_image():

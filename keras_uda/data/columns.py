@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -89,11 +89,13 @@ def pick_columns(
     return paths.cells, labels, rest
 
 
-def folders_of(paths: Cells, others: Mapping[str, Cells]) -> Cells:
-    """The column that holds each image's folder, if the paths are bare names; or empty cells."""
-    found = (cells for header, cells in others.items() if header_key(header) in _FOLDER_HEADERS)
+def folders_of(paths: Cells, names: Sequence[str], by_column: Sequence[Cells]) -> Cells:
+    """The column that holds each image's folder, or else empty cells."""
     are_bare = not any("/" in path or "\\" in path for path in paths)
-    return (are_bare and next(found, None)) or [""] * len(paths)
+    headers = _FOLDER_HEADERS if are_bare else _FOLDER_HEADERS[:1]
+    columns = zip(map(header_key, names), by_column, strict=False)
+    found = (cells for key, cells in columns if key in headers and cells is not paths)
+    return next(found, [""] * len(paths))
 
 
 def _path_column(file: Path, table: list[_Column], asked: str | None) -> _Column:

@@ -1,6 +1,5 @@
-"""DICOM files, as a viewer shows them (PS3.3, C.11). pydicom does the arithmetic."""
+"""DICOM files, as a viewer shows them (PS3.3, C.11). pydicom decodes, rescales and windows."""
 
-import copy
 import importlib.util
 import io
 from typing import Any
@@ -49,8 +48,12 @@ def read_dicom(content: bytes, reading: Reading) -> Raster:
         if kind == "PALETTE COLOR":
             return Raster(pixels.apply_color_lut(values, file)[..., :3])
         if kind.startswith("MONOCHROME"):
-            values = pixels.apply_modality_lut(values, tags := _tags_of(file, number))
-            values = values if reading.has_given_levels else _in_its_window(values, tags)
+            tags = _tags_of(file, number)
+            # An index into a table may not fit the pixels' own type.
+            values = values.astype(np.int32) if tags.get("ModalityLUTSequence") else values
+            values = pixels.apply_modality_lut(values, tags)
+            if values.dtype == np.uint8 or not reading.has_given_levels:
+                values = _in_its_window(values, tags)
         is_negative = kind == "MONOCHROME1" or file.get("PresentationLUTShape") == "INVERSE"
         return Raster(np.atleast_3d(values), is_negative=is_negative)
 
@@ -76,16 +79,10 @@ def _in_its_window(values: np.ndarray, tags: Any) -> np.ndarray:
     import pydicom
     from pydicom import pixels
 
-    view = pydicom.Dataset()
-    view.file_meta = tags.file_meta
     if tables := [each for each in tags.get("VOILUTSequence", ()) if each.get("LUTData")]:
-        view.VOILUTSequence = [table := copy.deepcopy(tables[0])]
-        entries, first, bits = table.LUTDescriptor
-        # pydicom counts a table's entries in the type of its values, where 8 bits overflow.
-        table.LUTDescriptor = [entries, first, 16]
-        indices = np.round(values).astype(int).clip(first, first + (entries or 2**16) - 1)
-        shown = pixels.apply_voi(indices, view) * (255 / (2**bits - 1))
+        shown = _looked_up(values, tables[0], tags)
     elif tags.get("WindowCenter") is not None and np.ravel(tags.get("WindowWidth") or 0)[0]:
+        view = pydicom.Dataset()
         for name in ("PhotometricInterpretation", "WindowCenter", "WindowWidth"):
             setattr(view, name, tags.get(name))
         view.VOILUTFunction = tags.get("VOILUTFunction") or "LINEAR"
@@ -94,3 +91,18 @@ def _in_its_window(values: np.ndarray, tags: Any) -> np.ndarray:
     else:
         return values
     return np.asarray(np.round(shown.clip(0, 255)), np.uint8)
+
+
+def _looked_up(values: np.ndarray, table: Any, tags: Any) -> np.ndarray:
+    """In 0..255. pydicom's `apply_voi` overflows on tables of 8 bits, and fails on packed ones."""
+    (count, first, _), entries = table.LUTDescriptor, table.LUTData
+    if isinstance(entries, bytes):
+        order = "<" if tags.file_meta.TransferSyntaxUID.is_little_endian else ">"
+        entries = np.frombuffer(
+            entries, "u1" if len(entries) < 2 * (count or 2**16) else f"{order}u2"
+        )
+    # A file with implicit types gives a negative first value as an unsigned one.
+    first -= 2**16 * (first >= 2**15 and (tags.get("RescaleIntercept") or 0) < 0)
+    # Makers declare other depths than their tables have.
+    white = 2 ** max(int(np.max(entries)).bit_length(), 8) - 1
+    return np.take(entries, np.round(values).astype(int) - first, mode="clip") * (255 / white)

@@ -18,7 +18,7 @@ from PIL import UnidentifiedImageError
 from keras_uda.common.console import SILENT, Advance, Console
 from keras_uda.common.files import LFS_ADVICE, LFS_POINTER
 from keras_uda.common.store import Store
-from keras_uda.data import decoding, depth
+from keras_uda.data import decoding, depth, dicom
 from keras_uda.data.decoding import PICTURE_BYTES
 from keras_uda.data.domain import Domain, FeatureRows, Rows, Shape, digests_of, index_batches
 from keras_uda.data.reading import Reading
@@ -165,7 +165,12 @@ class ImageRows:
         return self._findings[self._choice]
 
     def digests(self) -> np.ndarray:
-        return digests_of(self._described, map(self.content, range(len(self))))
+        return digests_of(self._described, map(self._marked, map(self.content, range(len(self)))))
+
+    def _marked(self, content: bytes) -> bytes:
+        """Under given levels, a DICOM file is another picture than in its own window."""
+        is_other = self.reading.has_given_levels and dicom.is_dicom(content)
+        return content + b"given levels" if is_other else content
 
     @functools.cached_property
     def _described(self) -> str:
@@ -189,7 +194,7 @@ class ImageRows:
         with self._naming(index):
             content = self.content(index)
             if self._digests is not None:
-                _check_unchanged(content, self._described, self._digests[index])
+                _check_unchanged(self._marked(content), self._described, self._digests[index])
             return decoding.decode(content, self.size, self.channels, self.reading, window)
 
     def _look_at(self, indices: np.ndarray, survey: _Survey, store: Store) -> None:

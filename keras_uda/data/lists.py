@@ -24,10 +24,12 @@ def read_list(file: Path, roots: Sequence[Path] = (), columns: Columns = _UNNAME
     # The images of train.csv often lie in train/, and those of FiftyOne's files in data/.
     bases = roots or (near[0], file.with_suffix(""), near[0] / "data", *near[1:])
     locator = Locator(list(map(str, bases)))
-    # A column of folders may also say where the images once were.
-    joined = [[row._replace(path=row.whole_path) for row in rows]] * any(r.folder for r in rows)
-    tries = [(own, *locator.locate([row.path for row in own])) for own in (*joined, rows)]
-    rows, paths, missing = min(tries, key=lambda each: len(each[2]))
+    paths, missing = locator.locate([row.whole_path for row in rows])
+    if len(missing) == len(rows) and any(row.folder for row in rows):
+        # The column of folders only says where the images once were.
+        paths, missing = locator.locate([row.path for row in rows])
+    else:
+        rows = [row._replace(path=row.whole_path) for row in rows]
     twice = _listed_with_two_labels(file, rows)
     names, ids = [row.label for row in rows], None
     if all(name.isdecimal() for name in set(names) if name is not None):

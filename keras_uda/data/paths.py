@@ -117,8 +117,7 @@ def keys_of(name: str) -> list[str]:
     stem, suffix = os.path.splitext(loose := _loose(as_unicode(name)))
     if suffix not in SUFFIXES:
         return [name, f"case/{loose}"]
-    uploaded = re.sub(r"[^-\w.]", "", loose.replace(" ", "_"))
-    return [name, f"case/{loose}", f"stem/{stem}", f"upload/{uploaded}", f"rf/{_dashed(stem)}"]
+    return [name, f"case/{loose}", f"stem/{stem}", _as_uploaded(loose), f"rf/{_dashed(stem)}"]
 
 
 def keys_for(listed: str) -> list[str]:
@@ -126,9 +125,9 @@ def keys_for(listed: str) -> list[str]:
     loose = _loose(name := split_path(listed)[1])
     keys = [name, f"case/{loose}", f"stem/{loose}"]
     if uploaded := _UPLOADED.search(listed):
-        keys += [f"case/{_loose(uploaded[1])}", f"upload/{_loose(uploaded[1])}"]
+        keys.append(_as_uploaded(_loose(uploaded[1])))
     if renamed := _OF_ROBOFLOW.fullmatch(loose):
-        keys += [f"stem/{renamed[1]}", f"rf/{_dashed(renamed[1])}"]
+        keys.append(f"rf/{_dashed(renamed[1])}")
     return keys
 
 
@@ -147,6 +146,10 @@ def parts_of(folder: str) -> Parts:
 
 def _loose(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
+
+
+def _as_uploaded(name: str) -> str:
+    return "upload/" + re.sub(r"[^-\w.]", "", name.replace(" ", "_"))
 
 
 def _dashed(stem: str) -> str:

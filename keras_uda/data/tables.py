@@ -4,7 +4,6 @@ Every format first becomes a plain `Table`. Only then are its columns chosen, an
 """
 
 import csv
-import io
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,13 +25,14 @@ from keras_uda.data.columns import (
 )
 from keras_uda.data.decoding import SUFFIXES
 from keras_uda.data.tool_exports import Table
+from keras_uda.data.workbooks import WORKBOOKS, read_sheets
 from keras_uda.errors import InputError
 
-WORKBOOKS = ".xlsx", ".xlsm"
 _MAX_NAME = 255
 # A column beside ours may hold a whole mask. The limit is the process's, and is only ever raised.
 csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
 _DELIMITERS = "\t,;|"
+_BETWEEN_CLASSES = r"\s*[,;|+/&]\s*|\s+and\s+|\s+(?=\d)"
 _SUFFIX = "|".join(map(re.escape, SUFFIXES))
 # An image's extension, or else something like a path with an id after it.
 _HAS_IMAGE = re.compile(rf"(?i)(?:{_SUFFIX})(?!\w)|^\S*(?:[/\\]\S*|\.\w{{3,4}})\s+\d+\s*$")
@@ -74,7 +74,7 @@ def read_table(file: Path, columns: Columns) -> tuple[list[Row], Mapping[str, Se
         pick_columns(file, names, by_column, columns) if names else (by_column[0], by_column[1], {})
     )
     classes = {cell: _class_in(cell, columns.classes) for cell in set(labels)}
-    keys, rows, folders = list(map(header_key, names)), [], folders_of(paths, rest)
+    keys, rows, folders = list(map(header_key, names)), [], folders_of(paths, names, by_column)
     for (line, cells), path, label, folder in zip(
         records.items(), paths, labels, folders, strict=True
     ):
@@ -129,18 +129,8 @@ def _read_text(file: Path, columns: Columns) -> Table:
 
 
 def _lines_of_workbook(file: Path) -> list[str]:
-    """Its one sheet of images, as Excel would save it with tabs. A formula gives its last value."""
-    import openpyxl
-
-    sheets = {}
-    try:
-        with file.open("rb") as opened, warnings.catch_warnings(action="ignore"):
-            for sheet in openpyxl.load_workbook(opened, read_only=True, data_only=True).worksheets:
-                sheet.reset_dimensions()  # Some programs write wrong ones.
-                csv.writer(text := io.StringIO(), delimiter="\t").writerows(sheet.values)
-                sheets[sheet.title] = re.split(r"\r?\n", text.getvalue())
-    except Exception as error:  # It raises every kind of error on a damaged file.
-        raise InputError(f"{file} is no workbook that can be read ({error}).") from error
+    """Its one sheet of images."""
+    sheets = read_sheets(file)
     filled = [name for name, lines in sheets.items() if any(map(_is_content, lines))]
     found = [name for name in filled if any(map(_HAS_IMAGE.search, sheets[name]))] or filled
     if len(found) > 1:
@@ -220,16 +210,25 @@ def _check_one_class_a_cell(file: Path, rows: list[Row], classes: Sequence[str])
     """Tools write several classes, a box or a mask into one cell."""
     first_rows = {row.label: row for row in reversed(rows) if row.label}
     known = set(map(class_key, (*first_rows, *classes)))
+    folders = {part for row in rows for part in re.split(r"[/\\]", row.whole_path)[:-1]}
+    named = {*map(class_key, folders), *map(class_key, classes)}
     for label, row in first_rows.items():
-        parts = re.split(r"\s*[,;|+/&]\s*|\s+(?:and\s+)?", label[:_MAX_NAME])
+        if class_key(label) in named:
+            continue
+        words, parts = label[:_MAX_NAME].split(), re.split(_BETWEEN_CLASSES, label[:_MAX_NAME])
         is_several = len(parts) > 1 and all(class_key(part) in known for part in parts)
         is_several |= bool(re.search(r"\S\s*[;|]\s*\S", label[:_MAX_NAME]))
         is_structure = re.fullmatch(r"\[.*[\"',\]].*\]|\[\]|\{.*\}", label[:_MAX_NAME], re.DOTALL)
-        is_wrong = is_several or is_structure or "\n" in label or len(label) > _MAX_NAME
-        if is_wrong and label not in (*classes, *re.split(r"[/\\]", row.whole_path)):
+        if is_several or is_structure or "\n" in label or len(label) > _MAX_NAME:
             raise InputError(
                 f"{file}, line {row.line}: {label[:60]!r} is not the name of one class. Keep one "
                 f"for {row.path}, rename the class, or name another column as `label_column`."
+            )
+        if len(words) > 1 and all(class_key(word) in known for word in words):
+            warnings.warn(
+                f"{file}, line {row.line}: {label!r} is read as one class, although each of its "
+                "words is a class too.",
+                stacklevel=1,
             )
 
 

@@ -99,8 +99,12 @@ def _read_cvat(file: Path) -> Table:
     if not any(tags):
         raise InputError(f"{file} gives no image a tag. From CVAT, export ImageNet or tags.")
     # A project's export has a folder for each subset, which the names leave out.
-    paths = ("/".join(filter(None, map(image.get, ("subset", "name")))) for image in images)
-    return _plain(zip(paths, tags, strict=True))
+    rows = (
+        {"path": image.get("name"), "label": own}
+        | ({"RelativePath": subset} if (subset := image.get("subset")) else {})
+        for image, own in zip(images, tags, strict=True)
+    )
+    return _of_objects(dict(enumerate(rows, start=1)))
 
 
 def _of_fiftyone(label: Any, classes: Any) -> Any:

@@ -14,48 +14,14 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_uda.common.records import Record
-from keras_uda.common.roles import CHECK, SOURCE, TEACH
 from keras_uda.data.classes import class_key
 from keras_uda.data.decoding import PICTURE_BYTES
 from keras_uda.labelling.matching import Draw, hash_of
+from keras_uda.labelling.opinions import Answer, Opinion, Opinions
 
 _DIGEST_BYTES = 32
-
-
-class Answer(NamedTuple):
-    """
-    Attributes:
-        image, path: the image's hash, and where it was.
-        label: a class. It is empty for a check image that was skipped, and `None` takes an earlier
-            answer back.
-        draw: of an answer that checks. One without teaches.
-        outside_of: of an image from outside the target, where the run's folder was.
-        chosen_among: if a run chose the image to teach with, the size of its target then.
-        is_independent: whether it was given without sight of any other. It then stands beside other
-            people's answers. Any other answer replaces them.
-        is_of_source: whether it corrects or confirms the label of a source image.
-    """
-
-    image: str
-    path: str
-    label: str | None
-    draw: Draw | None = None
-    outside_of: str | None = None
-    chosen_among: int = 0
-    is_independent: bool = False
-    is_of_source: bool = False
-
-    @property
-    def purpose(self) -> str:
-        return SOURCE if self.is_of_source else CHECK if self.draw else TEACH
-
-
-class Opinion(NamedTuple):
-    """An answer, who gave it, and the id of its change."""
-
-    answer: Answer
-    author: str
-    revision: str
+# Whether it is of the source, and an image's hash.
+_Key = tuple[bool, str]
 
 
 class ClassEdits(NamedTuple):
@@ -86,6 +52,8 @@ class Change:
         origin: the tool, Python, or a file's name.
         files: for each file that was read, its hash, and by image what its line said.
         images: in base 64, the digest of each file that was first seen, and that of its pixels.
+        undoes: the id of the change whose inverse this is. An image that has had no other change
+            since gets back all that it had, with its authors and its purpose.
         id: the same in every store that holds this change. Its letter keeps it text in a table.
     """
 
@@ -94,6 +62,7 @@ class Change:
     classes: ClassEdits | None = None
     files: Mapping[str, tuple[str, Mapping[str, str]]] = dataclasses.field(default_factory=dict)
     images: str = ""
+    undoes: str = ""
     id: str = dataclasses.field(default_factory=lambda: f"r{secrets.token_hex(8)}")
     author: str = dataclasses.field(default_factory=user_name)
     time: str = dataclasses.field(
@@ -117,10 +86,10 @@ class History:
 
     Attributes:
         changes: by their ids, in order.
-        answers, revisions, authors: by image, the answer that stands, the id of its change, and who
-            gave it.
-        corrections: the answers that stand for images of the source.
-        given: every answer that there has been, by the id of its change and by image.
+        answers, revisions, authors: by image, the answer that stands, its revision, and who gave it.
+        corrections, source_paths: by image of the source, the label that a person has corrected
+            or confirmed, and the path of each that ever had one.
+        given: every answer that there has been, by its revision and by image.
         file_hashes, lines: by a file's name, the hash of each version that was read, and by image
             what it said last.
     """
@@ -153,28 +122,22 @@ class History:
         disagreeing = (each.answer for each in self.opinions(image).values())
         return self.answers.get(image) or next(disagreeing, None)
 
-    @property
-    def corrected_labels(self) -> dict[str, str]:
-        """Those of `corrections`, under the classes' present names."""
-        return {i: self.present_name(each.label or "") for i, each in self.corrections.items()}
-
     def opinions(self, image: str) -> dict[str, Opinion]:
-        """By author, the independent answers for an image, or else the one that stands."""
-        own = list(self._shared.get(image, {}).values())
-        if not own and self.label(image):
-            own = [Opinion(self.answers[image], self.authors[image], self.revisions[image])]
-        return {each.author: each._replace(answer=self._renamed(each.answer)) for each in own}
+        """By author, the independent answers for an image."""
+        said = self._said.get((False, image), Opinions()).by_author
+        return {author: each for author, each in said.items() if each.answer.label}
 
     @property
     def disputed(self) -> list[str]:
         """The images on which people disagree, and that nobody has settled."""
-        return [image for image in self._shared if image not in self.answers]
+        return [image for image, said in self._shared().items() if not said.standing]
 
     @property
     def agreement(self) -> Record | None:
         """Of the images that several people have answered independently, if there are any."""
-        counts = {"images": len(self._shared), "agreed": sum(map(self._is_agreed, self._shared))}
-        return counts | {"unsettled": len(self.disputed)} if self._shared else None
+        shared = self._shared().values()
+        counts = {"images": len(shared), "agreed": sum(said.are_agreed for said in shared)}
+        return counts | {"unsettled": len(self.disputed)} if shared else None
 
     def first_hash(self, image: str) -> str:
         """The hash that the history knows an image by, from that of any of its files."""
@@ -212,71 +175,79 @@ class History:
         for each in self.changes.values():
             self._apply(each)
 
+    def _shared(self) -> dict[str, Opinions]:
+        return {image: said for (_, image), said in self._said.items() if len(said.by_author) > 1}
+
     def _clear(self) -> None:
-        self.answers, self.corrections = dict[str, Answer](), dict[str, Answer]()
+        self.answers, self.classes = dict[str, Answer](), ClassEdits()
         self.revisions, self.authors = dict[str, str](), dict[str, str]()
-        self.classes = ClassEdits()
-        # By image and author, where there are several. They keep the names that they were given
-        # under, so that undoing a merge brings a disagreement back.
-        self._shared, self._settled = dict[str, dict[str, Opinion]](), set[str]()
+        self.corrections, self.source_paths = dict[str, str](), dict[str, str]()
+        self._said: dict[_Key, Opinions] = {}
+        # By a change's id, what each of its images had before it and after it.
+        self._steps: dict[str, dict[_Key, tuple[Opinions, Opinions]]] = {}
 
     def _apply(self, change: Change) -> None:
-        if change.classes:
-            self.classes = change.classes
-            for image in self._shared.keys() - self._settled:
-                self._stand_if_agreed(image, self.opinions(image))
-            for answer in [each for each in self.answers.values() if each != self._renamed(each)]:
-                self._stand(Opinion(answer, self.authors[answer.image], change.id))
-        for answer in change.answers:
-            answer = self._renamed(answer._replace(image=self.first_hash(answer.image)))
-            if not answer.is_of_source:
-                self.given[change.id, answer.image] = answer
-                self._hear(Opinion(answer, change.author, change.id), bool(change.classes))
-            elif answer.label:
-                self.corrections[answer.image] = answer
+        answers = [each._replace(image=self.first_hash(each.image)) for each in change.answers]
+        # Taking an independent answer back needs no memory, and is right whatever has come since.
+        independent = {(False, each.image) for each in answers if each.is_independent}
+        restored = {
+            key: before
+            for key, (before, after) in self._steps.get(change.undoes, {}).items()
+            if self._said[key] == after and key not in independent
+        }
+        self.classes = change.classes or self.classes
+        new = (self._said if change.classes else {}) | restored
+        new = {key: self._renamed(said, change.id) for key, said in new.items()}
+        for answer in answers:
+            key, label = (answer.is_of_source, answer.image), answer.label
+            answer = answer._replace(label=label and self.present_name(label))
+            said = new.get(key, self._said.get(key, Opinions()))
+            if answer.is_of_source:
+                self.source_paths[answer.image] = answer.path
             else:
-                self.corrections.pop(answer.image, None)
+                self.given[change.id, answer.image] = answer
+                self.revisions.setdefault(answer.image, change.id)
+            # A class edit lists the answers that it renames, and they keep their authors.
+            is_renamed = change.classes and said.standing and said.standing.answer.label == label
+            if key in restored or is_renamed:
+                continue
+            if change.undoes and said.ruling and label is None and not answer.is_independent:
+                new[key] = said._replace(ruling=None)
+            else:
+                new[key] = said.after(Opinion(answer, change.author, change.id))
+        before = {key: self._said.get(key, Opinions()) for key in new}
+        step = {key: (before[key], said) for key, said in new.items() if said != before[key]}
+        self._steps[change.id] = step
+        for key, (_, said) in step.items():
+            self._set(key, said, change.id)
 
-    def _hear(self, opinion: Opinion, is_class_edit: bool) -> None:
-        image, label = opinion.answer.image, opinion.answer.label
-        opinions = self.opinions(image)
-        if opinion.answer.is_independent and opinions.keys() - {opinion.author}:
-            opinions[opinion.author] = opinion
-            self._shared[image] = opinions = {a: o for a, o in opinions.items() if o.answer.label}
-            if image not in self._settled:
-                self._stand_if_agreed(image, opinions)
-            if len(opinions) == 1:
-                del self._shared[image]
-                self._settled.discard(image)
-        elif is_class_edit and label and self.label(image):
-            self._stand(opinion._replace(author=self.authors[image]))
-        elif opinions and not self._is_agreed(image):
-            (self._settled.add if label else self._settled.discard)(image)
-            self._stand(opinion)
-        else:
-            self._shared.pop(image, None)
-            self._settled.discard(image)
-            self._stand(opinion)
+    def _renamed(self, said: Opinions, change: str) -> Opinions:
+        """Under the classes' present names."""
 
-    def _is_agreed(self, image: str) -> bool:
-        return len({each.answer.label for each in self.opinions(image).values()}) == 1
+        def renamed(opinion: Opinion) -> Opinion:
+            answer = opinion.answer
+            if not answer.label or (name := self.present_name(answer.label)) == answer.label:
+                return opinion
+            revision = change if len(said.by_author) < 2 else id_of(change, opinion.revision)
+            answer = answer._replace(label=name)
+            if not answer.is_of_source:
+                self.given[revision, answer.image] = answer
+            return Opinion(answer, opinion.author, revision)
 
-    def _stand_if_agreed(self, image: str, opinions: Mapping[str, Opinion]) -> None:
-        if len({each.answer.label for each in opinions.values()}) == 1:
-            self._stand(next(iter(opinions.values())))
-        else:
-            self.answers.pop(image, None)
+        return said.map(renamed)
 
-    def _stand(self, opinion: Opinion) -> None:
-        image, answer = opinion.answer.image, self._renamed(opinion.answer)
+    def _set(self, key: _Key, said: Opinions, change: str) -> None:
+        (is_of_source, image), standing = key, said.standing
+        self._said[key] = said
+        if is_of_source:
+            self.corrections.pop(image, None)
+            self.corrections |= {image: standing.answer.label or ""} if standing else {}
+            return
         self.answers.pop(image, None)
-        self.revisions[image], self.authors[image] = opinion.revision, opinion.author
-        self.given.setdefault((opinion.revision, image), answer)
-        if answer.label is not None:
-            self.answers[image] = answer
-
-    def _renamed(self, answer: Answer) -> Answer:
-        return answer._replace(label=answer.label and self.present_name(answer.label))
+        if standing:
+            self.answers[image], self.authors[image], self.revisions[image] = standing
+        elif (change, image) in self.given:
+            self.revisions[image] = change
 
 
 def id_of(*content: object) -> str:

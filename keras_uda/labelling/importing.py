@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -16,10 +17,11 @@ from keras_uda.common.spreadsheets import copy_aside
 from keras_uda.data.classes import class_key
 from keras_uda.data.columns import header_key
 from keras_uda.data.domain import Rows, short_hash
-from keras_uda.data.tables import WORKBOOKS
+from keras_uda.data.workbooks import WORKBOOKS
 from keras_uda.errors import InputError
-from keras_uda.labelling.history import Answer, Change, ClassEdits, History, id_of, user_name
+from keras_uda.labelling.history import Change, ClassEdits, History, id_of, user_name
 from keras_uda.labelling.matching import Draw, parts_of
+from keras_uda.labelling.opinions import Answer
 from keras_uda.labelling.pool import read_pool
 from keras_uda.labelling.store import LabelStore
 from keras_uda.labelling.tables import TableReader, is_unedited
@@ -83,7 +85,8 @@ def conflicts(origin: str, changes: Sequence[Change], history: History) -> list[
     replaced = [
         f"{answer.path} from {was} to {answer.label or 'nothing'}"
         for image, answer in now.items()
-        if (was := history.label(image)) and was != answer.label
+        if (was := history.label(image) or "a disagreement" * bool(history.opinions(image)))
+        and was != answer.label
     ]
     message = f"{origin} changes {len(replaced)} earlier answer(s): {listed(replaced, 10)}."
     return [message] if replaced else []
@@ -159,11 +162,18 @@ def _before_the_store(folder: Path, reader: TableReader) -> list[Change]:
         class_key(old): new for old, new in renamed.items() if new and class_key(old) not in now
     }
     classes = ClassEdits(renamed, edits["added_classes"], former)
+    file, learnt = folder / records.ANSWERS, answers_in(read_given_labels(folder))
+    # The export of a store has every label, and has overruled every table that is older.
+    is_whole = (
+        file.exists() and records.AUTHOR_COLUMN in file.read_text("latin-1").partition("\n")[0]
+    )
     with store.transaction() as changes:
-        changes.append(Change("", answers_in(read_given_labels(folder)), classes))
-    if (file := folder / records.ANSWERS).exists():
-        with contextlib.suppress(InputError, OSError):  # It is named when it is read as a new file.
-            import_table(store, folder / records.TO_LABEL, reader)
+        changes.append(Change("", [a for a in learnt if not (is_whole and a.label)], classes))
+    if file.exists():
+        older = itertools.takewhile(file.__ne__, tables_in(folder))
+        for table in older if is_whole else [folder / records.TO_LABEL]:
+            with contextlib.suppress(InputError, OSError):  # It is named when it is read again.
+                import_table(store, table, reader)
         import_table(store, file, dataclasses.replace(reader, takes_any_name=True))
     history = store.history
     outside = {digest[:16] for digest in edits["added_images"].values()}

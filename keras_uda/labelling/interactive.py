@@ -10,9 +10,10 @@ from keras_uda.common.roles import CHECK, TEACH
 from keras_uda.errors import InputError, check_choice
 from keras_uda.labelling import matching
 from keras_uda.labelling.classes import Class
-from keras_uda.labelling.history import Answer, History
+from keras_uda.labelling.history import History
 from keras_uda.labelling.importing import export_tables
 from keras_uda.labelling.matching import Draw, ImageFinder, hash_of
+from keras_uda.labelling.opinions import Answer
 from keras_uda.labelling.session import Session
 
 # A `Result`, which itself starts sessions.

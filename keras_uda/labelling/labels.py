@@ -18,8 +18,9 @@ from keras_uda.evaluation.reliability.sampling import (
     Population,
     could_be_random,
 )
-from keras_uda.labelling.history import Answer, History
+from keras_uda.labelling.history import History
 from keras_uda.labelling.matching import ImageFinder, is_no_class
+from keras_uda.labelling.opinions import Answer
 
 
 class Labels(NamedTuple):
@@ -68,7 +69,9 @@ def newest_sample(history: History) -> int:
 def labels_of(history: History, images: ImageFinder, class_names: Sequence[str]) -> Labels:
     newest, answers, waiting = newest_sample(history), dict[int, Answer](), []
     retired = np.zeros(len(images.paths), bool)
-    for answer in history.answers.values():
+    # A check image on which people disagree counts as skipped, or the hard ones would drop out.
+    disputed = (a._replace(label="") for a in map(history.earlier, history.disputed) if a)
+    for answer in (*history.answers.values(), *disputed):
         is_retired = bool(answer.draw and answer.draw.sample < newest)
         answer = answer._replace(draw=None) if is_retired else answer
         if (row := images.with_content(answer.image, answer.path)) is None:
@@ -150,6 +153,7 @@ def _check_sample(
         order = content_order(labels.images.digests, seed or 0)
         if seed is not None:
             skipped |= set(np.setdiff1d(population.gaps(order, own), answered).tolist())
+            skipped |= {row for row in seeds if seeds[row] == seed and not checks[row].label}
             reached += whole.reached(order, own).tolist()
         elif len(own) and not could_be_random(own, probabilities):
             remarks.append(

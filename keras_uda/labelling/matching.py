@@ -5,7 +5,7 @@ import functools
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -101,24 +101,20 @@ class ImageFinder:
     def at_path(self, path: str, where: str) -> int:
         """The target may have moved, or be named from another folder."""
         parts = parts_of(path)
-        keys = keys_for(listed_path := "/".join(parts))
-        namesakes = next(filter(None, map(self.by_name.get, keys)), [])
+        ever_looser = list(filter(None, map(self.by_name.get, keys_for("/".join(parts)))))
+        namesakes = ever_looser[0] if ever_looser else []
         found = [row for row in namesakes if self.parts[row] == parts][:1]
-        is_renamed = (
-            bool(parts) and has_a_tool_s_name(listed_path) and parts[-1] not in self.by_name
-        )
-        if not found and os.path.isfile(path) and not is_renamed:
-            # Perhaps it is the source's image of the same name.
+        if namesakes and has_a_tool_s_name("/".join(parts)) and parts[-1] not in self.by_name:
+            found = namesakes  # The folders are the tool's own.
+        elif not found and os.path.isfile(path):  # Perhaps the source's image of the same name.
             found = [row for row in namesakes if _is_same(path, self.paths[row])][:1]
         elif not found:
-            folders = {row: _folders(self.parts[row]) for row in namesakes}
-            listed_in, depth = _folders(parts), self.root_depth
-            found = (
-                [row for row, own in folders.items() if _ends_with(own, listed_in)]
-                or [row for row, own in folders.items() if _ends_with(listed_in, own[depth:])]
-                # Where each name is unique, or a tool has dropped the folders, those say nothing.
-                or namesakes * (self.has_unique_names or is_renamed)
+            fitting = (
+                self._in_the_folders(parts, rows, spelling)
+                for rows in ever_looser
+                for spelling in (str, str.casefold)
             )
+            found = next(filter(None, fitting), namesakes * self.has_unique_names)
         if len(found) == 1:
             return found[0]
         if found:
@@ -130,6 +126,16 @@ class ImageFinder:
             f"{where}: {path} is not among the target's images, such as {listed(self.paths[:1])}. "
             "Correct the path, or remove the line."
         )
+
+    def _in_the_folders(
+        self, parts: Parts, rows: list[int], spelling: Callable[[str], str]
+    ) -> list[int]:
+        """The rows whose folders end as those of `parts` do, or the other way round."""
+        listed_in, depth = (*map(spelling, parts[:-1]), ""), self.root_depth
+        folders = {row: (*map(spelling, self.parts[row][:-1]), "") for row in rows}
+        return [row for row, own in folders.items() if _ends_with(own, listed_in)] or [
+            row for row, own in folders.items() if _ends_with(listed_in, own[depth:])
+        ]
 
 
 def parts_of(path: str) -> Parts:
@@ -164,11 +170,6 @@ def _rows_by(keys: Iterable[str]) -> dict[str, list[int]]:
     for row, key in enumerate(keys):
         rows.setdefault(key, []).append(row)
     return rows
-
-
-def _folders(parts: Parts) -> Parts:
-    """Without regard to case, and with a blank in the name's place."""
-    return (*map(str.casefold, parts[:-1]), "")
 
 
 def _ends_with(parts: Parts, end: Parts) -> bool:

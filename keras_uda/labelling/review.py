@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from keras_uda.common.records import Record
 from keras_uda.common.roles import SOURCE
 from keras_uda.common.spreadsheets import as_unicode
-from keras_uda.labelling.history import Answer, History
+from keras_uda.labelling.history import History
+from keras_uda.labelling.opinions import Answer
 from keras_uda.labelling.page import file_name
 from keras_uda.labelling.pool import Pool
 
@@ -34,8 +35,8 @@ def reviewed(
         answer, author = answers[image], as_unicode(history.authors[image])
         said_of_it = {"label": answer.label, "author": author, "dispute": disputes.get(image)}
         found.append(shown(image, answer.path, answer.purpose) | said_of_it)
-    for image, label in history.corrected_labels.items():
-        found.append(shown(image, history.corrections[image].path, SOURCE) | {"label": label})
+    for image, label in history.corrections.items():
+        found.append(shown(image, history.source_paths[image], SOURCE) | {"label": label})
     for image, each in pool.suspects.items():
         given, other = (history.present_name(each[key]) for key in ("label", "suggested_label"))
         if image not in history.corrections and given != other:

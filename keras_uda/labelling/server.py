@@ -81,10 +81,12 @@ def make_app(tool: Tool, token: str) -> flask.Flask:
     def change() -> Any:
         try:
             edit = request.get_json()
-            tool.change(edit["answers"], edit.get("classes"), edit.get("author"))
+            revision = tool.change(
+                edit["answers"], edit.get("classes"), edit.get("author"), edit.get("undoes", "")
+            )
         except (KeyError, TypeError, AttributeError, RecursionError) as error:
             raise InputError("That is no change of answers or classes.") from error
-        return state()
+        return state() | {"revision": revision}
 
     @app.get(f"/{token}/answers")
     def answers() -> Any:

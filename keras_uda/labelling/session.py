@@ -15,9 +15,10 @@ from keras_uda.data.domain import ArrayRows
 from keras_uda.errors import InputError
 from keras_uda.evaluation.reliability.verdict import NOT_COMPARED
 from keras_uda.labelling.classes import Class, classes_of, edits_between, present_names, renumbered
-from keras_uda.labelling.history import Answer, Change, History, user_name
+from keras_uda.labelling.history import Change, History, id_of, user_name
 from keras_uda.labelling.labels import Labels, evidence_of, labels_of
 from keras_uda.labelling.matching import ImageFinder
+from keras_uda.labelling.opinions import Answer
 from keras_uda.labelling.page import file_name
 from keras_uda.labelling.pool import Pool
 from keras_uda.labelling.questions import Questions
@@ -72,18 +73,25 @@ class Session:
         seen: Mapping[str, str] | None = None,
         edit: Callable[[list[Class]], Sequence[Class]] = lambda classes: classes,
         author: str | None = None,
-    ) -> None:
-        """Store all of it, or nothing. An image that has an answer keeps its purpose.
+        undoes: str = "",
+        moved: Mapping[str, str] = {},
+    ) -> str:
+        """Store all of it or nothing, and return its id. An image keeps its answer's purpose.
 
         Args:
             seen: by image, the label that the person believes it to have.
             edit: from the classes as they are, those that there should be.
             author: by default this system's user.
+            undoes: see `Change`. A change is undone only once, however often that is asked.
+            moved: by the name of a class that goes, the one that takes its answers.
         """
         author = author or user_name()
+        revision = id_of("undo", undoes) if undoes else Change(origin).id
         with self.store.transaction() as changes:
             history, old, kept = self.store.history, self.classes, []
-            new, moves = edit(old), dict[str, str]()
+            if revision in history.changes:
+                return revision
+            new, moves = edit(old), dict(moved)
             for answer in answers:
                 was, label = _label_replaced_by(answer, author, history), answer.label or ""
                 if seen is not None and was not in (seen[answer.image], label):
@@ -111,7 +119,9 @@ class Session:
             strange = {each.label for each in kept} - {NONE_OF_THESE, *(each.name for each in new)}
             if lost := set(filter(None, strange | (gone & set(labels.values())))):
                 raise ConflictError(f"Another page has changed the class {min(lost)}. Try again.")
-            changes += [Change(origin, kept, edits, author=author)] if kept or edits else []
+            change = Change(origin, kept, edits, undoes=undoes, id=revision, author=author)
+            changes += [change] if kept or edits else []
+        return revision
 
     def snapshot(self) -> Snapshot:
         labels = labels_of(self.store.history, self.images, self.source_classes)
@@ -157,13 +167,13 @@ class Session:
             pool.is_final
             and not labels.waiting
             and labels.class_names == tuple(pool.class_names)
-            and pool.corrections == history.corrected_labels
+            and pool.corrections == history.corrections
         )
 
 
 def _label_replaced_by(answer: Answer, author: str, history: History) -> str:
     if answer.is_of_source:
-        return history.corrected_labels.get(answer.image, "")
+        return history.corrections.get(answer.image, "")
     if not answer.is_independent:
         return history.label(answer.image)
     own = history.opinions(answer.image).get(author)

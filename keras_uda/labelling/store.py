@@ -13,8 +13,9 @@ from keras_uda.common import records
 from keras_uda.common.roles import NONE_OF_THESE
 from keras_uda.common.spreadsheets import write_csv
 from keras_uda.errors import InputError, check_format
-from keras_uda.labelling.history import Change, History, Opinion
+from keras_uda.labelling.history import Change, History
 from keras_uda.labelling.matching import question_id
+from keras_uda.labelling.opinions import Opinion
 
 FORMAT_VERSION = 1
 ANSWER_COLUMNS = (
@@ -98,8 +99,8 @@ class LabelStore:
                 history.revisions.keys() - history.answers.keys() - {*history.disputed}
             ),
             "source_labels": [
-                [image, history.corrections[image].path, label]
-                for image, label in history.corrected_labels.items()
+                [image, history.source_paths[image], label]
+                for image, label in history.corrections.items()
             ],
         }
         if any(edits.values()) or (self.folder / records.EDITS).exists():

@@ -25,9 +25,10 @@ from keras_uda.data.columns import Columns, header_key
 from keras_uda.data.tables import Row, read_rows
 from keras_uda.errors import InputError
 from keras_uda.labelling import matching
-from keras_uda.labelling.history import Answer, Change, History, id_of
+from keras_uda.labelling.history import Change, History, id_of
 from keras_uda.labelling.labels import newest_sample
 from keras_uda.labelling.matching import Draw, ImageFinder, Parts, hash_of, parse_id, parts_of
+from keras_uda.labelling.opinions import Answer
 
 _PURPOSE = "purpose"
 _OTHER_COLUMNS = _PURPOSE, ID_COLUMN, NEW_CLASS_COLUMN, REVISION_COLUMN, AUTHOR_COLUMN
@@ -128,7 +129,7 @@ class TableReader:
                 author = from_text(next(filter(None, map(cells.get, authors)), ""))
                 # Whoever edits a line of answers.csv sees its answer, and need not be its author.
                 revision, is_alone = cells.get(REVISION_COLUMN), listings[row.path] == 1
-                author = "" if revision in history.changes and is_alone else author
+                author = "" if (revision, answer.image) in history.given and is_alone else author
                 answer = answer._replace(
                     is_independent=bool(author) and not (revision and is_alone)
                 )

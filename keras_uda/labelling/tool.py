@@ -19,9 +19,9 @@ from keras_uda.common.threads import sparing_a_core
 from keras_uda.data.images import ImageRows, content_digests, picture_digests
 from keras_uda.errors import InputError
 from keras_uda.labelling.classes import Class, present_names, rebased
-from keras_uda.labelling.history import Answer
 from keras_uda.labelling.importing import Inbox, history_in
 from keras_uda.labelling.matching import hash_of
+from keras_uda.labelling.opinions import Answer
 from keras_uda.labelling.pictures import Pictures
 from keras_uda.labelling.pool import read_pool
 from keras_uda.labelling.predicted import Outsider, joined
@@ -114,10 +114,18 @@ class Tool:
             return reviewed(self.store.history, self._answers(), self.progress.disputes, self.pool)
 
     def change(
-        self, answers: Sequence[Record], classes: Record | None = None, author: str | None = None
-    ) -> None:
-        """Each answer has an image's `id`, what it `was`, its `label`, its `purpose`, and whether
-        it `is_independent`. `classes` has the list as it `was`, and as it is `now`.
+        self,
+        answers: Sequence[Record],
+        classes: Record | None = None,
+        author: str | None = None,
+        undoes: str = "",
+    ) -> str:
+        """Returns the change's id, which an inverse change names as `undoes`.
+
+        Args:
+            answers: each has an image's `id`, what it `was`, its `label`, its `purpose`, and
+                whether it `is_independent`.
+            classes: the list as it `was`, as it is `now`, and where a class's answers are `moved`.
         """
 
         def edit(present: list[Class]) -> list[Class]:
@@ -136,14 +144,15 @@ class Tool:
                 )
                 for each in answers
             ]
-            if not all(
-                isinstance(text, str | None) for text in (author, *(a.label for a in given))
-            ):
+            moved = dict((classes or {}).get("moved", {}))
+            texts = author, undoes, *moved.values(), *(each.label for each in given)
+            if not all(isinstance(text, str | None) for text in texts):
                 raise TypeError("Labels and authors are texts.")
             seen = {each["id"]: each["was"] for each in answers}
-            self.session.change(ORIGIN, given, seen, edit, author)
+            revision = self.session.change(ORIGIN, given, seen, edit, author, undoes, moved)
             self._changed()
             self.inbox.export(self.session.source_classes)
+            return revision
 
     def grid(
         self, name: str | None = None, like: str | None = None, page: str = ""
@@ -246,9 +255,8 @@ class Tool:
         return [image for image in self.more if image in self.joined or image not in by_hash]
 
     def _source_path(self, image: str) -> str | None:
-        if correction := self.store.history.corrections.get(image):
-            return correction.path
-        return self.pool.suspects.get(image, {}).get("path")
+        paths = self.store.history.source_paths
+        return paths.get(image) or self.pool.suspects.get(image, {}).get("path")
 
     def _blank(self, image: str, purpose: str | None = None) -> Answer:
         """An answer for one of the run's images, without a label."""

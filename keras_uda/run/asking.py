@@ -134,7 +134,7 @@ def pool_of(
         examples=[_noted(rows, task.history) for rows in examples[: len(base)]],
         reading={role: rows.fixed_options() if rows else {} for role, rows in files.items()},
         suspects=_source_suspects(task, results),
-        corrections=task.history.corrected_labels,
+        corrections=dict(task.history.corrections),
     )
 
 

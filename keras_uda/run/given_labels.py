@@ -144,17 +144,18 @@ def renamed(domain: Domain, history: History, keeps_removed: bool = False) -> Do
 
 def source_corrections(source: Domain, history: History) -> list[str]:
     """For each image, the label that a person has corrected or confirmed, or nothing."""
-    if not (labels := history.corrected_labels) or not len(source):
+    if not (labels := history.corrections) or not len(source):
         return [""] * len(source)
     return [labels.get(hash_of(each), "") for each in finder_of(source, history).digests]
 
 
 def corrected(source: Domain, history: History) -> Domain:
-    """With those labels. An image that has none of the source's classes goes."""
+    """With those labels, before any class edit. An image that has none of its classes goes."""
     if not any(names := source_corrections(source, history)) or source.labels is None:
         return source
-    numbers = {name: number for number, name in enumerate(source.class_names or ())}
-    labels = np.where(
-        list(map(bool, names)), [numbers.get(n, UNLABELLED) for n in names], source.labels
-    )
+    now = {class_key(old): new for old, new in history.classes.renamed.items()}
+    present = (now.get(class_key(old), old) for old in source.class_names or ())
+    numbers = {class_key(name): number for number, name in enumerate(present) if name}
+    given = [numbers.get(class_key(name), UNLABELLED) for name in names]
+    labels = np.where(list(map(bool, names)), given, source.labels)
     return dataclasses.replace(source, labels=labels).subset(np.flatnonzero(labels != UNLABELLED))

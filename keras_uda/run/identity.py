@@ -59,7 +59,7 @@ def identity_of(job: Job, task: Task) -> Record:
         "the target's labelling": None if labels is None else short_hash(labels.astype("<i8")),
         "the given labels": short_hash(*given) if task.labels.answers else None,
         "the class edits": task.history.classes.renamed or None,
-        "the source's corrections": task.history.corrected_labels or None,
+        "the source's corrections": task.history.corrections or None,
         "the agreement": task.history.agreement,
         "the groups": _hash([each is None or each.tolist() for each in parts])
         if has_parts

@@ -95,7 +95,7 @@ def task_of(
 ) -> Task:
     """By default the `history` is what the job's options bring."""
     history = history or given_labels.gather(job, domains, folder, None)
-    source = given_labels.corrected(given_labels.renamed(domains.source, history), history)
+    source = given_labels.renamed(given_labels.corrected(domains.source, history), history)
     runs = given_labels.runs_with_labels(job, folder)
     target = given_labels.with_outside_images(domains.target, history, runs)
     target = given_labels.renamed(target, history, keeps_removed=True)

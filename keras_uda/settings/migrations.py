@@ -79,6 +79,11 @@ def _from_6(config: Record) -> Record:
     return {**config, "learnt": learnt, "crop": True}
 
 
+def _from_7(config: Record) -> Record:
+    """It showed a DICOM file in its own window, whatever levels were set."""
+    return {**config, "learnt": {**config["learnt"], "has_given_levels": False}}
+
+
 _MODEL_STEPS: dict[int, Callable[[Record], Record]] = {
     1: _from_1,
     2: _from_2,
@@ -86,6 +91,7 @@ _MODEL_STEPS: dict[int, Callable[[Record], Record]] = {
     4: _from_4,
     5: _from_5,
     6: _from_6,
+    7: _from_7,
 }
 MODEL_FORMAT = len(_MODEL_STEPS) + 1
 

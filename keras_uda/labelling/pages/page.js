@@ -64,6 +64,7 @@ async function send(edit, words) {
   editCount += 1;
   try {
     state = await store.change(edit, { purpose: byId("purpose").value });
+    edit.revision = state.revision;
     isLost = false;
     say(words);
   } catch (error) {
@@ -97,7 +98,7 @@ async function reverse(from, to, verb, event) {
   if (isBusy || isRepeat(event) || !from.length) return;
   const { edit, words } = from.at(-1);
   const answers = edit.answers.map(answer => ({ ...answer, was: answer.label, label: answer.was }));
-  const inverse = { ...edit, answers, classes: edit.classes && { was: edit.classes.now, now: edit.classes.was } };
+  const inverse = { ...edit, answers, undoes: edit.revision, classes: edit.classes && { was: edit.classes.now, now: edit.classes.was } };
   const error = await send(inverse, `${verb}: ${words}`);
   // After a lost connection the step stays, to be tried again. One that is refused would block the earlier ones.
   if (error?.isLost) return;

@@ -109,7 +109,7 @@ async function editClass(name, label, edited, words) {
   if (isBusy) return;
   const was = classList(), now = edited(was);
   const answers = (await store.answers()).filter(each => each.label === name && each.purpose !== "source").map(each => answerFor(each, label));
-  await commit({ answers, classes: { was, now } }, words);
+  await commit({ answers, classes: { was, now, moved: name && label ? { [name]: label } : {} } }, words);
   current = null;
   showClassList();
 }

@@ -53,7 +53,7 @@ def paragraph(results: Record) -> tuple[str, str]:
         sentences.append(f"It was then distilled into {settings['student']}.")
     sentences.append(
         f"It learnt from {counted(given['teach'], 'labelled target image')}."
-        if given["teach"] and method != BASELINE
+        if given["teach"] and (method != BASELINE or results.get("choice"))
         else "It learnt from no label of the target."
     )
     sentences += [_accuracy(results["estimate"]), agreement_in_words(results["agreement"])]
