@@ -87,8 +87,8 @@ class History:
     Attributes:
         changes: by their ids, in order.
         answers, revisions, authors: by image, the answer that stands, its revision, and who gave it.
-        corrections, source_paths: by image of the source, the label that a person has corrected
-            or confirmed, and the path of each that ever had one.
+        corrections: by image of the source, the label that a person has corrected or confirmed.
+        source_paths: those of all images that ever had such a label.
         given: every answer that there has been, by its revision and by image.
         file_hashes, lines: by a file's name, the hash of each version that was read, and by image
             what it said last.
