@@ -86,7 +86,7 @@ class History:
 
     Attributes:
         changes: by their ids, in order.
-        answers, revisions, authors: by image, the answer that stands, its revision, and who gave it.
+        answers, revisions, authors: by image, the answer that stands, its revision and its author.
         corrections: by image of the source, the label that a person has corrected or confirmed.
         source_paths: those of all images that ever had such a label.
         given: every answer that there has been, by its revision and by image.
