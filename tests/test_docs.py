@@ -21,6 +21,8 @@ from keras_uda.settings.presets import PRETRAINED
 from tests.support import ROOT, write_images
 from tests.test_defaults import root, tiny_presets  # noqa: F401
 
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), ROOT / "applications/README.md"]
+
 
 def page(name):
     return (ROOT / "docs" / name).read_text(encoding="utf-8")

@@ -180,6 +180,12 @@ def test_no_namesake_stands_in_for_a_missing_or_a_renamed_file():
         load("m.json")
 
 
+@pytest.mark.parametrize("text", ["File,RelativePath\nc.png,data", "file,folder,kind\nc.png,data,"])
+def test_a_column_of_folders_is_no_stand_in_for_missing_classes(text):
+    Path("m.csv").write_text(text)
+    assert load("m.csv").labels is None
+
+
 def test_a_class_may_consist_of_other_classes_words():
     Path("m.csv").write_text("path,label\na b.png,cherry\nc.png,tomato\nd.png,cherry tomato\n")
     with pytest.warns(UserWarning, match="is read as one class"):

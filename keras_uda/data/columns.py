@@ -21,7 +21,17 @@ _LABEL_HEADERS = ("classname", "labelname", "categoryname", "class", "label", "l
 # These name the classes only where none of those columns is filled.
 _TARGET_HEADERS = {"choice", "groundtruth", "target", "y"}
 _TARGET_HEADERS |= {"classid", "labelid", "classindex", "categoryid"}
-_NOT_LABELS = {"", "id", "index", "unnamed0", "split", "date", "domain", "confidence"}
+_NOT_LABELS = {
+    "",
+    "id",
+    "index",
+    "unnamed0",
+    "split",
+    "date",
+    "domain",
+    "confidence",
+    "relativepath",
+}
 _NOT_LABELS |= {"annotationid", "annotator", "createdat", "updatedat", "leadtime"}  # Label Studio's
 _FOLDER_HEADERS = ("relativepath", "folder", "foldername", "subfolder", "directory", "dir", "path")
 WHOLE_NUMBER = re.compile(r"(-?\d+)(?:[.,]0+)?")
@@ -121,9 +131,9 @@ def _labels(file: Path, table: list[_Column], path: _Column, columns: Columns) -
     elif flags := _one_hot_columns(beside, candidates):
         return _flagged_names(file, flags)
     else:
-        filled = [column for column in candidates if any(column.cells)]
-        unlike_folders = [column for column in filled if column.key not in _FOLDER_HEADERS]
-        found = _by_header(file, table) or unlike_folders or filled
+        unlike_folders = [column for column in candidates if column.key not in _FOLDER_HEADERS]
+        filled = [column for column in unlike_folders or candidates if any(column.cells)]
+        found = _by_header(file, table) or filled
     if len(found) == 1:
         cells = found[0].cells
         if not columns.others and len(cells) >= 20 and len(set(cells)) > 0.9 * len(cells):
