@@ -100,7 +100,9 @@ def test_a_stored_run_opens_whole(run, tmp_path):
     found = result.model.answers(load(images), verbose=0)
     with (run / "predictions.csv").open(newline="") as file:
         stored = list(csv.DictReader(file))
-    assert found["status"].tolist() == [row["status"] for row in stored]
+    for status, row in zip(found["status"], stored, strict=True):
+        is_overruled = status == "unknown" and row.get("given_label")
+        assert row["status"] == ("unsure" if is_overruled else status)
     for name in ("confidence", "unknown_score"):
         np.testing.assert_allclose(found[name], [float(row[name]) for row in stored], atol=1e-3)
 

@@ -282,7 +282,14 @@ class Network(keras.Model):
         normalised = self.settings.head_batch_norm
         layers: list[keras.Layer] = []
         for number, units in enumerate(self.settings.hidden_units):
-            layers.append(self.dense(units, f"hidden_{number}", use_bias=not normalised))
+            name, start = f"hidden_{number}", {}
+            if normalised and self.settings.optimizer == "sgd":
+                # Before batch norm, SGD's steps count inversely to the weights' variance. The
+                # published rates go with torch's, which is a quarter or so of Glorot's.
+                start["kernel_initializer"] = keras.initializers.VarianceScaling(
+                    1 / 3, distribution="uniform", seed=self.seed_for(name)
+                )
+            layers.append(self.dense(units, name, use_bias=not normalised, **start))
             if normalised:
                 layers.append(keras.layers.BatchNormalization(momentum=0.9, dtype=HEADS))
             layers.append(keras.layers.ReLU(dtype=HEADS))
