@@ -85,3 +85,9 @@ def test_a_short_queue_holds_keys_of_both_domains():
 def test_encode_both_keeps_domains_of_unequal_size_apart():
     source, target = tiny("coral", batch_norm="shared").encode_both(SOURCE[0][:8], TARGET[0][:4])
     assert (source.shape[0], target.shape[0]) == (8, 4)
+
+
+def test_under_sgd_a_layer_before_batch_norm_starts_as_in_torch():
+    backbone = keras.Sequential([keras.Input((400,)), keras.layers.Identity()])
+    model = tiny("dann", backbone, recipe="paper", head_batch_norm=True)
+    assert np.abs(model.neck.layers[0].kernel.numpy()).max() == pytest.approx(400**-0.5, rel=0.01)

@@ -149,9 +149,3 @@ def test_sure_answers_and_ranges_keep_their_promises_where_the_prior_holds(label
     if labels:
         assert right.sum() >= 0.95 * sure.sum() and errors.mean() < 0.4 / np.sqrt(labels)
         assert np.mean((right < 0.9 * sure)[sure >= 20]) <= 0.07
-
-
-def test_under_sgd_a_layer_before_batch_norm_starts_as_in_torch():
-    backbone = keras.Sequential([keras.Input((400,)), keras.layers.Identity()])
-    model = tiny("dann", backbone, recipe="paper", head_batch_norm=True)
-    assert np.abs(model.neck.layers[0].kernel.numpy()).max() == pytest.approx(400**-0.5, rel=0.01)
