@@ -101,6 +101,17 @@ def test_two_people_get_their_own_images_and_undo_their_own_work(run, join):
     assert shown(ann) != shown(bob)
 
 
+def test_a_slow_grid_does_not_come_up_under_the_next_class(run, join):
+    ann, held = join(), []
+    ann.page.route("**/grid?*", lambda route: held.append(route), times=1)
+    tiles = grid(ann, "red")
+    with ann.page.expect_response("**/grid?*"):
+        held[0].continue_()
+    ann.page.click("#confirm")
+    ann.says(f"{len(tiles)} images confirmed")
+    assert {class_of(name, COLOURS) for name in labels(run)} == {"red"}
+
+
 def test_a_dropped_connection_loses_no_answer_no_undo_and_no_mark(run, join):
     ann, bob = join("Ann"), join("Bob")
     first = shown(ann)

@@ -28,7 +28,7 @@ async function ask(image) {
   showClasses();
   showProgress();
   const isVisible = await byId("picture").decode().then(() => true, () => false);
-  if (current !== shown) return;
+  if (current !== shown || screen !== "one") return;
   if (!isVisible && setup.live) return say("This image cannot be shown: its file is gone or has changed, or the tool has stopped. Skip it.", true);
   byId("picture").dataset.image = shown.id;
   markShown();

@@ -53,6 +53,7 @@ function markUnseen() {
 }
 
 function markShown() {
+  markUnseen();
   const moment = shownAt = performance.now();
   setTimeout(() => { if (shownAt === moment) document.body.dataset.ready = ""; }, GLANCE_MS + 5);
 }

@@ -10,10 +10,12 @@ async function showGrid() {
   select.replaceChildren(...like || !names.length ? [new Option("Choose a class", "")] : [], ...names.map(name => new Option(name, name)));
   select.value = chosen;
   Object.assign(byId("grid-new"), { value: "", hidden: !like });
-  gridImages = [];
+  const pending = gridImages = [];
   byId("grid-tiles").replaceChildren();
   showConfirm();
-  gridImages = like ? [like, ...(await store.grid({ like: like.id })).slice(0, -1)] : await store.grid({ class: chosen });
+  const images = like ? [like, ...(await store.grid({ like: like.id })).slice(0, -1)] : await store.grid({ class: chosen });
+  if (gridImages !== pending) return;  // Another class has been chosen meanwhile.
+  gridImages = images;
   byId("grid-title").textContent = like ? `These ${gridImages.length} look alike. They are` : `These ${gridImages.length} look like`;
   byId("grid-help").textContent = gridImages.length
     ? `Mark the exceptions, and confirm the rest.${like ? "" : " The marked ones are then asked about one at a time."}`
@@ -26,7 +28,7 @@ async function showGrid() {
   }));
   showConfirm();
   await Promise.allSettled([...byId("grid-tiles").querySelectorAll("img")].map(image => image.decode()));
-  markShown();
+  if (gridImages === images && screen === "grid") markShown();
 }
 
 const marks = () => [...byId("grid-tiles").children].map(tile => tile.ariaPressed === "true");
