@@ -53,12 +53,26 @@ def tool(run, *flags):
         process.communicate()
 
 
+# A browser's own interception drops or misses a request that it is switched on or off beside.
+_LINE = """{
+  const direct = window.fetch;
+  window.line = (url, send) => send();
+  window.fetch = (url, options) => line(url, () => direct(url, options));
+}"""
+
+
 class Person:
     def __init__(self, context, address, colours):
         self.page, self.colours, self.problems = context.new_page(), colours, []
         self.page.on("pageerror", lambda error: self.problems.append(error))
         self.page.on("dialog", lambda dialog: self.problems.append(dialog))
+        self.page.add_init_script(_LINE)
         self.page.goto(address)
+
+    def line(self, path="", outcome="send()"):
+        """From now on a request for this path has an `outcome`, in JavaScript. Others pass."""
+        function = f"(url, send) => url.startsWith('{path}') ? {outcome} : send()"
+        self.page.evaluate(f"() => {{ line = {function}; }}")
 
     def look(self):
         """The class of the image that is shown, once it may be answered."""

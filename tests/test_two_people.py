@@ -17,6 +17,7 @@ from tests.support import write_images
 
 SOURCE = {"blue": (0, 0, 202), "pink": (200, 100, 150), "red": (200, 0, 1), "dark": (30, 30, 31)}
 COLOURS = SOURCE | {"green": (0, 203, 0)}
+LOST = "Promise.reject()"
 
 
 @pytest.fixture(scope="module")
@@ -61,8 +62,9 @@ def shown(person):
     return person.page.inner_text("#name").split("\u2068")[1].split("\u2069")[0]
 
 
-def grid(person, name):
-    person.go_to("grid")
+def grid(person, name, is_open=False):
+    if not is_open:
+        person.go_to("grid")
     person.page.select_option("#grid-class", name)
     person.page.wait_for_selector("body[data-ready] #grid-tiles button")
     return person.page.eval_on_selector_all("#grid-tiles button", "all => all.map(t => t.title)")
@@ -102,11 +104,14 @@ def test_two_people_get_their_own_images_and_undo_their_own_work(run, join):
 
 
 def test_a_slow_grid_does_not_come_up_under_the_next_class(run, join):
-    ann, held = join(), []
-    ann.page.route("**/grid?*", lambda route: held.append(route), times=1)
-    tiles = grid(ann, "red")
-    with ann.page.expect_response("**/grid?*"):
-        held[0].continue_()
+    (ann := join()).line("grid", "new Promise(go => { window.arrive = go; }).then(send)")
+    ann.go_to("grid")
+    ann.page.wait_for_function("() => window.arrive")
+    ann.line()
+    tiles = grid(ann, "red", is_open=True)
+    with ann.page.expect_response("**/grid?*") as late:
+        ann.page.evaluate("arrive()")
+    late.value.finished()
     ann.page.click("#confirm")
     ann.says(f"{len(tiles)} images confirmed")
     assert {class_of(name, COLOURS) for name in labels(run)} == {"red"}
@@ -118,17 +123,18 @@ def test_a_dropped_connection_loses_no_answer_no_undo_and_no_mark(run, join):
     ann.click()
     bob.click()
     ann.click("none of these")
-    ann.page.route("**/*", lambda route: route.abort())
+    ann.line("", LOST)
     ann.page.keyboard.press("Backspace")
     ann.says("connection is lost")
     bob.click()
-    ann.page.unroute("**/*")
+    ann.line()
     ann.says("connection is back")
     # The server takes the undo, and only its reply is lost.
-    ann.page.route("**/change?*", lambda route: (route.fetch(), route.abort()), times=1)
-    with ann.page.expect_event("requestfailed"):
+    ann.line("change", f"send().then(() => {LOST})")
+    with ann.page.expect_response("**/change?*"):
         ann.page.keyboard.press("Backspace")
     ann.page.wait_for_function("() => !isBusy")
+    ann.line()
     ann.page.keyboard.press("Backspace")
     ann.says("Undone")
     assert first in (found := labels(run)) and len(found) == 3
@@ -136,10 +142,11 @@ def test_a_dropped_connection_loses_no_answer_no_undo_and_no_mark(run, join):
 
     tiles, marked = grid(ann, "blue"), ann.page.locator("#grid-tiles [aria-pressed=true]")
     ann.page.locator("#grid-tiles button").first.click()
-    ann.page.route("**/change?*", lambda route: route.abort(), times=1)
-    with ann.page.expect_event("requestfailed"):
-        ann.page.click("#confirm")
+    ann.line("change", f"(window.wasSent = true, {LOST})")
+    ann.page.click("#confirm")
+    ann.page.wait_for_function("() => window.wasSent")
     ann.page.wait_for_selector("body[data-ready]")
+    ann.line()
     expect(marked).to_have_count(1)
     taken = ann.page.locator("#grid-tiles button").nth(1).get_attribute("data-image")
     post(ann, {"id": taken, "label": "pink"}, author="Ann")
@@ -229,7 +236,7 @@ def test_classes_change_only_when_asked_and_two_people_s_edits_both_hold(run, jo
     page.keyboard.press("ArrowDown")
     assert len(labels(run)) == 1 and not LabelStore(run).history.classes.renamed
 
-    page.route("**/state?*", lambda route: route.abort())  # She does not hear of his class.
+    ann.line("state", LOST)  # She does not hear of his class.
     bob.page.fill("#added", "green")
     bob.page.keyboard.press("Enter")
     bob.says("is added")

@@ -2,6 +2,7 @@
 // An edit has `answers`, each with an image's `id`, `purpose`, what it `was` and its `label`.
 // It has an `author`, and may also have `classes`, as they `was` and as they are `now`.
 const setup = JSON.parse(document.getElementById("setup").textContent);
+const PATIENCE_MS = 60_000;
 const randomName = () => Math.random().toString(36).slice(2, 8);
 const typedName = () => document.getElementById("author").value.normalize("NFC").trim();
 
@@ -14,7 +15,9 @@ function serverStore() {
   async function request(path, query = {}, body = undefined) {
     const given = Object.entries({ page: pageName, ...query }).filter(([, value]) => value);
     const sending = body && { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
-    const response = await fetch(`${path}?${new URLSearchParams(given)}`, sending).catch(() => null);
+    // A line that falls silent would leave the page waiting for ever, and deaf to every key.
+    const options = { ...sending, signal: AbortSignal.timeout(PATIENCE_MS) };
+    const response = await fetch(`${path}?${new URLSearchParams(given)}`, options).catch(() => null);
     const found = await response?.json().catch(() => null);
     if (!found) throw Object.assign(new Error("The tool has stopped, or the connection is lost. The earlier answers are saved. If it does not come back, start keras-uda label again, and open its new address."), { isLost: true });
     if (!response.ok) throw Object.assign(new Error(found.error), { isConflict: response.status === 409, image: found.image });
