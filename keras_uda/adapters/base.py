@@ -1,7 +1,7 @@
 """What an adapter takes and what it gives.
 
-In the shapes, `n` counts the target's images, `m` the source's, `d` the features and `k` the
-classes.
+In the shapes, `n` counts the target's images, `m` the source's, `d` the features, `e` the pooled
+features of the patches, and `k` the classes.
 """
 
 import dataclasses
@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
+from keras_uda.adapters.patches import PatchPooling
+from keras_uda.adapters.relevance import PRIOR_WEIGHTS, by_column
 from keras_uda.adapters.statistics import ClassStatistics
 from keras_uda.adapters.zero_shot import ZeroShot
 from keras_uda.common.roles import OF_NO_CLASS, UNLABELLED
@@ -18,32 +20,45 @@ Value = TypeVar("Value")
 
 # The logit of a class that nothing is known about.
 NEVER_PREDICTED = -1e4
+_BY_TARGET_IMAGE = "target", "given_labels", "head_logits", "is_unknown", "target_patches"
+_BY_SOURCE_IMAGE = "source", "source_labels", "source_patches"
 
 
 class LinearHead(NamedTuple):
-    """`features @ kernel + bias`, plus `head_logits @ logit_kernel` if a trained head takes part.
+    """`features @ kernel + bias`, plus `head_logits @ logit_kernel` if a trained head takes part,
+    plus `patches @ patch_kernel` if the pooled patches do.
 
     Attributes:
         kernel, bias, logit_kernel: `(d, k)`, `(k,)` and `(the trained head's classes, k)`.
+        patch_kernel: `(e, k)`.
     """
 
     kernel: np.ndarray
     bias: np.ndarray
     logit_kernel: np.ndarray | None = None
+    patch_kernel: np.ndarray | None = None
 
-    def __call__(self, features: np.ndarray, head_logits: np.ndarray | None = None) -> np.ndarray:
+    def __call__(
+        self,
+        features: np.ndarray,
+        head_logits: np.ndarray | None = None,
+        patches: np.ndarray | None = None,
+    ) -> np.ndarray:
         scores = features @ self.kernel + self.bias
-        if self.logit_kernel is not None:
-            scores = scores + head_logits @ self.logit_kernel
+        for inputs, kernel in ((head_logits, self.logit_kernel), (patches, self.patch_kernel)):
+            if kernel is not None:
+                scores = scores + inputs @ kernel
         return np.asarray(scores, np.float32)
+
+    def of_target(self, features: "Features") -> np.ndarray:
+        return self(features.target, features.head_logits, features.target_patches)
 
     def times(self, factor: np.ndarray | float) -> "LinearHead":
         """The head whose outputs are this one's times a matrix or a number."""
-        kernel, bias, logit_kernel = (
+        return LinearHead._make(
             None if part is None else np.asarray(np.dot(part, np.float32(factor)), np.float32)
             for part in self
         )
-        return LinearHead(cast(np.ndarray, kernel), cast(np.ndarray, bias), logit_kernel)
 
     def for_all_classes(self, classes: np.ndarray, num_classes: int) -> "LinearHead":
         """From a head for some `classes`, the one for all, which predicts no other class."""
@@ -52,9 +67,11 @@ class LinearHead(NamedTuple):
         return wide._replace(bias=np.where(is_known, wide.bias, np.float32(NEVER_PREDICTED)))
 
     def plus(self, other: "LinearHead") -> "LinearHead":
-        """The head whose outputs are the sum of both. At most one of them reads a trained head."""
-        logit_kernel = other.logit_kernel if self.logit_kernel is None else self.logit_kernel
-        return LinearHead(self.kernel + other.kernel, self.bias + other.bias, logit_kernel)
+        """The head whose outputs are the sum of both."""
+        return LinearHead._make(
+            ours if theirs is None else theirs if ours is None else ours + theirs
+            for ours, theirs in zip(self, other, strict=True)
+        )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -71,6 +88,8 @@ class Features:
         head_logits: `(n, k)`: those of a trained model.
         head_statistics: of the images that this model was last adapted to.
         is_unknown: `(n,)`: the images that are taken to be of no known class.
+        pooling, target_patches, source_patches: of a backbone that gives patches: how they are
+            pooled, `(n, e)` and `(m, e)`.
     """
 
     target: np.ndarray
@@ -83,6 +102,9 @@ class Features:
     head_logits: np.ndarray | None = None
     head_statistics: ClassStatistics | None = None
     is_unknown: np.ndarray | None = None
+    pooling: PatchPooling | None = None
+    target_patches: np.ndarray | None = None
+    source_patches: np.ndarray | None = None
     _cache: dict[Hashable, Any] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -124,6 +146,18 @@ class Features:
         return self.cached("gram", compute)
 
     @property
+    def joint_gram(self) -> np.ndarray:
+        """`(n, n)`: the same with the pooled patches, before any evidence has weighed the parts."""
+        return self.cached("joint", lambda: self.covariances(PRIOR_WEIGHTS, slice(None)))
+
+    def covariances(self, weights: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+        """Of every image with those at `rows`, under these weights of the parts."""
+        if (patches := self.target_patches) is None:
+            return self.gram[:, rows]
+        weighted = patches[rows] * by_column(weights, patches.shape[1])
+        return np.asarray(np.float32(weights[0]) * self.gram[:, rows] + patches @ weighted.T)
+
+    @property
     def target_mean(self) -> np.ndarray:
         return self.cached("mean", lambda: self.target.mean(axis=0))
 
@@ -137,6 +171,14 @@ class Features:
         if key not in self._cache:
             self._cache[key] = compute()
         return cast(Value, self._cache[key])
+
+    def of_rows(self, target: np.ndarray | slice, source: np.ndarray | None = None) -> "Features":
+        """Those of some of the target's images, and of some or all of the source's."""
+        chosen = dict.fromkeys(_BY_TARGET_IMAGE, target)
+        chosen |= {} if source is None else dict.fromkeys(_BY_SOURCE_IMAGE, source)
+        arrays: dict[str, Any] = {name: getattr(self, name) for name in chosen}
+        parts = {name: each[chosen[name]] for name, each in arrays.items() if each is not None}
+        return dataclasses.replace(self, **parts)
 
     def relabelled(self, **changes: Any) -> "Features":
         """The same images with other `given_labels`, `is_unknown` or more classes."""
@@ -166,6 +208,11 @@ class Posterior(NamedTuple):
     shift: float = 0.0
     drift: np.ndarray | float = 0.0
     evenness: float = 1.0
+
+    @property
+    def delivered(self) -> np.ndarray:
+        """`(n, k)`: the head's logits for the target."""
+        return self.head.of_target(self.features)
 
     @property
     def has_classes(self) -> bool:

@@ -2,10 +2,11 @@
 
 1. The source, a trained head and the class names give the prior mean of each class's score.
 2. Given labels correct it, by regression on one-hot labels (Rasmussen and Williams, 2006).
+   They also weigh the whole image's features against its patches'.
 3. The scores' mean over the target is removed as far as its classes seem to be equally common.
 4. Each image is drawn towards what the other images' pseudo-labels predict for it.
 
-Without a shift and without labels, the result is exactly the linear probe of the source.
+Without a shift, labels or patches, the result is exactly the linear probe of the source.
 """
 
 import dataclasses
@@ -17,6 +18,7 @@ from scipy.special import expit, logit, softmax
 
 from keras_uda.adapters.base import NEVER_PREDICTED, Features, LinearHead, Posterior
 from keras_uda.adapters.prior import PriorBuilder
+from keras_uda.adapters.relevance import MAX_LABELS, PRIOR_WEIGHTS, by_column, weigh
 
 # From centred soft labels `(n, k)` to what they predict for each image without its own label, and
 # the coefficients `(n, k)` of that prediction over the kernel.
@@ -38,6 +40,7 @@ class GaussianProcessAdapter:
         even_odds, sign_weights: the intercept and the slopes of the log odds that the classes are
             about equally common; see `_evenness`.
         share_labels: so many labels say as much about the shares as those odds do.
+        oddness_weight: what a deviation of oddness adds to a class's score, times its rarity.
         pseudo_label_weight: that of the pseudo-labels' regression, under a large shift.
         pseudo_label_noise: the variance of a pseudo-label.
         sharpness: turns scores into logits, in units of their deviation over the target.
@@ -51,6 +54,7 @@ class GaussianProcessAdapter:
     even_odds: float = -2.3
     sign_weights: tuple[float, float] = (5.0, 6.0)
     share_labels: float = 10.0
+    oddness_weight: float = 1.0
     pseudo_label_weight: float = 2.0
     pseudo_label_noise: float = 0.5
     sharpness: float = 3.0
@@ -63,20 +67,26 @@ class GaussianProcessAdapter:
         classes = np.union1d(prior.classes, labels[labels >= 0])
         centring = np.eye(len(classes), dtype=np.float32) - 1 / max(len(classes), 1)
         head = prior.head.times((prior.classes[:, None] == classes) @ centring)
-        scores = refined = head(features.target, features.head_logits)
+        scores = refined = head.of_target(features)
         removed, evenness = np.zeros(features.num_classes, np.float32), 1.0
 
         if len(classes) > 1:
             one_hot = (labels[:, None] == classes).astype(np.float32)
             is_known = features.is_known | ~features.is_known.any()
             residuals, counts = one_hot @ centring - scores, one_hot.sum(axis=0) + 1
-            shares = self._shares(features, scores, residuals)
+            weights, noise = self._relevance(features, residuals)
+            covariances = features.covariances(weights, np.flatnonzero(labels >= 0))
+            plain = scores + self._regress(features, covariances, residuals, noise)[0]
+            shares = softmax(_SHARE_SHARPNESS * plain, axis=1).mean(axis=0)
+            head = head.plus(by_oddness := self._rare_is_odd(features, shares))
+            scores = scores + (added := by_oddness.of_target(features))
             # A class's labels are noisier in proportion to their number, so all weigh alike.
-            by_labels, intercept = self._regress(
-                features, residuals, one_hot @ counts / counts.min()
-            )
+            noise *= one_hot @ counts / counts.min()
+            found, by_labels = self._regress(features, covariances, residuals - added, noise)
+            intercept = self.intercept_variance * by_labels.sum(axis=0)
+            found -= intercept
             intercept = self._bounded(strength * intercept, scores[is_known].mean(axis=0))
-            scores = scores + features.gram @ by_labels + intercept
+            scores = scores + found + intercept
             evenness = self._evenness(features, scores, shares)
             strength *= evenness
             removed[classes] = drift = np.float32(strength) * scores[is_known].mean(axis=0)
@@ -84,9 +94,9 @@ class GaussianProcessAdapter:
             refined, by_pseudo_labels, offset = self._self_train(
                 features, scores, one_hot, is_known, strength
             )
-            kernel = _primal(features, by_labels + by_pseudo_labels)
-            bias = intercept - drift + offset - features.target_mean @ kernel
-            head = head.plus(LinearHead(kernel, bias))
+            head = head.plus(_primal(features, by_labels, weights))
+            head = head.plus(_primal(features, by_pseudo_labels, PRIOR_WEIGHTS))
+            head = head._replace(bias=head.bias + intercept - drift + offset)
             scale = self.sharpness / _spread(refined[is_known])
             head, refined = head.times(scale), refined * scale
 
@@ -95,26 +105,42 @@ class GaussianProcessAdapter:
         head = head.for_all_classes(classes, features.num_classes)
         return Posterior(features, head, wide[0], wide[1], prior.shift, removed, evenness)
 
-    def _regress(
-        self, features: Features, residuals: np.ndarray, noise: np.ndarray
+    def _relevance(
+        self, features: Features, residuals: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The posterior mean of the labelled images' residuals: its coefficients and intercept.
+        """The weights of the features' parts, and the noise of each image's label."""
+        rows = np.flatnonzero(features.labels >= 0)[:MAX_LABELS]
+        weights, noise = PRIOR_WEIGHTS, self.label_noise
+        if features.target_patches is not None and len(rows):
+            parts = features.gram[np.ix_(rows, rows)], features.target_patches[rows]
+            weights, noise = weigh(*parts, residuals[rows], noise)
+        return weights, np.full(len(residuals), noise)
 
-        `noise` is each image's, in units of `label_noise`.
+    def _regress(
+        self, features: Features, covariances: np.ndarray, residuals: np.ndarray, noise: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The posterior mean of the residuals, given the labelled images', and its coefficients.
+
+        `covariances` are those of every image with the labelled ones.
         """
-        rows = np.flatnonzero(features.labels >= 0)
-        covariance = features.gram[np.ix_(rows, rows)] + self.intercept_variance
-        coefficients = np.zeros_like(residuals)
+        rows, coefficients = np.flatnonzero(features.labels >= 0), np.zeros_like(residuals)
+        covariances = covariances + self.intercept_variance
         coefficients[rows] = linalg.solve(
-            covariance + np.diag(self.label_noise * noise[rows]), residuals[rows], assume_a="pos"
+            covariances[rows] + np.diag(noise[rows]), residuals[rows], assume_a="pos"
         )
-        return coefficients, self.intercept_variance * coefficients.sum(axis=0)
+        return covariances @ coefficients[rows], coefficients
 
-    def _shares(self, features: Features, scores: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-        """Of the classes in the target, by a regression in which every label weighs the same."""
-        coefficients, intercept = self._regress(features, residuals, np.ones(len(scores)))
-        plain = scores + features.gram @ coefficients + intercept
-        return np.asarray(softmax(_SHARE_SHARPNESS * plain, axis=1).mean(axis=0))
+    def _rare_is_odd(self, features: Features, shares: np.ndarray) -> LinearHead:
+        """A prior mean for the oddness. The usual patches are mostly those of the common classes,
+        so an odd image is likelier to be of a rare one, as far as labels have shown the `shares`.
+        """
+        head = LinearHead(np.zeros((features.target.shape[1], len(shares)), "f"), 0 * shares)
+        if features.target_patches is None:
+            return head
+        count = np.sum(features.labels >= 0)
+        kernel = np.zeros((features.target_patches.shape[1], len(shares)), np.float32)
+        kernel[0] = (1 / len(shares) - shares) * count / (count + self.share_labels)
+        return head._replace(patch_kernel=self.oddness_weight * kernel)
 
     def _bounded(self, intercept: np.ndarray, mean: np.ndarray) -> np.ndarray:
         """As much of the intercept as a shift could explain.
@@ -180,7 +206,7 @@ class GaussianProcessAdapter:
 
         def invert() -> np.ndarray:
             noise = np.float32(self.pseudo_label_noise) * np.eye(len(features.gram), dtype="f")
-            return np.asarray(linalg.inv(features.gram + noise, overwrite_a=True))
+            return np.asarray(linalg.inv(features.joint_gram + noise, overwrite_a=True))
 
         precision = features.cached(("precision", self.pseudo_label_noise), invert)
 
@@ -204,7 +230,12 @@ def _spread(scores: np.ndarray) -> float:
     return max(float(np.sqrt(scores.var(axis=0).mean())), 1e-3)
 
 
-def _primal(features: Features, coefficients: np.ndarray) -> np.ndarray:
-    """The weights `(d, k)` that give `features.gram @ coefficients` from the centred features."""
-    centred = coefficients - coefficients.mean(axis=0)
-    return np.asarray(features.target.T @ centred / np.float32(features.target_variance))
+def _primal(features: Features, coefficients: np.ndarray, weights: np.ndarray) -> LinearHead:
+    """The head that gives `features.covariances(weights, all rows) @ coefficients`."""
+    centred, patches = coefficients - coefficients.mean(axis=0), features.target_patches
+    kernel = features.target.T @ centred / np.float32(features.target_variance)
+    if patches is None:
+        return LinearHead(kernel, -features.target_mean @ kernel)
+    kernel *= np.float32(weights[0])
+    patch_kernel = by_column(weights, patches.shape[1])[:, None] * (patches.T @ coefficients)
+    return LinearHead(kernel, -features.target_mean @ kernel, patch_kernel=patch_kernel)

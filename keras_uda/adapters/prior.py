@@ -11,6 +11,7 @@ import numpy as np
 
 from keras_uda.adapters.base import NEVER_PREDICTED, Features, LinearHead
 from keras_uda.adapters.probes import LinearProbe, ridge_probe
+from keras_uda.adapters.relevance import MAX_LABELS, by_column, weigh
 from keras_uda.adapters.statistics import ClassStatistics, estimate_shift
 
 
@@ -78,7 +79,28 @@ class PriorBuilder:
             features.augmentation_changes,
             self.invariance * self.strength(shift),
         )
-        return Prior(head, np.unique(features.source_labels), shift)
+        prior = Prior(head, np.unique(features.source_labels), shift)
+        has_patches = features.source_patches is not None and len(prior.classes) > 1
+        return self._with_patches(prior, features) if has_patches else prior
+
+    def _with_patches(self, prior: Prior, features: Features) -> Prior:
+        """A second probe reads the source's patches, and counts as far as they tell its classes.
+
+        The codebooks are the target's, so it fades as the source departs from that.
+        """
+        source, labels, patches = features.source, features.source_labels, features.source_patches
+        assert source is not None and labels is not None and patches is not None
+        rows = np.linspace(0, len(source) - 1, min(len(source), MAX_LABELS)).astype(int)
+        whole, pooled = (each[rows] - each.mean(axis=0) for each in (source, patches))
+        whole /= np.sqrt(max(source.var(axis=0).sum(), 1e-9))
+        one_hot = labels[rows, None] == prior.classes
+        centred = one_hot - 1 / len(prior.classes)
+        weights = weigh(whole @ whole.T, pooled, centred)[0]
+        scale = np.sqrt(by_column(weights, patches.shape[1]))
+        kernel, bias, *_ = ridge_probe(patches * scale, labels, self.ridge)
+        probe = LinearHead(0 * prior.head.kernel, bias, patch_kernel=scale[:, None] * kernel)
+        share = (1 - weights[0]) * (1 - self.strength(prior.shift))
+        return prior._replace(head=prior.head.times(1 - share).plus(probe.times(share)))
 
     def _from_head(self, features: Features) -> Prior:
         assert features.head_logits is not None
@@ -120,10 +142,7 @@ class PriorBuilder:
         origin = features.target_mean if statistics is None else statistics.balanced_mean
         own_spread, other_spread = (
             scores.std(axis=0).mean()
-            for scores in (
-                features.target @ kernel,
-                prior.head(features.target, features.head_logits),
-            )
+            for scores in (features.target @ kernel, prior.head.of_target(features))
         )
         # Read as a correlation with the truth, the skill gives a signal-to-noise ratio.
         skill = min(features.zero_shot.skill, self.max_names_skill)

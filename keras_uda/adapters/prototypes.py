@@ -21,6 +21,7 @@ class PrototypeAdapter(GaussianProcessAdapter):
     neighbours: int = 5
 
     def smoother(self, features: Features) -> Smoother:
+        gram = features.joint_gram
         neighbours = features.cached(
             ("neighbours", self.neighbours),
             lambda: nearest_neighbours(features.target, self.neighbours),
@@ -29,7 +30,7 @@ class PrototypeAdapter(GaussianProcessAdapter):
         def smooth(soft: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             shared = propagate(soft, neighbours, 0.5)
             # Each image's product with each class's mean, which is taken without that image.
-            products = features.gram @ shared - features.gram.diagonal()[:, None] * shared
+            products = gram @ shared - gram.diagonal()[:, None] * shared
             slopes = np.sum(products * soft, axis=0) / (np.sum(products**2, axis=0) + 1e-9)
             return products * slopes, shared * slopes
 

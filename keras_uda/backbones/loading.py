@@ -33,10 +33,11 @@ def load_preset(
     pooling_power: float = 1.0,
     console: Console = SILENT,
     crop: bool = False,
+    tiles: tuple[int, int] | None = None,
 ) -> PresetBackbone | SideBySide:
     """Build a named preset, a KerasHub handle, or several with commas between.
 
-    `seed` initialises an untrained network.
+    `seed` initialises an untrained network. `tiles` are those of a `MultilayerBackbone`.
     """
     presets.check_preset(preset)
     names = places(preset)
@@ -44,6 +45,8 @@ def load_preset(
         if (spec := presets.PRETRAINED.get(name)) and not is_downloaded(spec.handle):
             console.say(f"Downloading {name} from Hugging Face, once: {spec.megabytes} MB")
     parts = [_load(name, image_size, seed, pooling_power, crop) for name in names]
+    if tiles:
+        parts[0].tile_rows, parts[0].tile_columns = tiles
     return parts[0] if len(parts) == 1 else SideBySide(parts)
 
 

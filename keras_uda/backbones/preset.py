@@ -55,12 +55,32 @@ class PresetBackbone(keras.Model):
         """Pillow's, for image files."""
         return self.resampling or "bilinear"
 
+    @property
+    def read_shape(self) -> tuple[int, int]:
+        return self.read_size, self.read_size
+
+    @property
+    def has_places(self) -> bool:
+        """Whether it has `places`: its features are a mean over a grid."""
+        return type(self) is PresetBackbone and len(self.network.outputs[0].shape) == 4
+
+    def places(self, images: Any) -> Any:
+        """`(n, rows, columns, width)`: each place's part in the features, which are their mean."""
+        maps = ops.cast(call_backbone(self.network, self.pixels(images), False), "float32")
+        if self.pooling_power == 1:
+            return maps
+        maps, pooled = ops.maximum(maps, 1e-3), self._pool(maps)[:, None, None]
+        return maps * ops.power(maps / pooled, self.pooling_power - 1)
+
     def resize(self, images: Any) -> Any:
+        return self._resized(images, self.read_shape)
+
+    def _resized(self, images: Any, size: tuple[int, int]) -> Any:
         images = ops.cast(images, "float32")
-        size = (self.read_size, self.read_size)
-        if tuple(images.shape[1:3]) == size:
-            return images
-        return resize(images, size, self.resampling)
+        return images if tuple(images.shape[1:3]) == size else resize(images, size, self.resampling)
+
+    def _scaled(self, pixels: Any) -> Any:
+        return pixels * ops.array(self.scale, "float32") + ops.array(self.offset, "float32")
 
     def call(self, images: Any, training: bool = False) -> Any:
         outputs = call_backbone(self.network, self.pixels(images), training)
@@ -74,8 +94,7 @@ class PresetBackbone(keras.Model):
         """What the network takes."""
         start = (self.read_size - self.image_size) // 2
         centre = slice(start, start + self.image_size)
-        pixels = self.resize(images)[:, centre, centre]
-        return pixels * ops.array(self.scale, "float32") + ops.array(self.offset, "float32")
+        return self._scaled(self._resized(images, (self.read_size,) * 2)[:, centre, centre])
 
     def _pool(self, maps: Any) -> Any:
         """Above power 1 the object, which fills part of the picture, outweighs the background."""

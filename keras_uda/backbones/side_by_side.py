@@ -20,8 +20,11 @@ class SideBySide(keras.Model):
         super().__init__(autocast=False, **kwargs)
         self.parts = list(parts)
         self.image_size = max(part.image_size for part in parts)
-        self.read_size = max(part.read_size for part in parts)
         self.built = True
+
+    @property
+    def read_shape(self) -> tuple[int, int]:
+        return max(part.read_shape for part in self.parts)
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
         return joined([part(images, training=False) for part in self.parts])

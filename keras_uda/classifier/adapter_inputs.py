@@ -1,14 +1,16 @@
 """Pass two domains through a model's backbone, and gather the arrays that an adapter takes."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
 from keras_uda.adapters import ADAPTERS, Adapter, Features, Posterior
 from keras_uda.adapters.neighbours import unit
+from keras_uda.adapters.patches import fit_pooling
 from keras_uda.adapters.zero_shot import ZeroShot, skill_of, zero_shot_accuracy
 from keras_uda.classifier.classifier import Classifier
-from keras_uda.classifier.extractor import Extractor, origin_of
+from keras_uda.classifier.extractor import Extractor, origin_of, patches_of
 from keras_uda.classifier.texts import text_kernel
 from keras_uda.common.console import SILENT, Console
 from keras_uda.common.roles import SOURCE, TARGET
@@ -68,7 +70,10 @@ def extract(
         if model.is_solved:
             changes = augmentation_changes(extractor, source, model.settings.seed or 0, console)
     target = extractor.of(target, console, TARGET)
+    patches = _pooled_patches(model, source, target) if model.reads_patches else {}
     if model.statistics is not None or (source is None and extractor.has_learnt):
+        if patches:
+            extractor.repool(target.rows, patches["pooling"], patches["target_patches"])
         logits = extractor.inherited_logits(target.rows)
     return Features(
         unit_rows(target.rows),
@@ -80,7 +85,16 @@ def extract(
         zero_shot_of(model, rows, labels) if model.is_solved else None,
         logits,
         model.statistics,
+        **patches,
     )
+
+
+def _pooled_patches(model: Classifier, source: Domain | None, target: Domain) -> dict[str, Any]:
+    """Those fields of `Features`."""
+    rng = generator(model.settings.seed or 0, "patches", 0)
+    pooling, pooled = fit_pooling(patches_of(target.rows), rng)
+    of_source = None if source is None else pooling.of_rows(patches_of(source.rows))
+    return {"pooling": pooling, "target_patches": pooled, "source_patches": of_source}
 
 
 def zero_shot_of(
@@ -101,7 +115,7 @@ def zero_shot_of(
     skill = 1.0
     if use != "yes" and source is None and model.extractor.has_learnt and not prompts:
         skill = model.learnt.names_skill
-    if not skill:
+    if not skill or (use != "yes" and labels is not None and len(np.unique(labels)) < 2):
         return None
     kernel = text_kernel(towers, texts_for(model.class_names, prompts))
     if use != "yes" and source is not None and labels is not None:

@@ -1,7 +1,7 @@
 """A fitted classifier: an extractor, a head and a calibration. Keras is a form to save it in."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +9,13 @@ from scipy.special import softmax
 
 from keras_uda.adapters import LinearHead
 from keras_uda.adapters.neighbours import unit
+from keras_uda.adapters.patches import PatchPooling
 from keras_uda.adapters.statistics import ClassStatistics
 from keras_uda.classifier.calibration import Calibration, unknown_scores
-from keras_uda.classifier.extractor import ROWS_AT_ONCE, Extractor, origin_of
+from keras_uda.classifier.extractor import ROWS_AT_ONCE, Extractor, origin_of, patches_of
 from keras_uda.classifier.learnt import Learnt
 from keras_uda.common.console import SILENT, Console
-from keras_uda.data.domain import ArrayRows, Rows, index_batches
+from keras_uda.data.domain import Rows, index_batches
 from keras_uda.data.inputs import Expected
 from keras_uda.settings import Settings
 from keras_uda.settings.solved import SolvedSettings
@@ -36,6 +37,8 @@ class Classifier:
         head: on the unit features. Without one, the extractor's network classifies.
         statistics: of the domain that the head fits, which a later adaptation starts from.
         source_shift: moves the source's unit features to where the head expects the target's.
+        pooling: of the patches, for the head's `patch_kernel`.
+        pooled: by an image's digest, its pooled patches, where they are known already.
     """
 
     num_classes: int
@@ -47,11 +50,19 @@ class Classifier:
     learnt: Learnt = dataclasses.field(default_factory=Learnt)
     statistics: ClassStatistics | None = None
     source_shift: np.ndarray | None = None
+    pooling: PatchPooling | None = None
+    pooled: Mapping[bytes, np.ndarray] = dataclasses.field(default_factory=dict)
 
     @property
     def is_solved(self) -> bool:
         """Whether its method takes no training steps."""
         return isinstance(self.settings, SolvedSettings)
+
+    @property
+    def reads_patches(self) -> bool:
+        network = self.extractor.network
+        has_head = network is None or network.patch_head is not None
+        return bool(self.is_solved and self.extractor.grid and has_head)
 
     def expected(self, in_training: bool = False) -> Expected:
         """How to read its inputs. In training, each domain finds its own black and white."""
@@ -73,8 +84,23 @@ class Classifier:
         """`features` are the extractor's."""
         if (head := self.head) is None:
             return Embedding(features, self.extractor.logits(features))
-        parts = (features.take(rows) for rows in index_batches(len(features), ROWS_AT_ONCE))
-        return Embedding(features, np.concatenate([head(unit(part)) for part in parts]))
+        logits = [
+            head(unit(features.take(rows)), None, self.pooled_patches(features, rows))
+            for rows in index_batches(len(features), ROWS_AT_ONCE)
+        ]
+        return Embedding(features, np.concatenate(logits))
+
+    def pooled_patches(self, features: Rows, rows: np.ndarray) -> np.ndarray | None:
+        if self.pooling is None:
+            return None
+        patches, pooling = patches_of(features), self.pooling
+        found = (self.pooled.get(digest.tobytes()) for digest in features.digests()[rows])
+        return np.stack(
+            [
+                pooling(patches.take(np.array([row])))[0] if known is None else known
+                for row, known in zip(rows, found, strict=True)
+            ]
+        )
 
     def scored(self, embedding: Embedding) -> np.ndarray:
         """`(images, classes + 1)`: the probabilities, and in the last column the unknown score."""
@@ -96,5 +122,5 @@ class Classifier:
             self.extractor.network.calibrate(self.calibration)
             yield from self.extractor.network.predictor.batches(images, console)
             return
-        for part in self.extractor.parts(images, console, "input", images.digests()):
-            yield self.scored(self.embed(ArrayRows(part)))
+        for part in self.extractor.stream(images, console):
+            yield self.scored(self.embed(part))

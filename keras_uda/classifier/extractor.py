@@ -8,32 +8,60 @@ from typing import Any
 
 import numpy as np
 
+from keras_uda.adapters.patches import PatchGrid, PatchPooling
+from keras_uda.classifier.encoded import Encoded
 from keras_uda.classifier.texts import TextTowers
 from keras_uda.common.console import SILENT, Console
-from keras_uda.data.domain import Domain, FeatureRows, Rows
+from keras_uda.data.domain import Domain, FeatureRows, MappedPatches, Rows, index_batches
 from keras_uda.data.inputs import Expected
 
-ROWS_AT_ONCE = 2048
+ROWS_AT_ONCE, _PATCHES_AT_ONCE = 2048, 2**17
 
 
 class FeatureSource:
-    """What a backbone makes of rows."""
+    """What a backbone makes of rows. It has a `grid` if it gives patches too."""
+
+    grid: PatchGrid | None = None
+
+    def pieces(self, rows: Rows) -> list[np.ndarray]:
+        """The indices of as many rows at a time as are held in memory."""
+        size = max(_PATCHES_AT_ONCE // self.grid.count, 1) if self.grid else ROWS_AT_ONCE
+        return list(index_batches(len(rows), min(size, ROWS_AT_ONCE)))
 
     def parts(
         self, rows: Rows, console: Console, role: str, digests: np.ndarray
-    ) -> Iterator[np.ndarray]:
+    ) -> Iterator[Encoded]:
         """The features in order, some rows at a time."""
         raise NotImplementedError
 
     def all(self, rows: Rows, console: Console = SILENT, role: str = "input") -> FeatureRows:
         """The features of all rows, mapped from a nameless temporary file."""
         digests = rows.digests()
-        with tempfile.TemporaryFile() as file:
+        with tempfile.TemporaryFile() as first, tempfile.TemporaryFile() as second:
             for part in self.parts(rows, console, role, digests):
-                file.write(part.tobytes())
-            file.flush()
-            features = np.memmap(file, np.float32, "r", shape=(len(rows), part.shape[1]))
-        return FeatureRows(features, rows, digests)
+                for file, array in zip((first, second), part, strict=True):
+                    file.write(b"" if array is None else array.tobytes())
+                    file.flush()
+            mapped = [
+                None
+                if each is None
+                else np.memmap(file, each.dtype, "r", shape=(len(rows), *each.shape[1:]))
+                for file, each in zip((first, second), part, strict=True)
+            ]
+        return self.as_rows(Encoded(*mapped), rows, digests)  # type: ignore[arg-type]
+
+    def as_rows(self, encoded: Encoded, rows: Rows, digests: np.ndarray) -> FeatureRows:
+        patches = None
+        if self.grid and encoded.patches is not None:
+            patches = MappedPatches(self.grid, encoded.patches, np.arange(len(rows)))
+        return FeatureRows(encoded.features, rows, digests, patches)
+
+    def stream(self, rows: Rows, console: Console) -> Iterator[FeatureRows]:
+        """The features in order, with only some rows in memory at a time."""
+        digests, start = rows.digests(), 0
+        for part in self.parts(rows, console, "input", digests):
+            piece = np.arange(start, start := start + len(part.features))
+            yield self.as_rows(part, rows.subset(piece), digests[piece])
 
 
 class Extractor(FeatureSource):
@@ -57,6 +85,16 @@ class Extractor(FeatureSource):
             return domain
         return dataclasses.replace(domain, rows=self.all(domain.rows, console, role))
 
+    @property
+    def fingerprint(self) -> bytes:
+        """Of a frozen preset's weights, reading, runtime and precision."""
+        raise NotImplementedError
+
+    def keys(self, rows: Rows) -> np.ndarray:
+        """`(n, 32)` bytes: where the store has the features of these images."""
+        joined = b"".join(keys_of(self.fingerprint, rows.digests()))
+        return np.frombuffer(joined, np.uint8).reshape(len(rows), -1)
+
     def logits(self, features: Rows) -> np.ndarray:
         """Those of the network's own head."""
         raise NotImplementedError
@@ -65,10 +103,20 @@ class Extractor(FeatureSource):
         """The same, as far as they hold for another target."""
         raise NotImplementedError
 
+    def repool(self, target: Rows, pooling: PatchPooling, pooled: np.ndarray) -> None:
+        """Let that head read another target's pooling, and answer as nearly as before there."""
+        raise NotImplementedError
+
 
 def origin_of(rows: Rows) -> Rows:
     """The inputs that these rows are, or are the features of."""
     return rows.origin if isinstance(rows, FeatureRows) else rows
+
+
+def patches_of(rows: Rows) -> MappedPatches:
+    """Of an extractor that has a `grid`."""
+    assert isinstance(rows, FeatureRows) and rows.patches is not None
+    return rows.patches
 
 
 def keys_of(fingerprint: bytes, digests: np.ndarray) -> list[bytes]:

@@ -74,8 +74,9 @@ def _serve(folder: Path, options: LabelFlags) -> None:
 
 
 def _doubtful(folder: Path, predictions: Path) -> dict[str, Any]:
-    """The images' unit features, by their paths. `predict` has left them in the feature store."""
-    from keras_uda.classifier.adapter_inputs import unit_rows
+    """The images' features, by their paths. `predict` has left them in the feature store."""
+    import numpy as np
+
     from keras_uda.data.classes import Listing
     from keras_uda.data.inputs import read_unlabelled
     from keras_uda.data.loading import domain_of
@@ -92,7 +93,7 @@ def _doubtful(folder: Path, predictions: Path) -> dict[str, Any]:
         domain_of(Listing(paths, [None] * len(paths))), "input", model.expected()
     )
     features = model.extractor.of(images).rows
-    return dict(zip(paths, unit_rows(features), strict=True))
+    return {path: features.subset(np.array([row])) for row, path in enumerate(paths)}
 
 
 def _finish(folder: Path, options: LabelFlags) -> None:

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 
 from keras_uda import __version__
-from keras_uda.cli import benchmark, check, download, label, train, trained
+from keras_uda.cli import benchmark, check, download, explain, label, train, trained
 from keras_uda.cli.flags import as_flags
 from keras_uda.errors import InputError, NonFiniteLossError, check_choice
 from keras_uda.run.benchmark.grid import Grid
@@ -19,6 +19,7 @@ COMMANDS = {
     "label": label.main,
     "train": train.train,
     "predict": trained.predict,
+    "explain": explain.main,
     "evaluate": trained.evaluate,
     "export": trained.export,
     "report": trained.report,
@@ -42,6 +43,7 @@ def flags_of(command: str) -> set[str]:
     declared = {
         "label": label.LabelFlags,
         "predict": trained.PredictFlags,
+        "explain": explain.ExplainFlags,
         "evaluate": trained.InputFlags,
         "export": trained.ExportFlags,
         "report": trained.ReportFlags,

@@ -101,6 +101,7 @@ class ExportFlags(ModelFlags):
         None, "Images of the target to check the export on. By default some of the run's.", str
     )
     threshold: str | None = inherited(PredictFlags, "threshold", None)
+    maps: bool = setting(False, "Let a SavedModel or ONNX also give each image's map.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -194,10 +195,10 @@ def export(arguments: Sequence[str]) -> None:
         written = output if version is None else output / str(version)
         if not options.output and written.exists() and not is_our_export(written):
             raise InputError(f"{written} exists, and is no export of ours. Name another --output.")
-        if format == INT8 and (not options.input or version is not None):
+        if format == INT8 and (not options.input or version is not None or options.maps):
             raise InputError(
                 f"--format={INT8} needs --input, images of the target to check it on, and takes "
-                "no --serving_version."
+                "no --serving_version or --maps."
             )
         # A round that is being made would not know of this export, and leave it out of date.
         is_in_a_run = not options.output and (beside.parent / IDENTITY).exists()
@@ -206,7 +207,9 @@ def export(arguments: Sequence[str]) -> None:
                 _export_int8(options, output)
             else:
                 model, images = _to_export(options), _images_to_check_on(options, beside.parent)
-                model.export(output, format, serving_version=version, images=images)
+                model.export(
+                    output, format, serving_version=version, images=images, maps=options.maps
+                )
                 inputs = "images of the target" if images else "made-up inputs"
                 print(f"Wrote {written}, and checked it against the model on {inputs}.")
             if is_in_a_run:
@@ -220,7 +223,7 @@ def export(arguments: Sequence[str]) -> None:
 def _to_export(options: ExportFlags) -> "Method":
     from keras_uda.classifier.goals import with_thresholds
 
-    (model := _model(options)).calibrate(with_thresholds(model, options.threshold))
+    (model := model_of(options)).calibrate(with_thresholds(model, options.threshold))
     return model
 
 
@@ -267,7 +270,7 @@ def report(arguments: Sequence[str]) -> None:
         print(f"Wrote {folder / (SHARED_REPORT if options.share else REPORT)}")
 
 
-def _model(options: ModelFlags) -> "Method":
+def model_of(options: ModelFlags) -> "Method":
     choose_backend(options.backend)
     import_keras()
 
@@ -288,16 +291,19 @@ def _model_and_images(
     from keras_uda.run.stored_classifier import open_classifier
 
     choose_backend(options.backend)
-    model = open_classifier(Path(options.model).expanduser(), lambda: _model(options))
+    model = open_classifier(Path(options.model).expanduser(), lambda: model_of(options))
     model = dataclasses.replace(
         model, calibration=with_thresholds(model, getattr(options, "threshold", None))
     )
+    return model, images_for(model.settings, options, *other_columns)
 
+
+def images_for(settings: Settings, options: InputFlags, *other_columns: str | None) -> "Domain":
     from keras_uda.data import load
 
     reading = {name: getattr(options, name) for name in READING}
-    reading |= {name: reading[name] or getattr(model.settings, name) for name in ("bands", "pages")}
-    return model, load(
+    reading |= {name: reading[name] or getattr(settings, name) for name in ("bands", "pages")}
+    return load(
         places(options.input),
         root=options.root,
         skip_unreadable=options.skip_unreadable,

@@ -10,6 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
+from keras_uda.adapters.patches import PatchGrid
 from keras_uda.errors import InputError
 
 Shape = tuple[int | None, ...]
@@ -76,18 +77,30 @@ class ArrayRows:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
+class MappedPatches:
+    """The patches at `places` of an array on the disk. A subset copies none of them."""
+
+    grid: PatchGrid
+    array: np.ndarray
+    places: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        return _taken(self.array, self.places[indices])
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class FeatureRows(ArrayRows):
-    """A frozen backbone's features of the rows `origin`."""
+    """A frozen backbone's features of the rows `origin`, with their `patches` if it gives them."""
 
     origin: Rows
     origin_digests: np.ndarray
+    patches: MappedPatches | None = None
 
     def take(self, indices: np.ndarray) -> np.ndarray:
-        rows, mapping = super().take(indices), self.array.base
-        # The pages of a mapped file count as this process's memory until it gives them back.
-        if isinstance(mapping, mmap.mmap) and len(mapping) > _MAX_RESIDENT and os.name == "posix":
-            mapping.madvise(mmap.MADV_DONTNEED)
-        return rows
+        return _taken(self.array, indices)
 
     def digests(self) -> np.ndarray:
         return self.origin_digests
@@ -96,9 +109,18 @@ class FeatureRows(ArrayRows):
         return self.origin.fingerprint(indices)
 
     def subset(self, indices: np.ndarray) -> "FeatureRows":
-        return FeatureRows(
-            self.array[indices], self.origin.subset(indices), self.origin_digests[indices]
-        )
+        origin, digests, patches = self.origin.subset(indices), self.origin_digests[indices], None
+        if self.patches is not None:
+            patches = dataclasses.replace(self.patches, places=self.patches.places[indices])
+        return FeatureRows(self.array[indices], origin, digests, patches)
+
+
+def _taken(array: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    rows, mapping = np.asarray(array[indices]), array.base
+    # The pages of a mapped file count as this process's memory until it gives them back.
+    if isinstance(mapping, mmap.mmap) and len(mapping) > _MAX_RESIDENT and os.name == "posix":
+        mapping.madvise(mmap.MADV_DONTNEED)
+    return rows
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

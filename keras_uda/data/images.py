@@ -129,6 +129,12 @@ class ImageRows:
         image.thumbnail((side, side))
         return np.asarray(image.convert("RGB"))
 
+    def own_size(self, index: int) -> tuple[int, int]:
+        """A file's height and width, upright."""
+        with self._naming(index):
+            image = decoding.picture(self.content(index), self.reading, self.window)[0]
+        return image.height, image.width
+
     def fixed_options(self) -> dict[str, Any]:
         """Those of a `Reading` that shows any one of these files as it shows among them."""
         black, white = self.window or (None, None)
@@ -286,6 +292,12 @@ def images_behind(rows: Rows) -> ImageRows | None:
     """The files that these rows are, or are the features of."""
     rows = rows.origin if isinstance(rows, FeatureRows) else rows
     return rows if isinstance(rows, ImageRows) else None
+
+
+def own_size(rows: Rows, row: int) -> tuple[int, ...]:
+    """The height and width of an image as it was given."""
+    rows = rows.origin if isinstance(rows, FeatureRows) else rows
+    return rows.own_size(row) if isinstance(rows, ImageRows) else rows.shape[:2]
 
 
 def content_digests(rows: Rows) -> np.ndarray:

@@ -111,14 +111,17 @@ def renumbered(features: Features, numbers: np.ndarray) -> Features:
     if np.array_equal(numbers, np.arange(len(numbers))):
         return features
     members = numbers[:, None] == np.arange(numbers.max() + 1)
-    source, labels, names, logits = None, None, features.zero_shot, features.head_logits
+    labels, names, logits = None, features.zero_shot, features.head_logits
     if features.source is not None and features.source_labels is not None:
         is_kept = numbers[features.source_labels] != UNLABELLED
-        source, labels = features.source[is_kept], numbers[features.source_labels][is_kept]
+        labels, features = (
+            numbers[features.source_labels][is_kept],
+            features.of_rows(slice(None), is_kept),
+        )
     if names is not None:
         means = np.float32(members / np.maximum(members.sum(axis=0), 1))
         names = names._replace(kernel=names.kernel @ means) if members.size else None
     if logits is not None:
         logits = np.stack([logits[:, own].max(1, initial=NEVER_PREDICTED) for own in members.T], 1)
-    changed = {"source": source, "source_labels": labels, "zero_shot": names, "head_logits": logits}
+    changed = {"source_labels": labels, "zero_shot": names, "head_logits": logits}
     return dataclasses.replace(features, **changed, head_statistics=None)  # type: ignore[arg-type]

@@ -28,7 +28,9 @@ class Pictures:
         self.pool, self.folder, self.history, self.lock = pool, folder, history, threading.Lock()
         self._found: dict[str, tuple[float, dict[str, str]]] = {}
 
-    def jpeg(self, image: str, path: str, role: str, side: int) -> bytes:
+    def jpeg(
+        self, image: str, path: str, role: str, side: int, evidence: np.ndarray | None = None
+    ) -> bytes:
         """Of the image with this hash, which was at `path`."""
         rows = self._if_it_is(image, path, role) or self._if_it_is(
             image, self._search(role).get(image, path), role
@@ -38,7 +40,7 @@ class Pictures:
                 f"{path} is gone, or shows another picture. If the images have moved, start the "
                 f"tool with their new place as --{role}."
             )
-        return jpeg_of(rows, 0, side) or b""
+        return jpeg_of(rows, 0, side, evidence) or b""
 
     def listed(self, role: str) -> ImageRows | None:
         """The domain's files, as they are now."""

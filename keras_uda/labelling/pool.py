@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from keras_uda.adapters import Features
+from keras_uda.adapters.patches import PatchGrid, PatchPooling
 from keras_uda.adapters.statistics import ClassStatistics
 from keras_uda.adapters.zero_shot import ZeroShot
 from keras_uda.common.files import places, relocated, replacing
@@ -23,8 +24,15 @@ from keras_uda.settings import migrations
 from keras_uda.settings.run import RunConfig
 
 FORMAT_VERSION = 2
-_OF_THE_FEATURES = "target", "source", "augmentation_changes", "source_labels", "head_logits"
-_ARRAYS = "digests", "blanks", "baseline_logits"
+_OF_THE_FEATURES: tuple[str, ...] = (
+    "target",
+    "source",
+    "augmentation_changes",
+    "source_labels",
+    "head_logits",
+)
+_OF_THE_FEATURES += "target_patches", "source_patches"
+_ARRAYS = "digests", "blanks", "baseline_logits", "store_keys"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -48,6 +56,7 @@ class Pool:
         reading: by domain, the options that show its files as the model saw them.
         suspects: by hash, the source's entries of the record's `suspects`.
         corrections: by hash, the labels of source images that the features have been given.
+        store_keys: `(n, 32)` bytes: where the feature store has each image's patches, for its map.
     """
 
     config: RunConfig
@@ -74,6 +83,7 @@ class Pool:
     can_be_opened: bool
     suspects: Mapping[str, Record] = dataclasses.field(default_factory=dict)
     corrections: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    store_keys: np.ndarray | None = None
 
     def locate(self, path: str, folder: Path) -> str:
         """Where one of the run's files or folders is, now that the run is in `folder`."""
@@ -94,6 +104,7 @@ def write_pool(place: Path, pool: Pool, folder: Path) -> None:
     arrays |= {name: getattr(features, name) for name in _OF_THE_FEATURES}
     arrays |= record.pop("population")._asdict() | {"names": names and names.kernel}
     arrays |= features.head_statistics._asdict() if features.head_statistics else {}
+    arrays |= features.pooling._asdict() if features.pooling else {}
     record |= {"config": vars(pool.config), "features": None, "skill": names and names.skill}
     record |= {"folder": os.path.abspath(folder)}
     text = json.dumps({"format_version": FORMAT_VERSION, **record})
@@ -142,7 +153,12 @@ def read_pool(folder: Path) -> Pool:
 def _pool_of(record: Record, arrays: Record) -> Pool:
     statistics = [arrays[name] for name in ClassStatistics._fields if name in arrays]
     own = {name: arrays[name] for name in _OF_THE_FEATURES if name in arrays}
+    pooling = None
+    if "grid" in arrays:
+        grid = PatchGrid(*arrays["grid"].tolist())
+        pooling = PatchPooling(grid, *(arrays[name] for name in PatchPooling._fields[1:]))
     record["features"] = Features(
+        pooling=pooling,
         num_classes=len(record["class_names"]),
         zero_shot=ZeroShot(arrays["names"], record["skill"]) if "names" in arrays else None,
         head_statistics=ClassStatistics(*statistics) if statistics else None,

@@ -7,8 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from keras_uda.adapters.neighbours import unit
+from keras_uda.classifier.extractor import patches_of
 from keras_uda.common.roles import UNKNOWN, UNSURE
 from keras_uda.data.columns import Columns
+from keras_uda.data.domain import FeatureRows
 from keras_uda.data.paths import Locator
 from keras_uda.data.tables import read_rows
 from keras_uda.errors import InputError
@@ -19,11 +22,19 @@ MAX_IMAGES = 1000
 
 
 class Outsider(NamedTuple):
-    """An image from outside the target. Its `features` are like the pool's."""
+    """An image from outside the target, as the one row of `encoded`."""
 
     path: str
     digest: np.ndarray
-    features: np.ndarray
+    encoded: FeatureRows
+
+    @property
+    def features(self) -> np.ndarray:
+        return np.asarray(unit(self.encoded.array)[0])
+
+    @property
+    def patches(self) -> np.ndarray:
+        return patches_of(self.encoded).take(np.arange(1))
 
 
 def doubtful_images(file: Path) -> list[str]:
@@ -53,17 +64,22 @@ def joined(pool: Pool, outsiders: Sequence[Outsider]) -> Pool:
     """The pool with these images after its own. Each is a group by itself, and never scores."""
     if not outsiders:
         return pool
-    paths, digests, rows = zip(*outsiders, strict=True)
+    paths, digests, _ = zip(*outsiders, strict=True)
+    rows = [each.features for each in outsiders]
     features, (groups, may_score, copies) = pool.features, pool.population
     target, logits = np.vstack([features.target, *rows]), features.head_logits
     if logits is not None:
         # The head that the run started from is not at hand, so its nearest image stands in.
         nearest = np.argmax(np.stack(rows) @ features.target.T, axis=1)
         logits = np.vstack([logits, logits[nearest]])
+    if (patches := features.target_patches) is not None and features.pooling:
+        patches = np.vstack([patches, *(features.pooling(each.patches) for each in outsiders)])
     new = 1 + max(groups.max(), copies.max()) + np.arange(len(paths))
     return dataclasses.replace(
         pool,
-        features=dataclasses.replace(features, target=target, head_logits=logits),
+        features=dataclasses.replace(
+            features, target=target, head_logits=logits, target_patches=patches
+        ),
         paths=[*pool.paths, *paths],
         digests=np.vstack([pool.digests, *digests]),
         population=Population(np.r_[groups, new], np.r_[may_score, new < 0], np.r_[copies, new]),

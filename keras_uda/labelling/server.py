@@ -10,11 +10,11 @@ from typing import Any
 
 import filelock
 import flask
-import numpy as np
 import waitress
 
 from keras_uda.common.records import LABEL_PAGE, REPORT, Record
 from keras_uda.common.roles import CHECK, TEACH
+from keras_uda.data.domain import FeatureRows
 from keras_uda.errors import InputError
 from keras_uda.labelling.finisher import Finisher
 from keras_uda.labelling.page import render_tool
@@ -104,6 +104,10 @@ def make_app(tool: Tool, token: str) -> flask.Flask:
         cached = {"Cache-Control": "private, max-age=86400"}
         return flask.Response(tool.picture(image, side), mimetype="image/jpeg", headers=cached)
 
+    @app.get(f"/{token}/explain/<image>")
+    def explain(image: str) -> Any:
+        return tool.explain(image)
+
     @app.post(f"/{token}/finish")
     def finish() -> Any:
         finisher.start("without_missing" in request.args)
@@ -134,7 +138,7 @@ class AlreadyOpenError(InputError):
 
 @contextlib.contextmanager
 def listening(
-    folder: Path, port: int, more: Mapping[str, np.ndarray]
+    folder: Path, port: int, more: Mapping[str, FeatureRows]
 ) -> Iterator[tuple[Any, str, Tool]]:
     """A server that is ready to `run()`, and its address. A `port` of 0 takes a free one."""
     tool, token = Tool(folder, more), secrets.token_urlsafe(24)

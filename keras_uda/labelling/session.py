@@ -150,7 +150,7 @@ class Session:
             classifier = Classifier(len(names), names, settings)
             return Candidate(classifier, features, target, self.rows, pool.blanks)
 
-        model, baseline = candidate(posterior.head(features.target, features.head_logits)), None
+        model, baseline = candidate(posterior.delivered), None
         if pool.baseline_logits is not None and names == tuple(pool.class_names):
             baseline = candidate(pool.baseline_logits)
         fit = Fit(model, baseline, posterior, self.adapter, NOT_COMPARED)

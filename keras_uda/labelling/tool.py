@@ -1,10 +1,10 @@
 """One run of the labelling tool: what its pages are shown, while the model refits behind them."""
 
+import base64
 import collections
 import threading
-import time
 import traceback
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +16,13 @@ from keras_uda.common.records import POOL, Record
 from keras_uda.common.roles import CHECK, SOURCE, TARGET, TEACH
 from keras_uda.common.spreadsheets import as_unicode
 from keras_uda.common.threads import sparing_a_core
+from keras_uda.data.domain import FeatureRows
 from keras_uda.data.images import ImageRows, content_digests, picture_digests
 from keras_uda.errors import InputError
+from keras_uda.labelling import evidence
 from keras_uda.labelling.classes import Class, present_names, rebased
 from keras_uda.labelling.importing import Inbox, history_in
+from keras_uda.labelling.leases import Leases
 from keras_uda.labelling.matching import hash_of
 from keras_uda.labelling.opinions import Answer
 from keras_uda.labelling.pictures import Pictures
@@ -32,11 +35,9 @@ from keras_uda.labelling.session import ConflictError, Session
 from keras_uda.labelling.store import LabelStore
 from keras_uda.labelling.tables import TableReader
 
-GRID_SIZE = 24
+GRID_SIZE, _MAP_SIDE = 24, 1280
 # A page gets spare images, since it passes over the skipped ones. The model chooses the first.
 _QUEUED, _CHOSEN, _EXAMPLES = 40, 8, 4
-# What one page shows is kept from the others for so long. An open page renews that.
-_LEASE_SECONDS = 20
 # While answers come faster than the model refits, the progress is still worked out this often.
 _REFITS_A_PROGRESS = 4
 
@@ -45,13 +46,12 @@ class Tool:
     """Its methods may be called from any thread. Pages name an image by its hash.
 
     Args:
-        more: files from outside the target, to ask about first, with their unit features.
+        more: files from outside the target, to ask about first, with their features.
     """
 
-    def __init__(self, folder: Path, more: Mapping[str, np.ndarray] = {}) -> None:
+    def __init__(self, folder: Path, more: Mapping[str, FeatureRows] = {}) -> None:
         self.folder, self.lock = folder, threading.Condition()
-        # By page and screen: the images, and when they were last seen to be shown.
-        self.leases: dict[tuple[str, str], tuple[Collection[str], float]] = {}
+        self.leases = Leases()
         self.more, self.joined = dict[str, Outsider](), list[str]()
         # The number of changes so far, and how many of them the progress knows.
         self.changes, self.learnt, self.is_open = 0, -1, True
@@ -84,11 +84,11 @@ class Tool:
         with self.lock:
             self._catch_up()
             progress, pool, examples = self.progress, self.session.pool, self._examples()
-            queue = self._queue(purpose or progress.purpose, self._held_by_others(page))
-            if has_grid and (lease := self.leases.get((page, "grid"))):
-                self.leases[page, "grid"] = lease[0], time.monotonic()
+            queue = self._queue(purpose or progress.purpose, self.leases.of_others(page))
+            if has_grid:
+                self.leases.renew(page, "grid")
             if held := showing or (queue and queue[0]["id"]):
-                self.leases[page, "one"] = [held], time.monotonic()
+                self.leases.take(page, "one", [held])
             given = collections.Counter(each.label for each in self._answers().values())
             checked = sum(bool(each.draw) for each in self._answers().values())
             classes = [
@@ -105,7 +105,8 @@ class Tool:
             notices = list(map(as_unicode, self.inbox.notices))
             if count := len(self.store.history.disputed):
                 notices.append(f"People disagree on {counted(count, 'image')}. See Review.")
-            return {"classes": classes, "queue": queue, "progress": figures, "notices": notices}
+            found = {"classes": classes, "queue": queue, "progress": figures, "notices": notices}
+            return found | {"has_maps": evidence.has_maps(pool)}
 
     def answers(self) -> list[Record]:
         """What Review shows."""
@@ -161,7 +162,7 @@ class Tool:
         first. Those that are kept for the check, or that other pages show, are never among them.
         """
         with self.lock:
-            held, digests = self._held_by_others(page), self.pool.digests
+            held, digests = self.leases.of_others(page), self.pool.digests
             rows = np.sort(self.session.questions.may_teach(self.free.to_teach))
             rows = rows[[hash_of(digest) not in held for digest in digests[rows]]]
             names, posterior = self.fit
@@ -175,10 +176,39 @@ class Tool:
                 # The plainest images alone would teach little.
                 rows = rows[np.linspace(0, len(rows) - 1, min(GRID_SIZE, len(rows))).astype(int)]
                 images = [self._row_shown(row, TEACH) for row in rows]
-            self.leases[page, "grid"] = [each["id"] for each in images], time.monotonic()
+            self.leases.take(page, "grid", [each["id"] for each in images])
             return images
 
-    def picture(self, image: str, side: int) -> bytes:
+    def explain(self, image: str) -> Record:
+        """A teaching image's map as a data URL, its class, and the most similar taught images."""
+        with self.lock:
+            self.lock.wait_for(lambda: self.fit[1] or self.learnt >= self.changes)
+            session, (names, posterior) = self.session, self.fit
+            (row, *_), pool = session.images.by_hash.get(image) or [-1], session.pool
+            is_taught, is_checked = self.snapshot.labels.by_purpose
+            may_check = is_checked[row] or (
+                row in session.questions.reserved and not is_taught[row]
+            )
+            if (
+                posterior is None
+                or not 0 <= row < len(posterior.logits)
+                or not evidence.has_maps(pool)
+            ):
+                raise InputError("The model has no map for this image yet.")
+            if may_check:
+                raise InputError("This image is kept for the check, which a map would bias.")
+            outsider = self.more[image] if image in self.joined else None
+        patches = outsider.patches if outsider else evidence.stored_patches(pool, row)
+        label, found = evidence.map_of(posterior, row, patches)
+        jpeg = base64.b64encode(self.picture(image, _MAP_SIDE, found)).decode()
+        similar = [
+            {"id": hash_of(pool.digests[other]), "label": names[posterior.features.labels[other]]}
+            for other in evidence.similar_rows(posterior, row)
+        ]
+        name = None if label is None else names[label]
+        return {"label": name, "picture": f"data:image/jpeg;base64,{jpeg}", "similar": similar}
+
+    def picture(self, image: str, side: int, tint: np.ndarray | None = None) -> bytes:
         with self.lock:
             pool, pictures = self.session.pool, self.pictures
             examples = {digest[:16]: path for own in pool.examples for path, digest in own.items()}
@@ -190,7 +220,7 @@ class Tool:
         path = pool.locate(answer.path, self.folder)
         if answer.outside_of:
             path = relocated(answer.path, answer.outside_of, self.folder)
-        return pictures.jpeg(image, path, SOURCE if is_source else TARGET, side)
+        return pictures.jpeg(image, path, SOURCE if is_source else TARGET, side, tint)
 
     def _catch_up(self) -> None:
         """Take up a new round, other processes' answers, and tables that were put in the folder."""
@@ -281,12 +311,6 @@ class Tool:
         pool = self.session.pool
         return shown(hash_of(pool.digests[row]), pool.paths[row], purpose)
 
-    def _held_by_others(self, page: str) -> set[str]:
-        since = time.monotonic() - _LEASE_SECONDS
-        self.leases = {key: lease for key, lease in self.leases.items() if lease[1] > since}
-        others = (images for (name, _), (images, _) in self.leases.items() if name != page)
-        return {image for images in others for image in images}
-
     def _queue(self, purpose: str, held: set[str]) -> list[Record]:
         rows = self.free.to_check
         if purpose == TEACH:
@@ -361,6 +385,7 @@ class Tool:
                     with self.lock:
                         self.progress = Progress("The model could not refit", str(error))
                         self.learnt = changes
+                        self.lock.notify_all()
 
     def _wait_for_a_change(self) -> bool:
         with self.lock:
@@ -377,6 +402,7 @@ class Tool:
             with self.lock:
                 if session is self.session:
                     self.fit, self.chosen = (names, posterior), chosen
+                    self.lock.notify_all()
                 if changes == self.changes:
                     break
         progress = progress_of(session, snapshot, posterior, look)

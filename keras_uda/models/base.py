@@ -13,12 +13,14 @@ from keras_uda.classifier.answers import answers_of
 from keras_uda.common.console import SILENT, Console, open_console
 from keras_uda.common.roles import SOURCE, TARGET
 from keras_uda.data.domain import Domain
-from keras_uda.data.images import check_readable, warn_of_scale
+from keras_uda.data.images import check_readable, own_size, warn_of_scale
 from keras_uda.data.inputs import Given, read_parts, read_scored
+from keras_uda.data.pictures import stretched
 from keras_uda.errors import InputError, check_choice
 from keras_uda.network.clones import clone_of, copy_state
 from keras_uda.network.exporting.export import export
 from keras_uda.network.exporting.quantized import export_int8
+from keras_uda.network.maps import maps_of
 from keras_uda.network.model_file import open_classifier
 from keras_uda.network.runtime.replicas import replicas_of
 from keras_uda.network.step import Step, Term, Update
@@ -199,6 +201,27 @@ class Method(Step):
         parts = read_parts(x, "input", self.expected, None, batch_size, is_ordered=True)
         return answers_of(self, np.concatenate(list(self._batches(parts, batch_size, verbose))))
 
+    def explain(self, x: Any, verbose: Any = "auto") -> list[np.ndarray]:
+        """Where in each image the evidence for its label lies; see docs/maps.md.
+
+        Args:
+            x, verbose: as for `predict`.
+
+        Returns:
+            For each image a map of its own height and width, which is 0 where nothing speaks for
+            the label.
+
+        Example:
+            maps = model.explain(keras_uda.data.load("new_photos"))
+        """
+        parts = read_parts(x, "input", self.expected, None, None, is_ordered=True)
+        console, maps = open_console(verbose and replicas_of(self).is_chief), []
+        for rows in (domain.rows for domain in self._checked(parts, console)):
+            labels = self.predictor.probabilities(rows, console).argmax(axis=1)
+            for row, evidence in enumerate(maps_of(self, rows, labels)):
+                maps.append(stretched(evidence, own_size(rows, row)))
+        return maps
+
     def features(self, x: Any, domain: str = TARGET) -> np.ndarray:
         """What the classifier sees: the backbone's features, after the neck.
 
@@ -306,6 +329,7 @@ class Method(Step):
         *,
         serving_version: int | None = None,
         images: Any = None,
+        maps: bool = False,
     ) -> None:
         """Write the inference path alone, and check it against the model; see docs/deploying.md.
 
@@ -315,6 +339,7 @@ class Method(Step):
             serving_version: write a SavedModel into the subfolder of this number, where
                 TensorFlow Serving looks for it.
             images: of the target, to check the export on. `litert_int8` needs them.
+            maps: whether a SavedModel or ONNX also gives each image's coarse map.
 
         Example:
             model.export("classifier.onnx", format="onnx")
@@ -324,7 +349,9 @@ class Method(Step):
             if format != "tf_saved_model" or not str(serving_version).isdecimal():
                 raise InputError("`serving_version` is a whole number, for a SavedModel alone.")
             path /= str(serving_version)
+        if maps and format not in ("tf_saved_model", "onnx"):
+            raise InputError("Only a SavedModel and ONNX can give `maps`.")
         if format == INT8:
             export_int8(self, path, images)
         else:
-            export(self, path, format, images)
+            export(self, path, format, images, maps)

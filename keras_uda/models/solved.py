@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from keras_uda.adapters import Adapter, LinearHead
+from keras_uda.adapters.patches import PatchPooling
 from keras_uda.classifier.adapter_inputs import adapter_for, extract
 from keras_uda.common.console import Console
 from keras_uda.common.roles import SOURCE
@@ -55,14 +56,16 @@ class GaussianProcess(Method):
         target = target.subset(target_sample(order, target.given_labels))
         features = extract(classifier_of(self), source, target, console)
         posterior = self.adapter.fit(features, np.random.default_rng(self.seed))
-        self.take(posterior.head, posterior.source_shift)
+        self.take(posterior.head, posterior.source_shift, features.pooling)
         self.remembered.source = posterior.statistics
         self.learnt = self.learnt.after_solving(features, self.settings)
         return {"loss": float(entropy(softmax(posterior.logits, axis=1)))}
 
-    def take(self, head: LinearHead, source_shift: np.ndarray | None) -> None:
+    def take(
+        self, head: LinearHead, source_shift: np.ndarray | None, pooling: PatchPooling | None
+    ) -> None:
         """Become the classifier that an adapter has fitted to this model's features."""
-        kernel, bias, logit_kernel = head
+        kernel, bias, logit_kernel, patch_kernel = head
         # An inherited neck has the former head's logits behind the backbone's features.
         more = self.feature_width - len(kernel)
         kernel = np.pad(kernel, [(0, more), (0, 0)])
@@ -71,6 +74,11 @@ class GaussianProcess(Method):
             old_bias = without_class_shares(old_bias, self.learnt.target_shares)
             kernel, bias = kernel + old_kernel @ logit_kernel, bias + old_bias @ logit_kernel
         self.classifier.set_weights([np.float32(kernel), np.float32(bias)])
+        if self.patch_head is not None and pooling:
+            # `extract` has given the former head this pooling.
+            former = self.patch_head.kernel.numpy()
+            kept = 0 * former if logit_kernel is None else former @ logit_kernel
+            self.patch_head.take(pooling, kept if patch_kernel is None else kept + patch_kernel)
         if source_shift is not None:
             self.source_shift.assign(np.pad(source_shift, (0, more)))
 

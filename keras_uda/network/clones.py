@@ -23,6 +23,7 @@ def clone_of(model: Model, backbone: keras.Model, finetune: str, **changes: Any)
     if finetune == "none":
         changes |= {"augmentation": "none", "precision": "float32"}
     settings = {**dataclasses.asdict(model.settings), "finetune": finetune, **changes}
+    settings["reads_patches"] = model.patch_head is not None
     if model.has_given_neck:
         settings["neck"] = copy_of(model.neck, model.neck.input_shape[1:])
     clone = type(model)(backbone, model.num_classes, name=model.name, **settings)

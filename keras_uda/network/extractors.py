@@ -2,23 +2,27 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from keras_uda.adapters.patches import PatchGrid, PatchPooling
 from keras_uda.classifier.classifier import Classifier
-from keras_uda.classifier.extractor import ROWS_AT_ONCE, Extractor, keys_of, origin_of
+from keras_uda.classifier.encoded import Encoded, unpacked
+from keras_uda.classifier.extractor import Extractor, keys_of, origin_of
 from keras_uda.common.console import Console, counted
 from keras_uda.common.framework import backend_name
 from keras_uda.common.store import Store
-from keras_uda.data.domain import Rows, index_batches
+from keras_uda.data.domain import Rows
 from keras_uda.data.inputs import Expected
 from keras_uda.data.reading import Reading
 from keras_uda.errors import InputError
 from keras_uda.settings.migrations import without_class_shares
+
+_REPOOLING_RIDGE = 0.1
 
 
 class NetworkExtractor(Extractor):
@@ -28,11 +32,16 @@ class NetworkExtractor(Extractor):
         self.network, self.expected, predictor = network, network.expected, network.predictor
         self.text_towers, self.image_size = predictor.text_towers, predictor.image_size
         self.is_frozen, self.has_learnt = bool(predictor.frozen_part), network.has_learnt
+        self.grid = predictor.grid
 
     def parts(
         self, rows: Rows, console: Console, role: str, digests: np.ndarray
-    ) -> Iterator[np.ndarray]:
+    ) -> Iterator[Encoded]:
         yield from self.network.predictor.features.parts(rows, console, role, digests)
+
+    @property
+    def fingerprint(self) -> bytes:
+        return bytes(self.network.predictor.features.name())
 
     def logits(self, features: Rows) -> np.ndarray:
         if self.network.overrides_call:
@@ -42,6 +51,13 @@ class NetworkExtractor(Extractor):
     def inherited_logits(self, features: Rows) -> np.ndarray:
         logits = self.network.predictor.logits(features)
         return without_class_shares(logits, self.network.learnt.target_shares)
+
+    def repool(self, target: Rows, pooling: PatchPooling, pooled: np.ndarray) -> None:
+        from sklearn.linear_model import Ridge
+
+        if head := self.network.predictor.patch_head_in_use:
+            # The intercept goes: all of a new site's patches are odd to the former codebook.
+            head.take(pooling, Ridge(_REPOOLING_RIDGE).fit(pooled, head.of_rows(target)).coef_.T)
 
 
 def classifier_of(network: Any) -> Classifier:
@@ -68,10 +84,11 @@ class PresetInfo(NamedTuple):
     digest: str
     fingerprint: str
     image_size: int
-    read_size: int
+    read_shape: Sequence[int]
     resampling: str
     width: int
     text_tower: str | None
+    grid: Sequence[int] | None
 
 
 class PresetExtractor(Extractor):
@@ -91,25 +108,36 @@ class PresetExtractor(Extractor):
             self.backbone()
         info, reading = self.info, Reading(resampling=self.info.resampling)
         self.image_size, self.text_towers = info.image_size, [(info.width, info.text_tower)]
-        shapes = (None, None, 3), (info.read_size, info.read_size, 3)
+        shapes = (None, None, 3), (*info.read_shape, 3)
+        self.grid = PatchGrid(*info.grid) if info.grid else None
         self.expected = Expected(0, None, *shapes, reading=reading, takes_pixels=True)
+
+    @property
+    def fingerprint(self) -> bytes:
+        return bytes.fromhex(self.info.fingerprint)
 
     def backbone(self) -> Any:
         """The preset, loaded once, and checked against the features that were served without it."""
         if self._pass is None:
             preset = self.load()
-            from keras_uda.network.passes import Pass
+            from keras_uda.network.passes import preset_pass
             from keras_uda.network.runtime.backends import backend
 
             precision = self.precision if backend().has_fast_bfloat16() else "float32"
-            self._pass = Pass(functools.partial(preset, training=False), preset, preset, precision)
+            self._pass = preset_pass(preset, preset, precision)
             digest = self._pass.fix_weights().hex()
             has_changed = self._has_served and digest != self.info.digest
-            sizes = (preset.image_size, preset.read_size)
+            sizes = (preset.image_size, preset.read_shape)
             width = preset.compute_output_shape((1,))[1]
             fingerprint = self._pass.name().hex()
             self.info = PresetInfo(
-                digest, fingerprint, *sizes, preset.filter, width, preset.text_tower
+                digest,
+                fingerprint,
+                *sizes,
+                preset.filter,
+                width,
+                preset.text_tower,
+                self._pass.grid,
             )
             if self.key:
                 Store().remember(self.key, self.info)
@@ -122,9 +150,9 @@ class PresetExtractor(Extractor):
 
     def parts(
         self, rows: Rows, console: Console, role: str, digests: np.ndarray
-    ) -> Iterator[np.ndarray]:
-        store, name = Store(), bytes.fromhex(self.info.fingerprint)
-        pieces = list(index_batches(len(rows), ROWS_AT_ONCE))
+    ) -> Iterator[Encoded]:
+        store, name = Store(), self.fingerprint
+        pieces = self.pieces(rows)
         if self._pass or not all(all(store.claim(keys_of(name, digests[p]))) for p in pieces):
             self.backbone()
             yield from self._pass.parts(rows, console, role, digests)
@@ -137,7 +165,7 @@ class PresetExtractor(Extractor):
                 yield from self._pass.parts(rows.subset(piece), console, role, digests[piece])
             else:
                 self._has_served = True
-                yield np.array(found, np.float32)
+                yield unpacked(np.array(found, np.float32), self.grid)
 
 
 def key_for(*description: object) -> bytes:

@@ -14,6 +14,7 @@ from keras_uda.adapters.statistics import ClassStatistics
 from keras_uda.backbones.classifiers import IS_A_CLASSIFIER, own_resizing, warn_if_classifier
 from keras_uda.backbones.hub import PREFIX
 from keras_uda.backbones.loading import load_preset
+from keras_uda.backbones.multilayer import MultilayerBackbone
 from keras_uda.backbones.pooling import Pooled, declared_shape
 from keras_uda.backbones.side_by_side import presets_in
 from keras_uda.classifier import array_text
@@ -29,6 +30,7 @@ from keras_uda.errors import InputError
 from keras_uda.layers.traversal import without
 from keras_uda.network import freezing
 from keras_uda.network.auto_settings import resolved, seeded, with_custom_augmentation
+from keras_uda.network.patch_head import PatchHead
 from keras_uda.network.predictor import Predictor
 from keras_uda.network.runtime.modes import changed
 from keras_uda.ops.tensors import Tensor, as_float
@@ -53,6 +55,8 @@ class Network(keras.Model):
     """
 
     settings_class: ClassVar[type[Settings]] = Settings
+    # Whether `fit` calls `solve`, and takes no steps.
+    is_solved: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -62,6 +66,7 @@ class Network(keras.Model):
         class_names: Sequence[str] | None = None,
         name: str | None = None,
         neck: keras.Model | None = None,
+        reads_patches: bool | None = None,
         **settings: Any,
     ) -> None:
         _check_arguments(backbone, num_classes, class_names)
@@ -90,6 +95,10 @@ class Network(keras.Model):
         # On features of length 1, random weights would outweigh hundreds of steps of SGD.
         start = {"kernel_initializer": "zeros"} if self.settings.unit_features else {}
         self.classifier = self.dense(self.num_classes, "classifier", **start)
+        self.patch_head: PatchHead | None = None
+        reads_patches = self.is_solved if reads_patches is None else reads_patches
+        if reads_patches and isinstance(backbone, MultilayerBackbone):
+            self.patch_head = PatchHead(backbone.grid, self.num_classes)
         self.predictor = Predictor(self, is_frozen=self.settings.finetune == "none")
         self.frozen = freezing.FrozenWeights(backbone, self.settings)
         if shape := self.expected.shape:
@@ -169,10 +178,12 @@ class Network(keras.Model):
     def non_trainable_weights(self) -> list[keras.Variable]:
         return without(self.weights, self.trainable_weights)
 
-    def classify(self, backbone_features: Tensor, training: bool = False) -> Tensor:
-        """Class probabilities from the backbone's pooled output."""
+    def classify(
+        self, backbone_features: Tensor, training: bool = False, patch_logits: Tensor = 0.0
+    ) -> Tensor:
+        """Class probabilities from the backbone's pooled output, and what its patches add."""
         features = self.neck(backbone_features, training=training)
-        logits = self.logits(features, training)
+        logits = self.logits(features, training) + patch_logits
         if self.calibration is None or training:
             return ops.softmax(logits)
         return self.calibration.probabilities(logits, as_float(backbone_features), ops)
@@ -199,8 +210,7 @@ class Network(keras.Model):
         shape = self.row_shape or declared_shape(self.backbone)
         read_shape = shape = None if shape is None else tuple(shape)
         if presets := presets_in(self.backbone):
-            side = self.backbone.read_size
-            shape, read_shape = (None, None, 3), (side, side, 3)
+            shape, read_shape = (None, None, 3), (*self.backbone.read_shape, 3)
             reading = dataclasses.replace(reading, resampling=presets[0].filter)
         elif shape and self.learnt.read_size:
             read_shape = (*self.learnt.read_size, shape[-1])
@@ -247,6 +257,7 @@ class Network(keras.Model):
             "calibration": self.calibration and self.calibration.get_config(),
             "neck": keras.saving.serialize_keras_object(self.given_neck),
             "summary": array_text.as_config(source and source.without_individuals()),
+            "reads_patches": self.patch_head is not None,
             "num_classes": self.num_classes,
             "class_names": None if self.class_names is None else list(self.class_names),
             # All of them, so that a later change of a default leaves a saved model as it was.

@@ -9,14 +9,17 @@ from collections.abc import Callable, Iterator
 import keras
 import numpy as np
 
+from keras_uda.adapters.patches import PatchGrid
 from keras_uda.backbones.identity import digest_of, fixed_rows, foreign_code
+from keras_uda.backbones.multilayer import MultilayerBackbone
 from keras_uda.backbones.preset import PresetBackbone
 from keras_uda.backbones.side_by_side import SideBySide, joined
-from keras_uda.classifier.extractor import ROWS_AT_ONCE, FeatureSource, keys_of
+from keras_uda.classifier.encoded import Encoded, packed, unpacked
+from keras_uda.classifier.extractor import FeatureSource, keys_of
 from keras_uda.common.console import SILENT, Advance, Console, counted
 from keras_uda.common.store import Store
 from keras_uda.data import decoding
-from keras_uda.data.domain import ArrayRows, Rows, index_batches
+from keras_uda.data.domain import ArrayRows, Rows
 from keras_uda.data.images import ImageRows
 from keras_uda.data.reading import Reading
 from keras_uda.layers.substitution import run_on_values
@@ -36,27 +39,26 @@ class Joined(FeatureSource):
     """Of presets side by side. Each reads the files at its own size, and has its own entries."""
 
     def __init__(self, backbone: SideBySide, model: keras.Model, precision: str) -> None:
-        parts: list[keras.Model] = backbone.parts
-        self.passes = [
-            Pass(functools.partial(part, training=False), part, model, precision) for part in parts
-        ]
+        self.passes = [preset_pass(part, model, precision) for part in backbone.parts]
 
     def parts(
         self, rows: Rows, console: Console, role: str, digests: np.ndarray
-    ) -> Iterator[np.ndarray]:
+    ) -> Iterator[Encoded]:
         found = []
         for number, own_pass in enumerate(self.passes, start=1):
-            side = own_pass.network.read_size
-            own = rows
+            own, preset = rows, own_pass.network
             if isinstance(rows, ImageRows):
-                own = rows.read_as((side, side, 3), Reading(resampling=own_pass.network.filter))
+                own = rows.read_as((*preset.read_shape, 3), Reading(resampling=preset.filter))
             found.append(own_pass.all(own, console, f"{role}, {number} of {len(self.passes)}"))
-        for piece in index_batches(len(rows), ROWS_AT_ONCE):
-            yield keras.ops.convert_to_numpy(joined([each.take(piece) for each in found]))
+        for piece in self.pieces(rows):
+            yield Encoded(keras.ops.convert_to_numpy(joined([each.take(piece) for each in found])))
 
 
 class Pass(FeatureSource):
-    """The features that `function`, a function of `network`'s present weights, gives."""
+    """The features that `function`, a function of `network`'s present weights, gives.
+
+    With a `grid`, each row of its output ends in the patches.
+    """
 
     def __init__(
         self,
@@ -64,8 +66,9 @@ class Pass(FeatureSource):
         network: keras.Layer,
         model: keras.Model,
         precision: str = "float32",
+        grid: PatchGrid | None = None,
     ) -> None:
-        self.function, self.network, self.model = function, network, model
+        self.function, self.network, self.model, self.grid = function, network, model, grid
         self.precision, self.changes = precision, precision_changes(network, precision)
         self.inference = Inference(function, model, self.changes)
         self._digest: bytes | None = None
@@ -80,7 +83,8 @@ class Pass(FeatureSource):
         # An accelerator may multiply in TF32.
         flags = bytes([backend().has_accelerator(), decoding.VERSION])
         precision = self.precision.encode() * (self.precision != "float32")
-        return (self._digest or digest_of(self.network)) + flags + precision
+        layout = str(tuple(self.grid)).encode() if self.grid else b""
+        return (self._digest or digest_of(self.network)) + flags + precision + layout
 
     def inference_for(self, count: int) -> Inference:
         """The quickest for so many rows. It must not outlast a change of the weights.
@@ -99,12 +103,12 @@ class Pass(FeatureSource):
 
     def parts(
         self, rows: Rows, console: Console, role: str, digests: np.ndarray
-    ) -> Iterator[np.ndarray]:
+    ) -> Iterator[Encoded]:
         store = Store()
         name = self._name_in(store, rows)
         rows = rows.held_to(digests) if isinstance(rows, ImageRows) else rows
 
-        pieces = list(index_batches(len(rows), ROWS_AT_ONCE))
+        pieces = self.pieces(rows)
         stored = sum(sum(store.claim(keys_of(name, digests[piece]))) for piece in pieces)
         title = f"Features of the {role}"
         if stored:
@@ -117,7 +121,7 @@ class Pass(FeatureSource):
         with shown.stage(title, len(rows) - stored, "image") as advance:
             for piece in pieces:
                 keys = keys_of(name, digests[piece])
-                yield self._piece(inference, rows, piece, keys, store, advance)
+                yield unpacked(self._piece(inference, rows, piece, keys, store, advance), self.grid)
 
     def _piece(
         self,
@@ -138,7 +142,7 @@ class Pass(FeatureSource):
         missing = np.array(sorted(first.values()), int)
         places = iter(missing.tolist())
         for batch in inference.batches(rows, indices=indices[missing]) if len(missing) else ():
-            filled = list(itertools.islice(places, len(batch)))
+            filled, batch = list(itertools.islice(places, len(batch))), packed(batch, self.grid)
             store.put([keys[place] for place in filled], batch)
             for place, vector in zip(filled, batch, strict=True):
                 found[place] = vector
@@ -163,6 +167,19 @@ class Pass(FeatureSource):
                 store.claim([key])
                 return name + seen.tobytes()
         return name + probe[0].tobytes()
+
+
+def preset_pass(preset: keras.Model, model: keras.Model, precision: str) -> Pass:
+    """That of a frozen preset, with its patches if it has any."""
+    if not isinstance(preset, MultilayerBackbone):
+        return Pass(functools.partial(preset, training=False), preset, model, precision)
+
+    def encode(images: Tensor) -> Tensor:
+        features, patches = preset.with_patches(images)
+        flat = keras.ops.reshape(patches, (-1, preset.grid.count * preset.grid.width))
+        return keras.ops.concatenate([features, flat], axis=1)
+
+    return Pass(encode, preset, model, precision, preset.grid)
 
 
 def _gains_by_folding(network: keras.Layer) -> bool:

@@ -8,19 +8,23 @@ from typing import Any
 import keras
 import numpy as np
 from keras import ops
+from scipy.special import softmax
 
 from keras_uda.adapters.base import LinearHead
+from keras_uda.adapters.patches import PatchGrid
+from keras_uda.backbones.multilayer import MultilayerBackbone
 from keras_uda.backbones.preset import PresetBackbone
 from keras_uda.backbones.side_by_side import SideBySide, presets_in
 from keras_uda.classifier.calibration import unknown_scores
-from keras_uda.classifier.extractor import FeatureSource
+from keras_uda.classifier.extractor import ROWS_AT_ONCE, FeatureSource
 from keras_uda.classifier.texts import TextTowers
 from keras_uda.common.console import SILENT, Console
 from keras_uda.common.roles import TARGET
-from keras_uda.data.domain import ArrayRows, Domain, FeatureRows, Rows
+from keras_uda.data.domain import ArrayRows, Domain, FeatureRows, Rows, index_batches
 from keras_uda.data.images import ImageRows
 from keras_uda.evaluation.validators import Outputs
-from keras_uda.network.passes import Joined, Pass
+from keras_uda.network.passes import Joined, Pass, preset_pass
+from keras_uda.network.patch_head import PatchHead
 from keras_uda.network.runtime.backends import backend
 from keras_uda.network.runtime.inference import Inference
 from keras_uda.network.runtime.replicas import Replicas, replicas_of
@@ -44,26 +48,61 @@ class Predictor:
 
     def __call__(self, inputs: Tensor, training: bool = False) -> Tensor:
         """Class probabilities in the target domain."""
-        trains_backbone = training and bool(self.trainable_part)
-        pooled = self.network.pooled(inputs, training=trains_backbone)
-        return self.network.classify(pooled, training)
+        pooled, patch_logits = self._encoded(inputs, training and bool(self.trainable_part))
+        return self.network.classify(pooled, training, patch_logits)
+
+    def _encoded(self, inputs: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
+        """The backbone's features, and what its patches add to the logits."""
+        if self.network.patch_head is None or not self.frozen_part:
+            return self.network.pooled(inputs, training=training), 0.0
+        pooled, patches = self.network.backbone.with_patches(inputs)
+        return pooled, self.network.patch_head(patches)
 
     def scored(self, inputs: Tensor) -> Tensor:
         """The probabilities, and in one more column the unknown score."""
         if self.network.overrides_call:
             probabilities = self.network(inputs, training=False)
             return ops.pad(probabilities, [[0, 0], [0, 1]])
-        return self._scored_from_features(self.network.pooled(inputs, training=False))
+        return self._scored(*self._encoded(inputs))
 
-    def _scored_from_features(self, pooled: Tensor) -> Tensor:
+    def _scored(self, pooled: Tensor, patch_logits: Tensor) -> Tensor:
         scores = unknown_scores(self.network.calibration, as_float(pooled), ops)
-        return ops.concatenate([self.network.classify(pooled, False), scores[:, None]], axis=1)
+        probabilities = self.network.classify(pooled, False, patch_logits)
+        return ops.concatenate([probabilities, scores[:, None]], axis=1)
+
+    def _scored_from_features(self, rows: Rows, size: int | None) -> Iterator[np.ndarray]:
+        count = self.network.num_classes
+
+        def scored(both: Tensor) -> Tensor:
+            return self._scored(both[:, :-count], both[:, -count:])
+
+        added = np.broadcast_to(self._patch_logits(rows), (len(rows), count))
+        for piece in index_batches(len(rows), ROWS_AT_ONCE):
+            both = ArrayRows(np.hstack([rows.take(piece), added[piece]], dtype=np.float32))
+            yield from self._inference("from features", scored).batches(both, size)
+
+    def _patch_logits(self, features: Rows) -> np.ndarray:
+        return head.of_rows(features) if (head := self.patch_head_in_use) else np.zeros(1, "f")
+
+    @property
+    def patch_head_in_use(self) -> PatchHead | None:
+        head = self.network.patch_head
+        return head if head is not None and self.frozen_part and head.is_used else None
+
+    @property
+    def grid(self) -> PatchGrid | None:
+        """That of the patches that come with the stored features."""
+        backbone = self.network.backbone
+        return (
+            backbone.grid if self.frozen_part and isinstance(backbone, MultilayerBackbone) else None
+        )
 
     @property
     def variables(self) -> list[keras.Variable]:
         """All that the path reads."""
-        layers = self.network.backbone, self.network.neck, self.network.classifier
-        return [variable for layer in layers for variable in layer.variables]
+        network = self.network
+        layers = network.backbone, network.neck, network.classifier, network.patch_head
+        return [variable for layer in layers if layer is not None for variable in layer.variables]
 
     @property
     def workers(self) -> Replicas:
@@ -91,7 +130,9 @@ class Predictor:
     @property
     def head(self) -> LinearHead:
         """The classifier's last layer."""
-        return LinearHead(*self.network.classifier.get_weights())
+        patches = self.patch_head_in_use
+        kernel, bias = self.network.classifier.get_weights()
+        return LinearHead(kernel, bias, patch_kernel=patches.kernel.numpy() if patches else None)
 
     def set_head(self, head: LinearHead) -> None:
         """The model then counts as trained."""
@@ -115,12 +156,11 @@ class Predictor:
         self, rows: Rows, console: Console = SILENT, size: int | None = None
     ) -> Iterator[np.ndarray]:
         """`scored`, of the rows in order. Image files are looked up in the feature store."""
-        from_features = self._inference("from features", self._scored_from_features)
         if isinstance(rows, FeatureRows):
-            yield from from_features.batches(rows, size)
+            yield from self._scored_from_features(rows, size)
         elif self.frozen_part and isinstance(rows, ImageRows) and not self.network.overrides_call:
-            for part in self.features.parts(rows, console, "input", rows.digests()):
-                yield from from_features.batches(ArrayRows(part), size)
+            for part in self.features.stream(rows, console):
+                yield from self._scored_from_features(part, size)
         else:
             with console.stage("Predicting", len(rows), "image") as advance:
                 for batch in self._inference("from pixels", self.scored).batches(rows, size):
@@ -139,12 +179,12 @@ class Predictor:
 
         def all_stages(inputs: Tensor) -> Tensor:
             pooled, features = network.stage_outputs(inputs, role)
-            probabilities = ops.softmax(network.logits(features, training=False))
-            return ops.concatenate([pooled, features, probabilities], axis=1)
+            return ops.concatenate([pooled, features, network.logits(features, False)], axis=1)
 
-        columns = self._inference(role, all_stages).all(self.cached(domain).rows)
+        columns = self._inference(role, all_stages).all(rows := self.cached(domain).rows)
         classes, width = network.num_classes, network.feature_width
-        return Outputs(*np.split(columns, [-classes - width, -classes], axis=1))
+        pooled, features, logits = np.split(columns, [-classes - width, -classes], axis=1)
+        return Outputs(pooled, features, softmax(logits + self._patch_logits(rows), axis=1))
 
     def logits(self, backbone_features: Rows) -> np.ndarray:
         """Before any calibration."""
@@ -152,7 +192,8 @@ class Predictor:
         def heads(features: Tensor) -> Tensor:
             return self.network.logits(self.network.neck(features, training=False), False)
 
-        return self._inference("heads", heads).all(backbone_features)
+        logits = self._inference("heads", heads).all(backbone_features)
+        return np.asarray(logits + self._patch_logits(backbone_features))
 
     @property
     def _precision(self) -> str:
@@ -169,6 +210,10 @@ class Predictor:
         network = self.network
         if isinstance(network.backbone, SideBySide):
             return self._once("parts", lambda: Joined(network.backbone, network, self._precision))
+        if self.grid:
+            return self._once(
+                "patches", lambda: preset_pass(network.backbone, network, self._precision)
+            )
         pooled = functools.partial(network.pooled, training=False)
         return self._once(
             "features", lambda: Pass(pooled, network.backbone, network, self._precision)

@@ -73,8 +73,6 @@ class Step(Network):
     needs_target: ClassVar[bool] = True
     # Without it, a model that has already learnt can be fitted to a target alone.
     needs_source: ClassVar[bool] = True
-    # Whether `fit` calls `solve`, and takes no steps.
-    is_solved: ClassVar[bool] = False
     # From a run's progress, 0 to 1, to the share of the first learning rate that is left.
     rate_decay = staticmethod(inverse_decay)
     # `fit`'s `class_weight`, as a vector.

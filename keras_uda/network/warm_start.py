@@ -9,6 +9,7 @@ import numpy as np
 from keras import layers
 
 from keras_uda.adapters.base import NEVER_PREDICTED
+from keras_uda.adapters.patches import PatchPooling
 from keras_uda.adapters.statistics import ClassStatistics
 from keras_uda.backbones.classifiers import split_classifier
 from keras_uda.backbones.copying import copy_of
@@ -39,6 +40,7 @@ class TrainedClassifier:
         width: of the backbone's pooled features.
         settings: those of its own that a method takes over, unless others are set.
         is_solved: whether its neck starts with those features, at length 1.
+        pooling, patch_kernel: those of its patch head.
     """
 
     backbone: keras.Model
@@ -53,6 +55,8 @@ class TrainedClassifier:
     calibration: Calibration | None = None
     summary: ClassStatistics | None = None
     is_solved: bool = False
+    pooling: PatchPooling | None = None
+    patch_kernel: np.ndarray | None = None
 
     def named(self, class_names: Sequence[str]) -> "TrainedClassifier":
         check_class_names(class_names)
@@ -101,6 +105,7 @@ def split_model(model: keras.Model, is_shared: bool = True) -> TrainedClassifier
         cause = "has a call() of its own" if model.built else "has no weights yet"
         raise InputError(f"This {type(model).__name__} {cause}, so no method can start from it.")
     shape, width = tuple(model.row_shape or ()), int(model.neck.input_shape[-1])
+    patches = model.predictor.patch_head_in_use
     return TrainedClassifier(
         copy_of(model.backbone, shape) if is_shared else model.backbone,
         shape,
@@ -113,7 +118,8 @@ def split_model(model: keras.Model, is_shared: bool = True) -> TrainedClassifier
         model.class_names and tuple(model.class_names),
         model.calibration,
         model.remembered.source,
-        isinstance(model, Step) and model.is_solved,
+        model.is_solved,
+        *((patches.pooling, patches.kernel.numpy()) if patches else (None, None)),
     )
 
 
@@ -141,11 +147,17 @@ def warm_start(
     needs_adapter = is_frozen and kind.needs_target and not kind.is_solved
     needs_adapter &= trained.is_solved or not trained.neck.weights
     neck, kernel, bias = _neck(trained, kind.is_solved, needs_adapter)
+    settings["reads_patches"] = kind.is_solved or (is_frozen and trained.pooling is not None)
     model = kind(backbone, len(bias), class_names=trained.class_names, neck=neck, **settings)
     model.learnt = trained.learnt
     if not model.built:
         model.build((None, *trained.row_shape))
     model.classifier.set_weights([kernel, bias])
+    if model.patch_head is not None and trained.pooling and trained.patch_kernel is not None:
+        more = len(bias) - trained.patch_kernel.shape[1]
+        model.patch_head.take(
+            trained.pooling, np.pad(trained.patch_kernel, [(0, 0), (0, more)], "mean")
+        )
     if needs_adapter:
         first = neck.get_layer("adapter_in").kernel
         first.assign(keras.initializers.GlorotUniform(model.seed_for("adapter"))(first.shape))

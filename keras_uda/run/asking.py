@@ -134,6 +134,7 @@ def pool_of(
         examples=[_noted(rows, task.history) for rows in examples[: len(base)]],
         reading={role: rows.fixed_options() if rows else {} for role, rows in files.items()},
         suspects=_source_suspects(task, results),
+        store_keys=classifier.extractor.keys(target.subset(sample)) if features.pooling else None,
         corrections=dict(task.history.corrections),
     )
 

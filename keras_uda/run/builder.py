@@ -59,7 +59,7 @@ class Builder:
         config, settings = job.config, job.plan[method]
         assert settings.seed is not None
         name = job.backbone_name
-        key = name, config.image_size, settings.pooling_power, settings.crop
+        key = name, config.image_size, settings.pooling_power, settings.crop, job.tiles
         if (backbone := self._frozen.get((*key, settings.finetune))) is not None:
             return backbone
         if (own := job.own.get("backbone")) is not None:
@@ -72,6 +72,7 @@ class Builder:
                 settings.pooling_power,
                 console,
                 settings.crop,
+                job.tiles,
             )
         finetune = resolved(settings, backbone).finetune
         if finetune == "none":

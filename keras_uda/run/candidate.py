@@ -136,4 +136,5 @@ def _outputs(classifier: Classifier, domain: Domain, role: str) -> Outputs:
         return classifier.extractor.network.predictor.outputs(domain, role)
     pooled, shift = domain.rows.take(np.arange(len(domain))), classifier.source_shift
     features = unit(pooled) + (shift if role == SOURCE and shift is not None else 0)
-    return Outputs(pooled, features, softmax(classifier.head(features), axis=1))
+    patches = classifier.pooled_patches(domain.rows, np.arange(len(domain)))
+    return Outputs(pooled, features, softmax(classifier.head(features, None, patches), axis=1))

@@ -13,7 +13,7 @@ from keras_uda.common.files import places
 from keras_uda.common.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.data import Domain, digits, load
 from keras_uda.data.benchmarks import load_part
-from keras_uda.data.classes import check_classes_are_not_splits, unknown_classes
+from keras_uda.data.classes import check_classes_are_not_splits, class_key, unknown_classes
 from keras_uda.data.domain import GROUP, Shape
 from keras_uda.data.groups import named_columns
 from keras_uda.data.images import check_readable
@@ -24,7 +24,9 @@ from keras_uda.data.skewing import skewed_rows
 from keras_uda.errors import InputError
 from keras_uda.run import given_model
 from keras_uda.run.job import Job
+from keras_uda.settings import SOLVED_METHODS
 from keras_uda.settings.benchmarks import benchmark_of
+from keras_uda.settings.run import numbers_by_class
 
 if TYPE_CHECKING:
     from keras_uda.network.warm_start import TrainedClassifier
@@ -59,12 +61,13 @@ def read_domains(job: Job, console: Console = SILENT) -> Domains:
         return without_unreadable(domain) if config.skip_unreadable else domain
 
     if len(source):
+        source = _with_sought_classes(job, source)
         source = readable(source) if source.num_classes > 1 else source
         if (count := source.num_classes) < 2:
             raise InputError(
                 f"The source {config.source} has {'one class' if count else 'no labels'}. "
                 "It needs at least two classes: a subfolder for each, or a manifest with labels. "
-                "There an empty label, or -1, means none."
+                "There an empty label, or -1, means none. With `recall`, good parts alone will do."
             )
         check_classes_are_not_splits(source, SOURCE)
     target, test = readable(target), test and readable(test)
@@ -114,6 +117,15 @@ def _read_target(
             stacklevel=1,
         )
     return target, test
+
+
+def _with_sought_classes(job: Job, source: Domain) -> Domain:
+    """A source of one class gets the classes that `recall` names, for labels to show."""
+    if source.num_classes != 1 or not source.class_names or job.config.method not in SOLVED_METHODS:
+        return source
+    sought = numbers_by_class("recall", job.config.recall)
+    more = [name for name in sought if class_key(name) != class_key(source.class_names[0])]
+    return dataclasses.replace(source, class_names=(*source.class_names, *more), class_ids=None)
 
 
 def _labelled_part(source: Domain) -> Domain:

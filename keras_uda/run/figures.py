@@ -9,6 +9,7 @@ import numpy as np
 
 from keras_uda.adapters.neighbours import unit
 from keras_uda.classifier.answers import answers_of, decisions
+from keras_uda.classifier.extractor import origin_of
 from keras_uda.common.records import BASELINE_MODEL, MODEL, REPORT, Record, as_stored, questions_in
 from keras_uda.common.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.data.domain import Rows
@@ -21,6 +22,7 @@ from keras_uda.run import alignment
 from keras_uda.run.asking import examples_of
 from keras_uda.run.candidate import Examined
 from keras_uda.run.directory import attempt
+from keras_uda.run.explaining import Explained, explained
 from keras_uda.run.job import Job
 from keras_uda.run.record import confusion_of, delivered_classes
 from keras_uda.run.round import Round
@@ -29,7 +31,7 @@ from keras_uda.settings import migrations
 
 _LEAST_CONFIDENT, _SUSPECTS_A_DOMAIN, _CURVE_POINTS = 18, 6, 50
 _THUMBNAIL_SIDE, _EXAMPLE_SIDE, _ASKED_SIDE, _MAX_EXAMPLES = 160, 192, 768, 200
-_MAX_GROUPS, _SHOWN_A_GROUP = 12, 6
+_MAP_SIDE, _MAX_GROUPS, _SHOWN_A_GROUP = 320, 12, 6
 # A measured curve of fewer images is noise.
 _MIN_LABELLED = 20
 
@@ -45,6 +47,8 @@ def illustrated(job: Job, task: Task, round: Round, candidates: Mapping[str, Exa
             drawn.update(asked=asked, examples=[[]] * len(task.class_names))
             return
         drawn.update(_figures(task, model, round.scored, results))
+        shown = explained(task, model, round.models[MODEL], round.scored)
+        drawn["explained"] = [_explained(task, model, each) for each in shown]
         # A solved model aligns no features, so there is nothing to measure or to map.
         if not model.classifier.is_solved:
             drawn["map"] = alignment.map_of(task, model, baseline)
@@ -102,6 +106,20 @@ def _figures(task: Task, delivered: Examined, scored: np.ndarray, record: Record
     }
 
 
+def _explained(task: Task, delivered: Examined, image: Explained) -> Record:
+    target = origin_of(delivered.task.target.rows)
+    return {
+        "path": task.paths[image.row],
+        "label": image.label,
+        "truth": image.truth,
+        "jpeg": _picture(target, image.row, _MAP_SIDE, image.evidence),
+        "similar": [
+            {"label": int(label), "jpeg": _picture(origin_of(rows), row, _THUMBNAIL_SIDE)}
+            for rows, row, label in image.similar
+        ],
+    }
+
+
 def _asked_images(task: Task, record: Record, reading: Reading) -> list[Record]:
     """What `label.html` shows."""
     return [
@@ -155,9 +173,9 @@ def _unknown_groups(after: Examined, is_marked: np.ndarray) -> list[tuple[float,
     return sorted(found, reverse=True)
 
 
-def _picture(rows: Rows, row: int, side: int) -> str | None:
+def _picture(rows: Rows, row: int, side: int, evidence: np.ndarray | None = None) -> str | None:
     """A JPEG in base 64, if the inputs are images."""
-    jpeg = jpeg_of(rows, row, side)
+    jpeg = jpeg_of(rows, row, side, evidence)
     return base64.b64encode(jpeg).decode() if jpeg else None
 
 

@@ -27,6 +27,10 @@ from keras_uda.settings.solved import SolvedSettings
 AUTO_SOURCE_ROWS = 1000
 
 
+def source_to_read(job: Job) -> int:
+    return AUTO_SOURCE_ROWS if job.config.backbone == AUTO else MAX_SOURCE_ROWS
+
+
 def read_features(
     job: Job, method: str, task: Task, trainer: Trainer
 ) -> tuple[Classifier, Task, Features]:
@@ -36,8 +40,7 @@ def read_features(
     """
     classifier, source = trainer.new_classifier(job, method, task), None
     if task.has_source:
-        total = AUTO_SOURCE_ROWS if job.config.backbone == AUTO else MAX_SOURCE_ROWS
-        sample = task.source.subset(source_sample(task.source, job.seed, total))
+        sample = task.source.subset(source_sample(task.source, job.seed, source_to_read(job)))
         task = dataclasses.replace(task, source=sample)
     if len(task.sample) == len(task.target):
         task = trainer.read(task, classifier)
@@ -46,6 +49,14 @@ def read_features(
     if task.has_source:
         source = split_off(sampled.source, job.config.holdout)[0]
     features = extract(classifier, source, sampled.target, trainer.console)
+    both = (source, features.source_patches), (sampled.target, features.target_patches)
+    pooled = {
+        digest.tobytes(): row
+        for domain, rows in both
+        if domain and rows is not None
+        for digest, row in zip(domain.rows.digests(), rows, strict=True)
+    }
+    classifier = dataclasses.replace(classifier, pooling=features.pooling, pooled=pooled)
     task = dataclasses.replace(task, source=sampled.source)
     return classifier, task, features.relabelled(num_classes=len(task.class_names))
 

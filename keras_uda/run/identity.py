@@ -116,6 +116,7 @@ def _of_the_model(model: "TrainedClassifier") -> str:
     from keras_uda.backbones.identity import digest_of
 
     arrays = model.kernel, model.bias, *(model.summary or ())[:3]
+    arrays += () if model.patch_kernel is None else (model.patch_kernel,)
     networks = [digest_of(part).hex() for part in (model.backbone, model.neck)]
     return _hash([*networks, short_hash(*arrays), model.learnt.white_level])
 

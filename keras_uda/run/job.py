@@ -40,6 +40,7 @@ class Job:
         for_small_model: the job to run instead if `model` turns out not to be pretrained.
         is_finish: whether it makes the next round of its folder, whatever the images are now.
         allows_fewer_labels: whether that round may lack the answers of images that are missing.
+        tiles, detail_in_words: what `with_detail` has decided, and why.
     """
 
     config: RunConfig
@@ -49,6 +50,14 @@ class Job:
     for_small_model: "Job | None" = None
     is_finish: bool = False
     allows_fewer_labels: bool = False
+    tiles: tuple[int, int] | None = None
+    detail_in_words: str | None = None
+
+    @property
+    def may_tile(self) -> bool:
+        """Only a new model of a method that takes no steps reads the default backbone's patches."""
+        is_default = self.backbone_name == DEFAULT_BACKBONE
+        return is_default and self.config.method in SOLVED_METHODS and not self.config.student
 
     @property
     def adapter(self) -> "Adapter":
@@ -139,7 +148,13 @@ def configure(**options: Any) -> Job:
         # Training the backbone is all that fine_tune adds, so its baseline does without.
         unasked = {"finetune": "auto", "augmentation": "auto"} if config.method == FINE_TUNE else {}
         plan[BASELINE] = _settings(Settings, given | unasked)
-    return Job(config, plan, own)
+    job = Job(config, plan, own)
+    if config.detail == "fine" and not job.may_tile:
+        raise InputError(
+            f"`detail=fine` needs the backbone {DEFAULT_BACKBONE} and a `method` that takes no "
+            "steps, without a `student`. A given `model` keeps the detail that it has."
+        )
+    return job
 
 
 def settings_of(method: Any) -> dict[str, Rule]:

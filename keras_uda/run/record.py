@@ -43,8 +43,11 @@ def results(job: Job, task: Task, fit: Fit[Examined], is_rejected: bool) -> Reco
         steps_per_epoch=curves.steps,
     )
     names = _names(metric, task, delivered, fit.posterior) if classifier.is_solved else None
+    reasons = _reasons(task, delivered, fit.posterior, names) if classifier.is_solved else []
+    grid = classifier.extractor.grid
     return {
         **_of_the_task(job, task, config, classifier.settings),
+        "tiles": [grid.rows, grid.columns] if grid and grid.rows else None,
         "source_rows_read": len(delivered.task.source),
         "white_level": classifier.expected().reading.white_level,
         "black_level": classifier.expected().reading.black_level,
@@ -55,7 +58,7 @@ def results(job: Job, task: Task, fit: Fit[Examined], is_rejected: bool) -> Reco
         "choice": fit.choice,
         "shift": fit.posterior.shift if fit.adapter else None,
         "names": names,
-        "reasons": _reasons(task, delivered, fit.posterior, names) if classifier.is_solved else [],
+        "reasons": reasons + [job.detail_in_words] * bool(job.detail_in_words),
     }
 
 

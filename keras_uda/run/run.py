@@ -21,6 +21,7 @@ from keras_uda.labelling.session import Session
 from keras_uda.labelling.store import LabelStore
 from keras_uda.network.runtime.devices import Devices
 from keras_uda.run import asking, own_objects, record, repair, stored_classifier
+from keras_uda.run.detail import with_detail
 from keras_uda.run.directory import RunDirectory, checkpoint_identities, stored_identity
 from keras_uda.run.domains import Domains, read_domains
 from keras_uda.run.duplicates import without_contradictions
@@ -198,6 +199,8 @@ class Run:
             job, place = dataclasses.replace(job, config=config, plan=plan), Path(name)
             if may_reject and place == directory.path and asking.can_be_opened(job, self.task):
                 offer = self._offer
+        job = with_detail(job, self.task, self.trainer)
+        self.job = dataclasses.replace(self.job, tiles=job.tiles)
         outcome = outcome_of(job, self.task, self.trainer, place, may_reject, offer)
         outcome.round.record["settings"]["strategy"] = self.trainer.devices.strategy
         return outcome

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_uda.adapters import LinearHead
+from keras_uda.adapters.patches import PatchGrid, PatchPooling
 from keras_uda.classifier import array_text
 from keras_uda.classifier.calibration import Calibration
 from keras_uda.classifier.classifier import Classifier
@@ -34,6 +35,7 @@ def remember(classifier: Classifier, place: Path) -> None:
             "learnt": dataclasses.asdict(classifier.learnt),
             "calibration": classifier.calibration and classifier.calibration.get_config(),
             "head": array_text.as_config(classifier.head),
+            "pooling": array_text.as_config(classifier.pooling),
         }
         Store().remember(key, classifier.extractor.info)
         Store().remember(key + _HEAD, record)
@@ -52,11 +54,17 @@ def open_classifier(place: Path, open_model: Callable[[], Any]) -> Classifier:
         settings = Settings.from_recipe(**record["settings"])
         calibration = record["calibration"] and Calibration.from_config(record["calibration"])
         parts = extractor(settings), head, calibration, Learnt(**record["learnt"])
-        return Classifier(len(head.bias), record["class_names"], settings, *parts)
+        if pooling := array_text.from_config(PatchPooling, record["pooling"]):
+            pooling = pooling._replace(grid=PatchGrid(*pooling.grid))
+        return Classifier(len(head.bias), record["class_names"], settings, *parts, pooling=pooling)
     classifier = classifier_of(model := opened())
     if key and model.predictor.is_linear:
+        patches = model.predictor.patch_head_in_use
         classifier = dataclasses.replace(
-            classifier, extractor=extractor(model.settings), head=model.predictor.head
+            classifier,
+            extractor=extractor(model.settings),
+            head=model.predictor.head,
+            pooling=patches.pooling if patches else None,
         )
         remember(classifier, place)
     return classifier

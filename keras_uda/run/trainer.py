@@ -73,7 +73,7 @@ class Trainer:
         spec = PRETRAINED.get(name)
         version = version_of(spec.handle if spec else name)
         options = job.config.image_size, settings.pooling_power, settings.crop, settings.precision
-        if (key := key_for(name, spec, version, options)) not in self._presets:
+        if (key := key_for(name, spec, version, options, job.tiles)) not in self._presets:
 
             def load() -> Any:
                 return self.builder.backbone(job, method, task, self.console)
@@ -99,12 +99,12 @@ class Trainer:
 
     def read(self, task: Task, classifier: Classifier) -> Task:
         """The task at the classifier's size, and behind its backbone if that is frozen."""
-        source = self._read(task.source, classifier, SOURCE) if task.has_source else task.source
-        target = self._read(task.target, classifier, TARGET)
-        test = task.test and self._read(task.test, classifier, "test split")
+        source = self.read_one(task.source, classifier, SOURCE) if task.has_source else task.source
+        target = self.read_one(task.target, classifier, TARGET)
+        test = task.test and self.read_one(task.test, classifier, "test split")
         return dataclasses.replace(task, source=source, target=target, test=test)
 
-    def _read(self, domain: Domain, classifier: Classifier, role: str) -> Domain:
+    def read_one(self, domain: Domain, classifier: Classifier, role: str) -> Domain:
         if isinstance(domain.rows, FeatureRows):
             return domain
         extractor = classifier.extractor
@@ -129,7 +129,7 @@ def set_head(model: Any, classifier: Classifier) -> None:
     """Give a new Keras model the head of a classifier on the same backbone."""
     assert classifier.head is not None
     if model.is_solved:
-        model.take(classifier.head, classifier.source_shift)
+        model.take(classifier.head, classifier.source_shift, classifier.pooling)
         model.steps_trained.assign(1)
     else:
         model.predictor.set_head(classifier.head)

@@ -84,6 +84,10 @@ def _from_7(config: Record) -> Record:
     return {**config, "learnt": {**config["learnt"], "has_given_levels": False}}
 
 
+def _from_8(config: Record) -> Record:
+    return {**config, "reads_patches": False}
+
+
 _MODEL_STEPS: dict[int, Callable[[Record], Record]] = {
     1: _from_1,
     2: _from_2,
@@ -92,6 +96,7 @@ _MODEL_STEPS: dict[int, Callable[[Record], Record]] = {
     5: _from_5,
     6: _from_6,
     7: _from_7,
+    8: _from_8,
 }
 MODEL_FORMAT = len(_MODEL_STEPS) + 1
 
@@ -152,7 +157,7 @@ def checkpoint_settings(wanted: Record, stored: Record) -> Record:
 # The keys that an earlier run's identity lacks, with the values that it would have had.
 SINCE_0_5: Record = dict.fromkeys(("adapter", "group_column", "group_pattern", "by"))
 SINCE_0_5 |= {"query": "variance_reduction", "the class edits": None, "the groups": None}
-SINCE_0_5 |= dict.fromkeys(("the source's corrections", "the agreement"))
+SINCE_0_5 |= dict.fromkeys(("the source's corrections", "the agreement")) | {"detail": AUTO}
 
 
 def run_identity(stored: Record) -> Record:
@@ -226,7 +231,17 @@ def check_run_from_0_1(folder: Path, stored: Record, recomputed: Record) -> None
 
 def results(stored: Record) -> Record:
     """A `results.json` with every key of today's. Version 0.1 gave no estimate and no advice."""
-    lacking = "names", "estimate", "statuses", "command", "student", "counts", "rejected", "by"
+    lacking = (
+        "names",
+        "estimate",
+        "statuses",
+        "command",
+        "student",
+        "counts",
+        "rejected",
+        "by",
+        "tiles",
+    )
     empty: Record = {"reasons": [], "asked": {}, "questions": [], "thresholds": {}}
     empty |= {"added_classes": [], "suspects": [], "agreement": None}
     empty["given"] = {"teach": 0, "check": 0}

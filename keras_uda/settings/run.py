@@ -100,6 +100,12 @@ class RunConfig:
         int,
         low=8,
     )
+    detail: str = setting(
+        "auto",
+        "whole squeezes each image to the backbone's size. fine also reads a large one in up to 24 "
+        "tiles. auto tries on the source whether that pays.",
+        choices=("auto", "whole", "fine"),
+    )
     epochs: int | None = setting(None, "By default enough for `min_steps`.", int, low=1)
     steps_per_epoch: int | None = setting(
         None, "By default one pass over the larger domain.", int, low=1

@@ -149,6 +149,8 @@ def prepare(
     if not model.built:
         model.build((None, *(source or target).rows.shape))
     model.calibrate(None)
+    if model.patch_head is not None and not model.is_solved:  # No training step reads patches.
+        model.patch_head.clear()
     apply_trainable_flags(model)
     keeps_head = source is None or (model.is_solved and model.learnt.is_inherited)
     if model.predictor.trainable_part or not keeps_head:

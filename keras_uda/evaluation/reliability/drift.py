@@ -36,9 +36,11 @@ class ReferenceDistribution(NamedTuple):
         """
         variances, floor = np.sum(self.spread**2, axis=1) + 1e-12, self.rest**2 + 1e-7
         offsets = rows - xp.array(self.mean)
-        along = xp.square(xp.matmul(offsets, xp.array(self.spread.T / np.sqrt(variances))))
+        axes = self.spread.T / np.sqrt(variances)
+        along = xp.square(coordinates := xp.matmul(offsets, xp.array(axes)))
         lengths = xp.sum(xp.square(offsets), axis=1)
-        across = lengths - xp.sum(along, axis=1)
+        # A difference of the squared lengths would lose all its digits near the axes.
+        across = xp.sum(xp.square(offsets - xp.matmul(coordinates, xp.array(axes.T))), axis=1)
         distances = xp.sum(along / xp.array(variances + floor), axis=1) + across / floor
         return distances, xp.maximum(distances * across / (lengths + 1e-12), 1e-6)
 

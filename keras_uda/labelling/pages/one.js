@@ -25,6 +25,9 @@ async function ask(image) {
   byId("name").textContent = `${PURPOSES[shown.purpose]}: ${isolated(shown.name)}\n${whatWasSaid(shown)}`.trim();
   byId("clear").hidden = !shown.label;
   byId("like").hidden = !setup.live || shown.purpose !== "teach";
+  byId("why").hidden = !state.has_maps || shown.purpose !== "teach";
+  byId("why").ariaPressed = "false";
+  byId("similar").hidden = true;
   showClasses();
   showProgress();
   const isVisible = await byId("picture").decode().then(() => true, () => false);
@@ -133,6 +136,20 @@ function drawExamples() {
   }));
 }
 
+// Only on request, since a person who sees the model's answer tends to follow it.
+async function toggleMap() {
+  const shown = current, button = byId("why"), isOn = button.ariaPressed !== "true";
+  if (button.hidden) return;
+  const { label, picture: map, similar = [] } = isOn ? await store.explain(shown.id) : {};
+  if (current !== shown) return;
+  button.ariaPressed = String(isOn);
+  byId("picture").src = map ?? store.picture(shown.id, LARGE);
+  byId("similar").hidden = !similar.length;
+  byId("similar").lastChild.replaceChildren(...similar.map(other => element("button", { className: "tile", onclick: () => compare(other.id, other.label) },
+    picture(other.id, SMALL), element("bdi", { textContent: other.label }))));
+  say(!isOn ? "" : label ? `The tint shows what speaks for ${isolated(label)}, the model's answer.` : "The tint shows where this image is unlike the others.");
+}
+
 function compare(id, name) {
   byId("compare-image").src = store.picture(current.id, LARGE);
   byId("compare-example").src = store.picture(id, LARGE);
@@ -141,6 +158,7 @@ function compare(id, name) {
 }
 
 byId("skip").onclick = skip;
+byId("why").onclick = toggleMap;
 byId("clear").onclick = event => answer("", event);
 byId("new").onclick = addTyped;
 byId("like").onclick = () => { say(""); like = current; open("grid"); };
@@ -184,7 +202,7 @@ document.onkeydown = event => {
   if ((event.key === "Backspace" && screen !== "classes") || (hasModifier && event.key.toLowerCase() === "z")) return (event.shiftKey ? redo : undo)(event);
   if (screen === "grid") return moveInGrid(event);
   if (screen !== "one" || hasModifier || (event.target.matches("[type=range]") && !isLetter)) return;
-  const isSoon = lastKey && (lastKey.typed.length > 1 || (performance.now() - lastKey.at < MEANT_AS_NAME_MS && !/[\d+]/.test(event.key)));
+  const isSoon = lastKey && (lastKey.typed.length > 1 || (performance.now() - lastKey.at < MEANT_AS_NAME_MS && !/[\d+?]/.test(event.key)));
   if (isSoon && (isLetter || (event.key === "Enter" && lastKey.typed.length > 1))) {
     event.preventDefault();
     if (isLetter) retype(event.key);
@@ -193,5 +211,6 @@ document.onkeydown = event => {
     if (isDeliberate(event)) lastKey = { typed: isLetter ? event.key : "", at: isLetter ? performance.now() : -Infinity, answered: answer(shortcuts().get(event.key), event) };
   } else if (event.key === "ArrowRight") skip(event);
   else if (event.key === "+") zoomTo(frame.className ? 1 : 3);
+  else if (event.key === "?") toggleMap();
   else if (isLetter && event.key !== " ") search.focus();
 };

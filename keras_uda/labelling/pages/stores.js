@@ -30,6 +30,7 @@ function serverStore() {
     change: (edit, query) => request("change", query, edit),
     answers: () => request("answers"),
     grid: query => request("grid", query),
+    explain: id => request(`explain/${id}`),
     deliver: options => request("finish", options, {}),
     picture: (id, side) => `image/${id}${side ? `?side=${side}` : ""}`,
   };

@@ -6,7 +6,7 @@ function zoomTo(factor) {
   frame.style.setProperty("--zoom", factor);
   frame.className = factor > 1 ? "zoomed" : "";
   frame.scrollTo((frame.scrollWidth - frame.clientWidth) / 2, (frame.scrollHeight - frame.clientHeight) / 2);
-  const whole = factor > 1 && store.picture(current.id);
+  const whole = factor > 1 && byId("why").ariaPressed !== "true" && store.picture(current.id);
   if (whole && byId("picture").getAttribute("src") !== whole) byId("picture").src = whole;
 }
 

@@ -54,17 +54,30 @@ class VarianceReduction:
     ) -> np.ndarray:
         uncertainty, covariance = self._uncertainty(posterior), self._covariance(posterior)
         is_free, chosen = among.copy(), list[int]()
+        leads = self._leads(posterior)
         for _ in range(min(count, int(among.sum()))):
             if chosen:
                 column = covariance[chosen[-1]].copy()
                 covariance -= np.outer(column / (column[chosen[-1]] + self.label_noise), column)
             gains = np.square(covariance) @ uncertainty / (covariance.diagonal() + self.label_noise)
-            if self.sought and len(chosen) % 2 == 0:
-                turn = self.sought[len(chosen) // 2 % len(self.sought)]
-                gains = log_softmax(posterior.logits, axis=1)[:, turn]
+            if leads and len(chosen) % 2 == 0:
+                gains = leads[len(chosen) // 2 % len(leads)]
             chosen.append(int(np.argmax(np.where(is_free, gains, -np.inf))))
             is_free[chosen[-1]] = False
         return np.array(chosen, int)
+
+    def _leads(self, posterior: Posterior) -> list[np.ndarray]:
+        """Scores of the images, in whose order every other question seeks a class.
+
+        While a class that is sought has no label, or no second class is known, the oddest images
+        are the best guess.
+        """
+        features = posterior.features
+        leads = [log_softmax(posterior.logits, axis=1)[:, label] for label in self.sought]
+        is_missing = not (posterior.has_classes and np.isin(self.sought, features.labels).all())
+        if features.target_patches is None or not is_missing:
+            return leads
+        return [features.target_patches[:, 0], *leads * posterior.has_classes]
 
     def _uncertainty(self, posterior: Posterior) -> np.ndarray:
         if not posterior.has_classes:
@@ -75,7 +88,7 @@ class VarianceReduction:
         return np.asarray(np.maximum(1 - (best - second), 1e-6), np.float32)
 
     def _covariance(self, posterior: Posterior) -> np.ndarray:
-        covariance = posterior.features.gram + np.float32(self.intercept_variance)
+        covariance = posterior.features.joint_gram + np.float32(self.intercept_variance)
         rows = np.flatnonzero(posterior.features.labels != UNLABELLED)
         if len(rows):
             observed = covariance[np.ix_(rows, rows)] + self.label_noise * np.eye(len(rows))

@@ -22,6 +22,7 @@ from keras_uda.data.images import ImageRows
 from keras_uda.data.inputs import read_unlabelled
 from keras_uda.errors import InputError, check_choice
 from keras_uda.evaluation.probes import sample
+from keras_uda.network.maps import check_takes_images
 from keras_uda.network.network import Network
 from keras_uda.network.runtime.backends import backend
 from keras_uda.network.runtime.replicas import replicas_of
@@ -66,9 +67,11 @@ class Probe(NamedTuple):
     scored: np.ndarray
 
 
-def export(model: Network, path: Path, format: str, images: Any = None) -> None:
+def export(model: Network, path: Path, format: str, images: Any = None, maps: bool = False) -> None:
     """It is checked on made-up inputs, and on some of `images` as `predict` reads them."""
     check_place(model, path, format)
+    if maps:
+        check_takes_images(model)
     replicas = replicas_of(model)
     if not replicas.is_chief:
         return
@@ -76,24 +79,26 @@ def export(model: Network, path: Path, format: str, images: Any = None) -> None:
         probes = [_synthetic_probe(model), *([] if images is None else _real_probes(model, images))]
     needs_plain_variables = replicas.workers > 1 or (replicas.is_strategy and format in _NEEDS)
     if keras.backend.backend() == "tensorflow" and not needs_plain_variables:
-        _write_and_check(model, path, format, probes)
+        _write_and_check(model, path, format, probes, maps)
     else:
-        _export_in_another_process(model, path, format, probes)
+        _export_in_another_process(model, path, format, probes, maps)
 
 
-def export_saved(scratch: str, path: str, format: str) -> None:
+def export_saved(scratch: str, path: str, format: str, maps: str) -> None:
     """The other process's part."""
     model = keras.saving.load_model(Path(scratch, "model.keras"), compile=False)
     probes = [Probe(**np.load(file)) for file in sorted(Path(scratch).glob("probe-*.npz"))]
-    _write_and_check(model, Path(path), format, probes)
+    _write_and_check(model, Path(path), format, probes, bool(maps))
 
 
-def _write_and_check(model: Network, path: Path, format: str, probes: Sequence[Probe]) -> None:
+def _write_and_check(
+    model: Network, path: Path, format: str, probes: Sequence[Probe], maps: bool
+) -> None:
     from keras_uda.network.exporting.writers import EXPORTERS
 
     # TensorFlow takes a path for a pattern, in which a user's brackets would match nothing.
     with tempfile.TemporaryDirectory() as scratch, true_float32():
-        EXPORTERS[format].write(model, written := Path(scratch, EXPORT_FORMATS[format]))
+        EXPORTERS[format].write(model, written := Path(scratch, EXPORT_FORMATS[format]), maps)
         if format != INT8:
             classify = EXPORTERS[format].load(written)
             for probe in probes:
@@ -171,17 +176,19 @@ def _inference_network(model: Network) -> Network:
         return model
     settings = {name: getattr(model.settings, name) for name in rules(Settings)}
     settings |= {"class_names": model.class_names, "neck": model.given_neck}
+    settings["reads_patches"] = model.patch_head is not None
     plain = Network(model.backbone, model.num_classes, **settings)
     plain.learnt, plain.calibration = model.learnt, model.calibration
     if not plain.built:
         plain.build((None, *(model.row_shape or ())))
-    for ours, theirs in ((plain.neck, model.neck), (plain.classifier, model.classifier)):
-        ours.set_weights(theirs.get_weights())
+    for name in ("neck", "classifier", "patch_head"):
+        if (layer := getattr(model, name)) is not None:
+            getattr(plain, name).set_weights(layer.get_weights())
     return plain
 
 
 def _export_in_another_process(
-    model: Network, path: Path, format: str, probes: Sequence[Probe]
+    model: Network, path: Path, format: str, probes: Sequence[Probe], maps: bool
 ) -> None:
     """A process cannot change its backend or leave its cluster, but a saved model loads on any."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -196,7 +203,7 @@ def _export_in_another_process(
         own = {"KERAS_BACKEND": "tensorflow", "PYTHONPATH": search_path, "CUDA_VISIBLE_DEVICES": ""}
         # Without -P, Python would import a user's files from the working folder.
         done = subprocess.run(
-            [sys.executable, "-P", "-c", _ON_TENSORFLOW, scratch, path, format],
+            [sys.executable, "-P", "-c", _ON_TENSORFLOW, scratch, path, format, "maps" * maps],
             env={**os.environ, **own},
             capture_output=True,
             text=True,

@@ -14,6 +14,7 @@ from keras_uda.common.roles import STATUSES
 from keras_uda.common.spreadsheets import as_unicode
 from keras_uda.layers.traversal import sublayers
 from keras_uda.network.exporting.preprocessing import decode, map_readable
+from keras_uda.network.maps import maps_in_graph
 from keras_uda.network.network import Network
 from keras_uda.network.runtime.modes import changed
 from keras_uda.ops.resizing import resize
@@ -72,6 +73,8 @@ class Serving:
         self.network = endpoint(
             scored or model.predictor.scored, tf.TensorSpec((None, *read_shape), tf.float32)
         )
+        # A graph cannot look at the weights, so the method is chosen before it is traced.
+        self._maps = functools.partial(maps_in_graph, model, model.predictor.patch_head_in_use)
         self.decoded = endpoint(self._decoded, FILES)
         self.module = tf.Module()
         self.module.weights = [variable.value for variable in model.predictor.variables]
@@ -101,6 +104,9 @@ class Serving:
         named = self._named(tf.where(readable[:, None], scored, 0.0))
         texts = {name: tf.where(readable, named[name], "") for name in ("label", "status")}
         return {**named, **texts, "readable": readable}
+
+    def maps(self, inputs: Tensor) -> Tensor:
+        return self._maps(self.resized(inputs))
 
     def numbered(self, scored: Tensor) -> dict[str, Tensor]:
         """The answers, with the class and the status as their places among the names."""

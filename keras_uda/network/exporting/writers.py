@@ -36,15 +36,15 @@ class Exporter:
     """A format. To add one, add it to `EXPORTERS`, and its file name to `EXPORT_FORMATS`.
 
     Attributes:
-        write: puts a model's inference path at a place.
+        write: puts a model's inference path at a place, with its maps if those are asked for.
         load: opens what was written, as its users would.
     """
 
-    write: Callable[[Network, Path], None]
+    write: Callable[[Network, Path, bool], None]
     load: Callable[[Path], Classify]
 
 
-def write_saved_model(model: Network, path: Path) -> None:
+def write_saved_model(model: Network, path: Path, maps: bool) -> None:
     serving = Serving(model, lambda rows: scored_for_tensorflow(model, rows))
     endpoints = {
         "serve": endpoint(serving.serve, serving.spec),
@@ -54,6 +54,8 @@ def write_saved_model(model: Network, path: Path) -> None:
     if serving.channels:
         endpoints["serve_bytes"] = endpoint(serving.serve_bytes, FILES)
         endpoints["classify_bytes"] = endpoint(serving.classify_bytes, FILES)
+    if maps:
+        endpoints["explain"] = endpoint(lambda inputs: {"map": serving.maps(inputs)}, serving.spec)
     for name, function in endpoints.items():
         setattr(serving.module, name, function)
     signatures = {"serving_default": endpoints["serve"], **endpoints}
@@ -74,7 +76,7 @@ def load_saved_model(path: Path) -> Classify:
     return lambda inputs: loaded.classify(inputs)
 
 
-def write_onnx(model: Network, path: Path) -> None:
+def write_onnx(model: Network, path: Path, maps: bool) -> None:
     """The converter copies its graph dozens of times, so the large weights go in afterwards."""
     import onnx
     import tf2onnx
@@ -87,10 +89,11 @@ def write_onnx(model: Network, path: Path) -> None:
     }
 
     def classify(inputs: Tensor, *values: Tensor) -> dict[str, Tensor]:
-        def scored() -> Tensor:
-            return model.predictor.scored(serving.resized(inputs))
+        def answers() -> dict[str, Tensor]:
+            found = serving.numbered(model.predictor.scored(serving.resized(inputs)))
+            return found | ({"map": serving.maps(inputs)} if maps else {})
 
-        return serving.numbered(run_on_values(scored, list(large.values()), values)[0])
+        return dict(run_on_values(answers, list(large.values()), values)[0])
 
     specs = [serving.spec, *(tf.TensorSpec(w.shape, w.dtype, name) for name, w in large.items())]
     function = endpoint(classify, *specs)
@@ -122,7 +125,7 @@ def load_onnx(path: Path) -> Classify:
     return classify
 
 
-def write_litert(model: Network, path: Path, is_int8: bool = False) -> None:
+def write_litert(model: Network, path: Path, maps: bool, is_int8: bool = False) -> None:
     from ai_edge_litert import schema_py_generated as schema
 
     serving = Serving(model)

@@ -13,7 +13,7 @@ from keras_uda.network.runtime.modes import Change
 from keras_uda.network.runtime.replicas import replicas_of
 from keras_uda.ops.tensors import Tensor
 
-_VALUES_PER_PASS, _LARGE_ROW = 2**21, 2**16
+_VALUES_PER_PASS, _MAX_VALUES, _LARGE_ROW = 2**21, 2**22, 2**16
 _ROWS_PER_PASS = (16, 256)
 
 
@@ -59,5 +59,7 @@ class Inference:
         return rows.take(own)[places - places[0]]
 
     def _pass_size(self, rows: Rows) -> int:
-        size = np.clip(_VALUES_PER_PASS // math.prod(rows.shape), *_ROWS_PER_PASS)
+        values = math.prod(rows.shape)
+        size = np.clip(_VALUES_PER_PASS // values, *_ROWS_PER_PASS)
+        size = min(size, max(_MAX_VALUES // values, 1))
         return int(size) * self.replicas.count

@@ -106,14 +106,13 @@ def learning_curve(
                 rows = strategy(posterior, min(left, batch), rng, among)
                 labels[rows], among[rows] = truth[rows], False
                 posterior = adapter.fit(features.relabelled(given_labels=labels.copy()), rng)
-            logits = posterior.head(features.target, features.head_logits)
-            predicted[place, folds == fold] = logits[folds == fold].argmax(axis=1)
+            predicted[place, folds == fold] = posterior.delivered[folds == fold].argmax(axis=1)
     return [score(truth, each, features.num_classes) for each in predicted]
 
 
 def score_without_labels(case: Case, adapter: Adapter, rng: np.random.Generator) -> Score:
     features = case.features
-    logits = adapter.fit(features, rng).head(features.target, features.head_logits)
+    logits = adapter.fit(features, rng).delivered
     return score(case.truth, logits.argmax(axis=1), features.num_classes)
 
 
@@ -136,12 +135,13 @@ def unshifted(features: Features, rng: np.random.Generator) -> Case:
     """One half of the source as the target of the other half."""
     source, labels = features.source, features.source_labels
     assert source is not None and labels is not None
-    is_target = _stratified(labels, 2, rng) == 1
+    is_target, patches = _stratified(labels, 2, rng) == 1, features.source_patches
+    centre = 0 if patches is None else patches[is_target].mean(axis=0)
     halves = dataclasses.replace(
-        features,
+        features.of_rows(slice(0), ~is_target),
         target=source[is_target],
-        source=source[~is_target],
-        source_labels=labels[~is_target],
+        target_patches=None if patches is None else patches[is_target] - centre,
+        source_patches=None if patches is None else patches[~is_target] - centre,
     )
     return Case(UNSHIFTED, _with_names_tested(halves), labels[is_target])
 
@@ -150,8 +150,7 @@ def _cut(
     case: Case, kind: str, classes: np.ndarray, share: float, rng: np.random.Generator
 ) -> Case:
     rows = with_majority(case.truth, classes, share, rng)
-    features = dataclasses.replace(case.features, target=case.features.target[rows])
-    return Case(kind, features, case.truth[rows])
+    return Case(kind, case.features.of_rows(rows), case.truth[rows])
 
 
 def _with_classes(case: Case, classes: np.ndarray) -> Case:
@@ -162,10 +161,8 @@ def _with_classes(case: Case, classes: np.ndarray) -> Case:
     numbers[classes] = np.arange(len(classes))
     labels, truth, names = numbers[features.source_labels], numbers[truth], features.zero_shot
     features = dataclasses.replace(
-        features,
-        target=features.target[truth >= 0],
+        features.of_rows(truth >= 0, labels >= 0),
         num_classes=len(classes),
-        source=features.source[labels >= 0],
         source_labels=labels[labels >= 0],
         zero_shot=names and names._replace(kernel=names.kernel[:, classes]),
     )

@@ -1,6 +1,5 @@
 """Carry out a benchmark's jobs: each as a run of its own, or on its stored features alone."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ from keras_uda.data.sampling import generator
 from keras_uda.errors import InputError
 from keras_uda.network.runtime.devices import Devices
 from keras_uda.run.benchmark import budgets
+from keras_uda.run.detail import with_detail
 from keras_uda.run.domains import Domains, read_domains
 from keras_uda.run.fitting import read_features
 from keras_uda.run.job import Job
@@ -52,11 +52,13 @@ def shifts(jobs: Sequence[Job], console: Console) -> Iterator[Shift]:
     trainer = Trainer(console)
     for job, domains in _with_domains(jobs):
         config, task = job.config, task_of(job, domains)
-        _, read, features = read_features(job, config.method, task, trainer)
+        _, read, features = read_features(
+            with_detail(job, task, trainer), config.method, task, trainer
+        )
         if read.target.labels is None or features.source is None:
             raise InputError(f"`budgets` needs a source, and labels of the target {config.target}.")
         truth = read.target.labels[read.sample]
-        features = dataclasses.replace(features, target=features.target[truth >= 0])
+        features = features.of_rows(truth >= 0)
         family = Path(config.data_dir).name if config.dataset and config.data_dir else "own"
         case = budgets.Case(budgets.NATURAL, features, truth[truth >= 0])
         yield Shift(family, str(config.source), str(config.target), job.seed, case, job.adapter)

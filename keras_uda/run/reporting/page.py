@@ -74,9 +74,8 @@ def write_shared_report(folder: Path, results: Record, figures: Record) -> None:
         "by": None,
         "verdict": results["verdict"] | {"warnings": warnings},
     }
-    page = render_report(
-        results, figures | {"least_confident": [], "unknown_groups": [], "suspects": []}
-    )
+    with_images = "least_confident", "unknown_groups", "suspects", "explained"
+    page = render_report(results, figures | {name: [] for name in with_images})
     with replacing(folder / SHARED_REPORT) as partial:
         partial.write_text(page, encoding="utf-8", errors="replace")
 
@@ -112,6 +111,7 @@ def render_report(results: Record, figures: Record, folder: Path | None = None) 
         classes=_classes(results, colours),
         confusion=_confusion(results, figures),
         least_confident=figures["least_confident"],
+        explained=figures.get("explained"),
         listed=_LISTED,
     )
 
