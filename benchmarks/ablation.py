@@ -57,6 +57,7 @@ def with_parts(case, parts):
 
 
 def without(case, *fields):
+    fields += ("source_patches",) * ("source" in fields)
     return case._replace(features=dataclasses.replace(case.features, **dict.fromkeys(fields)))
 
 
@@ -71,7 +72,7 @@ class Suite:
         self.options, self.cases = options, {"natural": [], "skewed": [], "unshifted": []}
         for shift in shifts(jobs, SILENT):
             _, features, truth = shift.case
-            features = dataclasses.replace(features, target=features.target[: options.images])
+            features = features.of_rows(slice(options.images))
             case = budgets.Case(budgets.NATURAL, features, truth[: options.images])
             same = budgets.unshifted(features, self.rng())
             found = {

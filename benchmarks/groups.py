@@ -26,7 +26,9 @@ def on_new_groups(case, groups, told, seed):
     is_seen = np.isin(groups, names[::2])
     as_asked(person := Person(case, np.flatnonzero(is_seen), seed, told))
     posterior = person.posterior
-    truth = np.mean((posterior.head(case.features.target).argmax(axis=1) == case.truth)[~is_seen])
+    truth = np.mean(
+        (posterior.head.of_target(case.features).argmax(axis=1) == case.truth)[~is_seen]
+    )
     measured = person.session.evaluate(person.session.snapshot().labels, posterior).measured
     if measured is None:
         return None

@@ -9,7 +9,6 @@ images, each answered by a model that has not learnt its label.
 
 import argparse
 import collections
-import dataclasses
 import warnings
 from pathlib import Path
 
@@ -43,7 +42,7 @@ def pool_of(features: Features, rows, groups, seed):
     """Of the target's `rows`. Without `groups`, they are found as a run finds them."""
     digests = digests_of("", (str(row).encode() for row in rows))
     order = content_order(digests, seed)
-    features = dataclasses.replace(features, target=features.target[rows[order]])
+    features = features.of_rows(rows[order])
     each = np.arange(len(rows))
     groups = copies.with_alike(each, each, features) if groups is None else groups[rows[order]]
     names = [f"class {number}" for number in range(features.num_classes)]
@@ -127,7 +126,7 @@ class Person:
         labels, posterior = self.session.snapshot().labels, self.posterior
         found = self.session.evaluate(labels, posterior)
         reference, predicted = found.calibrator.reference, found.delivered.scored[:, :-1].argmax(1)
-        everywhere = posterior.head(self.case.features.target).argmax(axis=1)
+        everywhere = posterior.head.of_target(self.case.features).argmax(axis=1)
         everywhere[self.rows[reference.held_out_rows]] = reference.held_out_logits.argmax(axis=1)
         truth, claims = np.mean(everywhere == self.case.truth), collections.defaultdict(list)
         statuses = answers_of(found.delivered.candidate.classifier, found.delivered.scored)[

@@ -7,7 +7,6 @@ The folder is that of `keras-uda benchmark --dataset=suite`. Each family is judg
 """
 
 import argparse
-import dataclasses
 import warnings
 from pathlib import Path
 from typing import NamedTuple
@@ -23,7 +22,7 @@ from keras_uda.evaluation.reliability.advice import READY, Goal, advise
 from keras_uda.evaluation.reliability.assessment import assess
 from keras_uda.evaluation.reliability.measurement import Sample, counts, measure
 from keras_uda.evaluation.reliability.reference import Reference, cross_validated
-from keras_uda.evaluation.reliability.thresholds import Costs, shares_by_the_source
+from keras_uda.evaluation.reliability.thresholds import Costs
 from keras_uda.labelling.query import VarianceReduction, batches
 from keras_uda.run.benchmark import budgets
 from keras_uda.run.benchmark.runs import shifts
@@ -31,7 +30,7 @@ from keras_uda.run.defaults import configure_adapt
 from keras_uda.settings.benchmarks import suite_tasks
 
 MAX_IMAGES, SKEWED_A_SEED, MIN_SURE = 1000, 2, 20
-GOALS, RARE_SHARE, RECALL = (0.8, 0.9, 0.95), 0.02, 0.9
+GOALS = 0.8, 0.9, 0.95
 
 
 class State(NamedTuple):
@@ -63,7 +62,7 @@ def taught(family, case, adapter, half, rng, sought=()):
             labels[rows], among[rows] = truth[rows], False
             posterior = adapter.fit(features.relabelled(given_labels=labels.copy()), rng)
         reference = cross_validated(posterior, adapter, np.arange(len(truth)), rng)
-        head, logits = posterior.head, posterior.head(features.target)
+        head, logits = posterior.head, posterior.delivered
         states[halves] = State(
             family, case.kind, truth, order, labels.copy(), head, logits, reference
         )
@@ -71,7 +70,7 @@ def taught(family, case, adapter, half, rng, sought=()):
 
 
 def part_of(case, rows):
-    features = dataclasses.replace(case.features, target=case.features.target[rows])
+    features = case.features.of_rows(rows)
     return budgets.Case(case.kind, features, case.truth[rows])
 
 
@@ -154,37 +153,11 @@ def by_family(runs, key):
     return np.mean(means) if means else ""
 
 
-def with_a_rare_class(shift, half, prior, rng):
-    """For each number of labels: the recall and the false alarms on images outside the target."""
-    truth, rare = shift.case.truth, int(np.argmin(np.bincount(shift.case.truth)))
-    own, others = (
-        rng.permutation(np.flatnonzero((truth == rare) == each)) for each in (True, False)
-    )
-    common = len(others) * 4 // 5
-    rows = np.concatenate([others[:common], own[: max(round(RARE_SHARE * common), 1)]])
-    new, case = np.setdiff1d(np.arange(len(truth)), rows), part_of(shift.case, rows)
-    costs = Costs({}, {rare: RECALL}, shares_by_the_source(case.features, {rare: RECALL}))
-    states = taught(shift.family, case, shift.adapter, half, rng, (rare,))
-    for halves, state in states.items():
-        is_known = state.truth >= 0
-        found = assess(
-            state.logits, state.reference, is_known, state.is_new, None, 0.95, costs, prior
-        )
-        chances = confidence.scaled(state.head(shift.case.features.target[new]), *found.scaling)
-        is_given = np.argmax(chances * found.weights, axis=1) == rare
-        yield (
-            halves * half,
-            is_given[truth[new] == rare].mean(),
-            is_given[truth[new] != rare].mean(),
-        )
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data_dir", type=Path, required=True)
     parser.add_argument("--seeds", type=int, default=5, help="they draw the targets and the labels")
     parser.add_argument("--round", type=int, default=batches.ROUND)
-    parser.add_argument("--rare", default="solar", help="the family to measure `recall` on")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     tasks = [task for task in suite_tasks(options.data_dir) if "skew" not in task]
@@ -207,21 +180,6 @@ def main():
     for title in titles[:2]:
         own = {f: [run for run in groups[title] if run["state"].family == f] for f in priors}
         table(f"Labels: {title}", {family: runs for family, runs in own.items() if runs})
-
-    rare = np.array(
-        [
-            row
-            for shift in every
-            if options.rare in shift.family
-            for rng in map(np.random.default_rng, seeds)
-            for row in with_a_rare_class(shift, half, priors[shift.family], rng)
-        ]
-    ).reshape(-1, 3)
-    show("Labels", f"Runs with a recall of {RECALL:.0%}", "Mean recall", "False alarms")
-    for labels in np.unique(rare[:, 0]):
-        _, recalls, alarms = rare[rare[:, 0] == labels].T
-        reached = f"{np.sum(recalls >= RECALL)} of {len(recalls)}"
-        show(f"{labels:.0f}", reached, recalls.mean(), alarms.mean())
 
 
 if __name__ == "__main__":

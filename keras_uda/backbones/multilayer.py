@@ -26,12 +26,20 @@ class MultilayerBackbone(PresetBackbone):
     depths. Each of the four parts has length 1.
 
     With `tiles`, as rows and columns, an image is read at that many times `image_size`. The tiles
-    add to its patches, and its features stay those of the whole view.
+    add to its patches, and its features stay those of the whole view. `is_rounded` says that 8 bits
+    hold its weights; see `round_weights`.
     """
 
-    def __init__(self, *args: Any, tiles: Sequence[int] | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *args: Any,
+        tiles: Sequence[int] | None = None,
+        is_rounded: bool = False,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(*args, **kwargs)
         self.tile_rows, self.tile_columns = tiles or (0, 0)
+        self.is_rounded = is_rounded
 
     @property
     def read_shape(self) -> tuple[int, int]:
@@ -97,7 +105,7 @@ class MultilayerBackbone(PresetBackbone):
 
     def get_config(self) -> dict[str, Any]:
         tiles = {"tiles": [self.tile_rows, self.tile_columns]} if self.tile_rows else {}
-        return super().get_config() | tiles
+        return super().get_config() | tiles | ({"is_rounded": True} if self.is_rounded else {})
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, int]:
         rows, width = super().compute_output_shape(input_shape)

@@ -90,6 +90,10 @@ class Extractor(FeatureSource):
         """Of a frozen preset's weights, reading, runtime and precision."""
         raise NotImplementedError
 
+    def in_float32(self) -> FeatureSource | None:
+        """The same features as the exports compute them, if its own pass rounds."""
+        raise NotImplementedError
+
     def keys(self, rows: Rows) -> np.ndarray:
         """`(n, 32)` bytes: where the store has the features of these images."""
         joined = b"".join(keys_of(self.fingerprint, rows.digests()))

@@ -8,6 +8,7 @@ import platform
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from keras_uda.errors import InputError, check_choice
 
@@ -46,6 +47,15 @@ def import_keras() -> None:
         if importlib.import_module("keras").backend.backend() == "tensorflow":
             # Its first look for a GPU logs an error on a machine that has none.
             sys.modules["tensorflow"].config.list_physical_devices()
+
+
+def import_onnxruntime() -> Any:
+    """Without its reports of use, which it would send to its maker."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime
 
 
 def backend_name() -> str:

@@ -6,11 +6,13 @@ from typing import Any
 
 import keras
 
+from keras_uda.backbones.multilayer import MultilayerBackbone
 from keras_uda.backbones.side_by_side import SideBySide, presets_in
 from keras_uda.errors import InputError
 from keras_uda.network import freezing
 from keras_uda.network.runtime.backends import backend
 from keras_uda.settings import Settings
+from keras_uda.settings.presets import DEFAULT_BACKBONE
 
 
 def with_custom_augmentation(settings: dict[str, Any]) -> dict[str, Any]:
@@ -30,6 +32,13 @@ def tunes_unasked(recipe: str | None, augmentation: object) -> bool:
     """
     is_implied = recipe == "paper" or augmentation not in ("auto", "none", None)
     return is_implied and backend().has_accelerator()
+
+
+def frozen_precision(asked: str, backbone: keras.Model) -> str:
+    if asked != "auto":
+        return asked
+    is_rounded = isinstance(backbone, MultilayerBackbone) and backbone.is_rounded
+    return "int8" if is_rounded and not backend().has_accelerator() else "float32"
 
 
 def resolved(settings: Settings, backbone: keras.Model) -> Settings:
@@ -55,9 +64,14 @@ def resolved(settings: Settings, backbone: keras.Model) -> Settings:
             "with none, each image's features are computed only once."
         )
     precision = settings.precision
-    if precision == "auto":
-        gains = pretrained_preset and finetune != "none" and backend().has_fast_bfloat16()
-        precision = "bfloat16" if gains else "float32"
+    if finetune == "none":
+        precision = frozen_precision(precision, backbone)
+    elif precision == "auto":
+        precision = "bfloat16" if pretrained_preset and backend().has_fast_bfloat16() else "float32"
+    if precision == "int8" and not (
+        finetune == "none" and isinstance(backbone, MultilayerBackbone)
+    ):
+        raise InputError(f"`precision=int8` needs the backbone {DEFAULT_BACKBONE}, frozen.")
     return dataclasses.replace(
         settings,
         precision=precision,

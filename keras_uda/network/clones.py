@@ -22,6 +22,8 @@ def clone_of(model: Model, backbone: keras.Model, finetune: str, **changes: Any)
     """A built, untrained model of the same kind and settings."""
     if finetune == "none":
         changes |= {"augmentation": "none", "precision": "float32"}
+    elif model.settings.precision == "int8":
+        changes |= {"precision": "auto"}
     settings = {**dataclasses.asdict(model.settings), "finetune": finetune, **changes}
     settings["reads_patches"] = model.patch_head is not None
     if model.has_given_neck:

@@ -12,7 +12,7 @@ import numpy as np
 from keras_uda.adapters.patches import PatchGrid, PatchPooling
 from keras_uda.classifier.classifier import Classifier
 from keras_uda.classifier.encoded import Encoded, unpacked
-from keras_uda.classifier.extractor import Extractor, keys_of, origin_of
+from keras_uda.classifier.extractor import Extractor, FeatureSource, keys_of, origin_of
 from keras_uda.common.console import Console, counted
 from keras_uda.common.framework import backend_name
 from keras_uda.common.store import Store
@@ -20,6 +20,7 @@ from keras_uda.data.domain import Rows
 from keras_uda.data.inputs import Expected
 from keras_uda.data.reading import Reading
 from keras_uda.errors import InputError
+from keras_uda.network.int8_pass import Int8Pass
 from keras_uda.settings.migrations import without_class_shares
 
 _REPOOLING_RIDGE = 0.1
@@ -42,6 +43,10 @@ class NetworkExtractor(Extractor):
     @property
     def fingerprint(self) -> bytes:
         return bytes(self.network.predictor.features.name())
+
+    def in_float32(self) -> FeatureSource | None:
+        predictor = self.network.predictor
+        return None if predictor.precision == "float32" else predictor.features_in("float32")
 
     def logits(self, features: Rows) -> np.ndarray:
         if self.network.overrides_call:
@@ -83,6 +88,7 @@ class PresetInfo(NamedTuple):
 
     digest: str
     fingerprint: str
+    precision: str
     image_size: int
     read_shape: Sequence[int]
     resampling: str
@@ -92,15 +98,18 @@ class PresetInfo(NamedTuple):
 
 
 class PresetExtractor(Extractor):
-    """A frozen preset, whose weights are loaded only for an image that the store lacks.
+    """A frozen preset, whose weights are loaded only for an image that the store lacks, and in 8
+    bits not even then.
 
     Args:
         load: gives the `PresetBackbone`.
         key: from `key_for`; `None` if the weights may change under their name.
+        precision: the one that is asked for.
     """
 
     def __init__(self, load: Callable[[], Any], key: bytes | None, precision: str) -> None:
         self.load, self.key, self.precision, self._has_served = load, key, precision, False
+        self._preset: Any = None
         self._pass: Any = None
         if stored := key and Store().recall(key):
             self.info = PresetInfo(*stored)
@@ -111,31 +120,41 @@ class PresetExtractor(Extractor):
         shapes = (None, None, 3), (*info.read_shape, 3)
         self.grid = PatchGrid(*info.grid) if info.grid else None
         self.expected = Expected(0, None, *shapes, reading=reading, takes_pixels=True)
+        if self.grid and info.precision == "int8" and not self._pass:
+            digest = bytes.fromhex(info.digest)
+            self._pass = Int8Pass(digest, self.grid, info.image_size, self.backbone)
 
     @property
     def fingerprint(self) -> bytes:
         return bytes.fromhex(self.info.fingerprint)
 
+    def in_float32(self) -> FeatureSource | None:
+        if self.info.precision == "float32":
+            return None
+        return PresetExtractor(self.backbone, self.key and self.key + b"float32", "float32")
+
     def backbone(self) -> Any:
         """The preset, loaded once, and checked against the features that were served without it."""
-        if self._pass is None:
-            preset = self.load()
-            from keras_uda.network.passes import preset_pass
-            from keras_uda.network.runtime.backends import backend
+        if self._preset is None:
+            self._preset = preset = self.load()
+            from keras_uda.backbones.identity import digest_of
+            from keras_uda.network.auto_settings import frozen_precision
+            from keras_uda.network.passes import pass_precision, preset_pass
 
-            precision = self.precision if backend().has_fast_bfloat16() else "float32"
-            self._pass = preset_pass(preset, preset, precision)
-            digest = self._pass.fix_weights().hex()
-            has_changed = self._has_served and digest != self.info.digest
-            sizes = (preset.image_size, preset.read_shape)
-            width = preset.compute_output_shape((1,))[1]
-            fingerprint = self._pass.name().hex()
+            precision, digest = (
+                pass_precision(frozen_precision(self.precision, preset)),
+                digest_of(preset),
+            )
+            has_changed = self._has_served and digest.hex() != self.info.digest
+            self._pass = preset_pass(preset, preset, precision, digest)
             self.info = PresetInfo(
-                digest,
-                fingerprint,
-                *sizes,
+                digest.hex(),
+                self._pass.name().hex(),
+                precision,
+                preset.image_size,
+                preset.read_shape,
                 preset.filter,
-                width,
+                preset.compute_output_shape((1,))[1],
                 preset.text_tower,
                 self._pass.grid,
             )
@@ -146,7 +165,7 @@ class PresetExtractor(Extractor):
                     "The backbone's weights are not those that the stored features came from. "
                     "Run the same command again, which computes them anew."
                 )
-        return self._pass.network
+        return self._preset
 
     def parts(
         self, rows: Rows, console: Console, role: str, digests: np.ndarray
@@ -154,7 +173,9 @@ class PresetExtractor(Extractor):
         store, name = Store(), self.fingerprint
         pieces = self.pieces(rows)
         if self._pass or not all(all(store.claim(keys_of(name, digests[p]))) for p in pieces):
-            self.backbone()
+            if not self._pass:
+                self.backbone()
+            self._has_served = True
             yield from self._pass.parts(rows, console, role, digests)
             return
         console.say(f"Features of the {role}: {counted(len(rows), 'image')} from the store")

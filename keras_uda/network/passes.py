@@ -1,4 +1,4 @@
-"""Run a frozen backbone on the rows that the store lacks, and on no others."""
+"""A backbone's pass in Keras."""
 
 import functools
 import hashlib
@@ -14,9 +14,10 @@ from keras_uda.backbones.identity import digest_of, fixed_rows, foreign_code
 from keras_uda.backbones.multilayer import MultilayerBackbone
 from keras_uda.backbones.preset import PresetBackbone
 from keras_uda.backbones.side_by_side import SideBySide, joined
-from keras_uda.classifier.encoded import Encoded, packed, unpacked
-from keras_uda.classifier.extractor import FeatureSource, keys_of
-from keras_uda.common.console import SILENT, Advance, Console, counted
+from keras_uda.classifier.encoded import Encoded
+from keras_uda.classifier.extractor import FeatureSource
+from keras_uda.classifier.stored_features import Compute, StoredFeatures
+from keras_uda.common.console import Console
 from keras_uda.common.store import Store
 from keras_uda.data import decoding
 from keras_uda.data.domain import ArrayRows, Rows
@@ -24,6 +25,7 @@ from keras_uda.data.images import ImageRows
 from keras_uda.data.reading import Reading
 from keras_uda.layers.substitution import run_on_values
 from keras_uda.layers.traversal import sublayers
+from keras_uda.network.int8_pass import Int8Pass
 from keras_uda.network.runtime.backends import backend
 from keras_uda.network.runtime.inference import Inference
 from keras_uda.network.runtime.modes import precision_changes
@@ -39,14 +41,14 @@ class Joined(FeatureSource):
     """Of presets side by side. Each reads the files at its own size, and has its own entries."""
 
     def __init__(self, backbone: SideBySide, model: keras.Model, precision: str) -> None:
-        self.passes = [preset_pass(part, model, precision) for part in backbone.parts]
+        self.passes = [(part, preset_pass(part, model, precision)) for part in backbone.parts]
 
     def parts(
         self, rows: Rows, console: Console, role: str, digests: np.ndarray
     ) -> Iterator[Encoded]:
         found = []
-        for number, own_pass in enumerate(self.passes, start=1):
-            own, preset = rows, own_pass.network
+        for number, (preset, own_pass) in enumerate(self.passes, start=1):
+            own = rows
             if isinstance(rows, ImageRows):
                 own = rows.read_as((*preset.read_shape, 3), Reading(resampling=preset.filter))
             found.append(own_pass.all(own, console, f"{role}, {number} of {len(self.passes)}"))
@@ -54,10 +56,11 @@ class Joined(FeatureSource):
             yield Encoded(keras.ops.convert_to_numpy(joined([each.take(piece) for each in found])))
 
 
-class Pass(FeatureSource):
+class Pass(StoredFeatures):
     """The features that `function`, a function of `network`'s present weights, gives.
 
-    With a `grid`, each row of its output ends in the patches.
+    With a `grid`, each row of its output ends in the patches. A `digest` promises that the
+    weights stay as they are, so that they are not hashed again.
     """
 
     def __init__(
@@ -67,16 +70,12 @@ class Pass(FeatureSource):
         model: keras.Model,
         precision: str = "float32",
         grid: PatchGrid | None = None,
+        digest: bytes | None = None,
     ) -> None:
         self.function, self.network, self.model, self.grid = function, network, model, grid
         self.precision, self.changes = precision, precision_changes(network, precision)
         self.inference = Inference(function, model, self.changes)
-        self._digest: bytes | None = None
-
-    def fix_weights(self) -> bytes:
-        """Promise that the weights stay as they are, so that they are hashed only this once."""
-        self._digest = digest_of(self.network)
-        return self._digest
+        self._digest = digest
 
     def name(self) -> bytes:
         """The same for all that computes the same features, unless it runs the user's code."""
@@ -101,55 +100,15 @@ class Pass(FeatureSource):
 
         return Inference(folded, self.model, self.changes)
 
-    def parts(
-        self, rows: Rows, console: Console, role: str, digests: np.ndarray
-    ) -> Iterator[Encoded]:
-        store = Store()
-        name = self._name_in(store, rows)
-        rows = rows.held_to(digests) if isinstance(rows, ImageRows) else rows
-
-        pieces = self.pieces(rows)
-        stored = sum(sum(store.claim(keys_of(name, digests[piece]))) for piece in pieces)
-        title = f"Features of the {role}"
-        if stored:
-            console.say(f"{title}: {counted(stored, 'image')} from the store")
+    def computing(self, count: int) -> Compute:
         # Workers must run the same function, and their stores may differ.
-        inference = self.inference_for(
-            self.inference.replicas.broadcast_from_chief(lambda: len(rows) - stored)
-        )
-        shown = console if stored < len(rows) else SILENT
-        with shown.stage(title, len(rows) - stored, "image") as advance:
-            for piece in pieces:
-                keys = keys_of(name, digests[piece])
-                yield unpacked(self._piece(inference, rows, piece, keys, store, advance), self.grid)
+        inference = self.inference_for(self.inference.replicas.broadcast_from_chief(lambda: count))
+        return lambda rows, indices: inference.batches(rows, indices=indices)
 
-    def _piece(
-        self,
-        inference: Inference,
-        rows: Rows,
-        indices: np.ndarray,
-        keys: list[bytes],
-        store: Store,
-        advance: Advance,
-    ) -> np.ndarray:
-        found = store.get(keys)
-        # Workers compute together, and each has a store of its own.
-        missing = np.flatnonzero(
-            self.inference.replicas.on_any(np.array([v is None for v in found]))
-        )
-        # Equal images pass once.
-        first = {keys[place]: place for place in reversed(missing.tolist())}
-        missing = np.array(sorted(first.values()), int)
-        places = iter(missing.tolist())
-        for batch in inference.batches(rows, indices=indices[missing]) if len(missing) else ():
-            filled, batch = list(itertools.islice(places, len(batch))), packed(batch, self.grid)
-            store.put([keys[place] for place in filled], batch)
-            for place, vector in zip(filled, batch, strict=True):
-                found[place] = vector
-            advance(len(batch))
-        return np.array([found[first.get(key, n)] for n, key in enumerate(keys)], np.float32)
+    def missing_anywhere(self, is_missing: np.ndarray) -> np.ndarray:
+        return self.inference.replicas.on_any(is_missing)
 
-    def _name_in(self, store: Store, rows: Rows) -> bytes:
+    def name_in(self, store: Store, rows: Rows) -> bytes:
         name = self.name()
         if not foreign_code(self.network):
             return name
@@ -169,17 +128,28 @@ class Pass(FeatureSource):
         return name + probe[0].tobytes()
 
 
-def preset_pass(preset: keras.Model, model: keras.Model, precision: str) -> Pass:
+def preset_pass(
+    preset: keras.Model, model: keras.Model, precision: str, digest: bytes | None = None
+) -> StoredFeatures:
     """That of a frozen preset, with its patches if it has any."""
+    if precision == "int8":
+        return Int8Pass(digest or digest_of(preset), preset.grid, preset.image_size, lambda: preset)
     if not isinstance(preset, MultilayerBackbone):
-        return Pass(functools.partial(preset, training=False), preset, model, precision)
+        return Pass(
+            functools.partial(preset, training=False), preset, model, precision, None, digest
+        )
 
     def encode(images: Tensor) -> Tensor:
         features, patches = preset.with_patches(images)
         flat = keras.ops.reshape(patches, (-1, preset.grid.count * preset.grid.width))
         return keras.ops.concatenate([features, flat], axis=1)
 
-    return Pass(encode, preset, model, precision, preset.grid)
+    return Pass(encode, preset, model, precision, preset.grid, digest)
+
+
+def pass_precision(asked: str) -> str:
+    """One for all of a frozen preset's passes, so that an image always gets the same answer."""
+    return asked if asked == "int8" or backend().has_fast_bfloat16() else "float32"
 
 
 def _gains_by_folding(network: keras.Layer) -> bool:

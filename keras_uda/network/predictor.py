@@ -23,9 +23,8 @@ from keras_uda.common.roles import TARGET
 from keras_uda.data.domain import ArrayRows, Domain, FeatureRows, Rows, index_batches
 from keras_uda.data.images import ImageRows
 from keras_uda.evaluation.validators import Outputs
-from keras_uda.network.passes import Joined, Pass, preset_pass
+from keras_uda.network.passes import Joined, Pass, pass_precision, preset_pass
 from keras_uda.network.patch_head import PatchHead
-from keras_uda.network.runtime.backends import backend
 from keras_uda.network.runtime.inference import Inference
 from keras_uda.network.runtime.replicas import Replicas, replicas_of
 from keras_uda.ops.tensors import Tensor, as_float
@@ -196,28 +195,28 @@ class Predictor:
         return np.asarray(logits + self._patch_logits(backbone_features))
 
     @property
-    def _precision(self) -> str:
-        """One for all passes, so that an image passes once, and always gets the same answer."""
+    def precision(self) -> str:
+        """That of the pass."""
         may_round = self.frozen_part and presets_in(self.network.backbone)
-        return (
-            self.network.settings.precision
-            if may_round and backend().has_fast_bfloat16()
-            else "float32"
-        )
+        return pass_precision(self.network.settings.precision) if may_round else "float32"
 
     @property
     def features(self) -> FeatureSource:
-        network = self.network
-        if isinstance(network.backbone, SideBySide):
-            return self._once("parts", lambda: Joined(network.backbone, network, self._precision))
-        if self.grid:
-            return self._once(
-                "patches", lambda: preset_pass(network.backbone, network, self._precision)
-            )
-        pooled = functools.partial(network.pooled, training=False)
-        return self._once(
-            "features", lambda: Pass(pooled, network.backbone, network, self._precision)
-        )
+        return self.features_in(self.precision)
+
+    def features_in(self, precision: str) -> FeatureSource:
+        network, backbone = self.network, self.network.backbone
+
+        def make() -> FeatureSource:
+            if isinstance(backbone, SideBySide):
+                return Joined(backbone, network, precision)
+            if self.grid:
+                return preset_pass(backbone, network, precision)
+            pooled = functools.partial(network.pooled, training=False)
+            return Pass(pooled, backbone, network, precision)
+
+        # A pass in 8 bits holds a copy of the weights, which may be set anew.
+        return make() if precision == "int8" else self._once(f"features in {precision}", make)
 
     def _inference(self, name: str, function: Callable[[Tensor], Tensor]) -> Inference:
         return self._once(name, lambda: Inference(function, self.network))

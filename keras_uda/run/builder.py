@@ -7,15 +7,18 @@ import keras
 
 from keras_uda import models
 from keras_uda.backbones.copying import copy_of
+from keras_uda.backbones.hub import PREFIX
 from keras_uda.backbones.loading import load_preset
 from keras_uda.backbones.pooling import declared_shape
 from keras_uda.common.console import Console
 from keras_uda.common.roles import BASELINE
 from keras_uda.network.auto_settings import resolved
+from keras_uda.network.runtime.backends import backend
 from keras_uda.network.warm_start import warm_start
 from keras_uda.run.job import Job
 from keras_uda.run.task import Task
-from keras_uda.settings import METHODS
+from keras_uda.settings import METHODS, SOLVED_METHODS
+from keras_uda.settings.presets import DEFAULT_BACKBONE, PRETRAINED
 
 _HOW = {
     "none": "frozen",
@@ -59,7 +62,14 @@ class Builder:
         config, settings = job.config, job.plan[method]
         assert settings.seed is not None
         name = job.backbone_name
-        key = name, config.image_size, settings.pooling_power, settings.crop, job.tiles
+        key = (
+            name,
+            config.image_size,
+            settings.pooling_power,
+            settings.crop,
+            job.tiles,
+            settings.precision,
+        )
         if (backbone := self._frozen.get((*key, settings.finetune))) is not None:
             return backbone
         if (own := job.own.get("backbone")) is not None:
@@ -75,9 +85,23 @@ class Builder:
                 job.tiles,
             )
         finetune = resolved(settings, backbone).finetune
+        if settings.precision == "int8" or (settings.precision == "auto" and _may_round(job)):
+            from keras_uda.backbones.siglip_int8 import round_weights
+
+            round_weights(backbone)
         if finetune == "none":
             backbone.trainable = False
             if getattr(backbone, "pretrained", True):  # Else the seed has drawn its weights.
                 self._frozen |= {(*key, asked): backbone for asked in (settings.finetune, "none")}
         console.say(f"Backbone: {name}, {_HOW[finetune]}")
         return backbone
+
+
+def _may_round(job: Job) -> bool:
+    """8 bits keep the accuracy of the default backbone's published weights, under the default
+    method. An accelerator is quicker without them.
+    """
+    is_published = PRETRAINED[DEFAULT_BACKBONE].handle.startswith(PREFIX)
+    is_default = job.backbone_name == DEFAULT_BACKBONE and job.config.method in SOLVED_METHODS
+    is_alone = job.config.strategy in ("auto", "single") and not backend().has_accelerator()
+    return is_published and is_default and is_alone

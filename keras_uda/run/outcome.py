@@ -25,6 +25,7 @@ from keras_uda.run import asking, fitting, record
 from keras_uda.run.candidate import Examined
 from keras_uda.run.duplicates import groups_in_words, population_of
 from keras_uda.run.job import Job
+from keras_uda.run.precision import agreement_with_float32
 from keras_uda.run.reporting.steps import with_next_step
 from keras_uda.run.round import Round
 from keras_uda.run.suspects import suspect_labels
@@ -87,6 +88,7 @@ def outcome_of(
     evidence.remarks.extend(groups_in_words(job, task, population))
     found = evaluate(fit, evidence, job.config, may_reject)
     adapted, results = found.delivered.candidate, record.results(job, task, fit, found.is_rejected)
+    results["float32_agreement"] = agreement_with_float32(adapted, trainer.console)
     candidates = _beside_the_delivered(fit, found)
     if student:
         candidates[records.TEACHER_MODEL] = adapted

@@ -31,6 +31,7 @@ from keras_uda.run.given_model import with_its_thresholds
 from keras_uda.run.identity import OF_A_ROUND, OF_THE_GROUPS, default_folder, identity_of
 from keras_uda.run.job import Job
 from keras_uda.run.outcome import Outcome, outcome_of
+from keras_uda.run.precision import in_float32_instead
 from keras_uda.run.reporting.steps import command_line
 from keras_uda.run.result import Result
 from keras_uda.run.round import Round
@@ -200,8 +201,10 @@ class Run:
             if may_reject and place == directory.path and asking.can_be_opened(job, self.task):
                 offer = self._offer
         job = with_detail(job, self.task, self.trainer)
-        self.job = dataclasses.replace(self.job, tiles=job.tiles)
         outcome = outcome_of(job, self.task, self.trainer, place, may_reject, offer)
+        if exact := in_float32_instead(job, outcome.round.record, self.console):
+            outcome = outcome_of(job := exact, self.task, self.trainer, place, may_reject)
+        self.job = job
         outcome.round.record["settings"]["strategy"] = self.trainer.devices.strategy
         return outcome
 

@@ -68,7 +68,6 @@ class Trainer:
             asked,
             pretrained=asked.pretrained is not False,
             augmentation="none",
-            precision="float32" if asked.precision == "auto" else asked.precision,
         )
         spec = PRETRAINED.get(name)
         version = version_of(spec.handle if spec else name)
@@ -81,6 +80,7 @@ class Trainer:
             self._presets = {
                 key: PresetExtractor(load, key if version else None, settings.precision)
             }
+        settings = dataclasses.replace(settings, precision=self._presets[key].info.precision)
         # Before two classes are known, it serves only to compute features.
         names = task.class_names if len(task.class_names) > 1 else None
         return Classifier(max(len(task.class_names), 2), names, settings, self._presets[key])

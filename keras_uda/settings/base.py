@@ -58,9 +58,9 @@ class Settings:
     )
     precision: str = setting(
         "auto",
-        "What the backbone computes in. auto is float32 for a frozen one, and bfloat16 for a "
-        "pretrained preset that trains on hardware that has it. An export is always float32.",
-        choices=("auto", "float32", "bfloat16", "float16"),
+        "What the backbone computes in. auto is int8 for adapt's default backbone on a CPU, "
+        "bfloat16 for a pretrained preset that trains on hardware that has it, and else float32.",
+        choices=("auto", "float32", "bfloat16", "float16", "int8"),
     )
     batch_size: int = setting(64, "Rows of each domain in a step.", low=2)
     min_steps: int = setting(600, "Without epochs, run enough epochs for this many steps.", low=1)
@@ -100,7 +100,7 @@ class Settings:
     white_level: float | None = setting(
         None,
         "The value that is white in image files of more than 8 bits, such as 4095. "
-        "By default each domain's brightest pixel decides.",
+        "By default the brightest pixel decides, for both domains unless their scales differ.",
         float,
         low=-math.inf,
     )

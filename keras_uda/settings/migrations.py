@@ -231,19 +231,10 @@ def check_run_from_0_1(folder: Path, stored: Record, recomputed: Record) -> None
 
 def results(stored: Record) -> Record:
     """A `results.json` with every key of today's. Version 0.1 gave no estimate and no advice."""
-    lacking = (
-        "names",
-        "estimate",
-        "statuses",
-        "command",
-        "student",
-        "counts",
-        "rejected",
-        "by",
-        "tiles",
-    )
+    lacking = "names", "estimate", "statuses", "command", "student", "counts", "rejected", "by"
     empty: Record = {"reasons": [], "asked": {}, "questions": [], "thresholds": {}}
     empty |= {"added_classes": [], "suspects": [], "agreement": None}
+    empty |= {"tiles": None, "float32_agreement": None}
     empty["given"] = {"teach": 0, "check": 0}
     verdict: Record = {"advice": None, "asks": False, "labels_needed": None, "is_control": False}
     verdict |= stored["verdict"]

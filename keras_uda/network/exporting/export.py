@@ -33,7 +33,7 @@ from keras_uda.settings.formats import EXPORT_FORMATS, INT8
 
 CHECKED_IMAGES, TOLERANCE = 4, 2e-3
 _NEEDS = {
-    "onnx": ("onnx", "onnxruntime", "tf2onnx"),
+    "onnx": ("tf2onnx",),
     "litert": ("ai_edge_litert",),
     INT8: ("ai_edge_litert",),
 }

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_uda.common.framework import import_onnxruntime
 from keras_uda.common.roles import STATUSES
 from keras_uda.layers.substitution import run_on_values
 from keras_uda.network.exporting.serving import FILES, Serving, endpoint, scored_for_tensorflow
@@ -78,6 +79,7 @@ def load_saved_model(path: Path) -> Classify:
 
 def write_onnx(model: Network, path: Path, maps: bool) -> None:
     """The converter copies its graph dozens of times, so the large weights go in afterwards."""
+    import_onnxruntime()  # The converter may import it too.
     import onnx
     import tf2onnx
 
@@ -113,9 +115,7 @@ def write_onnx(model: Network, path: Path, maps: bool) -> None:
 
 
 def load_onnx(path: Path) -> Classify:
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    session = import_onnxruntime().InferenceSession(path, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
 
     def classify(inputs: np.ndarray) -> dict[str, Any]:

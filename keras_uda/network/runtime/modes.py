@@ -42,7 +42,7 @@ def precision_changes(backbone: keras.Layer, precision: str) -> list[Change]:
     return [
         (layer, "dtype_policy", f"mixed_{precision}")
         for layer in sublayers(backbone)
-        if precision != "float32" and layer.dtype_policy.name == "float32"
+        if precision.endswith("16") and layer.dtype_policy.name == "float32"
     ]
 
 
