@@ -37,20 +37,21 @@ def class_of(text, colours):
 
 
 @contextlib.contextmanager
-def tool(run, *flags):
-    """Its process and its address. It runs in another folder than the run did."""
-    process = start(
-        "-m", "keras_uda", "label", Path(run).absolute(), "--nobrowser", *flags, cwd=ROOT
-    )
+def listening(*arguments):
+    """A command's process and its address. It runs in another folder than the run did."""
+    process, said = start("-m", "keras_uda", *arguments, cwd=ROOT), ""
     try:
-        line = process.stdout.readline()
-        if not line.startswith("Label at "):
-            process.kill()
-            raise AssertionError(line + process.stdout.read())
-        yield process, line.split()[-1]
+        while not (address := re.search(r"^\w+ at (http\S+)", said, re.MULTILINE)):
+            said += (line := process.stdout.readline())
+            assert line, said
+        yield process, address[1]
     finally:
         process.kill()
         process.communicate()
+
+
+def tool(run, *flags):
+    return listening("label", Path(run).absolute(), "--nobrowser", *flags)
 
 
 # A browser's own interception drops or misses a request that it is switched on or off beside.

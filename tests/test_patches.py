@@ -187,6 +187,11 @@ def test_a_later_model_starts_from_what_the_patches_have_taught(line):
     assert not trained.patch_head.is_used
 
 
+def test_before_fit_the_patches_add_nothing(tiny_presets):  # noqa: F811
+    model = GaussianProcess.from_preset(DEFAULT_BACKBONE, 2)
+    np.testing.assert_allclose(model.predict(np.ones((2, 8, 8, 3)), verbose=0), 0.5)
+
+
 def test_a_tile_s_patches_lie_where_the_tile_does(tiny_presets):  # noqa: F811
     tiled, plain = load_preset(DEFAULT_BACKBONE, tiles=(2, 3)), load_preset(DEFAULT_BACKBONE)
     pixels = np.float32(np.random.default_rng(0).integers(256, size=(2, 16, 24, 3)))

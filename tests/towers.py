@@ -10,9 +10,9 @@ import sentencepiece
 WIDTH, SIDE, _INNER, _PATCH, _LENGTH, _PIECES = 8, 8, 12, 4, 16, 30
 
 
-def write_siglip(folder, seed=0):
+def write_siglip(folder, seed=0, blocks=1):
     sizes = {"hidden_size": WIDTH, "intermediate_size": _INNER}
-    sizes |= {"num_hidden_layers": 1, "num_attention_heads": 2}
+    sizes |= {"num_hidden_layers": blocks, "num_attention_heads": 2}
     config = {
         "model_type": "siglip",
         "vision_config": sizes | {"patch_size": _PATCH, "image_size": SIDE},
@@ -21,7 +21,9 @@ def write_siglip(folder, seed=0):
     folder.mkdir(parents=True)
     (folder / "config.json").write_text(json.dumps(config))
     random = np.random.default_rng(seed)
-    weights = {name: np.float32(random.normal(0, 0.5, shape)) for name, shape in _shapes().items()}
+    weights = {
+        name: np.float32(random.normal(0, 0.5, shape)) for name, shape in _shapes(blocks).items()
+    }
     safetensors.numpy.save_file(weights, folder / "model.safetensors")
     pieces = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
@@ -35,7 +37,7 @@ def write_siglip(folder, seed=0):
     return folder
 
 
-def _shapes():
+def _shapes(blocks):
     square, vector = (WIDTH, WIDTH), (WIDTH,)
     mlp = {"mlp.fc1": (_INNER, WIDTH), "mlp.fc2": (WIDTH, _INNER)}
     block = {f"self_attn.{part}_proj": square for part in ("q", "k", "v", "out")}
@@ -48,7 +50,8 @@ def _shapes():
         "text_model.head": square,
         **{f"vision_model.head.{name}": shape for name, shape in head.items()},
         **{
-            f"{side}_model.encoder.layers.0.{name}": shape
+            f"{side}_model.encoder.layers.{number}.{name}": shape
+            for number in range(blocks)
             for side in ("vision", "text")
             for name, shape in block.items()
         },

@@ -1,5 +1,6 @@
 """Write ONNX graphs whose large products run on integers of 8 bits."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -51,3 +52,31 @@ class Graph:
         name = f"{self.prefix}constant_{len(self.constants)}"
         self.constants.append(numpy_helper.from_array(np.asarray(value), name))
         return name
+
+
+def round_products(model: Any, kernels: Sequence[str]) -> int:
+    """Take the products with these constants to 8 bits, in place. Returns how many there were."""
+    graph, new, count = model.graph, Graph("int8_"), 0
+    constants = {each.name: each for each in graph.initializer}
+    values = {name: numpy_helper.to_array(constants[name]) for name in kernels}
+    for node in graph.node:
+        if node.op_type == "Reshape" and node.input[0] in values and node.input[1] in constants:
+            shape = numpy_helper.to_array(constants[node.input[1]])
+            values[node.output[0]] = values[node.input[0]].reshape(shape)
+        if node.op_type == "MatMul" and np.ndim(values.get(node.input[1])) == 2:
+            new.product(node.input[0], values[node.input[1]])
+            new.nodes[-1].output[0], count = node.output[0], count + 1
+        else:
+            new.nodes.append(copy.deepcopy(node))
+    needed, nodes = {each.name for each in graph.output}, []
+    for node in reversed(new.nodes):
+        if node.op_type != "Reshape" or node.output[0] not in values or node.output[0] in needed:
+            needed.update(node.input)
+            nodes.append(node)
+    for name in set(kernels) - needed:
+        graph.initializer.remove(constants[name])
+    graph.ClearField("node")
+    graph.node.extend(reversed(nodes))
+    graph.initializer.extend(new.constants)
+    model.opset_import.append(helper.make_opsetid(RUNTIME, 1))
+    return count

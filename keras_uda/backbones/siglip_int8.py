@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from keras_uda.adapters.patches import projection
+from keras_uda.backbones.multilayer import MultilayerBackbone
 from keras_uda.backbones.onnx_graph import RUNTIME, Graph
 from keras_uda.ops.rounding import rounded
 
@@ -17,6 +18,13 @@ def round_weights(backbone: Any) -> None:
         weights, scales = rounded(_matrix(layer))
         layer.kernel.assign((weights * scales).reshape(layer.kernel.shape))
     backbone.is_rounded = True
+
+
+def kernels_in_8_bits(backbone: Any) -> list[Any]:
+    """Those that an export may round: of any other backbone, all."""
+    if isinstance(backbone, MultilayerBackbone):
+        return [layer.kernel for layer in _layers_in_8_bits(backbone.network)]
+    return list(backbone.weights)
 
 
 def _layers_in_8_bits(tower: Any) -> list[Any]:

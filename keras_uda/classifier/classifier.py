@@ -116,6 +116,13 @@ class Classifier:
             parts.append(np.column_stack([found, unknown_scores(calibration, features)]))
         return np.concatenate(parts).astype(np.float32)
 
+    def watched(self, features: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """`scored` of the extractor's features, and which are outliers; NaN if it cannot tell."""
+        is_outlier = np.full(len(features), np.nan)
+        if self.calibration and (usual := self.calibration.usual):
+            is_outlier = 1.0 * usual.are_outliers(unit(features.take(np.arange(len(features)))))
+        return self.scored(self.embed(features)), is_outlier
+
     def batches(self, images: Rows, console: Console = SILENT) -> Iterator[np.ndarray]:
         """`scored`, of images in order, some at a time."""
         if self.head is None:

@@ -23,6 +23,10 @@ class FeatureSource:
 
     grid: PatchGrid | None = None
 
+    def fixed(self) -> "FeatureSource":
+        """The same, for many small calls, during which the weights stay as they are."""
+        return self
+
     def pieces(self, rows: Rows) -> list[np.ndarray]:
         """The indices of as many rows at a time as are held in memory."""
         size = max(_PATCHES_AT_ONCE // self.grid.count, 1) if self.grid else ROWS_AT_ONCE

@@ -10,9 +10,13 @@ from typing import Any
 
 from keras_uda.cli import flags, train
 from keras_uda.common.console import open_console
-from keras_uda.common.records import MODEL, TEACHER_MODEL
+from keras_uda.common.records import MODEL, POOL, RESULTS, TEACHER_MODEL, read_json
 from keras_uda.errors import InputError
+from keras_uda.settings import GAUSSIAN_PROCESS
 from keras_uda.settings.fields import setting
+
+# What a run on recent images takes from the earlier run, beside its model and thresholds.
+_KEPT = "goal", "sure_accuracy", "unknown"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +24,9 @@ class LabelFlags:
     run: str = setting("", "A finished run's folder. Required.")
     predictions: str | None = setting(
         None, "A file that predict has written. Its unknown and unsure images come first.", str
+    )
+    recent: bool = setting(
+        False, "Start a new run beside this one, on the images that its log has seen lately."
     )
     source: str | None = setting(None, "Where the source is now, if it has moved.", str)
     target: str | None = setting(None, "The same for the target.", str)
@@ -43,19 +50,45 @@ def main(arguments: Sequence[str]) -> None:
     if not options.finish and (options.skip_unreadable or options.allow_fewer_labels):
         raise InputError("`skip_unreadable` and `allow_fewer_labels` apply only with `finish`.")
 
+    if options.recent:
+        if options.finish or options.predictions or options.source or options.target:
+            raise InputError("`recent` starts a new run, and so takes only `port` and `browser`.")
+        return _serve(*_run_on_recent_images(folder), options)
+
     from keras_uda.labelling.pool import note_places
+    from keras_uda.labelling.predicted import doubtful_images
 
     note_places(folder, source=options.source, target=options.target)
     if options.finish:
         _finish(folder, options)
     else:
-        _serve(folder, options)
+        given = options.predictions and Path(options.predictions).expanduser()
+        _serve(folder, doubtful_images(given) if given else [], options)
 
 
-def _serve(folder: Path, options: LabelFlags) -> None:
+def _run_on_recent_images(run: Path) -> tuple[Path, list[str]]:
+    """Its folder, and the doubtful images outside its target."""
+    from keras_uda.serving.recent import recent_images
+
+    folder, target, doubtful = recent_images(run)
+    if not (folder / POOL).exists():
+        settings = read_json(run / RESULTS)["settings"]
+        options = {name: settings[name] for name in _KEPT if name in settings}
+        # Only this method's model is the very one that learns in the tool.
+        options |= {
+            "method": GAUSSIAN_PROCESS,
+            "model": run,
+            "target": target,
+            "output_dir": folder,
+        }
+        train.adapt([f"--{name}={value}" for name, value in options.items()])
+    return folder, doubtful
+
+
+def _serve(folder: Path, doubtful: list[str], options: LabelFlags) -> None:
     from keras_uda.labelling.server import AlreadyOpenError, listening
 
-    more = _doubtful(folder, Path(options.predictions).expanduser()) if options.predictions else {}
+    more = _features_of(folder, doubtful) if doubtful else {}
     try:
         with listening(folder, options.port, more) as (server, address, tool):
             print(f"Label at {address}", flush=True)
@@ -73,19 +106,16 @@ def _serve(folder: Path, options: LabelFlags) -> None:
             webbrowser.open(error.address)
 
 
-def _doubtful(folder: Path, predictions: Path) -> dict[str, Any]:
+def _features_of(folder: Path, paths: list[str]) -> dict[str, Any]:
     """The images' features, by their paths. `predict` has left them in the feature store."""
     import numpy as np
 
     from keras_uda.data.classes import Listing
     from keras_uda.data.inputs import read_unlabelled
     from keras_uda.data.loading import domain_of
-    from keras_uda.labelling.predicted import doubtful_images
     from keras_uda.run.predicting import open_model
     from keras_uda.run.stored_classifier import open_classifier
 
-    if not (paths := doubtful_images(predictions)):
-        return {}
     # The pool has the features of a student's teacher.
     place = folder / (TEACHER_MODEL if (folder / TEACHER_MODEL).exists() else MODEL)
     model = open_classifier(place, lambda: open_model(place))

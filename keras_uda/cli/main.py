@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 
 from keras_uda import __version__
-from keras_uda.cli import benchmark, check, download, explain, label, train, trained
+from keras_uda.cli import benchmark, check, download, explain, label, serve, train, trained
 from keras_uda.cli.flags import as_flags
 from keras_uda.errors import InputError, NonFiniteLossError, check_choice
 from keras_uda.run.benchmark.grid import Grid
@@ -21,6 +21,7 @@ COMMANDS = {
     "predict": trained.predict,
     "explain": explain.main,
     "evaluate": trained.evaluate,
+    "serve": serve.main,
     "export": trained.export,
     "report": trained.report,
     "benchmark": benchmark.main,
@@ -45,6 +46,7 @@ def flags_of(command: str) -> set[str]:
         "predict": trained.PredictFlags,
         "explain": explain.ExplainFlags,
         "evaluate": trained.InputFlags,
+        "serve": serve.ServeFlags,
         "export": trained.ExportFlags,
         "report": trained.ReportFlags,
         "check": check.CheckFlags,

@@ -4,9 +4,9 @@ import contextlib
 import dataclasses
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from keras_uda.cli import flags
 from keras_uda.common.console import open_console
@@ -15,6 +15,8 @@ from keras_uda.common.framework import BACKENDS, choose_backend, import_keras
 from keras_uda.common.records import (
     FIGURES,
     IDENTITY,
+    LOG,
+    LOG_PAGE,
     POOL,
     REPORT,
     RESULTS,
@@ -29,7 +31,7 @@ from keras_uda.run.reporting.steps import command_line
 from keras_uda.settings import migrations
 from keras_uda.settings.base import READING, Settings
 from keras_uda.settings.fields import inherited, setting
-from keras_uda.settings.formats import EXPORT_FORMATS, INT8, is_our_export
+from keras_uda.settings.formats import EXPORT_FORMATS, IN_8_BITS, is_our_export
 from keras_uda.settings.run import RunConfig
 
 if TYPE_CHECKING:
@@ -84,6 +86,7 @@ class PredictFlags(InputFlags):
         str,
         repeatable=True,
     )
+    log: bool = setting(False, f"Count the answers by day, beside the model, for its {LOG_PAGE}.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,7 +94,7 @@ class ExportFlags(ModelFlags):
     format: str = setting(
         "saved_model",
         "The format.",
-        choices=("saved_model", "onnx", "litert", INT8, "tf_saved_model"),
+        choices=("saved_model", "onnx", "litert", *IN_8_BITS, "tf_saved_model"),
     )
     output: str | None = setting(None, "Where to write. By default beside the model.", str)
     serving_version: int | None = setting(
@@ -120,7 +123,8 @@ def predict(arguments: Sequence[str]) -> None:
             raise InputError(f"{output} is the input, and would be lost. Choose another --output.")
         check_replaceable(output, migrations.PREDICTIONS_HEADER, "predictions")
         output.parent.mkdir(parents=True, exist_ok=True)
-        model, images = _model_and_images(options, options.group_column, options.by)
+        model = classifier_of(options)
+        images = images_for(model.settings, options, options.group_column, options.by)
 
         from keras_uda.labelling.store import LabelStore
         from keras_uda.run.predicting import predict_to_csv
@@ -128,8 +132,9 @@ def predict(arguments: Sequence[str]) -> None:
         from keras_uda.run.reporting.drift import changes_in_words
 
         history, console = LabelStore(Path(options.model).expanduser()).history, open_console(True)
+        note = _logger(options, model, images) if options.log else None
         found = predict_to_csv(
-            model, images, output, console, options, options.probabilities, history
+            model, images, output, console, options, options.probabilities, history, note
         )
         print(f"Wrote {len(images)} predictions to {output}")
         if model.calibration is None:
@@ -147,6 +152,30 @@ def predict(arguments: Sequence[str]) -> None:
         if can_label and found.statuses[SURE] < 1 and again not in changes:
             command = command_line(["label", options.model, f"--predictions={options.output}"])
             print(f"To label the answers that are not sure: {command}")
+        if options.log:
+            _write_log_page(folder_of(options))
+
+
+def _logger(options: PredictFlags, model: "Classifier", images: "Domain") -> Callable[..., None]:
+    from keras_uda.data.images import content_digests
+    from keras_uda.run.stored_classifier import name_of
+    from keras_uda.serving.log import Log, Seen
+
+    log, name = Log(folder_of(options)), name_of(Path(options.model).expanduser()) or ""
+
+    def note(rows: Any, scored: Any, is_outlier: Any) -> None:
+        own = images.subset(rows)
+        files = own.paths or [None] * len(rows)
+        log.add(name, model, Seen(content_digests(own.rows), files, scored, is_outlier))
+
+    return note
+
+
+def _write_log_page(folder: Path) -> None:
+    from keras_uda.serving.watch import write_page
+
+    if found := write_page(folder):
+        print(f"{found.headline} See {folder / LOG_PAGE}")
 
 
 def _adapt_command(options: PredictFlags) -> str:
@@ -170,7 +199,8 @@ def _adapt_command(options: PredictFlags) -> str:
 def evaluate(arguments: Sequence[str]) -> None:
     """Score a model on labelled images, overall and for each class."""
     if options := flags.read(arguments, InputFlags, "evaluate", evaluate, ["model", "input"]):
-        model, images = _model_and_images(options)
+        model = classifier_of(options)
+        images = images_for(model.settings, options)
 
         from keras_uda.classifier.answers import class_names_of
         from keras_uda.run import predicting
@@ -188,22 +218,21 @@ def export(arguments: Sequence[str]) -> None:
     """Write a model as a SavedModel, ONNX or LiteRT, and check it against the original."""
     if options := flags.read(arguments, ExportFlags, "export", export, ["model"]):
         format = "tf_saved_model" if options.format == "saved_model" else options.format
-        place = Path(options.model).expanduser()
-        beside = (place if place.is_dir() else place.parent) / EXPORT_FORMATS[format]
+        beside = folder_of(options) / EXPORT_FORMATS[format]
         output = Path(options.output or beside)
         version = options.serving_version
         written = output if version is None else output / str(version)
         if not options.output and written.exists() and not is_our_export(written):
             raise InputError(f"{written} exists, and is no export of ours. Name another --output.")
-        if format == INT8 and (not options.input or version is not None or options.maps):
+        if format in IN_8_BITS and (not options.input or version is not None or options.maps):
             raise InputError(
-                f"--format={INT8} needs --input, images of the target to check it on, and takes "
+                f"--format={format} needs --input, images of the target to check it on, and takes "
                 "no --serving_version or --maps."
             )
         # A round that is being made would not know of this export, and leave it out of date.
         is_in_a_run = not options.output and (beside.parent / IDENTITY).exists()
         with claimed(beside.parent) if is_in_a_run else contextlib.nullcontext():
-            if format == INT8:
+            if format in IN_8_BITS:
                 _export_int8(options, output)
             else:
                 model, images = _to_export(options), _images_to_check_on(options, beside.parent)
@@ -246,7 +275,7 @@ def _export_int8(options: ExportFlags, output: Path) -> None:
     from keras_uda.data import load
     from keras_uda.network.exporting.quantized import export_int8
 
-    if checked := export_int8(model, output, load(places(options.input or ""))):
+    if checked := export_int8(model, output, options.format, load(places(options.input or ""))):
         print(
             f"Wrote {output}. {checked.agreement:.1%} of {checked.images} images keep the model's "
             f"label, at {checked.milliseconds:.1f} ms an image here."
@@ -268,6 +297,8 @@ def report(arguments: Sequence[str]) -> None:
         else:
             write_report(folder, results, figures, folder)
         print(f"Wrote {folder / (SHARED_REPORT if options.share else REPORT)}")
+        if (folder / LOG).exists() and not options.share:
+            _write_log_page(folder)
 
 
 def model_of(options: ModelFlags) -> "Method":
@@ -284,18 +315,19 @@ def model_of(options: ModelFlags) -> "Method":
     return open_model(options.model)
 
 
-def _model_and_images(
-    options: InputFlags, *other_columns: str | None
-) -> tuple["Classifier", "Domain"]:
+def folder_of(options: ModelFlags) -> Path:
+    place = Path(options.model).expanduser()
+    return place if place.is_dir() else place.parent
+
+
+def classifier_of(options: ModelFlags) -> "Classifier":
     from keras_uda.classifier.goals import with_thresholds
     from keras_uda.run.stored_classifier import open_classifier
 
     choose_backend(options.backend)
     model = open_classifier(Path(options.model).expanduser(), lambda: model_of(options))
-    model = dataclasses.replace(
-        model, calibration=with_thresholds(model, getattr(options, "threshold", None))
-    )
-    return model, images_for(model.settings, options, *other_columns)
+    calibration = with_thresholds(model, getattr(options, "threshold", None))
+    return dataclasses.replace(model, calibration=calibration)
 
 
 def images_for(settings: Settings, options: InputFlags, *other_columns: str | None) -> "Domain":

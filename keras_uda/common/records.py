@@ -22,6 +22,7 @@ TO_LABEL, LABEL_PAGE, GIVEN_LABELS = "to_label.csv", "label.html", "given_labels
 POOL, SHARED_REPORT = "labelling.npz", "report-shared.html"
 SUSPECTS = "suspect_labels.csv"
 SITES, GROUPS, EXPORT_THRESHOLDS = "by.csv", "groups.csv", "export_thresholds.json"
+LOG, LOG_PAGE = "log.sqlite", "log.html"
 # The label store, and what it exports after each change.
 LABEL_STORE, ANSWERS, EDITS = "labels.sqlite", "answers.csv", "edits.json"
 # What a round replaces together, beside its exports.

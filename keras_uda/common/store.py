@@ -5,6 +5,7 @@ and no file is ever mapped or replaced.
 """
 
 import contextlib
+import contextvars
 import json
 import math
 import os
@@ -31,6 +32,17 @@ CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, checksum INTEGER, vect
 CREATE TABLE IF NOT EXISTS uses (key BLOB PRIMARY KEY, time REAL) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS by_time ON uses (time);
 """
+_IS_OFF = contextvars.ContextVar("is_off", default=False)
+
+
+@contextlib.contextmanager
+def without_store() -> Iterator[None]:
+    """In this thread, the store is empty and keeps nothing."""
+    token = _IS_OFF.set(True)
+    try:
+        yield
+    finally:
+        _IS_OFF.reset(token)
 
 
 def cache_folder() -> Path:
@@ -52,7 +64,7 @@ class Store:
 
     def __init__(self) -> None:
         self.path = cache_folder() / f"features-v{FORMAT_VERSION}.sqlite"
-        self.most_bytes = _most_bytes()
+        self.most_bytes = 0.0 if _IS_OFF.get() else _most_bytes()
         self.is_usable = self.most_bytes > 0
         may_write = os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
         self.is_read_only = os.path.isfile(self.path) and not may_write

@@ -1,14 +1,24 @@
 """Images as a page shows them."""
 
+import contextlib
 import io
 
 import numpy as np
 from PIL import Image
 
+from keras_uda.data.decoding import SUFFIXES
+from keras_uda.data.dicom import is_dicom
 from keras_uda.data.domain import Rows
 from keras_uda.data.images import ImageRows
 
 _TINT, _OPACITY = (255, 64, 0), 0.65
+
+
+def suffix_of(content: bytes) -> str:
+    """One under which a readable file is listed as an image. Its content decides how it is read."""
+    with contextlib.suppress(Exception), Image.open(io.BytesIO(content)) as image:
+        return suffix if (suffix := f".{image.format}".lower()) in SUFFIXES else ".tif"
+    return ".dcm" if is_dicom(content) else ".tif"
 
 
 def stretched(evidence: np.ndarray, size: tuple[int, ...]) -> np.ndarray:

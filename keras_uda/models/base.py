@@ -26,7 +26,7 @@ from keras_uda.network.runtime.replicas import replicas_of
 from keras_uda.network.step import Step, Term, Update
 from keras_uda.network.warm_start import warm_start
 from keras_uda.settings.base import check_fits_a_model
-from keras_uda.settings.formats import INT8
+from keras_uda.settings.formats import IN_8_BITS
 from keras_uda.training import fitting
 from keras_uda.training.validation import Validation, score
 
@@ -335,10 +335,10 @@ class Method(Step):
 
         Args:
             filepath: a folder for `tf_saved_model`, and else a file.
-            format: `tf_saved_model`, `onnx`, `litert`, or `litert_int8` for weights of 8 bits.
+            format: `tf_saved_model`, `onnx`, `litert`, or in 8 bits `onnx_int8` or `litert_int8`.
             serving_version: write a SavedModel into the subfolder of this number, where
                 TensorFlow Serving looks for it.
-            images: of the target, to check the export on. `litert_int8` needs them.
+            images: of the target, to check the export on. One in 8 bits needs them.
             maps: whether a SavedModel or ONNX also gives each image's coarse map.
 
         Example:
@@ -351,7 +351,7 @@ class Method(Step):
             path /= str(serving_version)
         if maps and format not in ("tf_saved_model", "onnx"):
             raise InputError("Only a SavedModel and ONNX can give `maps`.")
-        if format == INT8:
-            export_int8(self, path, images)
+        if format in IN_8_BITS:
+            export_int8(self, path, format, images)
         else:
             export(self, path, format, images, maps)

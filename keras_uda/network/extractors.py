@@ -44,6 +44,9 @@ class NetworkExtractor(Extractor):
     def fingerprint(self) -> bytes:
         return bytes(self.network.predictor.features.name())
 
+    def fixed(self) -> FeatureSource:
+        return self.network.predictor.features.fixed()
+
     def in_float32(self) -> FeatureSource | None:
         predictor = self.network.predictor
         return None if predictor.precision == "float32" else predictor.features_in("float32")

@@ -1,10 +1,12 @@
 """A backbone's pass in Keras."""
 
+import copy
 import functools
 import hashlib
 import itertools
 import sys
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import keras
 import numpy as np
@@ -41,7 +43,13 @@ class Joined(FeatureSource):
     """Of presets side by side. Each reads the files at its own size, and has its own entries."""
 
     def __init__(self, backbone: SideBySide, model: keras.Model, precision: str) -> None:
-        self.passes = [(part, preset_pass(part, model, precision)) for part in backbone.parts]
+        self.passes: list[tuple[Any, FeatureSource]] = [
+            (part, preset_pass(part, model, precision)) for part in backbone.parts
+        ]
+
+    def fixed(self) -> "Joined":
+        (own := copy.copy(self)).passes = [(part, each.fixed()) for part, each in self.passes]
+        return own
 
     def parts(
         self, rows: Rows, console: Console, role: str, digests: np.ndarray
@@ -76,6 +84,10 @@ class Pass(StoredFeatures):
         self.precision, self.changes = precision, precision_changes(network, precision)
         self.inference = Inference(function, model, self.changes)
         self._digest = digest
+
+    def fixed(self) -> "Pass":
+        (own := copy.copy(self))._digest = digest_of(self.network)
+        return own
 
     def name(self) -> bytes:
         """The same for all that computes the same features, unless it runs the user's code."""

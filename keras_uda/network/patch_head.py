@@ -25,6 +25,7 @@ class PatchHead(keras.Layer):
             self.add_weight(shape, "zeros", trainable=False)
             for shape in (*words, (1,), (width,), (width,), (width, num_classes))
         )
+        self.parts[2].assign(np.ones(1, np.float32))  # The sharpness divides.
         self.built = True
 
     @property

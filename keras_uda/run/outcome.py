@@ -24,6 +24,7 @@ from keras_uda.labelling.pool import Pool
 from keras_uda.run import asking, fitting, record
 from keras_uda.run.candidate import Examined
 from keras_uda.run.duplicates import groups_in_words, population_of
+from keras_uda.run.earlier_check import earlier_check, with_earlier_check
 from keras_uda.run.job import Job
 from keras_uda.run.precision import agreement_with_float32
 from keras_uda.run.reporting.steps import with_next_step
@@ -96,6 +97,8 @@ def outcome_of(
     delivered, scored, _ = found.delivered
     results |= record.of_the_answers(job.config, task, found.delivered) | found.record
     results |= record.of_the_sites(job.config, task, found, results["verdict"])
+    results["earlier_check"] = earlier_check(job, task, delivered.classifier, trainer.console)
+    results["verdict"] = with_earlier_check(results["verdict"], results["earlier_check"])
     results["suspects"] = suspect_labels(task, adapted, found.calibrator.reference)
     # A trained model is queried by its own uncertainty.
     posterior = fit.posterior

@@ -1,7 +1,7 @@
 """Use a trained model on new images."""
 
 import collections
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -86,8 +86,12 @@ def predict_to_csv(
     options: Options,
     has_probabilities: bool = False,
     history: History | None = None,
+    note: Callable[[np.ndarray, np.ndarray, np.ndarray], None] | None = None,
 ) -> Predicted:
-    """Holds only some images at a time. `history` is that of the model's run."""
+    """Holds only some images at a time. `history` is that of the model's run.
+
+    `note` gets the rows of some images, and `Classifier.watched` of them.
+    """
     groups, sites = groups_of(options, domain), sites_of(options, domain)
     tables = {name: path.with_stem(f"{path.stem}-{name}") for name in ("groups", "by")}
     for name, parts, header in (("groups", groups, GROUP_COLUMNS), ("by", sites, SITE_COLUMNS)):
@@ -112,7 +116,15 @@ def predict_to_csv(
     if history and history.answers:
         known = history.identities(digests, picture_digests(images.rows))
         given = [history.label(hash_of(each)) for each in known]
-    batches = map(counted, model.batches(images.rows, console))
+
+    def noted() -> Iterator[np.ndarray]:
+        assert note is not None
+        start = 0
+        for scored, is_outlier in map(model.watched, model.extractor.stream(images.rows, console)):
+            note(np.arange(start, start := start + len(scored)), scored, is_outlier)
+            yield scored
+
+    batches = map(counted, noted() if note else model.batches(images.rows, console))
     beside = beside_the_answers(given, domain.table)
     write_answers(path, domain.paths or (), batches, beside, columns, digests.tobytes())
     if groups is not None:

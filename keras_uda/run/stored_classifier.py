@@ -70,14 +70,22 @@ def open_classifier(place: Path, open_model: Callable[[], Any]) -> Classifier:
     return classifier
 
 
+def name_of(place: Path) -> str | None:
+    """What tells a model from the run's other rounds. `None` if its file cannot be read."""
+    return (content := _content_of(place)) and content[:8]
+
+
 def _key_of(place: Path) -> bytes | None:
-    """By the file's config, and by the checksum that its archive keeps of the weights."""
+    return key_for(content) if (content := _content_of(place)) else None
+
+
+def _content_of(place: Path) -> str | None:
+    """A hash of the file's config, and of the checksum that its archive keeps of the weights."""
     path = place / MODEL if place.is_dir() else place
-    settle(path.parent)
     try:
+        settle(path.parent)
         with zipfile.ZipFile(path) as archive:
             members = [(each.filename, each.file_size, each.CRC) for each in archive.infolist()]
-            config = hashlib.sha256(archive.read("config.json")).hexdigest()
+            return hashlib.sha256(archive.read("config.json") + repr(members).encode()).hexdigest()
     except (OSError, KeyError, zipfile.BadZipFile):
         return None
-    return key_for(members, config)

@@ -3,13 +3,14 @@
 import mmap
 from pathlib import Path
 
-INT8 = "litert_int8"
+IN_8_BITS = "litert_int8", "onnx_int8"
 # By Keras's names where it has one, with the name that a run gives each.
 EXPORT_FORMATS = {
     "tf_saved_model": "saved_model",
     "onnx": "model.onnx",
     "litert": "model.tflite",
-    INT8: "model_int8.tflite",
+    "litert_int8": "model_int8.tflite",
+    "onnx_int8": "model_int8.onnx",
 }
 # What each format carries the class names under.
 _MARKS = {".pb": b"class_names", ".onnx": b"class_names", ".tflite": b"labels.txt"}

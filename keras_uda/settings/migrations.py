@@ -234,7 +234,7 @@ def results(stored: Record) -> Record:
     lacking = "names", "estimate", "statuses", "command", "student", "counts", "rejected", "by"
     empty: Record = {"reasons": [], "asked": {}, "questions": [], "thresholds": {}}
     empty |= {"added_classes": [], "suspects": [], "agreement": None}
-    empty |= {"tiles": None, "float32_agreement": None}
+    empty |= dict.fromkeys(("tiles", "float32_agreement", "earlier_check"))
     empty["given"] = {"teach": 0, "check": 0}
     verdict: Record = {"advice": None, "asks": False, "labels_needed": None, "is_control": False}
     verdict |= stored["verdict"]

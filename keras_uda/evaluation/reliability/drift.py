@@ -44,6 +44,9 @@ class ReferenceDistribution(NamedTuple):
         distances = xp.sum(along / xp.array(variances + floor), axis=1) + across / floor
         return distances, xp.maximum(distances * across / (lengths + 1e-12), 1e-6)
 
+    def are_outliers(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(self.distances(rows)[0] > self.edge)
+
 
 class Drift(NamedTuple):
     """`outliers` of `images` lie beyond the edge. `is_found` is `None` if that does not tell."""
@@ -78,12 +81,15 @@ def _fitted(rows: np.ndarray, rng: np.random.Generator) -> ReferenceDistribution
 
 
 def drift_from(reference: ReferenceDistribution, rows: np.ndarray) -> Drift:
-    outliers = int(np.sum(reference.distances(rows)[0] > reference.edge))
-    low, high = clopper_pearson(outliers, len(rows), 2 * LEVEL - 1)  # Each bound is one-sided.
+    return drift_of_counts(int(reference.are_outliers(rows).sum()), len(rows))
+
+
+def drift_of_counts(outliers: int, images: int) -> Drift:
+    low, high = clopper_pearson(outliers, images, 2 * LEVEL - 1)  # Each bound is one-sided.
     if low > _MAX_OUTLIERS:
-        return Drift(len(rows), outliers, True)
-    is_ruled_out = outliers <= _MAX_OUTLIERS * len(rows) and high <= 2 * _MAX_OUTLIERS
-    return Drift(len(rows), outliers, False if is_ruled_out else None)
+        return Drift(images, outliers, True)
+    is_ruled_out = outliers <= _MAX_OUTLIERS * images and high <= 2 * _MAX_OUTLIERS
+    return Drift(images, outliers, False if is_ruled_out else None)
 
 
 def moved_shares(before: np.ndarray, after: np.ndarray) -> np.ndarray:

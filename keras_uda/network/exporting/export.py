@@ -29,13 +29,14 @@ from keras_uda.network.runtime.replicas import replicas_of
 from keras_uda.ops.precision import true_float32
 from keras_uda.settings import Settings
 from keras_uda.settings.fields import rules
-from keras_uda.settings.formats import EXPORT_FORMATS, INT8
+from keras_uda.settings.formats import EXPORT_FORMATS, IN_8_BITS
 
 CHECKED_IMAGES, TOLERANCE = 4, 2e-3
 _NEEDS = {
     "onnx": ("tf2onnx",),
     "litert": ("ai_edge_litert",),
-    INT8: ("ai_edge_litert",),
+    "litert_int8": ("ai_edge_litert",),
+    "onnx_int8": ("tf2onnx",),
 }
 _ON_TENSORFLOW = (
     "import sys, keras_uda; from keras_uda.network.exporting.export import export_saved; "
@@ -99,7 +100,7 @@ def _write_and_check(
     # TensorFlow takes a path for a pattern, in which a user's brackets would match nothing.
     with tempfile.TemporaryDirectory() as scratch, true_float32():
         EXPORTERS[format].write(model, written := Path(scratch, EXPORT_FORMATS[format]), maps)
-        if format != INT8:
+        if format not in IN_8_BITS:
             classify = EXPORTERS[format].load(written)
             for probe in probes:
                 _compare(model, format, classify(probe.inputs), probe.scored)

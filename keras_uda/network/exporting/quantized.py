@@ -1,6 +1,5 @@
 """An export in 8 bits. Only real images can tell whether the rounding has done harm."""
 
-import os
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +13,6 @@ from keras_uda.evaluation.probes import sample
 from keras_uda.network.exporting.export import check_place, export
 from keras_uda.network.network import Network
 from keras_uda.network.runtime.replicas import replicas_of
-from keras_uda.settings.formats import INT8
 
 MAX_CHECKED, MIN_AGREEMENT = 200, 0.95
 
@@ -27,31 +25,30 @@ class Checked(NamedTuple):
     milliseconds: float
 
 
-def export_int8(model: Network, path: Path, images: Any) -> Checked | None:
+def export_int8(model: Network, path: Path, format: str, images: Any) -> Checked | None:
     """`None` on a cluster's other workers."""
     if images is None:
-        raise InputError(f"{INT8} is checked on images of the target. Give some as `images`.")
-    check_place(model, path, INT8)
+        raise InputError(f"{format} is checked on images of the target. Give some as `images`.")
+    check_place(model, path, format)
     rows = read_unlabelled(images, "images", model.expected).rows
     rows = rows.subset(sample(len(rows), MAX_CHECKED))
     wanted = model.predictor.probabilities(rows).argmax(axis=1)
     if not replicas_of(model).is_chief:
         return None
-    from ai_edge_litert.interpreter import Interpreter
+    from keras_uda.network.exporting.writers import EXPORTERS
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as written:
-        export(model, written, INT8)
-        interpreter = Interpreter(model_content=written.read_bytes(), num_threads=os.cpu_count())
-        run, found, times = interpreter.get_signature_runner(), [], []
+        export(model, written, format)
+        run, found, times = EXPORTERS[format].load(written), [], []
         for row in range(len(rows)):
             inputs, started = rows.take(np.array([row])).astype(np.float32), time.perf_counter()
-            found.append(run(inputs=inputs)["probabilities"].argmax())
+            found.append(run(inputs)["probabilities"].argmax())
             times.append(time.perf_counter() - started)
         agreement = float(np.mean(wanted == found))
         if agreement < MIN_AGREEMENT:
             raise InputError(
                 f"In 8 bits, only {agreement:.0%} of {len(rows)} images keep their label, where "
-                f"{MIN_AGREEMENT:.0%} must, so the export was not kept. Use the litert format."
+                f"{MIN_AGREEMENT:.0%} must, so the export was not kept. Use {format.removesuffix('_int8')}."
             )
     return Checked(len(rows), agreement, 1000 * float(np.median(times)))

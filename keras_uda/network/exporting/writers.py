@@ -6,6 +6,7 @@ import functools
 import io
 import json
 import logging
+import os
 import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -20,7 +21,6 @@ from keras_uda.layers.substitution import run_on_values
 from keras_uda.network.exporting.serving import FILES, Serving, endpoint, scored_for_tensorflow
 from keras_uda.network.network import Network
 from keras_uda.ops.tensors import Tensor
-from keras_uda.settings.formats import INT8
 
 # From inputs to `probabilities`, `unknown_score` and `status`, the last as bytes.
 Classify = Callable[[np.ndarray], Mapping[str, Any]]
@@ -77,7 +77,7 @@ def load_saved_model(path: Path) -> Classify:
     return lambda inputs: loaded.classify(inputs)
 
 
-def write_onnx(model: Network, path: Path, maps: bool) -> None:
+def write_onnx(model: Network, path: Path, maps: bool, is_int8: bool = False) -> None:
     """The converter copies its graph dozens of times, so the large weights go in afterwards."""
     import_onnxruntime()  # The converter may import it too.
     import onnx
@@ -108,6 +108,13 @@ def write_onnx(model: Network, path: Path, maps: bool) -> None:
     for extra in [each for each in graph.input if each.name in held]:
         graph.input.remove(extra)
         graph.initializer.append(onnx.numpy_helper.from_array(held[extra.name].numpy(), extra.name))
+    if is_int8:
+        from keras_uda.backbones.onnx_graph import round_products
+        from keras_uda.backbones.siglip_int8 import kernels_in_8_bits
+
+        kernels = set(map(id, kernels_in_8_bits(model.backbone)))
+        if not round_products(converted, [n for n, w in large.items() if id(w) in kernels]):
+            raise InputError("onnx_int8 needs a transformer. For a CNN, use litert_int8.")
     graph.output.sort(key=lambda output: output.name != _FIRST_OUTPUT)
     names = {"class_names": json.dumps(serving.names), "statuses": json.dumps(STATUSES)}
     onnx.helper.set_model_props(converted, names)
@@ -149,7 +156,9 @@ def write_litert(model: Network, path: Path, maps: bool, is_int8: bool = False) 
 def load_litert(path: Path) -> Classify:
     from ai_edge_litert.interpreter import Interpreter
 
-    runner = Interpreter(model_content=path.read_bytes()).get_signature_runner()
+    runner = Interpreter(
+        model_content=path.read_bytes(), num_threads=os.cpu_count()
+    ).get_signature_runner()
     return lambda inputs: runner(inputs=inputs)
 
 
@@ -165,5 +174,6 @@ EXPORTERS = {
     "tf_saved_model": Exporter(write_saved_model, load_saved_model),
     "onnx": Exporter(write_onnx, load_onnx),
     "litert": Exporter(write_litert, load_litert),
-    INT8: Exporter(functools.partial(write_litert, is_int8=True), load_litert),
+    "onnx_int8": Exporter(functools.partial(write_onnx, is_int8=True), load_onnx),
+    "litert_int8": Exporter(functools.partial(write_litert, is_int8=True), load_litert),
 }

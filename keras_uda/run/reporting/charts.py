@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
@@ -39,6 +40,16 @@ def curves(lines: Lines, shares: bool = False) -> str:
     return _address(figure)
 
 
+def by_day(days: Sequence[str], lines: Mapping[str, Sequence[float | None]]) -> str:
+    """Shares of each day's images."""
+    figure, axes = _canvas(9, 2.8)
+    for name, values in lines.items():
+        axes.plot(np.array(days, "datetime64[D]"), 100 * np.array(values, float), ".-", label=name)
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+    axes.set_ylim(-2, 102)
+    return _address(_in_per_cent(figure, axes, columns=len(lines)))
+
+
 def learning_curves(counts: Sequence[int], lines: Mapping[str, Sequence[float]]) -> Figure:
     """Accuracy in per cent against the number of labels."""
     figure, axes = _canvas(5.5, 3.6)
@@ -64,11 +75,11 @@ def sweep(
     return _in_per_cent(figure, axes)
 
 
-def _in_per_cent(figure: Figure, axes: Axes) -> Figure:
+def _in_per_cent(figure: Figure, axes: Axes, columns: int = 2) -> Figure:
     axes.yaxis.set_major_formatter(PercentFormatter())
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
+    figure.legend(loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
     return figure
 
 

@@ -1,0 +1,1 @@
+"""A finished run on a line: a server, a log of its answers, and the way back to labelling."""
