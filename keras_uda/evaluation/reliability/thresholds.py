@@ -83,9 +83,9 @@ def flagged_share(
     """The share of `scores` that a class takes, at a threshold that has a recall on new images.
 
     The threshold is an order statistic of the held-out scores of its `examples` (Tong, Feng and Li,
-    2018). Where they are too few for one, it is a tolerance limit under the binormal ROC model (Dorfman
-    and Alf, 1969). That takes their ranks among the `scores`, since one blatant defect would
-    otherwise widen it to take every image.
+    2018). Where they are too few for one, it is a tolerance limit under the binormal ROC model
+    (Dorfman and Alf, 1969). That takes their ranks among the `scores`, since one blatant defect
+    would otherwise widen it to take every image.
     """
     from scipy.stats import binom, nct, norm
 

@@ -49,6 +49,7 @@ def export_int8(model: Network, path: Path, format: str, images: Any) -> Checked
         if agreement < MIN_AGREEMENT:
             raise InputError(
                 f"In 8 bits, only {agreement:.0%} of {len(rows)} images keep their label, where "
-                f"{MIN_AGREEMENT:.0%} must, so the export was not kept. Use {format.removesuffix('_int8')}."
+                f"{MIN_AGREEMENT:.0%} must, so the export was not kept. "
+                f"Use {format.removesuffix('_int8')}."
             )
     return Checked(len(rows), agreement, 1000 * float(np.median(times)))

@@ -17,6 +17,7 @@ import tensorflow as tf
 
 from keras_uda.common.framework import import_onnxruntime
 from keras_uda.common.roles import STATUSES
+from keras_uda.errors import InputError
 from keras_uda.layers.substitution import run_on_values
 from keras_uda.network.exporting.serving import FILES, Serving, endpoint, scored_for_tensorflow
 from keras_uda.network.network import Network
