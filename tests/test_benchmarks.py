@@ -31,10 +31,13 @@ STEPS = "--backbone=small_cnn --image_size=8 --hidden_units=8 --min_steps=2 --st
 LIBRARIES = "plain_torch", "reliability_prior", "shifts"
 # These start other processes, or train many models.
 SLOW = "agreement", "frozen_pass", "kill_and_resume", "main_job", "speed"
-SLOW += "time_to_model", "verdicts"
+SLOW += "serving", "time_to_model", "verdicts"
 SCRIPTS = [
     ("ablation", "--data_dir=suite --leave_out office31 --budgets 0 2", "From the labels alone |"),
     ("agreement", "--run=run --input=suite/plants/lab --formats", "24 of 24 images. 24 have"),
+    ("alarms", "--data_dir=larger --seeds=1", "500 | 100.0 |"),
+    ("defects", "--solar=cells --sets parts --seeds=1 --hidden=2", "('whole', 30) |"),
+    ("serving", "--run=run --images=many --count=6 --requests=20 --rounds=2", "20 of 20 requests"),
     (
         "digits",
         "--data_dir=. --tasks mnist:usps --methods source_only --seeds 0 --steps 2",
@@ -98,7 +101,7 @@ SCRIPTS = [
         "--data_dir=suite --targets field --parts 60% --runs MCI:cond_weight=0 --seeds 0 --steps 2",
         "Mean | 60% | MCI",
     ),
-    ("trust", "--data_dir=suite --seeds=1 --round=4 --rare=plants", "False alarms"),
+    ("trust", "--data_dir=suite --seeds=1 --round=4", "Labels: "),
     ("unknown", "--office31=suite/office31 --labels=4 --defects=defects", "field_only |"),
     ("validators", "runs", "| ami |"),
     ("verdicts", "--data_dir=suite/office31 --methods mci --no-healthy --steps=2", "to scenery"),
@@ -126,6 +129,16 @@ def project(tmp_path_factory):
     with h5py.File(root / "usps.h5", "w") as file:
         file["train/data"], file["train/target"] = np.ones((20, 256)), labels
     shutil.copytree(root / "suite/plants", root / "only/plants")
+    for seed, kind in enumerate(("mono", "poly")):
+        kinds = {"defective": (200, 0, 1 + 9 * seed), "good": (0, 0, 202)}
+        write_images(root / "cells" / kind, kinds, 60, (12, 12), seed)
+    shutil.copytree(root / "cells", root / "larger/cells")
+    shutil.copytree(root / "cells/mono", root / "parts")
+    files = (path.relative_to(root / "parts") for path in sorted(root.glob("parts/*/*")))
+    Image.new("L", (12, 12), 255).save(root / "parts/mask.png")
+    Image.new("L", (12, 12)).save(root / "parts/none.png")
+    lines = [f"{p},{p.parent},{'none' if p.parent.name == 'good' else 'mask'}.png" for p in files]
+    (root / "parts/labels.csv").write_text("\n".join(["file,class,mask", *lines]))
     towers.write_siglip(root / "siglip")
     hub_resnet().save_to_preset(str(root / "resnet"))
     keras_hub.layers.ResNetImageConverter().save_to_preset(str(root / "resnet"))
@@ -159,7 +172,7 @@ def case(name, arguments, printed):
 
 @pytest.mark.parametrize(("name", "arguments", "printed"), [case(*each) for each in SCRIPTS])
 def test_the_script_runs(name, arguments, printed, tiny, monkeypatch, capsys):
-    if name == "agreement":
+    if name in ("agreement", "serving"):
         adapt("suite/plants/field", "suite/plants/lab", output_dir="run", verbose=0)
     if name == "validators":
         family = "--dataset=folders --data_dir=suite/plants --tasks=lab:field --finetune=none"

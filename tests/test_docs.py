@@ -112,7 +112,7 @@ def test_a_guide_s_code_runs_as_it_is_written(name, project, monkeypatch, capsys
             exec(code, scope)
         for command in re.findall(r"^(?:keras-uda|python train.py) ([^#\n]*)", code, re.MULTILINE):
             words = ["train"] * command.startswith(("-", "studio")) + shlex.split(command)
-            if words[0] == "label":  # It would wait for a person.
+            if words[0] in ("label", "serve"):  # They would wait for a person.
                 assert read_pool(Path(words[1])).paths
             else:
                 main(words)

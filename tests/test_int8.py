@@ -92,6 +92,8 @@ def test_a_head_that_rounding_moves_is_made_again_in_float32(deep, monkeypatch):
     monkeypatch.setattr(precision, "MAX_DISTANCE", 0)
     result = keras_uda.adapt(*deep, output_dir="run")
     assert result.record["settings"]["precision"] == "float32"
+    (session := result.labelling()).answer({session.ask(1)[0]: "red"})
+    assert session.result("run").record["settings"]["precision"] == "float32"
     exact = keras_uda.adapt(*deep, precision="float32")
     assert digest_of(result.model.backbone) == digest_of(exact.model.backbone)
     assert json.loads(Path("run/run.json").read_text())["identity"]["precision"] == "auto"

@@ -23,8 +23,10 @@ from keras_uda.common.records import PROBABILITY_PREFIX
 from keras_uda.common.store import Store
 from keras_uda.data.domain import MappedPatches
 from keras_uda.errors import InputError
+from keras_uda.labelling.pool import read_pool
 from keras_uda.labelling.query import STRATEGIES
-from keras_uda.labelling.tool import Tool
+from keras_uda.labelling.session import Session
+from keras_uda.labelling.store import LabelStore
 from keras_uda.models import JCL, SHOT, GaussianProcess, SourceOnly
 from keras_uda.settings.presets import DEFAULT_BACKBONE
 from tests.labelling_support import Person, table, tool
@@ -187,6 +189,21 @@ def test_a_later_model_starts_from_what_the_patches_have_taught(line):
     assert not trained.patch_head.is_used
 
 
+def test_on_the_same_line_a_later_model_keeps_its_threshold_and_its_map(line):
+    keras_uda.adapt("source", write_parts("even", 60, 0.5, 5), image_size=SIDE, output_dir="run")
+    later = keras_uda.adapt(
+        target=write_parts("rare", 90, 0.03, 6), model="run", output_dir="later"
+    )
+    assert later.record["shift"] == 0 and later.record["target_accuracy"] == 1
+    posterior = (session := Session(read_pool(Path("later")), LabelStore(None))).refit(
+        session.snapshot()
+    )
+    np.testing.assert_allclose(
+        posterior.patch_kernel, later.model.patch_head.kernel.numpy(), atol=1e-3
+    )
+    assert np.abs(posterior.patch_kernel).max() > 0.01
+
+
 def test_before_fit_the_patches_add_nothing(tiny_presets):  # noqa: F811
     model = GaussianProcess.from_preset(DEFAULT_BACKBONE, 2)
     np.testing.assert_allclose(model.predict(np.ones((2, 8, 8, 3)), verbose=0), 0.5)
@@ -257,12 +274,11 @@ def test_good_parts_alone_start_a_search_and_the_tool_shows_maps(line, context):
         checked = page.get_attribute("#picture", "data-image")
         assert "kept for the check" in page.request.get(f"{address}explain/{checked}").text()
 
-    (opened := Tool(Path("run").absolute())).close()
     main(["label", "run", "--finish"])
     result = keras_uda.Result.load("run")
     faulty = np.array(["_" in Path(path).stem for path in data.load("mixed").paths])
     assert np.all(result.probabilities.argmax(axis=1)[faulty] == 1)
-    assert opened.pool.features.pooling is not None
+    assert result.baseline is None
 
 
 def spotted(count, seed):

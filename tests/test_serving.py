@@ -20,13 +20,14 @@ from PIL import Image
 from keras_uda import Result
 from keras_uda.cli.main import main
 from keras_uda.common.store import Store
+from keras_uda.data.domain import digests_of
 from keras_uda.errors import InputError
 from keras_uda.run.predicting import open_model
 from keras_uda.run.stored_classifier import name_of, open_classifier
 from keras_uda.serving import server
 from keras_uda.serving.batcher import Batcher, Served, take_up_new_round
 from keras_uda.serving.log import Log, Seen
-from keras_uda.serving.recent import recent_images
+from keras_uda.serving.recent import recent_run
 from keras_uda.serving.watch import write_page
 from tests.labelling_support import class_of, listening, make_run, table, tool
 from tests.support import write_images
@@ -110,7 +111,9 @@ def test_uploads_get_predict_s_answers_and_a_broken_one_costs_the_others_nothing
         assert ours["probabilities"]["blue"] == pytest.approx(
             float(row["probability_blue"]), abs=1e-4
         )
-    alone = client.post("/predict", data=files["0.png"], content_type="image/png").json
+    alone = client.post(
+        "/predict", data=files["0.png"], content_type="application/x-www-form-urlencoded"
+    ).json
     assert alone["predictions"][0]["confidence"] == pytest.approx(found[0]["confidence"], abs=1e-4)
     assert client.post("/predict").status_code == 400
     assert "1 to 16" in client.post("/predict", data=form(*[("a", b"a")] * 17)).json["error"]
@@ -179,7 +182,8 @@ def test_wrong_requests_get_a_message_and_strangers_no_answer(template):
     assert client.post("/v1/models/other:predict", data="{}").status_code == 404
     assert client.get("/v1/models/parts").json["model_version_status"][0]["state"] == "AVAILABLE"
     assert client.get("/health", headers={"Origin": "http://example.org"}).status_code == 403
-    assert client.get("/health", headers={"Host": "example.org"}).status_code == 400
+    assert client.get("/health", headers={"Host": "example.org"}).status_code == 403
+    assert client.get("/health", headers={"Host": "[::1]:8501"}).status_code == 200
 
     client, sent = (
         client_of(template / "run", TOKEN)[0],
@@ -221,7 +225,10 @@ def test_waiting_requests_share_a_batch_and_a_full_queue_puts_the_next_off(templ
             replies.append(callers.submit(send, colour))
             while not sizes or batcher.waiting < waiting:
                 time.sleep(0.01)
-        refused = send(colours[0])
+        refused, closed = send(colours[0]), threading.Thread(target=batcher.close)
+        closed.start()
+        closed.join(0.2)
+        assert closed.is_alive()
         go_on.set()
     assert (refused.status_code, refused.headers["Retry-After"], sizes) == (503, "1", [1, 3])
     assert [each.result().json["predictions"][0]["label"] for each in replies] == [*COLOURS] * 2
@@ -271,18 +278,9 @@ def test_the_command_takes_up_a_new_round_and_drops_no_request(run):
 
 
 def logged(run, model, day, count, outliers, kept=0, seed=None):
-    rng = np.random.default_rng(day if seed is None else seed)
-    files = (
-        [np.frombuffer(encoded((day, n % 256, n // 256)), np.uint8) for n in range(count)]
-        if kept
-        else [None] * count
-    )
-    seen = Seen(
-        rng.integers(256, size=(count, 32), dtype=np.uint8),
-        files,
-        np.tile([0.9, 0.1, 0], (count, 1)),
-        1.0 * (np.arange(count) < outliers),
-    )
+    files = [encoded((day if seed is None else seed, n, 0)) for n in range(count)]
+    uploads, scored = [np.frombuffer(each, np.uint8) for each in files], [[0.6, 0.4, 0]] * count
+    seen = Seen(digests_of("", files), uploads, np.array(scored), np.arange(count) < outliers)
     Log(run, kept, lambda: FIRST_DAY + datetime.timedelta(day)).add("one", model, seen)
     return seen
 
@@ -291,7 +289,7 @@ def test_the_page_says_when_to_label_again(run):
     model = model_of(run)
     for day, outliers in enumerate([4, 7, 2, 6]):
         logged(run, model, day, 40, outliers)
-    logged(run, model, 4, 3, 2)
+    logged(run, model, 4, 3, 3)
     assert write_page(run).since is None and "still look like" in (run / "log.html").read_text()
     logged(run, model, 5, 40, 2, seed=0)  # The first day's images again.
     assert [day.images for day in Log(run).days()] == [40, 40, 40, 40, 3]
@@ -303,7 +301,7 @@ def test_the_page_says_when_to_label_again(run):
     logged(run, model, 8, 200, 20)
     assert write_page(run).since is None and not (run / "kept").exists()
     with pytest.raises(InputError, match="keep_images"):
-        recent_images(run)
+        recent_run(run)
     (run / "log.sqlite").write_text("damaged " * 99)
     with pytest.warns(UserWarning, match="not logged"):
         logged(run, model, 9, 1, 0)
@@ -314,24 +312,33 @@ def test_kept_images_are_a_sample_of_the_day_and_those_to_label_outlast_the_log(
     seen = [logged(run, model, 0, 20, 0, kept=4, seed=seed) for seed in (1, 2)]
     smallest = sorted(digest.tobytes()[:8].hex() for each in seen for digest in each.digests)[:4]
     assert sorted(path.stem[11:] for path in (run / "kept").iterdir()) == smallest
-    folder, target, _ = recent_images(run)
-    logged(run, model, 31, 1, 0)
+    quiet = logged(run, model, 3, 4, 0, kept=4)
+    drawn = [*smallest, *(h for d in quiet.digests if (h := d.tobytes()[:8].hex()) < smallest[-1])]
+    folder, _, doubtful = recent_run(run)
+    assert len(drawn) + len(doubtful) == 8 > len(drawn)
+    logged(run, model, 4, 1, 0)
+    assert recent_run(run).folder == folder
+    logged(run, model, 35, 1, 0)
     assert not list((run / "kept").iterdir()) and Log(run).days()[0].images == 40
-    assert [(folder / row["path"]).is_file() for row in table(target)] == [True] * 4
+    paths = [folder / row["path"] for row in table(folder / "recent.csv")]
+    assert [path.stem for path in paths if path.is_file()] == sorted(drawn)
 
 
 def test_one_command_labels_the_recent_images_and_a_step_back_shows(run, tmp_path, capsys):
     later = write_images(tmp_path / "later", {"": (0, 40, 200)}, 50, seed=7)
     write_images(later, {"": (200, 41, 0)}, 50, seed=8)
-    for _ in range(2):
+    for place in ("first", "moved"):
+        later = later.rename(tmp_path / place)
         main(["predict", str(run), str(later), f"--output={tmp_path / 'p.csv'}", "--log"])
+    shutil.copy(later / "240_1.png", later / "240_0.png")  # Its name is used again.
     assert "Label again" in capsys.readouterr().out and Log(run).days()[0].images == 100
     with tool(run, "--recent") as (_, address):
         (new,) = tmp_path.glob("run-*")
-        assert address.startswith("http://127.0.0.1") and len(table(new / "recent.csv")) == 100
+        assert address.startswith("http://127.0.0.1") and len(table(new / "recent.csv")) == 99
     # At the new site, the person calls each class by the other's name.
-    names = {"240": "<b>red", "241": "blue"}
-    lines = (f"{path},{names[path.name[:3]]}\n" for path in sorted(later.iterdir())[::2])
+    shutil.rmtree(later)
+    is_blue = {path: np.array(Image.open(path))[0, 0, 2] > 100 for path in new.glob("sample/*")}
+    lines = (f"{path},{'<b>red' if is_blue[path] else 'blue'}\n" for path in sorted(is_blue)[::2])
     (new / "to_label.csv").write_text("path,label\n" + "".join(lines))
     main(["label", str(new), "--finish"])
     record = Result.load(new).record

@@ -90,6 +90,7 @@ class Features:
         is_unknown: `(n,)`: the images that are taken to be of no known class.
         pooling, target_patches, source_patches: of a backbone that gives patches: how they are
             pooled, `(n, e)` and `(m, e)`.
+        head_patch_kernel: `(e, k)`: the part of those in `head_logits`.
     """
 
     target: np.ndarray
@@ -105,6 +106,7 @@ class Features:
     pooling: PatchPooling | None = None
     target_patches: np.ndarray | None = None
     source_patches: np.ndarray | None = None
+    head_patch_kernel: np.ndarray | None = None
     _cache: dict[Hashable, Any] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -213,6 +215,14 @@ class Posterior(NamedTuple):
     def delivered(self) -> np.ndarray:
         """`(n, k)`: the head's logits for the target."""
         return self.head.of_target(self.features)
+
+    @property
+    def patch_kernel(self) -> np.ndarray | None:
+        """`(e, k)`: all that the head reads from the patches, also through a trained head."""
+        own, inherited = self.head.patch_kernel, self.features.head_patch_kernel
+        if inherited is None or self.head.logit_kernel is None:
+            return own
+        return np.asarray(inherited @ self.head.logit_kernel + (0 if own is None else own))
 
     @property
     def has_classes(self) -> bool:

@@ -14,6 +14,9 @@ from keras_uda.adapters.probes import LinearProbe, ridge_probe
 from keras_uda.adapters.relevance import MAX_LABELS, by_column, weigh
 from keras_uda.adapters.statistics import ClassStatistics, estimate_shift
 
+# The codebooks of a smaller target describe no other domain's patches.
+_MIN_FOR_CODEBOOKS = 10
+
 
 class Prior(NamedTuple):
     """
@@ -64,14 +67,14 @@ class PriorBuilder:
         prior = self._averaged(experts)
         return self._with_names(prior, features) if features.zero_shot else prior
 
-    def _shift(self, statistics: ClassStatistics | None, features: Features) -> float:
+    def shift_from(self, statistics: ClassStatistics | None, features: Features) -> float:
         if statistics is None:
             return self.unmeasured_shift
         return estimate_shift(statistics, features.target, self.noise_margin)
 
     def _from_source(self, features: Features) -> Prior:
         assert features.source is not None and features.source_labels is not None
-        shift = self._shift(features.source_statistics, features)
+        shift = self.shift_from(features.source_statistics, features)
         head = ridge_probe(
             features.source,
             features.source_labels,
@@ -81,6 +84,7 @@ class PriorBuilder:
         )
         prior = Prior(head, np.unique(features.source_labels), shift)
         has_patches = features.source_patches is not None and len(prior.classes) > 1
+        has_patches &= len(features.target) >= _MIN_FOR_CODEBOOKS
         return self._with_patches(prior, features) if has_patches else prior
 
     def _with_patches(self, prior: Prior, features: Features) -> Prior:
@@ -109,7 +113,7 @@ class PriorBuilder:
         to_scores = np.eye(logits.shape[1])[:, classes] @ _scores_from(logits[:, classes])
         no_kernel = np.zeros((features.target.shape[1], len(classes)), np.float32)
         head = LinearHead(no_kernel, np.full(len(classes), 1 / len(classes)), to_scores)
-        return Prior(head, classes, self._shift(features.head_statistics, features))
+        return Prior(head, classes, self.shift_from(features.head_statistics, features))
 
     def _from_names_alone(self, features: Features) -> Prior:
         """Without names either, it is a prior for no class."""

@@ -1,13 +1,13 @@
 """Pass two domains through a model's backbone, and gather the arrays that an adapter takes."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
 from keras_uda.adapters import ADAPTERS, Adapter, Features, Posterior
 from keras_uda.adapters.neighbours import unit
 from keras_uda.adapters.patches import fit_pooling
+from keras_uda.adapters.prior import PriorBuilder
 from keras_uda.adapters.zero_shot import ZeroShot, skill_of, zero_shot_accuracy
 from keras_uda.classifier.classifier import Classifier
 from keras_uda.classifier.extractor import Extractor, origin_of, patches_of
@@ -55,7 +55,11 @@ def fit_adapter(
 
 
 def extract(
-    model: Classifier, source: Domain | None, target: Domain, console: Console = SILENT
+    model: Classifier,
+    source: Domain | None,
+    target: Domain,
+    console: Console = SILENT,
+    with_patches: bool = True,
 ) -> Features:
     """The domains are read as the model reads them, and are samples in random order.
 
@@ -63,38 +67,39 @@ def extract(
     statistics to say where it learnt. Only a method that takes no steps reads class names and
     augments.
     """
-    extractor, rows, labels, changes, logits = model.extractor, None, None, None, None
+    extractor, rows, labels, changes = model.extractor, None, None, None
     if source is not None:
         source = extractor.of(source, console, SOURCE)
         rows, labels = unit_rows(source.rows), source.labels
         if model.is_solved:
             changes = augmentation_changes(extractor, source, model.settings.seed or 0, console)
     target = extractor.of(target, console, TARGET)
-    patches = _pooled_patches(model, source, target) if model.reads_patches else {}
-    if model.statistics is not None or (source is None and extractor.has_learnt):
-        if patches:
-            extractor.repool(target.rows, patches["pooling"], patches["target_patches"])
-        logits = extractor.inherited_logits(target.rows)
-    return Features(
-        unit_rows(target.rows),
-        model.num_classes,
-        target.given_labels,
-        rows,
-        labels,
-        changes,
-        zero_shot_of(model, rows, labels) if model.is_solved else None,
-        logits,
-        model.statistics,
-        **patches,
+    names = zero_shot_of(model, rows, labels) if model.is_solved else None
+    features = Features(
+        unit_rows(target.rows), model.num_classes, target.given_labels, rows, labels, changes, names
+    )
+    if model.reads_patches and with_patches:
+        features = _with_patches(features, source, target, model.settings.seed or 0)
+    if model.statistics is None and not (source is None and extractor.has_learnt):
+        return features
+    kernel, prior = None, PriorBuilder()
+    if features.pooling:
+        sameness = 1 - prior.strength(prior.shift_from(model.statistics, features))
+        kernel = extractor.repool(target.rows, features, sameness)
+    return dataclasses.replace(
+        features,
+        head_logits=extractor.inherited_logits(target.rows),
+        head_statistics=model.statistics,
+        head_patch_kernel=kernel,
     )
 
 
-def _pooled_patches(model: Classifier, source: Domain | None, target: Domain) -> dict[str, Any]:
-    """Those fields of `Features`."""
-    rng = generator(model.settings.seed or 0, "patches", 0)
-    pooling, pooled = fit_pooling(patches_of(target.rows), rng)
+def _with_patches(features: Features, source: Domain | None, target: Domain, seed: int) -> Features:
+    pooling, pooled = fit_pooling(patches_of(target.rows), generator(seed, "patches", 0))
     of_source = None if source is None else pooling.of_rows(patches_of(source.rows))
-    return {"pooling": pooling, "target_patches": pooled, "source_patches": of_source}
+    return dataclasses.replace(
+        features, pooling=pooling, target_patches=pooled, source_patches=of_source
+    )
 
 
 def zero_shot_of(

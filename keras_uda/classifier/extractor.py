@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_uda.adapters.patches import PatchGrid, PatchPooling
+from keras_uda.adapters import Features
+from keras_uda.adapters.patches import PatchGrid
 from keras_uda.classifier.encoded import Encoded
 from keras_uda.classifier.texts import TextTowers
 from keras_uda.common.console import SILENT, Console
@@ -111,8 +112,10 @@ class Extractor(FeatureSource):
         """The same, as far as they hold for another target."""
         raise NotImplementedError
 
-    def repool(self, target: Rows, pooling: PatchPooling, pooled: np.ndarray) -> None:
-        """Let that head read another target's pooling, and answer as nearly as before there."""
+    def repool(self, target: Rows, features: Features, sameness: float) -> np.ndarray | None:
+        """Let that head read the pooling of `features`, and answer on their `target` as nearly as
+        before. Returns its new patch kernel, if it has one. `sameness` is 1 without a shift.
+        """
         raise NotImplementedError
 
 

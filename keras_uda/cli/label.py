@@ -10,13 +10,9 @@ from typing import Any
 
 from keras_uda.cli import flags, train
 from keras_uda.common.console import open_console
-from keras_uda.common.records import MODEL, POOL, RESULTS, TEACHER_MODEL, read_json
+from keras_uda.common.records import MODEL, POOL, TEACHER_MODEL
 from keras_uda.errors import InputError
-from keras_uda.settings import GAUSSIAN_PROCESS
 from keras_uda.settings.fields import setting
-
-# What a run on recent images takes from the earlier run, beside its model and thresholds.
-_KEPT = "goal", "sure_accuracy", "unknown"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,19 +64,12 @@ def main(arguments: Sequence[str]) -> None:
 
 def _run_on_recent_images(run: Path) -> tuple[Path, list[str]]:
     """Its folder, and the doubtful images outside its target."""
-    from keras_uda.serving.recent import recent_images
+    from keras_uda.serving.recent import recent_run
 
-    folder, target, doubtful = recent_images(run)
-    if not (folder / POOL).exists():
-        settings = read_json(run / RESULTS)["settings"]
-        options = {name: settings[name] for name in _KEPT if name in settings}
-        # Only this method's model is the very one that learns in the tool.
-        options |= {
-            "method": GAUSSIAN_PROCESS,
-            "model": run,
-            "target": target,
-            "output_dir": folder,
-        }
+    folder, options, doubtful = recent_run(run)
+    if (folder / POOL).exists():
+        print(f"Going on with {folder}. For newer images, give that folder another name.")
+    else:
         train.adapt([f"--{name}={value}" for name, value in options.items()])
     return folder, doubtful
 

@@ -1,6 +1,5 @@
 """The `serve` command."""
 
-import contextlib
 import dataclasses
 import os
 import signal
@@ -66,13 +65,23 @@ def main(arguments: Sequence[str]) -> None:
                 take_up_new_round(batcher, name_of(place), lambda: classifier_of(options))
             draw()
 
+    has_drained = threading.Event()
+
+    def stop() -> None:
+        batcher.close()
+        time.sleep(_SECONDS_A_LOOK)  # The last replies are on their way.
+        has_drained.set()
+        signal.raise_signal(signal.SIGTERM)
+
     app = server.make_app(batcher, options.name, token)
     listening = server.listen(app, options.host, options.port, int(options.max_megabytes * 1e6))
     threading.Thread(target=keep_looking, daemon=True).start()
-    # A container is stopped by this signal. Waitress then lets running requests finish.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    # That is how a container is stopped.
+    signal.signal(
+        signal.SIGTERM,
+        lambda *_: sys.exit() if has_drained.is_set() else threading.Thread(target=stop).start(),
+    )
     host = f"[{options.host}]" if ":" in options.host else options.host
     print(f"Serving at http://{host}:{listening.effective_port}", flush=True)
-    with contextlib.suppress(SystemExit):
-        listening.run()
+    listening.run()
     draw()

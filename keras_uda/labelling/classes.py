@@ -118,8 +118,10 @@ def renumbered(features: Features, numbers: np.ndarray) -> Features:
             numbers[features.source_labels][is_kept],
             features.of_rows(slice(None), is_kept),
         )
+    means = np.float32(members / np.maximum(members.sum(axis=0), 1))
+    if (kernel := features.head_patch_kernel) is not None:
+        features = dataclasses.replace(features, head_patch_kernel=kernel @ means)
     if names is not None:
-        means = np.float32(members / np.maximum(members.sum(axis=0), 1))
         names = names._replace(kernel=names.kernel @ means) if members.size else None
     if logits is not None:
         logits = np.stack([logits[:, own].max(1, initial=NEVER_PREDICTED) for own in members.T], 1)

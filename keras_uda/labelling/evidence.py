@@ -1,21 +1,21 @@
 """What the tool can show for an image beside its pixels: a map, and the most similar answers."""
 
-from collections.abc import Sequence
 
 import numpy as np
 
 from keras_uda.adapters import Posterior
 from keras_uda.adapters.patches import evidence_map
+from keras_uda.adapters.relevance import PRIOR_WEIGHTS, by_column
 from keras_uda.classifier.encoded import unpacked
 from keras_uda.common.store import Store
 from keras_uda.errors import InputError
 from keras_uda.labelling.pool import Pool
 
-SIMILAR = 4
+_SIMILAR = 4
 
 
 def has_maps(pool: Pool) -> bool:
-    return pool.features.pooling is not None and pool.store_keys is not None
+    return pool.features.pooling is not None and pool.store_keys is not None and Store().is_usable
 
 
 def stored_patches(pool: Pool, row: int) -> np.ndarray:
@@ -24,26 +24,31 @@ def stored_patches(pool: Pool, row: int) -> np.ndarray:
     (stored,) = Store().get([pool.store_keys[row].tobytes()])
     if stored is None:
         raise InputError(
-            "The feature store has lost this image's patches. Finish brings them back."
+            "The feature store has lost this image's patches. The next round has them again."
         )
     return np.asarray(unpacked(stored[None], pool.features.pooling.grid).patches)
 
 
-def map_of(posterior: Posterior, row: int, patches: np.ndarray) -> tuple[int | None, np.ndarray]:
-    """The class that the model gives an image, and the evidence. Without a class, the oddness."""
-    pooling, kernel = posterior.features.pooling, posterior.head.patch_kernel
-    assert pooling is not None
+def explained(
+    posterior: Posterior, features: np.ndarray, patches: np.ndarray
+) -> tuple[int | None, np.ndarray, list[int]]:
+    """Of one image: the model's class, the evidence for it, and the most similar taught rows.
+
+    Without a class, the map is of the oddness.
+    """
+    own, pooling, kernel = posterior.features, posterior.features.pooling, posterior.patch_kernel
+    assert pooling is not None and own.target_patches is not None
+    pooled, likeness = pooling(patches), own.target @ features
+    nearest, logits = likeness.argmax(), own.head_logits
+    # An inherited head is not at hand, so the nearest image stands in. That is mostly this one.
+    logits = None if logits is None else logits[[nearest]]
+    label = int(posterior.head(features[None], logits, pooled).argmax())
+    taught = np.flatnonzero((own.labels >= 0) & (likeness < 1 - 1e-6))
+    distances = PRIOR_WEIGHTS[0] * 2 * (1 - likeness[taught]) / own.target_variance
+    distances += (own.target_patches[taught] - pooled) ** 2 @ by_column(PRIOR_WEIGHTS, pooled.size)
+    similar = taught[np.argsort(distances, kind="stable")[:_SIMILAR]].tolist()
     if not posterior.has_classes or kernel is None:
         oddness = pooling.oddness(patches)
-        return None, pooling.grid.as_map(np.maximum(oddness - oddness.mean(), 0) ** 2)[0]
-    label = int(posterior.delivered[row].argmax())
-    return label, evidence_map(pooling, kernel, patches, np.eye(kernel.shape[1])[[label]])[0]
-
-
-def similar_rows(posterior: Posterior, row: int) -> Sequence[int]:
-    """The taught images that the model finds most like this one."""
-    features = posterior.features
-    taught = np.setdiff1d(np.flatnonzero(features.labels >= 0), row)
-    gram = features.joint_gram
-    cosines = gram[row, taught] / np.sqrt(gram.diagonal()[taught] + 1e-9)
-    return list(taught[np.argsort(-cosines, kind="stable")[:SIMILAR]].tolist())
+        return None, pooling.grid.as_map(np.maximum(oddness - oddness.mean(), 0) ** 2)[0], similar
+    one_hot = np.eye(kernel.shape[1])[[label]]
+    return label, evidence_map(pooling, kernel, patches, one_hot)[0], similar

@@ -31,7 +31,7 @@ _OF_THE_FEATURES: tuple[str, ...] = (
     "source_labels",
     "head_logits",
 )
-_OF_THE_FEATURES += "target_patches", "source_patches"
+_OF_THE_FEATURES += "target_patches", "source_patches", "head_patch_kernel"
 _ARRAYS = "digests", "blanks", "baseline_logits", "store_keys"
 
 

@@ -184,26 +184,25 @@ class Tool:
         with self.lock:
             self.lock.wait_for(lambda: self.fit[1] or self.learnt >= self.changes)
             session, (names, posterior) = self.session, self.fit
-            (row, *_), pool = session.images.by_hash.get(image) or [-1], session.pool
+            pool, rows = session.pool, session.images.by_hash.get(image, [])
+            outsider = self.more[image] if image in self._outsiders() else None
             is_taught, is_checked = self.snapshot.labels.by_purpose
-            may_check = is_checked[row] or (
-                row in session.questions.reserved and not is_taught[row]
-            )
-            if (
-                posterior is None
-                or not 0 <= row < len(posterior.logits)
-                or not evidence.has_maps(pool)
-            ):
-                raise InputError("The model has no map for this image yet.")
-            if may_check:
-                raise InputError("This image is kept for the check, which a map would bias.")
-            outsider = self.more[image] if image in self.joined else None
-        patches = outsider.patches if outsider else evidence.stored_patches(pool, row)
-        label, found = evidence.map_of(posterior, row, patches)
+        if posterior is None or not (rows or outsider) or not evidence.has_maps(pool):
+            raise InputError("The model has no map for this image yet.")
+        if outsider:
+            features, patches = outsider.features, outsider.patches
+        elif is_checked[row := rows[0]] or (
+            row in session.questions.reserved and not is_taught[row]
+        ):
+            raise InputError("This image is kept for the check, which a map would bias.")
+        else:
+            features, patches = pool.features.target[row], evidence.stored_patches(pool, row)
+        label, found, others = evidence.explained(posterior, features, patches)
         jpeg = base64.b64encode(self.picture(image, _MAP_SIDE, found)).decode()
         similar = [
             {"id": hash_of(pool.digests[other]), "label": names[posterior.features.labels[other]]}
-            for other in evidence.similar_rows(posterior, row)
+            for other in others
+            if other < len(pool.digests)
         ]
         name = None if label is None else names[label]
         return {"label": name, "picture": f"data:image/jpeg;base64,{jpeg}", "similar": similar}

@@ -47,6 +47,7 @@ class Method(Step):
         class_names: the classes' names, in order. `fit` takes them from a source that has them.
         name: as for any Keras model.
         neck: a float32 Keras model between backbone and classifier, in place of `hidden_units`.
+        reads_patches: whether a method that takes no steps reads the default backbone's patches.
         **settings: fields of `settings_class`; see docs/settings.md.
 
     >>> class Plain(Method):

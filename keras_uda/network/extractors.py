@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_uda.adapters.patches import PatchGrid, PatchPooling
+from keras_uda.adapters import Features
+from keras_uda.adapters.patches import PatchGrid
 from keras_uda.classifier.classifier import Classifier
 from keras_uda.classifier.encoded import Encoded, unpacked
 from keras_uda.classifier.extractor import Extractor, FeatureSource, keys_of, origin_of
@@ -60,12 +61,18 @@ class NetworkExtractor(Extractor):
         logits = self.network.predictor.logits(features)
         return without_class_shares(logits, self.network.learnt.target_shares)
 
-    def repool(self, target: Rows, pooling: PatchPooling, pooled: np.ndarray) -> None:
+    def repool(self, target: Rows, features: Features, sameness: float) -> np.ndarray | None:
         from sklearn.linear_model import Ridge
 
-        if head := self.network.predictor.patch_head_in_use:
-            # The intercept goes: all of a new site's patches are odd to the former codebook.
-            head.take(pooling, Ridge(_REPOOLING_RIDGE).fit(pooled, head.of_rows(target)).coef_.T)
+        if not (head := self.network.predictor.patch_head_in_use):
+            return None
+        ridge = Ridge(_REPOOLING_RIDGE).fit(features.target_patches, head.of_rows(target))
+        head.take(features.pooling, ridge.coef_.T)
+        # The mean tells of the classes' shares. But under a shift, every patch is odd to the former
+        # codebook.
+        bias = self.network.classifier.bias
+        bias.assign(np.float32(bias.numpy() + sameness * ridge.intercept_))
+        return np.asarray(ridge.coef_.T, np.float32)
 
 
 def classifier_of(network: Any) -> Classifier:

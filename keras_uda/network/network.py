@@ -122,7 +122,8 @@ class Network(keras.Model):
             model = JCL.from_preset("resnet50", num_classes=31, temperature=0.1)
         """
         # Find a mistake before the download and not after it.
-        own = {key: value for key, value in settings.items() if key not in ("name", "class_names")}
+        arguments = "name", "class_names", "reads_patches"
+        own = {key: value for key, value in settings.items() if key not in arguments}
         checked = cls.settings_class.from_recipe(**with_custom_augmentation(own))
         seed = seeded(checked.seed)
         backbone = load_preset(

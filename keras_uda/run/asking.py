@@ -162,7 +162,8 @@ def _noted(rows: Rows, history: History) -> dict[str, str]:
 def features_of_trained(candidate: Examined) -> Features:
     """For a method that takes steps, the default one asks, on the trained model's features."""
     classifier = dataclasses.replace(candidate.classifier, statistics=candidate.statistics)
-    return extract(classifier, None, Domain(candidate.target.features.subset(candidate.sample)))
+    target = Domain(candidate.target.features.subset(candidate.sample))
+    return extract(classifier, None, target, with_patches=False)
 
 
 def examples_of(candidate: Examined) -> list[Rows]:

@@ -36,7 +36,7 @@ class Builder:
 
     def new_model(self, job: Job, method: str, task: Task, console: Console) -> models.Method:
         """Built, and untrained unless it starts from the task's model."""
-        options = dataclasses.asdict(job.plan[method])
+        options = dataclasses.asdict(job.settings_of(method))
         if options["augmentation"] == "custom" and "augmentation" in job.own:
             options["augmentation"] = job.own["augmentation"]
         kind: type[models.Method] = (
@@ -59,7 +59,7 @@ class Builder:
         return model
 
     def backbone(self, job: Job, method: str, task: Task, console: Console) -> keras.Model:
-        config, settings = job.config, job.plan[method]
+        config, settings = job.config, job.settings_of(method)
         assert settings.seed is not None
         name = job.backbone_name
         key = (

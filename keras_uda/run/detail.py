@@ -8,6 +8,7 @@ from keras_uda.adapters import Features
 from keras_uda.adapters.patches import fit_pooling
 from keras_uda.classifier.adapter_inputs import unit_rows
 from keras_uda.common.roles import SOURCE
+from keras_uda.common.store import DEFAULT_GIGABYTES, Store
 from keras_uda.data.domain import Domain, FeatureRows
 from keras_uda.data.images import own_size
 from keras_uda.data.sampling import first_of_each_class, generator, source_sample
@@ -35,14 +36,25 @@ def with_detail(job: Job, task: Task, trainer: Trainer) -> Job:
     job = dataclasses.replace(job, tiles=None, detail_in_words=None)
     if job.config.detail == "whole" or not job.may_tile:
         return job
-    side = trainer.new_classifier(job, job.config.method, task).extractor.image_size or 1
+    extractor = trainer.new_classifier(job, job.config.method, task).extractor
+    side, grid = extractor.image_size or 1, extractor.grid
+    assert grid is not None
     sizes = [own_size(task.target.rows, row) for row in task.sample[:_MEASURED_IMAGES]]
     rows, columns = tiles_for(*np.median(sizes, axis=0) / side)
     if rows * columns < (_MIN_TILES_TO_TRY if job.config.detail == AUTO else 2):
         return job
     fine = dataclasses.replace(job, tiles=(rows, columns))
     pays, reason = True, ""
-    if job.config.detail == AUTO:
+    patches = (
+        (len(task.target) + min(len(task.source), source_to_read(job)))
+        * (1 + rows * columns)
+        * grid.side**2
+    )
+    if job.config.detail == AUTO and patches * grid.width > max(
+        Store().most_bytes, 1e9 * DEFAULT_GIGABYTES
+    ):
+        pays, reason = False, "The feature store has no room for so many tiles."
+    elif job.config.detail == AUTO:
         pays, reason = _pays(job, fine, task, trainer)
     tiles = f"{rows} by {columns} tiles"
     cost = f"{1 + _COST_A_TILE * rows * columns:.0f} times as long"

@@ -67,7 +67,8 @@ def read_domains(job: Job, console: Console = SILENT) -> Domains:
             raise InputError(
                 f"The source {config.source} has {'one class' if count else 'no labels'}. "
                 "It needs at least two classes: a subfolder for each, or a manifest with labels. "
-                "There an empty label, or -1, means none. With `recall`, good parts alone will do."
+                "There an empty label, or -1, means none. With `recall`, the default method also "
+                "takes one subfolder of good parts."
             )
         check_classes_are_not_splits(source, SOURCE)
     target, test = readable(target), test and readable(test)

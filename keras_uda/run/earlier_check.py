@@ -8,9 +8,10 @@ import numpy as np
 from scipy.special import bdtr
 
 from keras_uda.classifier.answers import class_names_of, decisions
+from keras_uda.classifier.calibration import weighted
 from keras_uda.classifier.classifier import Classifier
 from keras_uda.common.console import Console
-from keras_uda.common.records import POOL, Record
+from keras_uda.common.records import MODEL, POOL, Record
 from keras_uda.common.roles import CHECK, NONE_OF_THESE, UNLABELLED
 from keras_uda.data.domain import Domain
 from keras_uda.data.images import ImageRows
@@ -29,9 +30,10 @@ _LEVEL = 0.05
 def earlier_check(job: Job, task: Task, model: Classifier, console: Console) -> Record | None:
     """How many of them the earlier model got right, and this one. `None` if there are none."""
     run = Path(job.config.model or "").expanduser()
+    run = run.parent if run.name == MODEL else run
     if not job.config.model or job.config.class_names or not (run / POOL).exists():
         return None
-    pool, history, (scored, paths, _) = (
+    pool, history, (scored, paths, is_weighted) = (
         read_pool(run),
         LabelStore(run).history,
         read_probabilities(run),
@@ -39,6 +41,8 @@ def earlier_check(job: Job, task: Task, model: Classifier, console: Console) -> 
     checks = [each for each in read_given_labels(run) if each["purpose"] == CHECK and each["label"]]
     if not checks or scored is None or paths is None:
         return None
+    if task.model and not is_weighted:
+        scored[:, :-1] = weighted(task.model.calibration, scored[:, :-1])
     is_there = [os.path.isfile(pool.locate(each["path"], run)) for each in checks]
     found = list(itertools.compress(checks, is_there))
     files = ImageRows([pool.locate(each["path"], run) for each in found])

@@ -7,10 +7,11 @@ import numpy as np
 
 from keras_uda.adapters.neighbours import unit
 from keras_uda.classifier.answers import decisions
-from keras_uda.common.roles import UNLABELLED
+from keras_uda.common.roles import CHECK, UNLABELLED
 from keras_uda.data.domain import Rows
-from keras_uda.labelling.query import batches
+from keras_uda.labelling.questions import Questions
 from keras_uda.run.candidate import Examined
+from keras_uda.run.round import Round
 from keras_uda.run.task import Task
 
 if TYPE_CHECKING:
@@ -34,23 +35,21 @@ class Explained(NamedTuple):
     similar: Sequence[tuple[Rows, int, int]]
 
 
-def explained(
-    task: Task, delivered: Examined, model: "Method", scored: np.ndarray
-) -> list[Explained]:
+def explained(task: Task, delivered: Examined, model: "Method", round: Round) -> list[Explained]:
     """Their maps take at most one more pass over the target. Of the sample, the mistakes are those
     that labels have shown. No other image is one that may yet be asked about to check with.
     """
     from keras_uda.network.maps import maps_of, passes_a_map
 
-    if len(model.expected.shape or ()) != 3:
+    if (scored := round.scored) is None or len(model.expected.shape or ()) != 3:
         return []
     (predicted, is_marked), sample = decisions(scored), task.sample
     truth = np.where(task.labels.checked == UNLABELLED, task.own_labels, task.labels.checked)
     is_wrong = (truth >= 0) & (truth != predicted)
     order = sample[np.argsort(-scored[sample, :-1].max(axis=1), kind="stable")]
     order = order[~is_marked[order]]
-    # A check answer that follows the model's own would flatter it, so the reserve is not shown.
-    is_open = np.isin(order, batches.reserve(sample)) & (truth[order] == UNLABELLED)
+    # A check answer that follows the model's own would flatter it, so those are not shown.
+    is_open = np.isin(order, _may_check(task, round)) & (truth[order] == UNLABELLED)
     typical = order[~is_wrong[order] & ~is_open]
     turns = [typical[predicted[typical] == label] for label in np.unique(predicted[typical])]
     of_classes = [own[len(own) * n // _A_CLASS] for n in range(_A_CLASS) for own in turns]
@@ -68,6 +67,18 @@ def explained(
             rows.tolist(), maps, _similar(task, delivered, rows), strict=True
         )
     ]
+
+
+def _may_check(task: Task, round: Round) -> np.ndarray:
+    """The rows that are reserved for the check or asked about for it, with their groups."""
+    if (pool := round.pool) is None:
+        return task.sample
+    rows, groups = np.arange(len(task.sample)), pool.population.groups
+    reserved = Questions(
+        pool.config, pool.digests, rows, pool.population, pool.draw.seed or 0
+    ).reserved
+    is_asked = np.isin(task.sample, round.record["asked"].get(CHECK, ()))
+    return np.asarray(task.sample[np.isin(groups, np.r_[groups[reserved], groups[is_asked]])])
 
 
 def _similar(task: Task, model: Examined, rows: np.ndarray) -> list[list[tuple[Rows, int, int]]]:

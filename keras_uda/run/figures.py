@@ -47,7 +47,7 @@ def illustrated(job: Job, task: Task, round: Round, candidates: Mapping[str, Exa
             drawn.update(asked=asked, examples=[[]] * len(task.class_names))
             return
         drawn.update(_figures(task, model, round.scored, results))
-        shown = explained(task, model, round.models[MODEL], round.scored)
+        shown = explained(task, model, round.models[MODEL], round)
         drawn["explained"] = [_explained(task, model, each) for each in shown]
         # A solved model aligns no features, so there is nothing to measure or to map.
         if not model.classifier.is_solved:

@@ -81,7 +81,9 @@ def solved(
     classifier = dataclasses.replace(classifier, learnt=learnt, source_shift=posterior.source_shift)
     classifier = _with_head(classifier, posterior.head, task)
     model = untrained(method, classifier, task, holdout, trainer.validators)
-    if BASELINE in job.plan and job.config.method == method:
+    # A probe of good parts alone would pass everything, and be right nearly always.
+    has_baseline = task.model is not None or len(np.unique(np.asarray(task.source.labels))) > 1
+    if BASELINE in job.plan and job.config.method == method and has_baseline:
         plain = trainer.new_classifier(job, BASELINE, task)
         if task.model is None:
             probe = LinearProbe().fit(posterior.features, generator(job.seed, "adapter", 0))

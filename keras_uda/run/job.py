@@ -41,6 +41,7 @@ class Job:
         is_finish: whether it makes the next round of its folder, whatever the images are now.
         allows_fewer_labels: whether that round may lack the answers of images that are missing.
         tiles, detail_in_words: what `with_detail` has decided, and why.
+        is_exact: whether it computes in float32, after 8 bits have proved too coarse.
     """
 
     config: RunConfig
@@ -52,6 +53,13 @@ class Job:
     allows_fewer_labels: bool = False
     tiles: tuple[int, int] | None = None
     detail_in_words: str | None = None
+    is_exact: bool = False
+
+    def settings_of(self, method: str) -> Settings:
+        """Those that its model is made with. The plan stays as it was asked for."""
+        return dataclasses.replace(
+            self.plan[method], **{"precision": "float32"} if self.is_exact else {}
+        )  # type: ignore[arg-type]
 
     @property
     def may_tile(self) -> bool:

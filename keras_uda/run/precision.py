@@ -47,5 +47,4 @@ def in_float32_instead(job: Job, results: Record, console: Console) -> Job | Non
             f"{words}, so its exports would answer otherwise. Use `precision=float32`."
         )
     console.say(f"{words}, so the images are read again in float32.")
-    plan = {name: dataclasses.replace(own, precision="float32") for name, own in job.plan.items()}
-    return dataclasses.replace(job, plan=plan)
+    return dataclasses.replace(job, is_exact=True)

@@ -85,7 +85,11 @@ def pool_of_finished(job: Job, task: Task, trainer: Trainer, round: Round) -> Po
     candidate, method = _examined(job, task, trainer, model), job.config.method
     if method in SOLVED_METHODS:
         grid = model.predictor.grid
-        job = dataclasses.replace(job, tiles=grid[2:] if grid and grid.rows else None)
+        job = dataclasses.replace(
+            job,
+            tiles=grid[2:] if grid and grid.rows else None,
+            is_exact=model.settings.precision == "float32",
+        )
         features = read_features(job, method, task, trainer)[2]
     else:
         features = asking.features_of_trained(candidate)

@@ -203,8 +203,10 @@ class Run:
         job = with_detail(job, self.task, self.trainer)
         outcome = outcome_of(job, self.task, self.trainer, place, may_reject, offer)
         if exact := in_float32_instead(job, outcome.round.record, self.console):
+            if self.directory and self.workers.is_chief:
+                self.directory.remove_checkpoints()
             outcome = outcome_of(job := exact, self.task, self.trainer, place, may_reject)
-        self.job = job
+        self.job = dataclasses.replace(self.job, tiles=job.tiles, is_exact=job.is_exact)
         outcome.round.record["settings"]["strategy"] = self.trainer.devices.strategy
         return outcome
 

@@ -3,6 +3,8 @@
 import collections
 import dataclasses
 import functools
+import os
+import platform
 from typing import TYPE_CHECKING, Any
 
 from keras_uda.backbones.hub import version_of
@@ -43,7 +45,7 @@ class Trainer:
         self.console, self.validators = console, Validators()
         self.devices = devices or Devices("single", 1)
         # Enough for a source, a target and a test split.
-        self._features = collections.deque[tuple[Rows, object, Rows]](maxlen=3)
+        self._features = collections.deque[tuple[Rows, object, str, Rows]](maxlen=3)
         self._presets: dict[bytes, PresetExtractor] = {}
 
     @functools.cached_property
@@ -63,7 +65,7 @@ class Trainer:
         # Workers pass images together, whatever each one's store holds.
         if not is_linear(job) or self.devices.workers.workers > 1:
             return classifier_of(self.new_model(job, method, task))
-        name, asked = job.backbone_name, job.plan[method]
+        name, asked = job.backbone_name, job.settings_of(method)
         settings = dataclasses.replace(
             asked,
             pretrained=asked.pretrained is not False,
@@ -72,7 +74,9 @@ class Trainer:
         spec = PRETRAINED.get(name)
         version = version_of(spec.handle if spec else name)
         options = job.config.image_size, settings.pooling_power, settings.crop, settings.precision
-        if (key := key_for(name, spec, version, options, job.tiles)) not in self._presets:
+        # Whether it is rounded depends on the machine, and several may share a store.
+        machine = platform.node(), os.environ.get("CUDA_VISIBLE_DEVICES"), job.config.strategy
+        if (key := key_for(name, spec, version, options, job.tiles, machine)) not in self._presets:
 
             def load() -> Any:
                 return self.builder.backbone(job, method, task, self.console)
@@ -109,8 +113,12 @@ class Trainer:
             return domain
         extractor = classifier.extractor
         backbone = extractor if extractor.network is None else extractor.network.backbone
-        for given, other, features in self._features:
-            if given is domain.rows and other is backbone:
+        for given, other, precision, features in self._features:
+            if (
+                given is domain.rows
+                and other is backbone
+                and precision == classifier.settings.precision
+            ):
                 return dataclasses.replace(domain, rows=features)
         rows = read_unlabelled(domain, role, classifier.expected(in_training=True)).rows
         if isinstance(rows, ImageRows) and rows.window:
@@ -121,7 +129,7 @@ class Trainer:
         read = dataclasses.replace(domain, rows=rows)
         if extractor.is_frozen:
             read = extractor.of(read, self.console, role)
-            self._features.append((domain.rows, backbone, read.rows))
+            self._features.append((domain.rows, backbone, classifier.settings.precision, read.rows))
         return read
 
 

@@ -19,7 +19,7 @@ from keras_uda.data.images import ImageRows, content_digests
 from keras_uda.data.inputs import read_unlabelled
 from keras_uda.serving.log import Log, Seen
 
-_BATCH_SIZE = 32
+_BATCH_SIZE, MAX_CALLERS = 32, 60
 # Encoded files, or one array of inputs.
 Inputs = Sequence[bytes] | np.ndarray
 
@@ -94,6 +94,7 @@ class Batcher:
     def __init__(self, served: Served, max_queue: int, log: Log | None = None) -> None:
         self.served, self.max_queue, self.log = served, max_queue, log
         self._queue, self._lock = collections.deque[_Request](), threading.Condition()
+        self._callers, self._is_open = 0, True
         threading.Thread(target=self._work, daemon=True).start()
 
     @property
@@ -103,11 +104,24 @@ class Batcher:
 
     def answer(self, inputs: Inputs) -> Answered:
         with self._lock:
-            if self.waiting + len(inputs) > self.max_queue:
+            is_full = self.waiting + len(inputs) > self.max_queue or self._callers >= MAX_CALLERS
+            if is_full or not self._is_open:
                 raise BusyError
             self._queue.append(request := _Request(inputs))
-            self._lock.notify()
-        return request.future.result()
+            self._callers += 1
+            self._lock.notify_all()
+        try:
+            return request.future.result()
+        finally:
+            with self._lock:
+                self._callers -= 1
+                self._lock.notify_all()
+
+    def close(self) -> None:
+        """Take no more requests, and wait until those that were taken have their answers."""
+        with self._lock:
+            self._is_open = False
+            self._lock.wait_for(lambda: not self._callers)
 
     def _work(self) -> None:
         # The store would keep the features of every image that was ever sent.

@@ -20,6 +20,7 @@ from keras_uda.common.roles import UNKNOWN
 from keras_uda.data.images import File
 from keras_uda.data.pictures import suffix_of
 from keras_uda.errors import InputError, check_format
+from keras_uda.labelling.matching import hash_of
 
 FORMAT_VERSION = 1
 KEPT = "kept"
@@ -62,10 +63,13 @@ class Day(NamedTuple):
 
 
 class Remembered(NamedTuple):
+    """`is_drawn` marks a random sample of all that came, whatever share of each day was kept."""
+
+    hash: str
     path: str
     status: str
     confidence: float
-    is_kept: bool
+    is_drawn: bool
 
 
 class Log:
@@ -106,19 +110,30 @@ class Log:
             days[day, model] = own._replace(outliers=total)
         return list(days.values())
 
-    def images_since(self, day: str) -> Iterator[Remembered]:
+    def images_since(self, day: str) -> list[Remembered]:
         """Those that have a file, in random order: that of their hashes."""
-        query = """SELECT path, status, confidence, is_kept, max(day) FROM images
+        query = """SELECT hash, path, status, confidence, is_kept, max(day) FROM images
             WHERE day >= ? AND path IS NOT NULL GROUP BY hash ORDER BY hash"""
+        last_kept = """SELECT max(CASE WHEN is_kept THEN hash END) FROM images WHERE day >= ?
+            GROUP BY day HAVING count(path) < count(*) AND sum(is_kept)"""
         with self._database() as database:
-            for path, status, confidence, is_kept, _ in database.execute(query, [day]).fetchall():
-                place = str(self._kept(path).absolute()) if is_kept else os.fsdecode(path)
-                yield Remembered(place, status, confidence, bool(is_kept))
+            rows = database.execute(query, [day]).fetchall()
+            limit = min((image for (image,) in database.execute(last_kept, [day])), default="g")
+        return [
+            Remembered(
+                image,
+                str(self._kept(path)) if is_kept else os.fsdecode(path),
+                status,
+                confidence,
+                image <= limit,
+            )
+            for image, path, status, confidence, is_kept, _ in rows
+        ]
 
     def _add(self, database: sqlite3.Connection, name: str, answers: Any, seen: Seen) -> None:
         day, new = self.today().isoformat(), {}
         for row, file in enumerate(seen.files):
-            image, status = seen.digests[row].tobytes()[:8].hex(), answers["status"][row]
+            image, status = hash_of(seen.digests[row]), answers["status"][row]
             path = os.fsencode(os.path.abspath(file)) if isinstance(file, str) else None
             entry = image, name, day, status, float(answers["confidence"][row]), path
             if database.execute(
@@ -129,6 +144,10 @@ class Log:
                 )
                 if self.kept_a_day and isinstance(file, np.ndarray):
                     new[image] = file.tobytes()
+            elif path:  # It may have moved.
+                database.execute(
+                    "UPDATE images SET path = ? WHERE hash = ? AND NOT is_kept", [path, image]
+                )
         self._keep(database, name, day, new)
         oldest = (self.today() - datetime.timedelta(DAYS_REMEMBERED)).isoformat()
         for (path,) in database.execute(

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,11 @@ class Call(NamedTuple):
     is_by_row: bool
 
 
-def call_in(body: Any) -> Call:
+def call_in(text: bytes) -> Call:
+    try:
+        body = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError("The body is no JSON.") from error
     if not isinstance(body, dict) or ("instances" in body) == ("inputs" in body):
         raise InputError('The body must be a JSON object with either "instances" or "inputs".')
     signature, is_by_row = str(body.get("signature_name") or SIGNATURES[0]), "instances" in body

@@ -1,10 +1,11 @@
 """The addresses of `keras-uda serve`; see docs/guides/serving.md."""
 
 import ipaddress
-import json
 import logging
 import secrets
+import threading
 from typing import Any
+from urllib.parse import urlsplit
 
 import flask
 import numpy as np
@@ -16,21 +17,22 @@ from keras_uda.classifier.calibration import unweighted
 from keras_uda.common.records import Record
 from keras_uda.errors import InputError
 from keras_uda.serving import rest
-from keras_uda.serving.batcher import Answered, Batcher, BusyError, Inputs
+from keras_uda.serving.batcher import MAX_CALLERS, Answered, Batcher, BusyError, Inputs
 
 TOKEN_VARIABLE, _MIN_TOKEN_LENGTH = "KERAS_UDA_TOKEN", 16
-# So many requests are in memory at a time. Further ones wait for a thread, up to `_CONNECTIONS`.
-_THREADS, _CONNECTIONS = 32, 200
+# Beyond the callers that may wait, some threads stay free to refuse others, and for /health.
+_THREADS, _CONNECTIONS = MAX_CALLERS + 4, 200
 
 
 def make_app(batcher: Batcher, name: str, token: str | None) -> flask.Flask:
     """Without a `token`, it answers only programs of this machine, and no web page."""
     app, request = flask.Flask(__name__, static_folder=None), flask.request
-    app.config.update(TRUSTED_HOSTS=None if token else ["127.0.0.1", "localhost", "[::1]"])
+    # Pixels in JSON take ten times their text's room while they are parsed.
+    parsing = threading.Lock()
 
     @app.before_request
     def guard() -> None:
-        if not token and request.origin:
+        if not token and (request.origin or not _is_local(urlsplit(f"//{request.host}").hostname)):
             flask.abort(403, "A web page may not use this server.")
         given = request.headers.get("Authorization", "").encode()
         is_known = not token or secrets.compare_digest(given, f"Bearer {token}".encode())
@@ -64,12 +66,11 @@ def make_app(batcher: Batcher, name: str, token: str | None) -> flask.Flask:
 
     @app.post("/predict")
     def predict() -> Record:
-        uploads = [upload for _, upload in request.files.items(multi=True)]
+        is_form = request.mimetype == "multipart/form-data"
+        uploads = [upload for _, upload in request.files.items(multi=True)] if is_form else []
         files = [upload.read() for upload in uploads] or [request.get_data()]
         if not (uploads or files[0]):
-            raise InputError(
-                "Send images as the files of a form, or one as the body of type image/*."
-            )
+            raise InputError("Send images as the files of a form, or one as the body.")
         names = [upload.filename for upload in uploads] or [None]
         return {"predictions": _described(answer(files), names)}
 
@@ -83,11 +84,8 @@ def make_app(batcher: Batcher, name: str, token: str | None) -> flask.Flask:
     @app.post("/v1/models/<asked>/versions/1:predict")
     def predict_by_signature(asked: str) -> Record:
         check_name(asked)
-        try:
-            body = json.loads(request.get_data())
-        except (ValueError, RecursionError) as error:
-            raise InputError("The body is no JSON.") from error
-        call = rest.call_in(body)
+        with parsing:
+            call = rest.call_in(request.get_data(cache=False))
         return rest.reply_to(call, answer(call.inputs))
 
     return app
@@ -109,12 +107,15 @@ def _described(answered: Answered, files: list[str | None]) -> list[Record]:
     ]
 
 
-def check_exposure(host: str, token: str | None) -> None:
+def _is_local(host: str | None) -> bool:
     try:
-        is_local = host == "localhost" or ipaddress.ip_address(host).is_loopback
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
     except ValueError:
-        is_local = False
-    if (token or not is_local) and len(token or "") < _MIN_TOKEN_LENGTH:
+        return False
+
+
+def check_exposure(host: str, token: str | None) -> None:
+    if (token or not _is_local(host)) and len(token or "") < _MIN_TOKEN_LENGTH:
         raise InputError(
             f"Set {TOKEN_VARIABLE} to a secret of at least {_MIN_TOKEN_LENGTH} characters, for "
             "clients to send. A `host` that other machines can reach needs one."

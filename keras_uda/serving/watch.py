@@ -14,7 +14,9 @@ from keras_uda.run.reporting.templates import template
 from keras_uda.serving.log import Day, Log
 
 # Days are pooled until they hold so many images, since one quiet day cannot show a change.
-_ENOUGH_IMAGES, _DAYS_SHOWN, _CLASSES_SHOWN = 100, 120, 8
+# An alarm takes fewer, but more than the first few images of a morning.
+_ENOUGH_IMAGES, _MIN_IMAGES = 100, 20
+_DAYS_SHOWN, _CLASSES_SHOWN = 120, 8
 
 
 class Watch(NamedTuple):
@@ -48,9 +50,10 @@ def _drift_up_to(days: Sequence[Day]) -> Drift:
     images = outliers = 0
     for day in reversed(days):
         images, outliers = images + day.images, outliers + (day.outliers or 0)
-        if (drift := drift_of_counts(outliers, images)).is_found or images >= _ENOUGH_IMAGES:
-            break
-    return drift
+        drift = drift_of_counts(outliers, images)
+        if images >= (_MIN_IMAGES if drift.is_found else _ENOUGH_IMAGES):
+            return drift
+    return drift._replace(is_found=None) if drift.is_found else drift
 
 
 def write_page(folder: Path) -> Watch | None:

@@ -1,6 +1,6 @@
-"""From a finished run to a running line: a round, `predict`, and `serve`, on the default model.
+"""`serve` on the default model: its answers and its rate beside `predict`'s, and its endurance.
 
-    python benchmarks/line.py --source office31/amazon --target office31/webcam --images office31
+    python benchmarks/serving.py --run runs/field --images office31
 
 Times are ratios from alternating runs, with their range. It works in a temporary folder.
 """
@@ -54,23 +54,6 @@ def mixed(paths, folder, seed):
         kind = ("jpg", "jpg", "jpg", "png", "webp", "bmp", "tif")[rng.integers(7)]
         image.save(folder / f"{number:04}.{kind}", **({"exif": tags} if kind == "jpg" else {}))
     return sorted(folder.iterdir())
-
-
-def in_imports(run, paths, scratch, rounds):
-    """Each round teaches one more label. Each `predict` gets ten images that no store has."""
-    found = {"A round to all its files": [], "predict on ten new images": []}
-    for number in range(rounds):
-        unit = timed(sys.executable, "-c", "import keras")
-        asked = next(row for row in rows_of(run / "to_label.csv") if row["purpose"] == "teach")
-        (run / "to_label.csv").write_text(
-            f'path,label\n"{asked["path"]}",{Path(asked["path"]).parent.name}\n'
-        )
-        mixed(paths[:10], new := scratch / f"ten-{number}", 1000 + number)
-        commands = ("label", run, "--finish"), ("predict", run, new, f"--output={new}.csv")
-        for own, command in zip(found.values(), commands, strict=True):
-            own.append(timed(*COMMAND, *command) / unit)
-    for title, values in found.items():
-        show(f"{title}, in imports of Keras ({unit:.1f} s)", values)
 
 
 def post(port, body):
@@ -130,10 +113,9 @@ def endurance(process, port, paths, count, good_share):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--source", required=True)
-    parser.add_argument("--target", required=True, help="with a folder for each class")
+    parser.add_argument("--run", type=Path, required=True)
     parser.add_argument("--images", nargs="+", required=True, help="folders of other photographs")
-    parser.add_argument("--parts", nargs="+", default=["imports", "rates", "endurance"])
+    parser.add_argument("--parts", nargs="+", default=["rates", "endurance"])
     parser.add_argument("--count", type=int, default=500)
     parser.add_argument("--requests", type=int, default=10_000)
     parser.add_argument("--good_share", type=float, default=0.2, help="of those requests")
@@ -142,9 +124,8 @@ def main():
     paths = np.random.default_rng(0).permutation(data.load(options.images).paths)[: options.count]
     scratch = Path(tempfile.mkdtemp())
     try:
-        timed(*COMMAND, "adapt", options.source, options.target, f"--output_dir={scratch / 'run'}")
-        if "imports" in options.parts:
-            in_imports(scratch / "run", paths, scratch, options.rounds)
+        (scratch / "run").mkdir()
+        shutil.copy(options.run / "model.keras", scratch / "run")
         flags = "--port=0", "--log", f"--max_megabytes={MAX_MEGABYTES}"
         with subprocess.Popen(
             [*COMMAND, "serve", scratch / "run", *flags], stdout=subprocess.PIPE
