@@ -63,7 +63,7 @@ def round_products(model: Any, kernels: Sequence[str]) -> int:
         if node.op_type == "Reshape" and node.input[0] in values and node.input[1] in constants:
             shape = numpy_helper.to_array(constants[node.input[1]])
             values[node.output[0]] = values[node.input[0]].reshape(shape)
-        if node.op_type == "MatMul" and np.ndim(values.get(node.input[1])) == 2:
+        if node.op_type == "MatMul" and np.ndim(values.get(node.input[1], ())) == 2:
             new.product(node.input[0], values[node.input[1]])
             new.nodes[-1].output[0], count = node.output[0], count + 1
         else:

@@ -57,9 +57,8 @@ class Job:
 
     def settings_of(self, method: str) -> Settings:
         """Those that its model is made with. The plan stays as it was asked for."""
-        return dataclasses.replace(
-            self.plan[method], **{"precision": "float32"} if self.is_exact else {}
-        )  # type: ignore[arg-type]
+        settings = self.plan[method]
+        return dataclasses.replace(settings, precision="float32") if self.is_exact else settings
 
     @property
     def may_tile(self) -> bool:
