@@ -171,6 +171,11 @@ def test_a_threshold_from_few_examples_falls_short_one_time_in_ten(examples):
     assert 0.02 < np.mean([flagged_share(each, new, 0, 0.95) < 0.95 for each in draws]) < 0.14
 
 
+def test_one_blatant_defect_does_not_make_the_threshold_take_every_image():
+    target = np.random.default_rng(0).normal(size=(1000, 1)) * [1, 0]
+    assert flagged_share(np.array([[2.5, 0], [3, 0], [3.5, 0], [40, 0]]), target, 0, 0.9) < 0.25
+
+
 def test_a_recall_that_the_model_has_already_costs_few_false_alarms():
     world = World(0.45)
     shift = np.float32(0.7 * world.rng.normal(size=64))

@@ -216,7 +216,7 @@ def test_an_export_is_checked_on_real_images_at_their_own_size(preset, tmp_path,
         return served.classify(inputs[:, :, ::-1] if inputs.shape[2] == 50 else inputs)
 
     monkeypatch.setitem(
-        EXPORTERS, "onnx", Exporter(lambda _, p: p.touch(), lambda _: mirrors_wide_images)
+        EXPORTERS, "onnx", Exporter(lambda _, p, maps: p.touch(), lambda _: mirrors_wide_images)
     )
     model.export(tmp_path / "model", "onnx")
     with pytest.raises(InputError, match="differs from the model"):
@@ -239,7 +239,7 @@ def test_a_transformer_exports(tmp_path, format):
 
 def test_an_export_that_differs_is_not_kept_and_the_earlier_one_stays(tmp_path, monkeypatch):
     even = {"probabilities": np.full((2, 3), 1 / 3), "unknown_score": [0, 0], "status": [b""] * 2}
-    wrong = Exporter(lambda _, path: path.write_text("new"), lambda _: lambda _: even)
+    wrong = Exporter(lambda _, path, maps: path.write_text("new"), lambda _: lambda _: even)
     monkeypatch.setitem(EXPORTERS, "onnx", wrong)
     (tmp_path / "model").write_text("earlier")
     with pytest.raises(InputError, match="differs from the model"):

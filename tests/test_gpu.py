@@ -117,7 +117,7 @@ def test_an_export_is_compared_without_tf32(monkeypatch, tmp_path):
 
     model = tiny("source_only")
     monkeypatch.setitem(
-        EXPORTERS, "onnx", Exporter(lambda _, path: path.touch(), lambda _: predict)
+        EXPORTERS, "onnx", Exporter(lambda _, path, maps: path.touch(), lambda _: predict)
     )
     model.export(tmp_path / "model", "onnx")
     assert (seen, is_on()) == ([False], True)

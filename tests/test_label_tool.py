@@ -223,7 +223,7 @@ def test_a_check_image_that_a_closed_page_held_is_asked_again(run):
     held = session.state("closed", purpose="check")["queue"][0]
     answer(session, other := session.state("open", purpose="check")["queue"][0])
     learnt(session)
-    session.leases.clear()
+    session.leases.take("closed", "one", [])
     assert other != held == session.state("open", purpose="teach")["queue"][0]
     session.close()
 

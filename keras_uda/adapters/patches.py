@@ -47,8 +47,12 @@ class PatchGrid(NamedTuple):
     columns: int = 0
 
     @property
+    def views(self) -> int:
+        return 1 + self.rows * self.columns
+
+    @property
     def count(self) -> int:  # type: ignore[override]
-        return self.side**2 * (1 + self.rows * self.columns)
+        return self.side**2 * self.views
 
     @property
     def centre(self) -> np.ndarray:

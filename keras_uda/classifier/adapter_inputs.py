@@ -24,8 +24,8 @@ from keras_uda.evaluation.reliability.open_set import OpenSet
 from keras_uda.settings import GAUSSIAN_PROCESS, PROTOTYPES, Settings
 from keras_uda.settings.solved import PrototypeSettings, SolvedSettings
 
-# So many images of a domain pass the backbone a second time, distorted.
-AUGMENTED_IMAGES = 96
+# So many images of a domain pass the backbone a second time, distorted; fewer if they have tiles.
+AUGMENTED_IMAGES, _MIN_AUGMENTED = 96, 16
 # The grey level of each, and the deviation of its noise.
 _BLANK_FRAMES = (0, 0), (128, 0), (255, 0), (8, 3), (247, 3)
 
@@ -133,7 +133,8 @@ def augmentation_changes(
 ) -> np.ndarray | None:
     """How distortion moves the first of a domain's features. `None` if they are not of pictures."""
     assert isinstance(source.rows, FeatureRows)
-    images, rows = source.rows.origin, np.arange(min(AUGMENTED_IMAGES, len(source)))
+    count = max(AUGMENTED_IMAGES // (extractor.grid.views if extractor.grid else 1), _MIN_AUGMENTED)
+    images, rows = source.rows.origin, np.arange(min(count, len(source)))
     if not _are_pictures(images):
         return None
     views = DistortedRows(images.subset(rows), source.rows.digests()[rows], seed)

@@ -52,7 +52,7 @@ class Int8Pass(StoredFeatures):
 
     def batches(self, rows: Rows, indices: np.ndarray) -> Iterator[np.ndarray]:
         (front, back), threads = self.sessions, _threads()
-        count = 1 + self.grid.rows * self.grid.columns
+        count = self.grid.views
 
         def encode(number: int, view: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
             tokens, patches, *means = front.run(None, {"inputs": np.float32(view[None])})
@@ -100,7 +100,7 @@ class Int8Pass(StoredFeatures):
     def _in_order(self, patches: np.ndarray) -> np.ndarray:
         """From each view's patches to each image's, flat, in the order of `PatchGrid`."""
         side, width, rows, columns = self.grid
-        patches = np.round(patches).clip(-127, 127).reshape(-1, 1 + rows * columns, side**2 * width)
+        patches = np.round(patches).clip(-127, 127).reshape(-1, self.grid.views, side**2 * width)
         tiles = patches[:, 1:].reshape(len(patches), rows, columns, side, side * width)
         return np.hstack([patches[:, 0], tiles.swapaxes(2, 3).reshape(len(patches), -1)])
 

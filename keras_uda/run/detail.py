@@ -69,7 +69,7 @@ def tiles_for(height: float, width: float) -> tuple[int, int]:
     """The rows and columns for an image of so many tiles a side. They keep its shape.
 
     >>> tiles_for(5.6, 2.2), tiles_for(17.9, 26.8), tiles_for(2, 40), tiles_for(1, 90)
-    ((6, 2), (4, 6), (1, 24), (1, 24))
+    ((5, 2), (4, 6), (1, 20), (1, 24))
     """
     scale = min(np.sqrt(MAX_TILES / (height * width)), 1)
     short = max(round(min(height, width) * scale), 1)

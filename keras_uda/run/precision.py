@@ -22,7 +22,7 @@ def agreement_with_float32(model: Examined, console: Console) -> Record | None:
     classifier, grid = model.classifier, model.classifier.extractor.grid
     if (exact := classifier.extractor.in_float32()) is None:
         return None
-    views = 1 + grid.rows * grid.columns if grid else 1
+    views = grid.views if grid else 1
     own = model.target.features.subset(model.sample[: max(_VIEWS // views, _MIN_IMAGES)])
     other = exact.all(origin_of(own), console, "images to check the precision on")
     # What it remembers of these images' patches comes from the rounded ones.

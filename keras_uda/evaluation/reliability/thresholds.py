@@ -10,10 +10,9 @@ from keras_uda.adapters.probes import LinearProbe, ridge_probe
 from keras_uda.evaluation.reliability.reference import Reference
 
 _FOLDS = 5
-# The chance that a threshold from labels falls short of its recall.
+# The chance that a threshold from the source's labels falls short of its recall. The target's were
+# not drawn at random, and get half of it.
 _SHORTFALL = 0.1
-# The prior for how far a class's images differ in rank, as probits, and its weight in images.
-_USUAL_DEVIATION, _PRIOR_IMAGES = 0.7, 5
 _MIN_EXAMPLES = 3
 # A threshold from estimated chances aims at this share of the misses that are allowed.
 _AIM = 0.75
@@ -78,14 +77,19 @@ def shares_by_the_source(features: Features, recalls: Mapping[int, float]) -> di
 
 
 def flagged_share(
-    examples: np.ndarray, scores: np.ndarray, label: int, recall: float
+    examples: np.ndarray,
+    scores: np.ndarray,
+    label: int,
+    recall: float,
+    shortfall: float = _SHORTFALL,
 ) -> float | None:
     """The share of `scores` that a class takes, at a threshold that has a recall on new images.
 
     The threshold is an order statistic of the held-out scores of its `examples` (Tong, Feng and Li,
-    2018). Where they are too few for one, it is a tolerance limit under the binormal ROC model
-    (Dorfman and Alf, 1969). That takes their ranks among the `scores`, since one blatant defect
-    would otherwise widen it to take every image.
+    2018). Where they are too few for one, it is the higher of two tolerance limits, which share the
+    chance of falling short. One takes the scores as normal, and one blatant defect widens it to
+    take every image. The other takes their ranks among `scores` as probits (Dorfman and Alf, 1969),
+    which vary no more than those of random images do, and cannot tell a wide gap from a narrow one.
     """
     from scipy.stats import binom, nct, norm
 
@@ -94,13 +98,14 @@ def flagged_share(
     own, leads = (
         each[:, label] - np.delete(each, label, axis=1).max(axis=1) for each in (examples, scores)
     )
-    if place := int(binom.ppf(_SHORTFALL, count, 1 - recall)):
+    if place := int(binom.ppf(shortfall, count, 1 - recall)):
         return float(np.mean(leads >= np.sort(own)[place - 1]))
+    level, root = 1 - _SHORTFALL / 2, np.sqrt(count)
+    factor = nct.ppf(level, count - 1, norm.ppf(recall) * root) / root
+    by_scores = np.mean(leads >= own.mean() - factor * own.std(ddof=1))
     above = len(leads) - np.searchsorted(np.sort(leads), own)
-    probits, freedom = norm.isf((above + 0.5) / (len(leads) + 1)), _PRIOR_IMAGES + count - 1
-    deviation = np.sqrt((_PRIOR_IMAGES * _USUAL_DEVIATION**2 + count * probits.var()) / freedom)
-    factor = nct.ppf(1 - _SHORTFALL, freedom, norm.ppf(recall) * np.sqrt(count)) / np.sqrt(count)
-    return float(norm.sf(probits.mean() - factor * deviation))
+    mean = norm.isf((above + 0.5) / (len(leads) + 1)).mean()
+    return float(min(by_scores, norm.sf(mean - norm.ppf(recall) - norm.ppf(level) / root)))
 
 
 def shares_by_the_labels(
@@ -109,7 +114,9 @@ def shares_by_the_labels(
     """The same by the target's taught labels, among its `rows`."""
     taught, logits = reference.held_out_labels, reference.held_out_logits
     found = {
-        label: flagged_share(logits[taught == label], reference.logits[rows], label, recall)
+        label: flagged_share(
+            logits[taught == label], reference.logits[rows], label, recall, _SHORTFALL / 2
+        )
         for label, recall in recalls.items()
     }
     return {label: share for label, share in found.items() if share is not None}
