@@ -40,7 +40,6 @@ class GaussianProcessAdapter:
         even_odds, sign_weights: the intercept and the slopes of the log odds that the classes are
             about equally common; see `_evenness`.
         share_labels: so many labels say as much about the shares as those odds do.
-        oddness_weight: what a deviation of oddness adds to a class's score, times its rarity.
         pseudo_label_weight: that of the pseudo-labels' regression, under a large shift.
         pseudo_label_noise: the variance of a pseudo-label.
         sharpness: turns scores into logits, in units of their deviation over the target.
@@ -54,7 +53,6 @@ class GaussianProcessAdapter:
     even_odds: float = -2.3
     sign_weights: tuple[float, float] = (5.0, 6.0)
     share_labels: float = 10.0
-    oddness_weight: float = 1.0
     pseudo_label_weight: float = 2.0
     pseudo_label_noise: float = 0.5
     sharpness: float = 3.0
@@ -78,11 +76,9 @@ class GaussianProcessAdapter:
             covariances = features.covariances(weights, np.flatnonzero(labels >= 0))
             plain = scores + self._regress(features, covariances, residuals, noise)[0]
             shares = softmax(_SHARE_SHARPNESS * plain, axis=1).mean(axis=0)
-            head = head.plus(by_oddness := self._rare_is_odd(features, shares))
-            scores = scores + (added := by_oddness.of_target(features))
             # A class's labels are noisier in proportion to their number, so all weigh alike.
             noise *= one_hot @ counts / counts.min()
-            found, by_labels = self._regress(features, covariances, residuals - added, noise)
+            found, by_labels = self._regress(features, covariances, residuals, noise)
             intercept = self.intercept_variance * by_labels.sum(axis=0)
             found -= intercept
             intercept = self._bounded(strength * intercept, scores[is_known].mean(axis=0))
@@ -129,18 +125,6 @@ class GaussianProcessAdapter:
             covariances[rows] + np.diag(noise[rows]), residuals[rows], assume_a="pos"
         )
         return covariances @ coefficients[rows], coefficients
-
-    def _rare_is_odd(self, features: Features, shares: np.ndarray) -> LinearHead:
-        """A prior mean for the oddness. The usual patches are mostly those of the common classes,
-        so an odd image is likelier to be of a rare one, as far as labels have shown the `shares`.
-        """
-        head = LinearHead(np.zeros((features.target.shape[1], len(shares)), "f"), 0 * shares)
-        if features.target_patches is None:
-            return head
-        count = np.sum(features.labels >= 0)
-        kernel = np.zeros((features.target_patches.shape[1], len(shares)), np.float32)
-        kernel[0] = (1 / len(shares) - shares) * count / (count + self.share_labels)
-        return head._replace(patch_kernel=self.oddness_weight * kernel)
 
     def _bounded(self, intercept: np.ndarray, mean: np.ndarray) -> np.ndarray:
         """As much of the intercept as a shift could explain.

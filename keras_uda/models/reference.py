@@ -9,7 +9,7 @@ from keras_uda.settings.fields import rules
 _TEMPLATE = """
 
     Args:
-        backbone, num_classes, class_names, name, neck: as for `Method`.
+        backbone, num_classes, class_names, name, neck, reads_patches: as for `Method`.
         **settings: those that every method has, which docs/settings.md describes{others}
 
     Example:
