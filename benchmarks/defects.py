@@ -149,7 +149,9 @@ def questions_to_a_defect(classifier, target, is_faulty, seed):
     rows = rare_cut(is_faulty, np.random.default_rng(seed))
     features, counts = extract(classifier, None, target.subset(rows)), []
     for own in (features, whole(features)):
-        asked = VarianceReduction()(ADAPTER.fit(own, None), len(rows), None, rows >= 0)
+        asked = VarianceReduction(expects_rare=True)(
+            ADAPTER.fit(own, None), len(rows), None, rows >= 0
+        )
         counts.append(1 + is_faulty[rows[asked]].argmax())
     return counts
 

@@ -24,7 +24,7 @@ from keras_uda.common.store import Store
 from keras_uda.data.domain import MappedPatches
 from keras_uda.errors import InputError
 from keras_uda.labelling.pool import read_pool
-from keras_uda.labelling.query import STRATEGIES
+from keras_uda.labelling.query import VarianceReduction
 from keras_uda.labelling.session import Session
 from keras_uda.labelling.store import LabelStore
 from keras_uda.models import JCL, SHOT, GaussianProcess, SourceOnly
@@ -89,9 +89,13 @@ def test_the_labels_weigh_the_part_that_tells_their_classes():
 
 def test_the_first_questions_reach_a_rare_defect():
     whole, patches, truth, _ = parts(300, 0.01)
-    posterior = ADAPTER.fit(features_of(whole, patches), None)
-    asked = STRATEGIES["variance_reduction"](posterior, 6, None, np.ones(300, bool))
-    assert truth[asked].sum() == 3
+    features, found = features_of(whole, patches), []
+    one_good = np.where(np.arange(300) == 299, 0, -1)
+    for labels, expects_rare in ((None, True), (one_good, False), (None, False)):
+        posterior = ADAPTER.fit(features.relabelled(given_labels=labels), None)
+        asked = VarianceReduction(expects_rare=expects_rare)(posterior, 6, None, one_good < 0)
+        found.append(truth[asked].sum())
+    assert found[0] == found[1] == 3 > found[2]
 
 
 def test_the_projection_keeps_distances_and_never_changes():

@@ -1,6 +1,5 @@
 """What the tool can show for an image beside its pixels: a map, and the most similar answers."""
 
-
 import numpy as np
 
 from keras_uda.adapters import Posterior

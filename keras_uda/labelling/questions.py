@@ -71,7 +71,9 @@ class Questions:
         strategy: Any = STRATEGIES[self.config.query]
         if hasattr(strategy, "sought"):
             sought = tuple(by_class(self.config, "recall", class_names))
-            strategy = dataclasses.replace(strategy, sought=sought)
+            strategy = dataclasses.replace(
+                strategy, sought=sought, expects_rare=bool(self.config.recall)
+            )
         among = np.isin(self.sample, self.may_teach(free, count))
         rng = generator(self.seed, "questions", len(free))
         return np.asarray(self.sample[strategy(posterior, count, rng, among)])

@@ -42,12 +42,14 @@ class VarianceReduction:
         intercept_variance: the covariance that all images share.
         sought: classes that must not be missed. Every other question is then the image that is
             likeliest to be one of theirs, since a threshold needs examples of them.
+        expects_rare: whether a class is sought, though it may have no number yet.
     """
 
     temperature: float = 2.0
     label_noise: float = 0.1
     intercept_variance: float = 0.1
     sought: tuple[int, ...] = ()
+    expects_rare: bool = False
 
     def __call__(
         self, posterior: Posterior, count: int, rng: np.random.Generator, among: np.ndarray
@@ -69,12 +71,14 @@ class VarianceReduction:
     def _leads(self, posterior: Posterior) -> list[np.ndarray]:
         """Scores of the images, in whose order every other question seeks a class.
 
-        While a class that is sought has no label, or no second class is known, the oddest images
-        are the best guess.
+        The oddest images are the best guess while a class that is sought has no label, or while
+        the answers show only one class. Otherwise they would teach less than typical ones do.
         """
         features = posterior.features
         leads = [log_softmax(posterior.logits, axis=1)[:, label] for label in self.sought]
-        is_missing = not (posterior.has_classes and np.isin(self.sought, features.labels).all())
+        is_missing = not np.isin(self.sought, features.labels).all()
+        if not posterior.has_classes:
+            is_missing |= self.expects_rare or bool(np.any(features.labels >= 0))
         if features.target_patches is None or not is_missing:
             return leads
         return [features.target_patches[:, 0], *leads * posterior.has_classes]
