@@ -18,7 +18,7 @@ class ClusteringMethod(Method):
     """A method that gets pseudo-labels, in `batch.labels["target"]`, once the warm-up is over.
 
     Args:
-        backbone, num_classes, class_names, name, neck: as for `Method`.
+        backbone, num_classes, class_names, name, neck, reads_patches: as for `Method`.
         **settings: fields of `ClusteringSettings`.
 
     Example:

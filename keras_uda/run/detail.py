@@ -60,7 +60,7 @@ def with_detail(job: Job, task: Task, trainer: Trainer) -> Job:
     cost = f"{1 + _COST_A_TILE * rows * columns:.0f} times as long"
     words = f"Each image is also read in {tiles}, which takes {cost}. {reason}"
     if not pays:
-        words = f"Each image is read whole. {reason} `detail=fine` adds {tiles}, and takes {cost}."
+        words = f"Each image is read whole. {reason} --detail=fine adds {tiles}, and takes {cost}."
     trainer.console.say(words.strip())
     return dataclasses.replace(fine if pays else job, detail_in_words=words.strip())
 
@@ -95,6 +95,7 @@ def _pays(whole: Job, fine: Job, task: Task, trainer: Trainer) -> tuple[bool, st
         return False, "That already tells the source's classes apart."
     is_tried = np.isin(labels, np.unravel_index(mistakes.argmax(), mistakes.shape))
     rows = first_of_each_class(np.flatnonzero(is_tried), labels, _TRIED_A_CLASS)
+    trainer.console.say(f"Trying on {len(rows)} images whether tiles pay.")
     before, after = (
         _errors(_read(job, source.subset(rows), task, trainer), labels[rows], job.seed)
         for job in (whole, fine)
