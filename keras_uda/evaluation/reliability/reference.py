@@ -71,10 +71,10 @@ class ReliabilityPrior:
         trial_offset: added to the log odds of a taught image. It was asked about for being hard.
     """
 
-    intercept: tuple[float, ...] = (0.41, -0.23, 1.63)
-    log_slope: tuple[float, ...] = (1.63, -1.79, 0.96)
-    deviations: tuple[float, ...] = (1.43, 0.48)
-    trial_offset: float = -0.26
+    intercept: tuple[float, ...] = (0.28, 0.09, 1.97)
+    log_slope: tuple[float, ...] = (1.29, -1.33, 0.93)
+    deviations: tuple[float, ...] = (1.65, 0.32)
+    trial_offset: float = -0.22
 
     def curves(self, reference: Reference) -> PlattPosterior:
         """The posterior over a run's curve, after its taught labels."""

@@ -152,7 +152,8 @@ def _synthetic_probe(model: Network) -> Probe:
 def _real_probes(model: Network, images: Any) -> list[Probe]:
     """The export gets each file at its own size, and so has to resize it as `predict` does."""
     rows = read_unlabelled(images, "images", model.expected).rows
-    rows = rows.subset(sample(len(rows), CHECKED_IMAGES))
+    views = grid.views if (grid := model.predictor.grid) else 1
+    rows = rows.subset(sample(len(rows), max(CHECKED_IMAGES // views, 1)))
     rows = rows.origin if isinstance(rows, FeatureRows) else rows
     probes = []
     for one in (rows.subset(np.array([row])) for row in range(len(rows))):
