@@ -45,14 +45,9 @@ def with_detail(job: Job, task: Task, trainer: Trainer) -> Job:
         return job
     fine = dataclasses.replace(job, tiles=(rows, columns))
     pays, reason = True, ""
-    patches = (
-        (len(task.target) + min(len(task.source), source_to_read(job)))
-        * (1 + rows * columns)
-        * grid.side**2
-    )
-    if job.config.detail == AUTO and patches * grid.width > max(
-        Store().most_bytes, 1e9 * DEFAULT_GIGABYTES
-    ):
+    images = len(task.target) + min(len(task.source), source_to_read(job))
+    size = images * grid._replace(rows=rows, columns=columns).count * grid.width
+    if job.config.detail == AUTO and size > max(Store().most_bytes, 1e9 * DEFAULT_GIGABYTES):
         pays, reason = False, "The feature store has no room for so many tiles."
     elif job.config.detail == AUTO:
         pays, reason = _pays(job, fine, task, trainer)

@@ -36,9 +36,7 @@ class Explained(NamedTuple):
 
 
 def explained(task: Task, delivered: Examined, model: "Method", round: Round) -> list[Explained]:
-    """Their maps take at most one more pass over the target. Of the sample, the mistakes are those
-    that labels have shown. No other image is one that may yet be asked about to check with.
-    """
+    """They cost at most one more pass over the target. The mistakes are those that labels show."""
     from keras_uda.network.maps import maps_of, passes_a_map
 
     if (scored := round.scored) is None or len(model.expected.shape or ()) != 3:
