@@ -68,6 +68,11 @@ def test_ten_labels_find_one_odd_patch_and_its_map_peaks_there():
     assert not np.any(opposite == places[:30])
 
 
+def test_a_defect_that_recurs_is_still_odd():
+    whole, patches, truth, _ = parts(200, 0.3)
+    assert roc_auc_score(truth, features_of(whole, patches).target_patches[:, 0]) > 0.99
+
+
 def test_a_source_from_the_same_line_teaches_the_patches_without_a_label():
     (whole, patches, truth, _), (source, known, labels, _) = parts(200, 0.1), parts(100, 0.5, 1)
     features = features_of(whole, patches, source=source, source_labels=labels)
