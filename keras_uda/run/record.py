@@ -148,7 +148,7 @@ def _reasons(task: Task, model: Examined, posterior: Posterior, names: Record | 
             "From about 0.5 on, a shift is large."
         )
     else:
-        reasons.append("Found no shift, so nothing was learnt from the unlabelled images.")
+        reasons.append("Found no shift, so the unlabelled images got no pseudo-labels.")
     if names and names["source_accuracy"] is not None and posterior.shift:
         verb = "Used" if names["is_used"] else "Left out"
         share = names["source_accuracy"]
