@@ -11,9 +11,10 @@ import keras
 import numpy as np
 import pytest
 
+from keras_uda.cli.commands import COMMANDS, flags_of
 from keras_uda.cli.flags import parse
-from keras_uda.cli.main import COMMANDS, in_flags, main
-from keras_uda.cli.train import all_rules
+from keras_uda.cli.help import in_flags
+from keras_uda.cli.main import main
 from keras_uda.common.files import claimed, places
 from keras_uda.data import load
 from keras_uda.data.digits import builtin_task
@@ -265,7 +266,7 @@ def test_the_built_in_task_is_two_halves_of_the_digits():
 def test_a_flagfile_as_people_save_it(tmp_path):
     text = '\ufeff--source = "my photos" \r\n\r\n# A comment\r\n--source b\r\n--nobaseline\r\n'
     (tmp_path / "flags").write_bytes(text.encode())
-    given = parse(["--flagfile", str(tmp_path / "flags")], all_rules())
+    given = parse(["--flagfile", str(tmp_path / "flags")], flags_of("train"))
     assert given == {"source": "my photos,b", "baseline": False}
 
 
@@ -273,7 +274,7 @@ def test_a_flagfile_as_people_save_it(tmp_path):
     "path", sorted(ROOT.glob("applications/[!f]*/**/*.flags")), ids=lambda path: path.stem
 )
 def test_each_published_experiment_s_flagfile_is_valid(path):
-    given = parse([f"--flagfile={path}", "--data_dir=data"], all_rules())
+    given = parse([f"--flagfile={path}", "--data_dir=data"], flags_of("train"))
     source, target = BENCHMARKS[given["dataset"]].tasks[0]
     job = configure(**{"source": source, "target": target, **given})
     config, plan = job.config, job.plan

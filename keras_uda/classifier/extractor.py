@@ -16,7 +16,7 @@ from keras_uda.common.console import SILENT, Console
 from keras_uda.data.domain import Domain, FeatureRows, MappedPatches, Rows, index_batches
 from keras_uda.data.inputs import Expected
 
-ROWS_AT_ONCE, _PATCHES_AT_ONCE = 2048, 2**17
+ROWS_AT_ONCE, _PATCHES_IN_MEMORY = 2048, 2**17
 
 
 class FeatureSource:
@@ -30,7 +30,7 @@ class FeatureSource:
 
     def pieces(self, rows: Rows) -> list[np.ndarray]:
         """The indices of as many rows at a time as are held in memory."""
-        size = max(_PATCHES_AT_ONCE // self.grid.count, 1) if self.grid else ROWS_AT_ONCE
+        size = max(_PATCHES_IN_MEMORY // self.grid.count, 1) if self.grid else ROWS_AT_ONCE
         return list(index_batches(len(rows), min(size, ROWS_AT_ONCE)))
 
     def parts(

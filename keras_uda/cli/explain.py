@@ -1,43 +1,27 @@
 """The `explain` command."""
 
-import dataclasses
 import os
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
-from keras_uda.cli import flags
-from keras_uda.cli.trained import InputFlags, images_for, model_of
+from keras_uda.classifier.answers import class_names_of
+from keras_uda.cli.commands import Explain
+from keras_uda.cli.opening import images_for, model_of
 from keras_uda.common.console import counted, open_console
 from keras_uda.common.files import replacing
+from keras_uda.data.inputs import read_unlabelled
+from keras_uda.data.pictures import jpeg_of
 from keras_uda.errors import InputError
-from keras_uda.settings.fields import setting
 
 _SIDE = 2048
 
 
-@dataclasses.dataclass(frozen=True)
-class ExplainFlags(InputFlags):
-    output_dir: str = setting(
-        "maps", "The folder for the pictures, with a subfolder for each label."
-    )
-
-
-def main(arguments: Sequence[str]) -> None:
-    """Draw on each image where the evidence for its label lies.
-
-    Example: keras-uda explain runs/field new_photos --output_dir=maps
-    """
-    if not (options := flags.read(arguments, ExplainFlags, "explain", main, ["model", "input"])):
-        return
+def explain(options: Explain) -> None:
     folder = Path(options.output_dir).expanduser()
     if folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder} is not empty. Choose another --output_dir.")
     model = model_of(options)
 
-    from keras_uda.classifier.answers import class_names_of
-    from keras_uda.data.inputs import read_unlabelled
-    from keras_uda.data.pictures import jpeg_of
     from keras_uda.network.maps import maps_of
 
     images = read_unlabelled(images_for(model.settings, options), "input", model.expected)

@@ -1,11 +1,9 @@
 """absl flags from declared settings."""
 
 import difflib
-import inspect
 import itertools
 import re
-import textwrap
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -69,67 +67,14 @@ def values_of(arguments: Sequence[str], name: str) -> list[str]:
     ]
 
 
-def read(
-    arguments: Sequence[str],
-    declared: type[Options],
-    name: str,
-    command: Callable[..., None],
-    positional: Sequence[str] = (),
-) -> Options | None:
-    """A command's checked flags, or `None` after answering --help. A default of "" is required."""
-    if asks_for_help(arguments):
-        print(usage(name, command, positional), "", *describe_all(declared), sep="\n")
-        return None
+def checked(declared: type[Options], given: Mapping[str, Any]) -> Options:
+    """A command's flags. One whose default is "" is required."""
     known = fields.rules(declared)
-    given = {
-        flag: known[flag].check(flag, value)
-        for flag, value in parse(arguments, known, positional).items()
-    }
-    for flag in known:
+    values = {flag: known[flag].check(flag, value) for flag, value in given.items()}
+    for flag, rule in known.items():
         if flag not in given and getattr(declared, flag) == "":
-            raise InputError(f"--{flag} is missing: {known[flag].help.removesuffix(' Required.')}")
-    return declared(**given)
-
-
-def as_flags(message: str, names: Collection[str] | None, owner: str = "") -> str:
-    """A library's message, with each option in backticks, or each of `names`, spelt as a flag.
-
-    >>> as_flags("Set `rank`, `baseline=False` or `label`.", ["rank", "baseline"])
-    'Set --rank, --nobaseline or `label`.'
-    """
-
-    def flag(match: re.Match[str]) -> str:
-        name, value = match[1], match[2] or ""
-        if names is not None and name not in names:
-            return match[0]
-        return owner + {"=True": f"--{name}", "=False": f"--no{name}"}.get(
-            value, f"--{name}{value}"
-        )
-
-    return re.sub(r"`(\w+)(=[^`]*)?`", flag, message)
-
-
-def asks_for_help(arguments: Sequence[str]) -> bool:
-    return bool({"--help", "-h", "--helpfull"} & set(arguments))
-
-
-def usage(name: str, command: Callable[..., None], positional: Sequence[str] = ()) -> str:
-    name = " ".join([name, *map(str.upper, positional)])
-    return f"Usage: keras-uda {name} [flags] [--flagfile=FILE]\n\n{inspect.getdoc(command)}"
-
-
-def describe_all(declared: Any) -> list[str]:
-    rules = fields.rules(declared)
-    return [describe(name, rule, getattr(declared, name)) for name, rule in rules.items()]
-
-
-def describe(name: str, rule: Rule, default: Any) -> str:
-    """One flag's entry in `--help`."""
-    shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
-    head = f"  --{name}" + (f"={'|'.join(rule.choices)}" if rule.choices else "")
-    text = rule.help if default in (None, "", ()) else f"{rule.help} Default: {shown}."
-    text = as_flags(text, None)
-    return f"{head}\n{textwrap.fill(text, 100, initial_indent=' ' * 6, subsequent_indent=' ' * 6)}"
+            raise InputError(f"--{flag} is missing: {rule.help.removesuffix(' Required.')}")
+    return declared(**values)
 
 
 def _expanded(arguments: Sequence[str], open_files: tuple[Path, ...] = ()) -> Iterator[str]:

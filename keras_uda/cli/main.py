@@ -1,6 +1,6 @@
 """The `keras-uda` program."""
 
-import inspect
+import importlib
 import io
 import os
 import sys
@@ -8,83 +8,54 @@ import warnings
 from collections.abc import Sequence
 
 from keras_uda import __version__
-from keras_uda.cli import benchmark, check, download, explain, label, serve, train, trained
-from keras_uda.cli.flags import as_flags
+from keras_uda.cli import flags
+from keras_uda.cli.commands import COMMANDS, STARTS_RUNS, flags_of
+from keras_uda.cli.help import help_of, in_flags, overview
 from keras_uda.errors import InputError, NonFiniteLossError, check_choice
-from keras_uda.run.benchmark.grid import Grid
-from keras_uda.settings.fields import rules
-
-COMMANDS = {
-    "adapt": train.adapt,
-    "label": label.main,
-    "train": train.train,
-    "predict": trained.predict,
-    "explain": explain.main,
-    "evaluate": trained.evaluate,
-    "serve": serve.main,
-    "export": trained.export,
-    "report": trained.report,
-    "benchmark": benchmark.main,
-    "check": check.main,
-    "download": download.main,
-}
-
-
-def _usage() -> str:
-    summaries = {name: str(inspect.getdoc(run)).splitlines()[0] for name, run in COMMANDS.items()}
-    lines = "\n".join(f"  {name:11}{summary}" for name, summary in summaries.items())
-    return (
-        f"Usage: keras-uda COMMAND [flags]\n\n{lines}\n\n"
-        "Start with: keras-uda adapt SOURCE TARGET. Each command has its own --help."
-    )
-
-
-def flags_of(command: str) -> set[str]:
-    of_a_run = set(train.all_rules())
-    declared = {
-        "label": label.LabelFlags,
-        "predict": trained.PredictFlags,
-        "explain": explain.ExplainFlags,
-        "evaluate": trained.InputFlags,
-        "serve": serve.ServeFlags,
-        "export": trained.ExportFlags,
-        "report": trained.ReportFlags,
-        "check": check.CheckFlags,
-        "download": download.DownloadFlags,
-    }
-    if command in declared:
-        return set(rules(declared[command]))
-    return of_a_run - {"method", "seed"} | set(rules(Grid)) if command == "benchmark" else of_a_run
-
-
-def in_flags(message: object, command: str) -> str:
-    """A library's message, whose options are spelt as this command's flags, or as another's."""
-    text = as_flags(str(message), flags_of(command))
-    for other in COMMANDS:
-        text = as_flags(text, flags_of(other), f"{other}'s ")
-    return text
+from keras_uda.run.benchmark.variants import Variant
+from keras_uda.run.own_method import load_method, names_a_file
+from keras_uda.settings.fields import Rule, rules
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A mistake of the user's ends in one message, without a traceback."""
-    command, *flags = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    warnings.formatwarning = lambda message, *place, **more: (
-        f"Warning: {in_flags(message, command)}\n"
-    )
+    name, *words = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    warnings.formatwarning = lambda message, *place, **more: f"Warning: {in_flags(message, name)}\n"
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # A class name may lie outside its encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        if command in ("--help", "-h"):
-            print(_usage())
-        elif command == "--version":
+        if name in ("--help", "-h"):
+            print(overview())
+        elif name == "--version":
             print(__version__)
         else:
-            check_choice("command", command, COMMANDS)
-            COMMANDS[command](flags)
+            _run(name, words)
     except (InputError, NonFiniteLossError, OSError) as error:
-        sys.exit(f"Error: {in_flags(error, command)}")
+        sys.exit(f"Error: {in_flags(error, name)}")
     except KeyboardInterrupt:
         print("\nInterrupted.", file=sys.stderr)
         sys.exit(130)
+
+
+def _run(name: str, words: Sequence[str]) -> None:
+    check_choice("command", name, COMMANDS)
+    if {"--help", "-h", "--helpfull"} & set(words):
+        print(help_of(name, "--helpfull" in words))
+        return
+    command, known = COMMANDS[name], flags_of(name)
+    if name in STARTS_RUNS:
+        known |= _flags_of_own_methods(words, "methods" if name == "benchmark" else "method")
+    given = flags.parse(words, known, command.positional)
+    options = given if name in STARTS_RUNS else flags.checked(command, given)
+    getattr(importlib.import_module(f"{__package__}.{command.module}"), name)(options)
+
+
+def _flags_of_own_methods(words: Sequence[str], flag: str) -> dict[str, Rule]:
+    """The settings of the methods that `flag` names as `file.py:Class`."""
+    backend, known = [None, *flags.values_of(words, "backend")][-1], dict[str, Rule]()
+    for name in ",".join(flags.values_of(words, flag)).split(","):
+        if names_a_file(name := Variant.of(name).method):
+            known |= rules(load_method(name, backend).settings_class)
+    return known

@@ -1,55 +1,33 @@
 """The `serve` command."""
 
-import dataclasses
+import functools
 import os
 import signal
 import sys
 import threading
 import time
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
 
-from keras_uda.cli import flags
-from keras_uda.cli.trained import ModelFlags, PredictFlags, classifier_of, folder_of
+from keras_uda.cli.commands import Serve
+from keras_uda.cli.opening import classifier_of
 from keras_uda.errors import InputError
-from keras_uda.settings.fields import inherited, setting
+from keras_uda.run.finished import folder_of
+from keras_uda.run.stored_classifier import name_of
+from keras_uda.serving import server
+from keras_uda.serving.batcher import Batcher, Served, take_up_new_round
+from keras_uda.serving.log import Log
+from keras_uda.serving.watch import write_page
 
 _SECONDS_A_LOOK, _LOOKS_A_PAGE = 1, 60
 
 
-@dataclasses.dataclass(frozen=True)
-class ServeFlags(ModelFlags):
-    port: int = setting(8501, "The port to listen on. 0 takes a free one.", high=65535)
-    host: str = setting(
-        "127.0.0.1", "The address to listen on. Beyond this machine, it needs $KERAS_UDA_TOKEN."
-    )
-    name: str = setting("model", "The model's name in TensorFlow Serving's addresses.")
-    threshold: str | None = inherited(PredictFlags, "threshold", None)
-    max_megabytes: float = setting(32.0, "The largest request.", low=0.001)
-    max_queue: int = setting(256, "So many images may wait. Then requests get status 503.", low=1)
-    log: bool = inherited(PredictFlags, "log", False)
-    keep_images: int = setting(0, "With the log, keep so many images a day, to label later.")
-
-
-def main(arguments: Sequence[str]) -> None:
-    """Answer images over HTTP, with the run's newest model.
-
-    Example: keras-uda serve runs/field --log
-    """
-    if not (options := flags.read(arguments, ServeFlags, "serve", main, ["model"])):
-        return
-    from keras_uda.run.stored_classifier import name_of
-    from keras_uda.serving import server
-    from keras_uda.serving.batcher import Batcher, Served, take_up_new_round
-    from keras_uda.serving.log import Log
-    from keras_uda.serving.watch import write_page
-
+def serve(options: Serve) -> None:
     server.check_exposure(options.host, token := os.environ.get(server.TOKEN_VARIABLE))
-    place, folder = Path(options.model).expanduser(), folder_of(options)
+    place, folder = Path(options.model).expanduser(), folder_of(options.model)
     log = Log(folder, options.keep_images) if options.log or options.keep_images else None
-    name = name_of(place) or ""
-    batcher = Batcher(Served(classifier_of(options), name), options.max_queue, log)
+    name, load = name_of(place) or "", functools.partial(classifier_of, options, options.threshold)
+    batcher = Batcher(Served(load(), name), options.max_queue, log)
 
     def draw() -> None:
         try:
@@ -62,7 +40,7 @@ def main(arguments: Sequence[str]) -> None:
         while True:
             for _ in range(_LOOKS_A_PAGE):
                 time.sleep(_SECONDS_A_LOOK)
-                take_up_new_round(batcher, name_of(place), lambda: classifier_of(options))
+                take_up_new_round(batcher, name_of(place), load)
             draw()
 
     has_drained = threading.Event()

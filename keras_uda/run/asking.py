@@ -14,7 +14,6 @@ from keras_uda.classifier.extractor import origin_of
 from keras_uda.classifier.goals import by_class
 from keras_uda.common.records import Record
 from keras_uda.common.roles import CHECK, SOURCE, TARGET, TEACH
-from keras_uda.data.classes import class_key
 from keras_uda.data.domain import Domain, FeatureRows, Rows
 from keras_uda.data.images import ImageRows, content_digests, images_behind, picture_digests
 from keras_uda.data.inputs import read_unlabelled
@@ -28,6 +27,7 @@ from keras_uda.labelling.pool import Pool
 from keras_uda.labelling.query import batches
 from keras_uda.labelling.questions import Questions
 from keras_uda.run.candidate import Examined
+from keras_uda.run.given_labels import present_names
 from keras_uda.run.job import Job
 from keras_uda.run.task import Task
 from keras_uda.settings.run import BY_CLASS
@@ -102,7 +102,6 @@ def pool_of(
 ) -> Pool:
     """`task` is as the classifier reads it, and `features` are those of its samples."""
     base, sample, images = task.base_classes, task.sample, task.labels.images
-    renamed = {class_key(old): new for old, new in task.history.classes.renamed.items()}
     named = [base[number] for option in BY_CLASS for number in by_class(job.config, option, base)]
     has_prompts = any(getattr(settings, "prompts", None) for settings in job.plan.values())
     places = {row: place for place, row in enumerate(sample.tolist())}
@@ -121,7 +120,7 @@ def pool_of(
         blanks=blank_features(classifier.extractor, target),
         baseline_logits=None,
         class_names=task.class_names,
-        origins={n: renamed.get(class_key(n), n) for n in task.domains.source.class_names or ()},
+        origins=present_names(task.domains.source, task.history),
         locked=list(base) if job.config.model or has_prompts else named,
         draw=_next_draw(task, job.seed, results),
         asked=[places[row] for row in results["asked"].get(TEACH, ()) if row in places],

@@ -43,10 +43,8 @@ class Builder:
             getattr(models, METHODS[method][0]) if method in METHODS else job.own["method"]
         )
         if task.model is None:
-            # Before two classes are known, a model serves only to compute features.
-            names = task.class_names if len(task.class_names) > 1 else None
-            backbone = self.backbone(job, method, task, console)
-            model = kind(backbone, max(len(task.class_names), 2), class_names=names, **options)
+            backbone, (count, names) = self.backbone(job, method, task, console), task.model_classes
+            model = kind(backbone, count, class_names=names, **options)
             if not model.built:
                 model.build((None, *task.row_shape))
             return model
@@ -61,29 +59,15 @@ class Builder:
     def backbone(self, job: Job, method: str, task: Task, console: Console) -> keras.Model:
         config, settings = job.config, job.settings_of(method)
         assert settings.seed is not None
-        name = job.backbone_name
-        key = (
-            name,
-            config.image_size,
-            settings.pooling_power,
-            settings.crop,
-            job.tiles,
-            settings.precision,
-        )
+        name, size, power = job.backbone_name, config.image_size, settings.pooling_power
+        key = name, size, power, settings.crop, job.tiles, settings.precision
         if (backbone := self._frozen.get((*key, settings.finetune))) is not None:
             return backbone
         if (own := job.own.get("backbone")) is not None:
             backbone = copy_of(own, declared_shape(own) or task.row_shape)
         else:
-            backbone = load_preset(
-                name,
-                config.image_size,
-                settings.seed,
-                settings.pooling_power,
-                console,
-                settings.crop,
-                job.tiles,
-            )
+            seed, crop = settings.seed, settings.crop
+            backbone = load_preset(name, size, seed, power, console, crop, job.tiles)
         finetune = resolved(settings, backbone).finetune
         if settings.precision == "int8" or (settings.precision == "auto" and _may_round(job)):
             from keras_uda.backbones.siglip_int8 import round_weights

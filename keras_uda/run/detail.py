@@ -77,9 +77,12 @@ def tiles_for(height: float, width: float) -> tuple[int, int]:
 def _pays(whole: Job, fine: Job, task: Task, trainer: Trainer) -> tuple[bool, str]:
     """Try both on the two classes of the source that the whole view confuses most."""
     if not task.has_source or len(np.unique(np.asarray(task.source.labels))) < 2:
-        is_sought = bool(whole.config.recall)
-        reason = "No source can show whether tiles pay"
-        return is_sought, f"{reason}{', and a small defect must not be missed' * is_sought}."
+        if whole.config.recall:
+            return (
+                True,
+                "No source can show whether tiles pay, and a small defect must not be missed.",
+            )
+        return False, "No source can show whether tiles pay."
     source = task.source.subset(source_sample(task.source, whole.seed, source_to_read(whole)))
     labels = np.unique(np.asarray(source.labels), return_inverse=True)[1]
     predicted = held_out_scores(unit_rows(_read(whole, source, task, trainer)), labels).argmax(1)
@@ -102,9 +105,8 @@ def _pays(whole: Job, fine: Job, task: Task, trainer: Trainer) -> tuple[bool, st
 
 
 def _read(job: Job, source: Domain, task: Task, trainer: Trainer) -> FeatureRows:
-    rows = trainer.read_one(
-        source, trainer.new_classifier(job, job.config.method, task), SOURCE
-    ).rows
+    classifier = trainer.new_classifier(job, job.config.method, task)
+    rows = trainer.read_one(source, classifier, SOURCE).rows
     assert isinstance(rows, FeatureRows)
     return rows
 

@@ -58,9 +58,9 @@ class RunDirectory:
             finally:
                 self._clear_next_round()
 
-    def has_finished(self, *also_needed: str) -> bool:
+    def has_finished(self, needs_model: bool) -> bool:
         """Whether the folder holds this very round."""
-        names = records.RESULTS, *also_needed
+        names = (records.RESULTS, records.MODEL) if needs_model else (records.RESULTS,)
         return self._holds_this(self.path) and all((self.path / name).exists() for name in names)
 
     def start_round(self) -> Path:
@@ -87,7 +87,8 @@ class RunDirectory:
         self.write(round.essentials())
         failed = [name for name, write in self.extras(round).items() if not attempt(name, write)]
         is_new = not self._holds_this(self.path)
-        failed += [records.REPORT] * (is_new and round.figures is None)
+        if is_new and round.figures is None:
+            failed.append(records.REPORT)
         if self.place != self.path and (had := [n for n in failed if (self.path / n).exists()]):
             raise InputError(
                 f"The new round lacks {had[0]}; see the warning. So {self.path} keeps the earlier "
@@ -148,26 +149,26 @@ class RunDirectory:
         staged = self.path / _NEXT_ROUND
         if not (_has_checkpoints(staged) and self._holds_this(staged)):
             shutil.rmtree(staged, ignore_errors=True)
-        for entry in [
-            each for each in staged.glob("*") if each.name not in (CHECKPOINTS, IDENTITY)
-        ]:
+        for entry in set(staged.glob("*")) - {staged / CHECKPOINTS, staged / IDENTITY}:
             shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
 
     def _holds_this(self, place: Path) -> bool:
+        return not differences(*self._both_identities(place))
+
+    def _both_identities(self, place: Path) -> tuple[Record, Record]:
+        """The folder's and this run's, in the same terms."""
         stored = migrations.run_identity(stored_identity(place))
-        return not differences(stored, migrations.comparable_identity(self.identity, stored))
+        return stored, migrations.comparable_identity(self.identity, stored)
 
     def _check_owner(self) -> None:
         settle(folder := self.path)
         if (folder / IDENTITY).exists():
-            stored = migrations.run_identity(stored_identity(folder))
-            wanted = migrations.comparable_identity(self.identity, stored)
+            stored, wanted = self._both_identities(folder)
             fixed = {name: value for name, value in stored.items() if name not in self.may_differ}
-            cure = f" To bring this one's labels along, add `labels={folder}`."
-            has_labels = (folder / records.ANSWERS).exists() or (
-                folder / records.GIVEN_LABELS
-            ).exists()
-            check_same_settings(folder, fixed, wanted, cure * has_labels)
+            cure = ""
+            if (folder / records.ANSWERS).exists() or (folder / records.GIVEN_LABELS).exists():
+                cure = f" To bring this one's labels along, add `labels={folder}`."
+            check_same_settings(folder, fixed, wanted, cure)
             return
         ours = (
             *records.ROUND_FILES,

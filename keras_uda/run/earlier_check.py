@@ -1,6 +1,5 @@
 """Measure a run's model on the check images of the run that it started from."""
 
-import itertools
 import os
 from pathlib import Path
 
@@ -8,7 +7,6 @@ import numpy as np
 from scipy.special import bdtr
 
 from keras_uda.classifier.answers import class_names_of, decisions
-from keras_uda.classifier.calibration import weighted
 from keras_uda.classifier.classifier import Classifier
 from keras_uda.common.console import Console
 from keras_uda.common.records import MODEL, POOL, Record
@@ -33,18 +31,12 @@ def earlier_check(job: Job, task: Task, model: Classifier, console: Console) -> 
     run = run.parent if run.name == MODEL else run
     if not job.config.model or job.config.class_names or not (run / POOL).exists():
         return None
-    pool, history, (scored, paths, is_weighted) = (
-        read_pool(run),
-        LabelStore(run).history,
-        read_probabilities(run),
-    )
+    pool, history = read_pool(run), LabelStore(run).history
+    scored, paths = read_probabilities(run, task.model.calibration if task.model else None)
     checks = [each for each in read_given_labels(run) if each["purpose"] == CHECK and each["label"]]
     if not checks or scored is None or paths is None:
         return None
-    if task.model and not is_weighted:
-        scored[:, :-1] = weighted(task.model.calibration, scored[:, :-1])
-    is_there = [os.path.isfile(pool.locate(each["path"], run)) for each in checks]
-    found = list(itertools.compress(checks, is_there))
+    found = [each for each in checks if os.path.isfile(pool.locate(each["path"], run))]
     files = ImageRows([pool.locate(each["path"], run) for each in found])
     survey, rows = files.survey(), {path: row for row, path in enumerate(paths)}
     hashes = list(map(hash_of, history.identities(survey.digests, survey.pictures)))
@@ -58,10 +50,8 @@ def earlier_check(job: Job, task: Task, model: Classifier, console: Console) -> 
     if not kept:
         return {"images": 0, "before": 0, "after": 0, "is_worse": False}
     images = read_unlabelled(Domain(files.subset(np.array(kept))), "input", model.expected()).rows
-    truth, names = (
-        np.array([found[place]["label"] for place in kept]),
-        np.array(class_names_of(model)),
-    )
+    truth = np.array([found[place]["label"] for place in kept])
+    names = np.array(class_names_of(model))
 
     def are_right(answers: np.ndarray) -> np.ndarray:
         predicted, is_marked = decisions(answers)
@@ -72,12 +62,8 @@ def earlier_check(job: Job, task: Task, model: Classifier, console: Console) -> 
     lost, gained = int(np.sum(before & ~after)), int(np.sum(after & ~before))
     # McNemar's exact test, one-sided.
     is_worse = bool(bdtr(gained, gained + lost, 0.5) < _LEVEL) if lost else False
-    return {
-        "images": len(kept),
-        "before": int(before.sum()),
-        "after": int(after.sum()),
-        "is_worse": is_worse,
-    }
+    right = {"before": int(before.sum()), "after": int(after.sum())}
+    return {"images": len(kept), **right, "is_worse": is_worse}
 
 
 def with_earlier_check(verdict: Record, found: Record | None) -> Record:

@@ -41,8 +41,7 @@ def explained(task: Task, delivered: Examined, model: "Method", round: Round) ->
 
     if (scored := round.scored) is None or len(model.expected.shape or ()) != 3:
         return []
-    (predicted, is_marked), sample = decisions(scored), task.sample
-    truth = np.where(task.labels.checked == UNLABELLED, task.own_labels, task.labels.checked)
+    (predicted, is_marked), sample, truth = decisions(scored), task.sample, task.truth
     is_wrong = (truth >= 0) & (truth != predicted)
     order = sample[np.argsort(-scored[sample, :-1].max(axis=1), kind="stable")]
     order = order[~is_marked[order]]

@@ -23,11 +23,10 @@ from keras_uda.run.asking import examples_of
 from keras_uda.run.candidate import Examined
 from keras_uda.run.directory import attempt
 from keras_uda.run.explaining import Explained, explained
+from keras_uda.run.findings import confusion_of, delivered_classes
 from keras_uda.run.job import Job
-from keras_uda.run.record import confusion_of, delivered_classes
 from keras_uda.run.round import Round
 from keras_uda.run.task import Task
-from keras_uda.settings import migrations
 
 _LEAST_CONFIDENT, _SUSPECTS_A_DOMAIN, _CURVE_POINTS = 18, 6, 50
 _THUMBNAIL_SIDE, _EXAMPLE_SIDE, _ASKED_SIDE, _MAX_EXAMPLES = 160, 192, 768, 200
@@ -76,7 +75,6 @@ def _figures(task: Task, delivered: Examined, scored: np.ndarray, record: Record
     confusion = confusion_of(task, delivered_classes(delivered, scored)[1])
     known = np.flatnonzero(~is_marked)
     least = known[np.argsort(confidences[known], kind="stable")[:_LEAST_CONFIDENT]]
-    truth = np.where(task.labels.checked == UNLABELLED, task.own_labels, task.labels.checked)
     # Many classes get fewer examples.
     examples, most = examples_of(delivered), _MAX_EXAMPLES // len(task.class_names)
     suspects = record.get("suspects", ())
@@ -89,7 +87,7 @@ def _figures(task: Task, delivered: Examined, scored: np.ndarray, record: Record
             for role, domain in ((SOURCE, task.domains.source), (TARGET, task.target))
             for each in [s for s in suspects if s["domain"] == role][:_SUSPECTS_A_DOMAIN]
         ],
-        "coverage": _coverage(confidences, predicted, is_marked, truth),
+        "coverage": _coverage(confidences, predicted, is_marked, task.truth),
         "unknown_groups": [
             {"share": share, "images": list(map(shown, rows))}
             for share, rows in _unknown_groups(delivered, is_marked)
@@ -129,7 +127,7 @@ def _asked_images(task: Task, record: Record, reading: Reading) -> list[Record]:
             "id": question_id,
             "jpeg": _picture(_as_read(task.target.rows, reading), row, _ASKED_SIDE),
         }
-        for row, purpose, question_id in questions_in(migrations.results(record))
+        for row, purpose, question_id in questions_in(record)
     ]
 
 

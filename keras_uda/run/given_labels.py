@@ -23,13 +23,13 @@ from keras_uda.labelling.matching import ImageFinder, hash_of
 from keras_uda.labelling.store import LabelStore
 from keras_uda.labelling.tables import TableReader, is_unedited
 from keras_uda.run.domains import Domains
+from keras_uda.run.finished import folder_of
 from keras_uda.run.job import Job
 
 
 def runs_with_labels(job: Job, folder: Path | None) -> list[Path]:
     """The run's own folder, and the runs that `labels` names or lies in."""
-    named = (place if place.is_dir() else place.parent for place in _named(job))
-    found = dict.fromkeys(filter(None, [folder, *named]))
+    found = dict.fromkeys(filter(None, [folder, *map(folder_of, _named(job))]))
     return [each for each in found if (each / records.IDENTITY).exists()]
 
 
@@ -65,22 +65,19 @@ def gather(job: Job, domains: Domains, folder: Path | None, given: History | Non
             warnings.warn(conflict, stacklevel=1)
     for place in _named(job):
         if not (history.has_labels if place.is_dir() else _has_labels(place, history)):
+            hint = " For the labels that a run has already, give its folder."
             raise InputError(
                 f"{place} has no label yet. Fill in the column of labels in {records.TO_LABEL}, or "
                 "use the file that label.html saves, which a browser puts among its downloads."
-                + " For the labels that a run has already, give its folder."
-                * history.has_labels
+                f"{hint if history.has_labels else ''}"
             )
     return history
 
 
 def _has_labels(file: Path, history: History) -> bool:
     """Whether the history has any from this file, or wrote it."""
-    hashes = {each for own in history.file_hashes.values() for each in own}
-    is_read = file.is_file() and file_hash(file) in hashes
-    return is_read or (
-        file.is_file() and is_unedited(file, history) and not is_unedited(file, History())
-    )
+    is_read = file_hash(file) in set().union(*history.file_hashes.values())
+    return is_read or (is_unedited(file, history) and not is_unedited(file, History()))
 
 
 def _named(job: Job) -> list[Path]:
@@ -92,8 +89,7 @@ def _add_labels_of_the_model(job: Job, target: Domain, history: History) -> None
     model = job.own.get("model", job.config.model)
     labels = getattr(model, "given_labels", ()) if hasattr(model, "verdict") else ()
     if isinstance(model, str):
-        place = Path(model).expanduser()
-        labels = importing.read_given_labels(run := place if place.is_dir() else place.parent)
+        labels = importing.read_given_labels(run := folder_of(model))
         for change in LabelStore(run).history.changes.values() if labels else ():
             if change.images and change.id not in history.changes:
                 history.add(change)
@@ -125,15 +121,18 @@ def with_outside_images(target: Domain, history: History, runs: Sequence[Path]) 
     return pooled([target, domain_of(added)]) if paths else target
 
 
+def present_names(domain: Domain, history: History) -> dict[str, str | None]:
+    """What each of a domain's classes is called after the class edits; `None` if it is removed."""
+    now = {class_key(old): new for old, new in history.classes.renamed.items()}
+    return {old: now.get(class_key(old), old) for old in domain.class_names or ()}
+
+
 def renamed(domain: Domain, history: History, keeps_removed: bool = False) -> Domain:
     """Under the classes' present names. Without `keeps_removed`, a removed class's images go."""
     if not history.classes.renamed or domain.labels is None or domain.class_names is None:
         return domain
-    now = {class_key(old): new for old, new in history.classes.renamed.items()}
-    names = [
-        now.get(class_key(old), old) or (old if keeps_removed else None)
-        for old in domain.class_names
-    ]
+    now = present_names(domain, history)
+    names = [new or old if keeps_removed else new for old, new in now.items()]
     kept = tuple(dict.fromkeys(filter(None, names)))
     numbers = np.array([*(kept.index(name) if name else UNLABELLED for name in names), UNLABELLED])
     labels = numbers[domain.labels]
@@ -153,8 +152,7 @@ def corrected(source: Domain, history: History) -> Domain:
     """With those labels, before any class edit. An image that has none of its classes goes."""
     if not any(names := source_corrections(source, history)) or source.labels is None:
         return source
-    now = {class_key(old): new for old, new in history.classes.renamed.items()}
-    present = (now.get(class_key(old), old) for old in source.class_names or ())
+    present = present_names(source, history).values()
     numbers = {class_key(name): number for number, name in enumerate(present) if name}
     given = [numbers.get(class_key(name), UNLABELLED) for name in names]
     labels = np.where(list(map(bool, names)), given, source.labels)

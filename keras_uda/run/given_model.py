@@ -12,10 +12,11 @@ import numpy as np
 
 from keras_uda.common.console import listed
 from keras_uda.common.files import read_lines
-from keras_uda.common.records import RESULTS, read_json
+from keras_uda.common.records import RESULTS
 from keras_uda.data.classes import check_class_names, numbered_as, unknown_classes
 from keras_uda.data.domain import ArrayRows, Domain
 from keras_uda.errors import InputError
+from keras_uda.run.finished import folder_of, read_results
 from keras_uda.run.job import Job
 from keras_uda.settings.run import BY_CLASS
 
@@ -33,15 +34,12 @@ def open_given(job: Job) -> "TrainedClassifier":
 def with_its_thresholds(job: Job, given: "TrainedClassifier") -> Job:
     """The job with the given model's recalls and costs, unless it has its own."""
     calibration, model = given.calibration, job.own.get("model", job.config.model)
-    if any(getattr(job.config, name) for name in BY_CLASS) or not (
-        calibration and calibration.weights
-    ):
+    has_its_own = any(getattr(job.config, name) for name in BY_CLASS)
+    if has_its_own or not (calibration and calibration.weights):
         return job
     record = getattr(model, "record", None)
-    if isinstance(model, str):
-        place = Path(model).expanduser()
-        path = (place if place.is_dir() else place.parent) / RESULTS
-        record = read_json(path) if path.exists() else None
+    if isinstance(model, str) and (folder_of(model) / RESULTS).exists():
+        record = read_results(folder_of(model))
     if record and not job.config.class_names:
         return job.with_config(**{name: record["settings"].get(name) for name in BY_CLASS})
     # Without its run, only the weights are known. As costs, they keep the thresholds roughly.

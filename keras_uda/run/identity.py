@@ -24,13 +24,10 @@ if TYPE_CHECKING:
     from keras_uda.network.warm_start import TrainedClassifier
 
 # What a further round of labelling changes.
-OF_A_ROUND: tuple[str, ...] = (
-    "the classes",
-    "the target's labelling",
-    "the given labels",
-    "the class edits",
+OF_A_ROUND = (
+    *("the classes", "the target's labelling", "the given labels", "the class edits"),
+    *("the source's corrections", "the agreement"),
 )
-OF_A_ROUND += "the source's corrections", "the agreement"
 # These may change in any run's folder, since they only judge its model anew.
 OF_THE_GROUPS = "group_column", "group_pattern", "by", "the groups"
 
@@ -48,7 +45,9 @@ def identity_of(job: Job, task: Task) -> Record:
         a.astype("<i8") for a in (task.labels.checked, task.target.given_labels) if a is not None
     )
     parts = groups_of(config, target), sites_of(config, target) if config.by else None
-    has_parts = any(each is not None for each in parts)
+    groups = None
+    if any(each is not None for each in parts):
+        groups = _hash([each is None or each.tolist() for each in parts])
     identity = {
         **{name: value for name, value in asked.items() if name not in NOT_PART_OF_A_RUN},
         **(fingerprints(source, SOURCE) if task.has_source else {SOURCE: None}),
@@ -61,9 +60,7 @@ def identity_of(job: Job, task: Task) -> Record:
         "the class edits": task.history.classes.renamed or None,
         "the source's corrections": task.history.corrections or None,
         "the agreement": task.history.agreement,
-        "the groups": _hash([each is None or each.tolist() for each in parts])
-        if has_parts
-        else None,
+        "the groups": groups,
         **dict(_of_the_files(job)),
         **dict(_of_the_objects(job)),
         **({"the methods": list(job.plan)} if config.method == AUTO else {}),

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from keras_uda.common.roles import BASELINE, SOURCE, TARGET
@@ -75,7 +75,7 @@ class Job:
 
     @property
     def fewer_labels_advice(self) -> str:
-        return " Or finish without them: `allow_fewer_labels=True`." * self.is_finish
+        return " Or finish without them: `allow_fewer_labels=True`." if self.is_finish else ""
 
     @property
     def seed(self) -> int:
@@ -97,14 +97,7 @@ class Job:
 
 def configure(**options: Any) -> Job:
     """Check the options, and split them into the run's and those of each method that it trains."""
-    given = {
-        name: os.fspath(value) if isinstance(value, os.PathLike) else value
-        for name, value in options.items()
-        if value is not None
-    }
-    for name in BY_CLASS:
-        if isinstance(pairs := given.get(name), Mapping):
-            given[name] = ",".join(f"{label}:{number}" for label, number in pairs.items()) or None
+    given = {name: _as_flag_value(name, value) for name, value in options.items()}
     given = {name: value for name, value in given.items() if value is not None}
     if "model" in given:
         check_fits_a_model(given)
@@ -125,43 +118,58 @@ def configure(**options: Any) -> Job:
         if config.method == FINE_TUNE or asked - {"auto", "none"}:
             raise InputError("`backbone=auto` stays frozen. To fine-tune, name a backbone.")
         given["finetune"] = "none"
-    classes: dict[str, type[Settings]]
-    is_source_free = config.source is None and config.target is not None
-    if is_source_free and "method" in own and own["method"].needs_source:
+    if _is_source_free(config) and "method" in own and own["method"].needs_source:
         raise InputError(f"{config.method} needs the source's images. Give `source`.")
     if config.class_names and config.source and not config.model:
         raise InputError(
             "A `source` names its own classes. `class_names` is for a run without one, for the "
             "outputs of a `model`, or in Python for bare labels."
         )
-    if config.method == AUTO:
-        candidates = AUTO_WITHOUT_SOURCE if is_source_free else AUTO_CANDIDATES
-        classes = {method: METHODS[method][1] for method in candidates}
-    else:
-        classes = {
-            config.method: own["method"].settings_class
-            if "method" in own
-            else METHODS[config.method][1]
-        }
-    _check_names(given, config.method, {name for each in classes.values() for name in rules(each)})
-    plan = {method: _settings(each, given) for method, each in classes.items()}
-    is_pretrained = given.get("pretrained", "backbone" not in own and config.backbone != SMALL_CNN)
-    # An untrained backbone can tell unknown things only once it has learnt the source.
-    needs_control = config.baseline or (config.unknown == "yes" and not is_pretrained)
-    if config.method in SOLVED_METHODS:
-        if config.baseline and (config.model or not is_source_free):
-            plan[BASELINE] = _settings(Settings, given | _LINEAR_PROBE)
-    elif needs_control and BASELINE not in plan:
-        # Training the backbone is all that fine_tune adds, so its baseline does without.
-        unasked = {"finetune": "auto", "augmentation": "auto"} if config.method == FINE_TUNE else {}
-        plan[BASELINE] = _settings(Settings, given | unasked)
-    job = Job(config, plan, own)
+    job = Job(config, _plan(config, given, own), own)
     if config.detail == "fine" and not job.may_tile:
         raise InputError(
             f"`detail=fine` needs the backbone {DEFAULT_BACKBONE} and a `method` that takes no "
             "steps, without a `student`. A given `model` keeps the detail that it has."
         )
     return job
+
+
+def _as_flag_value(name: str, value: Any) -> Any:
+    """A path, a list of paths or a dictionary of classes as text. Anything else stays as it is."""
+    if name in BY_CLASS and isinstance(value, Mapping):
+        return ",".join(f"{label}:{number}" for label, number in value.items()) or None
+    is_several = name in (SOURCE, TARGET, "labels") and isinstance(value, list | tuple)
+    if is_several and value and all(isinstance(each, str | os.PathLike) for each in value):
+        return ",".join(map(os.fspath, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _is_source_free(config: RunConfig) -> bool:
+    return config.source is None and config.target is not None
+
+
+def _plan(config: RunConfig, given: dict[str, Any], own: Mapping[str, Any]) -> dict[str, Settings]:
+    """The settings of each method that the run trains, its baseline among them."""
+    methods: Sequence[str] = [config.method]
+    if config.method == AUTO:
+        methods = AUTO_WITHOUT_SOURCE if _is_source_free(config) else AUTO_CANDIDATES
+    classes = {
+        name: own["method"].settings_class if "method" in own else METHODS[name][1]
+        for name in methods
+    }
+    _check_names(given, config.method, {name for each in classes.values() for name in rules(each)})
+    plan = {method: _settings(each, given) for method, each in classes.items()}
+    is_pretrained = given.get("pretrained", "backbone" not in own and config.backbone != SMALL_CNN)
+    # An untrained backbone can tell unknown things only once it has learnt the source.
+    needs_baseline = config.baseline or (config.unknown == "yes" and not is_pretrained)
+    if config.method in SOLVED_METHODS:
+        if config.baseline and (config.model or not _is_source_free(config)):
+            plan[BASELINE] = _settings(Settings, given | _LINEAR_PROBE)
+    elif needs_baseline and BASELINE not in plan:
+        # Training the backbone is all that fine_tune adds, so its baseline does without.
+        unasked = {"finetune": "auto", "augmentation": "auto"} if config.method == FINE_TUNE else {}
+        plan[BASELINE] = _settings(Settings, given | unasked)
+    return plan
 
 
 def settings_of(method: Any) -> dict[str, Rule]:
@@ -174,14 +182,6 @@ def settings_of(method: Any) -> dict[str, Rule]:
 
 def _take_objects(given: dict[str, Any]) -> dict[str, Any]:
     """Remove the options that no flag could give, and return them."""
-    for role in (SOURCE, TARGET, "labels"):
-        several = given.get(role)
-        if (
-            isinstance(several, list | tuple)
-            and several
-            and all(isinstance(each, str | os.PathLike) for each in several)
-        ):
-            given[role] = ",".join(map(os.fspath, several))
     names = SOURCE, TARGET, "method", "backbone", "augmentation", "class_names", "model"
     own = {n: given.pop(n) for n in names if n in given and not isinstance(given[n], str)}
     own |= {"groups": given.pop("groups")} if "groups" in given else {}

@@ -21,7 +21,7 @@ from keras_uda.evaluation.reliability.sampling import Population
 from keras_uda.labelling.labels import evidence_of
 from keras_uda.labelling.matching import hash_of
 from keras_uda.labelling.pool import Pool
-from keras_uda.run import asking, fitting, record
+from keras_uda.run import asking, findings, fitting
 from keras_uda.run.candidate import Examined
 from keras_uda.run.duplicates import groups_in_words, population_of
 from keras_uda.run.earlier_check import earlier_check, with_earlier_check
@@ -88,15 +88,18 @@ def outcome_of(
     )
     evidence.remarks.extend(groups_in_words(job, task, population))
     found = evaluate(fit, evidence, job.config, may_reject)
-    adapted, results = found.delivered.candidate, record.results(job, task, fit, found.is_rejected)
+    adapted, results = (
+        found.delivered.candidate,
+        findings.results(job, task, fit, found.is_rejected),
+    )
     results["float32_agreement"] = agreement_with_float32(adapted, trainer.console)
     candidates = _beside_the_delivered(fit, found)
     if student:
         candidates[records.TEACHER_MODEL] = adapted
         found = student.evaluated(fit, found, evidence, results)
     delivered, scored, _ = found.delivered
-    results |= record.of_the_answers(job.config, task, found.delivered) | found.record
-    results |= record.of_the_sites(job.config, task, found, results["verdict"])
+    results |= findings.of_the_answers(job.config, task, found.delivered) | found.record
+    results |= findings.of_the_sites(job.config, task, found, results["verdict"])
     results["earlier_check"] = earlier_check(job, task, delivered.classifier, trainer.console)
     results["verdict"] = with_earlier_check(results["verdict"], results["earlier_check"])
     results["suspects"] = suspect_labels(task, adapted, found.calibrator.reference)
@@ -148,7 +151,7 @@ def _only_asking(
 ) -> Round:
     """Without a model. `read` is the task as the classifier has read it so far."""
     population = population_of(job, task, features := posterior.features)
-    results = record.without_a_model(job, task)
+    results = findings.without_a_model(job, task)
     results |= asking.questions_after(job, task, population, posterior, results)
     examples = asking.typical_images(
         read.source, read.source.rows.take(np.arange(len(read.source)))

@@ -1,9 +1,9 @@
 """Use a trained model on new images."""
 
 import collections
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,10 +30,10 @@ from keras_uda.common.records import PROBABILITY_PREFIX, Record
 from keras_uda.common.roles import STATUSES, UNKNOWN
 from keras_uda.common.spreadsheets import write_csv
 from keras_uda.data import Domain
+from keras_uda.data.domain import Rows
 from keras_uda.data.groups import Options, groups_of, sites_of
 from keras_uda.data.images import check_readable, content_digests, picture_digests, warn_of_scale
 from keras_uda.data.inputs import read_scored, read_unlabelled
-from keras_uda.errors import InputError
 from keras_uda.evaluation.probes import sample
 from keras_uda.evaluation.reliability.drift import Drift, drift_from, moved_shares
 from keras_uda.evaluation.reliability.measurement import later_counts
@@ -41,25 +41,11 @@ from keras_uda.evaluation.reliability.scoring import accuracies, confusion_matri
 from keras_uda.labelling.history import History
 from keras_uda.labelling.matching import hash_of
 
-if TYPE_CHECKING:
-    from keras_uda.models import Method
+# Gets the rows of some images, and `Classifier.watched` of them.
+Note = Callable[[np.ndarray, np.ndarray, np.ndarray], None]
 
 # A sample settles the share, and bounds the cost where features are not stored.
 _MAX_WATCHED = 256
-
-
-def open_model(place: str | Path, custom_objects: Mapping[str, Any] | None = None) -> "Method":
-    """A `.keras` file, or the one in a run's folder. No code in it is run."""
-    from keras_uda.models import Method
-    from keras_uda.network.model_file import open_keras_file
-
-    model = open_keras_file(place, custom_objects)
-    if not isinstance(model, Method):
-        raise InputError(
-            f"{place} is a Keras model, but not one of keras_uda's. To adapt it, give it to "
-            "`keras-uda adapt` as its `model`."
-        )
-    return model
 
 
 class Predicted(NamedTuple):
@@ -75,7 +61,7 @@ class Predicted(NamedTuple):
     counts: dict[str, Record]
     moved: dict[str, tuple[float, float]]
     drift: Drift | None
-    sites: Record | None
+    sites: Record
 
 
 def predict_to_csv(
@@ -86,12 +72,9 @@ def predict_to_csv(
     options: Options,
     has_probabilities: bool = False,
     history: History | None = None,
-    note: Callable[[np.ndarray, np.ndarray, np.ndarray], None] | None = None,
+    note: Note | None = None,
 ) -> Predicted:
-    """Holds only some images at a time. `history` is that of the model's run.
-
-    `note` gets the rows of some images, and `Classifier.watched` of them.
-    """
+    """Holds only some images at a time. `history` is that of the model's run."""
     groups, sites = groups_of(options, domain), sites_of(options, domain)
     tables = {name: path.with_stem(f"{path.stem}-{name}") for name in ("groups", "by")}
     for name, parts, header in (("groups", groups, GROUP_COLUMNS), ("by", sites, SITE_COLUMNS)):
@@ -103,50 +86,47 @@ def predict_to_csv(
     names, statuses, kept, answered = class_names_of(model), collections.Counter[str](), [], []
     columns = [f"{PROBABILITY_PREFIX}{name}" for name in names] if has_probabilities else []
 
-    def counted(batch: np.ndarray) -> dict[str, np.ndarray]:
-        answers = answers_of(model, batch)
-        probabilities = unweighted(model.calibration, batch[:, :-1])
-        statuses.update(answers["status"])
-        kept.append(batch if groups is not None else batch[:0])
-        predicted, is_marked = decisions(batch)
-        answered.append(np.where(is_marked, len(names), predicted))
-        return answers | dict(zip(columns, probabilities.T, strict=False))
+    def batches() -> Iterator[dict[str, np.ndarray]]:
+        for batch in _scored(model, images.rows, console, note):
+            answers = answers_of(model, batch)
+            statuses.update(answers["status"])
+            predicted, is_marked = decisions(batch)
+            answered.append(np.where(is_marked, len(names), predicted))
+            if groups is not None:
+                kept.append(batch)
+            probabilities = unweighted(model.calibration, batch[:, :-1])
+            yield answers | dict(zip(columns, probabilities.T, strict=False))
 
     digests, given = content_digests(images.rows), list[str]()
     if history and history.answers:
         known = history.identities(digests, picture_digests(images.rows))
         given = [history.label(hash_of(each)) for each in known]
-
-    def noted() -> Iterator[np.ndarray]:
-        assert note is not None
-        start = 0
-        for scored, is_outlier in map(model.watched, model.extractor.stream(images.rows, console)):
-            note(np.arange(start, start := start + len(scored)), scored, is_outlier)
-            yield scored
-
-    batches = map(counted, noted() if note else model.batches(images.rows, console))
     beside = beside_the_answers(given, domain.table)
-    write_answers(path, domain.paths or (), batches, beside, columns, digests.tobytes())
+    write_answers(path, domain.paths or (), batches(), beside, columns, digests.tobytes())
     if groups is not None:
-        write_csv(
-            tables["groups"], GROUP_COLUMNS, group_answers(model, groups, np.concatenate(kept))
-        )
-    answers, drift = np.concatenate(answered), drift_of(model, images)
+        lines = group_answers(model, groups, np.concatenate(kept))
+        write_csv(tables["groups"], GROUP_COLUMNS, lines)
+    answers, drift, by = np.concatenate(answered), drift_of(model, images), Record()
     counts, moved = _counts(model, answers, drift)
-    by = None
     if sites is not None:
-        by = {
-            site: {
-                "images": len(rows),
-                "counts": _counts(model, answers[rows], drift)[0],
-                "accuracy": None,
-                "recalls": {},
-            }
-            for site, rows in rows_by(sites)
-        }
+        for site, rows in rows_by(sites):
+            own = _counts(model, answers[rows], drift)[0]
+            by[site] = {"images": len(rows), "counts": own, "accuracy": None, "recalls": {}}
         write_sites(tables["by"], by)
     shares = {name: statuses[name] / len(domain) for name in STATUSES}
     return Predicted(shares, counts, moved, drift, by)
+
+
+def _scored(
+    model: Classifier, images: Rows, console: Console, note: Note | None
+) -> Iterator[np.ndarray]:
+    if note is None:
+        yield from model.batches(images, console)
+        return
+    start = 0
+    for scored, is_outlier in map(model.watched, model.extractor.stream(images, console)):
+        note(np.arange(start, start := start + len(scored)), scored, is_outlier)
+        yield scored
 
 
 def _counts(

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 from keras_uda.common import records
 from keras_uda.labelling.pool import Pool, read_pool
 from keras_uda.network.extractors import classifier_of
-from keras_uda.run import asking, own_objects, record
+from keras_uda.run import asking, findings, own_objects
 from keras_uda.run.candidate import Examined, examine
 from keras_uda.run.directory import RunDirectory, attempt, stored_identity
 from keras_uda.run.duplicates import population_of
 from keras_uda.run.figures import illustrated
+from keras_uda.run.finished import read_results
 from keras_uda.run.fitting import read_features
 from keras_uda.run.job import Job
 from keras_uda.run.outcome import with_the_target
@@ -28,16 +29,11 @@ if TYPE_CHECKING:
 
 def missing_files(job: Job, task: Task, folder: Path) -> set[str]:
     """Also those that name the images or the folder as they no longer are."""
-    names = {
-        records.PROBABILITIES,
-        records.PREDICTIONS,
-        records.FIGURES,
-        records.REPORT,
-        records.SAVED_MODEL,
-    }
-    if records.questions_in(migrations.results(records.read_json(folder / records.RESULTS))):
+    names = {records.PROBABILITIES, records.PREDICTIONS, records.FIGURES, records.REPORT}
+    names |= {records.SAVED_MODEL, records.POOL}
+    if records.questions_in(read_results(folder)):
         names |= {records.TO_LABEL, records.LABEL_PAGE}
-    missing = {name for name in (*names, records.POOL) if not (folder / name).exists()}
+    missing = {name for name in names if not (folder / name).exists()}
     # The data counts by its content, so its files may have other names by now.
     if read_probabilities(folder)[1] not in (None, task.paths):
         missing |= {records.PROBABILITIES, records.PREDICTIONS, records.POOL}
@@ -61,7 +57,7 @@ def completed(job: Job, task: Task, trainer: Trainer, directory: RunDirectory) -
         model = candidates[records.MODEL]
         if is_from_0_1:
             migrations.check_run_from_0_1(
-                folder, round.record, record.recomputed(round.record, task, model)
+                folder, round.record, findings.recomputed(round.record, task, model)
             )
         scored = model.classifier.scored(model.target)
         round = dataclasses.replace(round, scored=scored, answering=model.classifier)
@@ -94,9 +90,8 @@ def pool_of_finished(job: Job, task: Task, trainer: Trainer, round: Round) -> Po
     else:
         features = asking.features_of_trained(candidate)
     population, examples = population_of(job, task, features), asking.examples_of(candidate)
-    results = migrations.results(round.record)
     return asking.pool_of(
-        job, candidate.task, candidate.classifier, features, population, examples, results
+        job, candidate.task, candidate.classifier, features, population, examples, round.record
     )
 
 

@@ -20,7 +20,6 @@ from keras_uda.labelling.tables import TableReader
 from keras_uda.run.directory import RunDirectory, stored_identity
 from keras_uda.run.reporting.summary import Verdict, summary
 from keras_uda.run.round import Round, read_round
-from keras_uda.settings import migrations
 
 if TYPE_CHECKING:
     from keras_uda.models import Method
@@ -70,7 +69,7 @@ class Result:
     @property
     def verdict(self) -> Verdict:
         """What was found, and what to do next."""
-        return Verdict.of(self.record)
+        return Verdict(self.record["verdict"])
 
     def labelling(self) -> "LabellingSession[Result]":
         """Start the loop of asking and answering from this result; see docs/labelling.md."""
@@ -88,7 +87,7 @@ class Result:
                 "The model has been trained further, so the results are no longer its own. "
                 "Save it alone, with result.model.save()."
             )
-        record, history = migrations.results(self.record), self._labels
+        record, history = self.record, self._labels
         classes = [name for name in record["class_names"] if name not in record["added_classes"]]
         if isinstance(history, Path):
             no_images = ImageFinder((), np.zeros((0, 32), np.uint8))

@@ -12,18 +12,17 @@ import numpy as np
 
 from keras_uda.classifier.answers import answers_of, write_answers
 from keras_uda.classifier.breakdown import GROUP_COLUMNS, group_answers, write_sites
-from keras_uda.classifier.calibration import unweighted, weighted
+from keras_uda.classifier.calibration import Calibration, unweighted, weighted
 from keras_uda.common import records
 from keras_uda.common.files import replacing
 from keras_uda.common.records import Record, read_json, write_json
-from keras_uda.common.rounds import settle
 from keras_uda.common.spreadsheets import write_csv, write_table
 from keras_uda.data import Domain
 from keras_uda.errors import InputError, check_format
 from keras_uda.labelling.importing import read_given_labels
 from keras_uda.labelling.pool import Pool, write_pool
-from keras_uda.run.predicting import open_model
-from keras_uda.settings import migrations
+from keras_uda.run.finished import read_results
+from keras_uda.run.stored_classifier import open_model
 
 if TYPE_CHECKING:
     from keras_uda.models import Method
@@ -70,31 +69,34 @@ class Round:
 
     def tables(self, folder: Path) -> Writers:
         """All that a person can go on with, before any model is written. `folder` is the run's."""
-        paths, pool, writers = self.paths or (), self.pool, Writers()
+        paths, pool, scored, writers = self.paths or (), self.pool, self.scored, Writers()
+
+        def add(name: str, write: Callable[..., object], *content: Any) -> None:
+            writers[name] = lambda path: write(path, *content)
+
         if self.given_labels:
-            labels = {"labels": self.given_labels}
-            writers[records.GIVEN_LABELS] = lambda path: write_json(path, labels)
-        if self.scored is not None:
-            answers = [answers_of(self.answering, self.scored)]
-            writers[records.PROBABILITIES] = self._write_probabilities
-            writers[records.PREDICTIONS] = lambda path: write_answers(
-                path, paths, answers, self.beside
+            add(records.GIVEN_LABELS, write_json, {"labels": self.given_labels})
+        if scored is not None:
+            add(
+                records.PROBABILITIES,
+                _write_probabilities,
+                self.probabilities,
+                scored[:, -1],
+                paths,
             )
-        if self.scored is not None and self.groups is not None:
-            lines = group_answers(self.answering, self.groups, self.scored)
-            writers[records.GROUPS] = lambda path: write_csv(path, GROUP_COLUMNS, lines)
-        if suspects := self.record.get("suspects"):
+            answers = [answers_of(self.answering, scored)]
+            add(records.PREDICTIONS, write_answers, paths, answers, self.beside)
+        if scored is not None and self.groups is not None:
+            lines = group_answers(self.answering, self.groups, scored)
+            add(records.GROUPS, write_csv, GROUP_COLUMNS, lines)
+        if suspects := self.record["suspects"]:
             cells = [[each[name] for name in records.SUSPECT_COLUMNS] for each in suspects]
-            writers[records.SUSPECTS] = lambda path: write_table(
-                path, records.SUSPECT_COLUMNS, cells
-            )
-        if sites := self.record.get("by"):
-            writers[records.SITES] = lambda path: write_sites(path, sites)
-        if paths and (questions := records.questions_in(migrations.results(self.record))):
+            add(records.SUSPECTS, write_table, records.SUSPECT_COLUMNS, cells)
+        if self.record["by"]:
+            add(records.SITES, write_sites, self.record["by"])
+        if paths and (questions := records.questions_in(self.record)):
             rows = [(paths[row], "", purpose, question) for row, purpose, question in questions]
-            writers[records.TO_LABEL] = lambda path: write_table(
-                path, records.TO_LABEL_COLUMNS, rows
-            )
+            add(records.TO_LABEL, write_table, records.TO_LABEL_COLUMNS, rows)
         if pool and pool.can_be_opened:
             writers[records.POOL] = lambda path: write_pool(path.parent, pool, folder)
         return writers
@@ -111,18 +113,19 @@ class Round:
                 writers[name] = _whole(model.save)
         return writers | {records.RESULTS: lambda path: write_json(path, self.record)}
 
-    def _write_probabilities(self, path: Path) -> None:
-        assert self.scored is not None and self.paths is not None
-        paths = None if isinstance(self.paths, range) else self.paths
-        record = np.frombuffer(
-            json.dumps({"format_version": _PROBABILITIES_FORMAT, "paths": paths}).encode(), np.uint8
+
+def _write_probabilities(
+    path: Path, probabilities: np.ndarray, unknown_scores: np.ndarray, paths: Sequence[str | int]
+) -> None:
+    names = None if isinstance(paths, range) else paths
+    record = json.dumps({"format_version": _PROBABILITIES_FORMAT, "paths": names}).encode()
+    with replacing(path) as partial:
+        np.savez(
+            partial,
+            record=np.frombuffer(record, np.uint8),
+            probabilities=probabilities,
+            unknown_scores=unknown_scores,
         )
-        with replacing(path) as partial:
-            scores: dict[str, Any] = {
-                "probabilities": self.probabilities,
-                "unknown_scores": self.scored[:, -1],
-            }
-            np.savez(partial, allow_pickle=False, record=record, **scores)
 
 
 def _whole(write: Callable[[Path], object]) -> Callable[[Path], None]:
@@ -134,30 +137,28 @@ def _whole(write: Callable[[Path], object]) -> Callable[[Path], None]:
 
 
 def read_round(folder: Path, custom_objects: Mapping[str, Any] | None = None) -> Round:
-    settle(folder)
-    if not (folder / records.RESULTS).exists():
-        raise InputError(f"{folder} has no {records.RESULTS}. Give the folder of a finished run.")
-    record, models = read_json(folder / records.RESULTS), {}
-    (scored, paths, is_weighted), model = read_probabilities(folder), None
+    record, models = read_results(folder), {}
+    model = None
     if records.has_model(record):
         from keras_uda.network.stored_head import load_head
 
         models[records.MODEL] = model = open_model(folder, custom_objects)
-        if scored is not None and not is_weighted:
-            scored[:, :-1] = weighted(model.calibration, scored[:, :-1])
         for name in _OTHER_MODELS:
             if (path := records.stored_model(folder, name)) == folder / name:
                 models[name] = open_model(folder / name, custom_objects)
             elif path:
                 models[name] = load_head(path, model.backbone, custom_objects)
+    scored, paths = read_probabilities(folder, model.calibration if model else None)
     figures = read_json(path) if (path := folder / records.FIGURES).exists() else None
     return Round(record, read_given_labels(folder), paths, scored, model, None, figures, models)
 
 
-def read_probabilities(folder: Path) -> tuple[np.ndarray | None, Sequence[str | int] | None, bool]:
-    """A round's `scored` and `paths`, and whether the thresholds' weights are in the first."""
+def read_probabilities(
+    folder: Path, calibration: Calibration | None = None
+) -> tuple[np.ndarray | None, Sequence[str | int] | None]:
+    """A round's `scored`, under its model's calibration, and its `paths`."""
     if not (path := folder / records.PROBABILITIES).exists():
-        return None, None, False
+        return None, None
     try:
         with np.load(path, allow_pickle=False) as arrays:
             record = json.loads(arrays["record"].tobytes())
@@ -167,5 +168,6 @@ def read_probabilities(folder: Path) -> tuple[np.ndarray | None, Sequence[str | 
             f"{path} is damaged: {error}. Remove that file, and start the run again."
         ) from error
     check_format(path.name, record["format_version"], _PROBABILITIES_FORMAT)
-    paths = tuple(record["paths"]) if record["paths"] else range(len(scored))
-    return scored, paths, record["format_version"] == 1
+    if record["format_version"] > 1:
+        scored[:, :-1] = weighted(calibration, scored[:, :-1])
+    return scored, tuple(record["paths"]) if record["paths"] else range(len(scored))

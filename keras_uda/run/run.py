@@ -20,12 +20,13 @@ from keras_uda.labelling.pool import write_pool
 from keras_uda.labelling.session import Session
 from keras_uda.labelling.store import LabelStore
 from keras_uda.network.runtime.devices import Devices
-from keras_uda.run import asking, own_objects, record, repair, stored_classifier
+from keras_uda.run import asking, findings, own_objects, repair, stored_classifier
 from keras_uda.run.detail import with_detail
 from keras_uda.run.directory import RunDirectory, checkpoint_identities, stored_identity
 from keras_uda.run.domains import Domains, read_domains
 from keras_uda.run.duplicates import without_contradictions
 from keras_uda.run.figures import illustrated
+from keras_uda.run.finished import read_results
 from keras_uda.run.given_labels import gather
 from keras_uda.run.given_model import with_its_thresholds
 from keras_uda.run.identity import OF_A_ROUND, OF_THE_GROUPS, default_folder, identity_of
@@ -112,7 +113,7 @@ class Run:
         self.directory: RunDirectory | None = None
         if folder:
             own_objects.check_can_be_stored(job, task)
-            of_a_round = OF_THE_GROUPS + OF_A_ROUND * task.history.has_labels
+            of_a_round = (*OF_THE_GROUPS, *OF_A_ROUND) if task.history.has_labels else OF_THE_GROUPS
             self.directory = RunDirectory(
                 folder, self.identity, self.identity if job.is_finish else of_a_round
             )
@@ -135,9 +136,9 @@ class Run:
                 self.trainer.devices.open()
                 arguments = self.job, self.task, self.trainer, self.directory
                 rounds.append(self.workers.alone(lambda: repair.completed(*arguments)))
-            announce(read_json(self.directory.path / records.RESULTS))
+            announce(read_results(self.directory.path))
 
-        with self._locked(records.MODEL) as has_finished:
+        with self._locked(needs_model=True) as has_finished:
             if has_finished:
                 self.console.say("This run has already finished.")
                 self.workers.broadcast_from_chief(reopen)
@@ -164,14 +165,14 @@ class Run:
                     model.save(partial)
             write_json(path, outcome.round.record)
 
-        with self._locked(*[records.MODEL] * keeps_model) as has_finished:
+        with self._locked(keeps_model) as has_finished:
             if not has_finished:
                 outcome = self._outcome(may_reject=False)
                 self.workers.broadcast_from_chief(lambda: write(outcome))
         return read_json(path) if self.workers.is_chief else None
 
     @contextlib.contextmanager
-    def _locked(self, *also_needed: str) -> Iterator[bool]:
+    def _locked(self, needs_model: bool) -> Iterator[bool]:
         """Gives whether the folder holds this round, finished."""
         if (directory := self.directory) is None:
             yield False
@@ -180,7 +181,7 @@ class Run:
 
             def has_finished() -> bool:
                 stack.enter_context(directory.locked())
-                return directory.has_finished(*also_needed)
+                return directory.has_finished(needs_model)
 
             yield self.workers.broadcast_from_chief(has_finished)
             if self.workers.is_chief:
@@ -246,14 +247,10 @@ class Run:
             models = {
                 name: self.trainer.in_keras(self.job, each) for name, each in candidates.items()
             }
-            results = round.record | {"versions": record.versions()}
+            results = round.record | {"versions": findings.versions()}
             advance(1)
-            round = illustrated(
-                self.job,
-                task,
-                dataclasses.replace(round, record=results, models=models),
-                candidates,
-            )
+            round = dataclasses.replace(round, record=results, models=models)
+            round = illustrated(self.job, task, round, candidates)
             advance(1)
             if directory:
                 directory.commit(round)

@@ -4,9 +4,9 @@ import dataclasses
 import functools
 import hashlib
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from keras_uda.adapters import LinearHead
 from keras_uda.adapters.patches import PatchGrid, PatchPooling
@@ -17,11 +17,29 @@ from keras_uda.classifier.learnt import Learnt
 from keras_uda.common.records import MODEL
 from keras_uda.common.rounds import settle
 from keras_uda.common.store import Store
+from keras_uda.errors import InputError
 from keras_uda.network.extractors import PresetExtractor, classifier_of, key_for
 from keras_uda.settings import Settings
 from keras_uda.settings.base import READING
 
+if TYPE_CHECKING:
+    from keras_uda.models import Method
+
 _HEAD = b"head"
+
+
+def open_model(place: str | Path, custom_objects: Mapping[str, Any] | None = None) -> "Method":
+    """A `.keras` file, or the one in a run's folder. No code in it is run."""
+    from keras_uda.models import Method
+    from keras_uda.network.model_file import open_keras_file
+
+    model = open_keras_file(place, custom_objects)
+    if not isinstance(model, Method):
+        raise InputError(
+            f"{place} is a Keras model, but not one of keras_uda's. To adapt it, give it to "
+            "`keras-uda adapt` as its `model`."
+        )
+    return model
 
 
 def remember(classifier: Classifier, place: Path) -> None:
@@ -41,9 +59,9 @@ def remember(classifier: Classifier, place: Path) -> None:
         Store().remember(key + _HEAD, record)
 
 
-def open_classifier(place: Path, open_model: Callable[[], Any]) -> Classifier:
-    """`open_model` loads the file with Keras, and is called only if that is needed."""
-    key, opened = _key_of(place), functools.cache(open_model)
+def open_classifier(place: Path, load: Callable[[], Any] | None = None) -> Classifier:
+    """`load` opens the file with Keras, and is called only if that is needed."""
+    key, opened = _key_of(place), functools.cache(load or (lambda: open_model(place)))
 
     def extractor(settings: Settings) -> PresetExtractor:
         return PresetExtractor(lambda: opened().backbone, key, settings.precision)

@@ -77,6 +77,16 @@ class Task:
         labels = UNLABELLED if self.target.labels is None else self.target.labels
         return np.where(self.of_unknown_class, OF_NO_CLASS, labels)
 
+    @property
+    def truth(self) -> np.ndarray:
+        """The same, or else the label that was given to check with."""
+        return np.where(self.labels.checked == UNLABELLED, self.own_labels, self.labels.checked)
+
+    @property
+    def model_classes(self) -> tuple[int, tuple[str, ...] | None]:
+        """A new model's count and names. Before two are known, it only computes features."""
+        return (len(names), names) if len(names := self.class_names) > 1 else (2, None)
+
     def without_scoring(self, is_left_out: np.ndarray) -> "Task":
         """The task in which the target's own labels of these images do not score."""
         labels = np.where(is_left_out | self.of_unknown_class, UNLABELLED, self.own_labels)

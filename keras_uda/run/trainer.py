@@ -66,28 +66,23 @@ class Trainer:
         if not is_linear(job) or self.devices.workers.workers > 1:
             return classifier_of(self.new_model(job, method, task))
         name, asked = job.backbone_name, job.settings_of(method)
-        settings = dataclasses.replace(
-            asked,
-            pretrained=asked.pretrained is not False,
-            augmentation="none",
-        )
+        is_pretrained = asked.pretrained is not False
+        settings = dataclasses.replace(asked, pretrained=is_pretrained, augmentation="none")
         spec = PRETRAINED.get(name)
         version = version_of(spec.handle if spec else name)
         options = job.config.image_size, settings.pooling_power, settings.crop, settings.precision
         # Whether it is rounded depends on the machine, and several may share a store.
         machine = platform.node(), os.environ.get("CUDA_VISIBLE_DEVICES"), job.config.strategy
         if (key := key_for(name, spec, version, options, job.tiles, machine)) not in self._presets:
-
-            def load() -> Any:
-                return self.builder.backbone(job, method, task, self.console)
-
             self._presets = {
-                key: PresetExtractor(load, key if version else None, settings.precision)
+                key: PresetExtractor(
+                    lambda: self.builder.backbone(job, method, task, self.console),
+                    key if version else None,
+                    settings.precision,
+                )
             }
         settings = dataclasses.replace(settings, precision=self._presets[key].info.precision)
-        # Before two classes are known, it serves only to compute features.
-        names = task.class_names if len(task.class_names) > 1 else None
-        return Classifier(max(len(task.class_names), 2), names, settings, self._presets[key])
+        return Classifier(*task.model_classes, settings, self._presets[key])
 
     def in_keras(self, job: Job, candidate: Examined) -> "Method":
         """The model that answers as the candidate's classifier does."""
@@ -113,12 +108,9 @@ class Trainer:
             return domain
         extractor = classifier.extractor
         backbone = extractor if extractor.network is None else extractor.network.backbone
-        for given, other, precision, features in self._features:
-            if (
-                given is domain.rows
-                and other is backbone
-                and precision == classifier.settings.precision
-            ):
+        precision = classifier.settings.precision
+        for given, other, its_precision, features in self._features:
+            if given is domain.rows and other is backbone and its_precision == precision:
                 return dataclasses.replace(domain, rows=features)
         rows = read_unlabelled(domain, role, classifier.expected(in_training=True)).rows
         if isinstance(rows, ImageRows) and rows.window:
@@ -129,7 +121,7 @@ class Trainer:
         read = dataclasses.replace(domain, rows=rows)
         if extractor.is_frozen:
             read = extractor.of(read, self.console, role)
-            self._features.append((domain.rows, backbone, classifier.settings.precision, read.rows))
+            self._features.append((domain.rows, backbone, precision, read.rows))
         return read
 
 

@@ -49,6 +49,8 @@ def train(job: Job, task: Task, trainer: Trainer, folder: Path | None) -> Fit[Ex
     is_unknown = task.labels.taught == OF_NO_CLASS
     scores: dict[str, dict[str, float]] = {}
     chosen, fallback, choice = config.method, BASELINE, None
+    # A given model is its own baseline, and so learns none of the labels.
+    baseline_lacks_labels = task.model is not None and bool(np.any(task.labels.taught >= 0))
     # An untrained backbone can tell unknown things only once it has learnt the source.
     is_baseline_first = config.unknown == "yes"
     for method in sorted(job.plan, key=lambda name: is_baseline_first and name != BASELINE):
@@ -72,10 +74,10 @@ def train(job: Job, task: Task, trainer: Trainer, folder: Path | None) -> Fit[Ex
         kept[method] = candidate
         if config.method == AUTO:
             scores[method] = _scores_to_choose_by(job, candidate, posterior, trainer)
-            chosen, reason = choose(scores, fallback)
+            chosen, reason = choose(scores, fallback, baseline_lacks_labels)
             choice = {"method": chosen, "reason": reason, "candidates": scores}
             # The best so far stays too, for it may still beat a later fallback.
-            best = max(scores, key=lambda name: scores[name]["ami"])
+            best = max(kept.keys() - {BASELINE} or kept, key=lambda name: scores[name]["ami"])
             kept = {name: kept[name] for name in (BASELINE, chosen, best)}
     kept = {
         name: each.with_screening(posterior) if posterior else each for name, each in kept.items()

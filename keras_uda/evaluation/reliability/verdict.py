@@ -64,13 +64,23 @@ class Signals(NamedTuple):
     on_frozen_features: float | None = None
 
 
-def choose(scores: Mapping[str, Mapping[str, float]], fallback: str = BASELINE) -> tuple[str, str]:
-    """The method to deliver, by each one's validators, and the reason in words."""
+def choose(
+    scores: Mapping[str, Mapping[str, float]],
+    fallback: str = BASELINE,
+    baseline_lacks_labels: bool = False,
+) -> tuple[str, str]:
+    """The method to deliver, by each one's validators, and the reason in words.
+
+    Labels outrank clusters, so a baseline that has not learnt the given ones is the last resort.
+    """
     values = {method: own[DECIDING_VALIDATOR] for method, own in scores.items()}
-    best = max(values, key=values.__getitem__)
     shown = ", ".join(f"{method} {value:.3f}" for method, value in values.items())
     measure = f"agreement between predictions and the target's clusters (AMI: {shown})"
-    if values[best] - values[fallback] < MARGIN:
+    if baseline_lacks_labels and len(values) > 1:
+        del values[BASELINE]
+        measure += ", among those that have learnt the labels"
+    best = max(values, key=values.__getitem__)
+    if fallback in values and values[best] - values[fallback] < MARGIN:
         return fallback, f"No method clearly beats {fallback} in {measure}."
     return best, f"{best} has the highest {measure}."
 

@@ -78,7 +78,7 @@ def write_run_tables(folder: Path, console: Console, sweep: Sweep | None = None)
     text = _write(folder, [_with_spreads(corner, lines), caption], _RUN_HEADER, cells)
     if sweep:
         _plot_sweep(folder / SWEEP_PLOT, rows, sweep)
-    console.say(f"Wrote the table{f' and {SWEEP_PLOT}' * bool(sweep)} to {folder}")
+    console.say(f"Wrote the table{f' and {SWEEP_PLOT}' if sweep else ''} to {folder}")
     return text
 
 
@@ -214,7 +214,7 @@ def write_budget_tables(folder: Path, rows: Sequence[Record], console: Console) 
     }
     seeds = ", ".join(map(str, _distinct(rows, "seed")))
     of_families = f", then over a family's shifts, then over {', '.join(families)}"
-    of_families *= len(families) > 1
+    of_families = of_families if len(families) > 1 else ""
     paragraphs: list[Table | str] = [
         _with_spreads("Labels", list(curves.items())),
         f"Accuracy in per cent, as the mean over classes{of_families}. Seeds: {seeds}. "

@@ -32,12 +32,7 @@ def curves(lines: Lines, shares: bool = False) -> str:
         axes.plot(epochs, np.array(values, float), style, marker="o", markersize=2.5, label=name)
     axes.set_xlabel("epoch")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    if shares:
-        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25)
-    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
-    return _address(figure)
+    return _address(_with_legend(figure, axes, 1 if shares else None))
 
 
 def by_day(days: Sequence[str], lines: Mapping[str, Sequence[float | None]]) -> str:
@@ -47,7 +42,7 @@ def by_day(days: Sequence[str], lines: Mapping[str, Sequence[float | None]]) -> 
         axes.plot(np.array(days, "datetime64[D]"), 100 * np.array(values, float), ".-", label=name)
     axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
     axes.set_ylim(-2, 102)
-    return _address(_in_per_cent(figure, axes, columns=len(lines)))
+    return _address(_with_legend(figure, axes, columns=len(lines)))
 
 
 def learning_curves(counts: Sequence[int], lines: Mapping[str, Sequence[float]]) -> Figure:
@@ -56,7 +51,7 @@ def learning_curves(counts: Sequence[int], lines: Mapping[str, Sequence[float]])
     for name, values in lines.items():
         axes.plot(counts, values, marker="o", markersize=4, label=name)
     axes.set(xticks=counts, xlabel="labelled target images", ylabel="accuracy, mean over classes")
-    return _in_per_cent(figure, axes)
+    return _with_legend(figure, axes)
 
 
 def sweep(
@@ -72,15 +67,7 @@ def sweep(
         axes.errorbar(places, means, spreads, marker="o", markersize=4, capsize=3, label=name)
     axes.set_xticks(range(len(values)), values, parse_math=False)
     axes.set(xlabel=setting, ylabel="accuracy, mean over tasks")
-    return _in_per_cent(figure, axes)
-
-
-def _in_per_cent(figure: Figure, axes: Axes, columns: int = 2) -> Figure:
-    axes.yaxis.set_major_formatter(PercentFormatter())
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25)
-    figure.legend(loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
-    return figure
+    return _with_legend(figure, axes)
 
 
 def coverage(lines: Mapping[str, Sequence[Sequence[float]]], wanted: float) -> str:
@@ -91,13 +78,9 @@ def coverage(lines: Mapping[str, Sequence[Sequence[float]]], wanted: float) -> s
     axes.axhline(wanted, color="#718096", linestyle="--", linewidth=1, label="asked for")
     axes.set(xlim=(0, 1), xlabel="images answered, the most confident first", ylabel="accuracy")
     axes.set_ylim(min(axes.get_ylim()[0], wanted - 0.1), 1.005)
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 5, 10]))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25)
-    axes.legend(frameon=False, fontsize=9)
-    return _address(figure)
+    return _address(_with_legend(figure, axes, 1, columns=3))
 
 
 def scatter(points: Sequence[Sequence[float]], colours: Sequence[str]) -> str:
@@ -121,6 +104,16 @@ def heat_map(confusion: np.ndarray) -> str:
 def _canvas(width: float, height: float) -> tuple[Figure, Axes]:
     figure = Figure((width, height), dpi=150, layout="constrained")
     return figure, figure.add_subplot()
+
+
+def _with_legend(figure: Figure, axes: Axes, whole: float | None = 100, columns: int = 2) -> Figure:
+    """The values are shown in per cent of `whole`, if there is one."""
+    if whole:
+        axes.yaxis.set_major_formatter(PercentFormatter(whole))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    figure.legend(loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
+    return figure
 
 
 def _address(figure: Figure) -> str:

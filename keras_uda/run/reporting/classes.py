@@ -27,6 +27,10 @@ def rate_in_words(rate: Record) -> str:
     return f"{rate['estimate']:.0%} ({rate['low']:.0%} to {rate['high']:.0%})"
 
 
+def statuses_in_words(shares: Mapping[str, float]) -> str:
+    return f"Answers: {', '.join(f'{share:.0%} {status}' for status, share in shares.items())}."
+
+
 def class_lines(counts: Mapping[str, Record], rates: Mapping[str, Record] | None) -> list[str]:
     """A table. Of many classes it keeps the weakest, or without labels the largest."""
     names = list(counts)
@@ -38,21 +42,22 @@ def class_lines(counts: Mapping[str, Record], rates: Mapping[str, Record] | None
     for name in names[:_MAX_ROWS]:
         measured = [rate_in_words(rates[name][kind]) for kind in kinds if rates]
         rows.append([count_in_words(counts[name]), *measured, name])
-    more = len(names) - _MAX_ROWS
-    return _aligned(rows) + ([f"  and {more} more classes"] if more > 0 else [])
+    return _table(rows, len(names) - _MAX_ROWS)
 
 
 def site_lines(sites: Mapping[str, Record]) -> list[str]:
     """A table of each value's size and accuracy, and for few classes their counts."""
+    if not sites:
+        return []
     names = list(next(iter(sites.values()))["counts"])
     names = names if len(names) <= _MAX_SITE_CLASSES else []
-    is_measured = any(own["accuracy"] for own in sites.values())
-    rows = [["Images", *["Accuracy"] * is_measured, *names, "By"]]
+    measured = ["Accuracy"] if any(own["accuracy"] for own in sites.values()) else []
+    rows = [["Images", *measured, *names, "By"]]
     for site, own in list(sites.items())[:_MAX_ROWS]:
-        accuracy = [rate_in_words(own["accuracy"] or {"estimate": None})] * is_measured
+        accuracy = [rate_in_words(own["accuracy"] or {"estimate": None})] if measured else []
         counts = (count_in_words(own["counts"][name]) for name in names)
         rows.append([f"{own['images']:,}", *accuracy, *counts, site or "(empty)"])
-    return _aligned(rows) + [f"  and {len(sites) - _MAX_ROWS} more"] * (len(sites) > _MAX_ROWS)
+    return _table(rows, len(sites) - _MAX_ROWS)
 
 
 def can_be_told(estimate: Record) -> bool:
@@ -101,7 +106,7 @@ def confusion_lines(confusion: Sequence[Sequence[int]], names: Sequence[str]) ->
     keys = string.ascii_uppercase[:size]  # Classes are often named by numbers.
     header = [*(f"as {key}" for key in keys), "True class"]
     rows = [[*map(str, confusion[row][:size]), f"{keys[row]}: {true[row]}"] for row in range(size)]
-    return _aligned([header, *rows])
+    return _table([header, *rows])
 
 
 def threshold_lines(thresholds: Mapping[str, Record]) -> list[str]:
@@ -118,7 +123,8 @@ def threshold_lines(thresholds: Mapping[str, Record]) -> list[str]:
     return lines
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+def _table(rows: Sequence[Sequence[str]], left_out: int = 0) -> list[str]:
     """The last column is a name, which may be of any width on a terminal."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  " + "  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows]
+    lines = ["  " + "  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows]
+    return [*lines, f"  and {left_out} more"] if left_out > 0 else lines

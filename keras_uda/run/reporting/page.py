@@ -27,32 +27,35 @@ from keras_uda.run.reporting.paragraph import agreement_in_words, paragraph
 from keras_uda.run.reporting.steps import next_command, next_round_command
 from keras_uda.run.reporting.summary import range_in_words
 from keras_uda.run.reporting.templates import template
-from keras_uda.settings import METHODS, SOLVED_METHODS, migrations
+from keras_uda.settings import METHODS, SOLVED_METHODS
 from keras_uda.settings.fields import rules
 from keras_uda.settings.presets import PRESETS
 from keras_uda.settings.run import RunConfig
 
 _MAX_TABULATED_CLASSES = 15
 _LISTED = 10
+_SHIPS = {READY: "Yes", CHECK: "Not yet", NEEDS_LABELS: "No"}
 
 
 def write_report(place: Path, results: Record, figures: Record, folder: Path) -> None:
     """With its figures, and any page to label on. Their commands name `folder`."""
     write_json(place / FIGURES, figures, indent=None)
-    pages = {REPORT: render_report(results, figures, folder)} if has_model(results) else {}
+    if has_model(results):
+        _write(place / REPORT, render_report(results, figures, folder))
     if figures.get("asked"):
-        command = next_round_command(results, folder) if results.get("command") else None
-        pages[LABEL_PAGE] = render_label_page(results, figures, folder, command)
-    for name, page in pages.items():
-        with replacing(place / name) as partial:
-            partial.write_text(page, encoding="utf-8", errors="replace")
+        command = next_round_command(results, folder) if results["command"] else None
+        _write(place / LABEL_PAGE, render_label_page(results, figures, folder, command))
+
+
+def _write(path: Path, page: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(page, encoding="utf-8", errors="replace")
 
 
 def write_shared_report(folder: Path, results: Record, figures: Record) -> None:
     """Without any image, and without the paths of any file."""
     if not has_model(results):
         raise InputError(f"{folder} has no model yet, and so no report.")
-    results = migrations.results(results)
     fixed = {name for name, rule in rules(RunConfig).items() if rule.choices}
     fixed |= {name for _, kind in METHODS.values() for name, r in rules(kind).items() if r.choices}
     settings = {
@@ -68,30 +71,26 @@ def write_shared_report(folder: Path, results: Record, figures: Record) -> None:
         if not each.startswith("The accuracy on ")
     ]
     reasons = [each for each in results["reasons"] if settings.get("student") != "(left out)"]
-    results |= {
+    results = results | {
         "settings": settings,
         "reasons": reasons,
         "by": None,
         "verdict": results["verdict"] | {"warnings": warnings},
     }
     with_images = "least_confident", "unknown_groups", "suspects", "explained"
-    page = render_report(results, figures | {name: [] for name in with_images})
-    with replacing(folder / SHARED_REPORT) as partial:
-        partial.write_text(page, encoding="utf-8", errors="replace")
+    figures = figures | {name: [] for name in with_images}
+    _write(folder / SHARED_REPORT, render_report(results, figures))
 
 
 def render_report(results: Record, figures: Record, folder: Path | None = None) -> str:
-    results = migrations.results(results)
     colours = charts.class_colours(len(results["class_names"]))
     estimate = results["estimate"]
     has_trained = results["method"] not in SOLVED_METHODS and results["history"]
-    # A control that is delivered has nothing to stand beside.
-    results |= {"baseline": None} if results["rejected"] else {}
+    if results["rejected"]:  # A baseline that is delivered has nothing to stand beside.
+        results = results | {"baseline": None}
     return template(REPORT).render(
         **results,
-        ships={READY: "Yes", CHECK: "Not yet", NEEDS_LABELS: "No"}.get(
-            results["verdict"]["advice"]
-        ),
+        ships=_SHIPS.get(results["verdict"]["advice"]),
         range_in_words=estimate and range_in_words(estimate),
         can_be_told=estimate and can_be_told(estimate),
         threshold_lines=threshold_lines(results["thresholds"]),

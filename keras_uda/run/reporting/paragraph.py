@@ -38,7 +38,7 @@ def paragraph(results: Record) -> tuple[str, str]:
     name = _METHODS.get(method, METHODS[method][0] if method in METHODS else method)
     state = "frozen" if results["finetune"] == "none" else "trained"
     read = results.get("source_rows_read", results["source_rows"])
-    source = f"{read:,} labelled source images and " * bool(read)
+    source = f"{read:,} labelled source images and " if read else ""
     sentences = [
         f"We made a classifier of {len(results['class_names'])} classes from {source}"
         f"{results['target_rows']:,} target images, with keras_uda "
@@ -46,6 +46,11 @@ def paragraph(results: Record) -> tuple[str, str]:
         f"It uses {name}{cite('mci' if method == 'hsic' else method)} on the {state} backbone "
         f"{backbone}{cite(backbone)}.",
     ]
+    if results.get("reads_patches"):
+        tiles = ", also in {} by {} tiles".format(*results["tiles"]) if results["tiles"] else ""
+        sentences.append(f"It reads the backbone's patch tokens too{tiles}.")
+    if settings["precision"] == "int8":
+        sentences.append("The backbone computes in 8-bit integers.")
     if method not in SOLVED_METHODS and settings["epochs"]:
         steps = settings["epochs"] * settings["steps_per_epoch"]
         sentences.append(f"It trained for {steps:,} steps, by the {settings['recipe']} recipe.")
@@ -64,10 +69,11 @@ def agreement_in_words(agreement: Record | None) -> str:
     if not agreement:
         return ""
     images, agreed, left_out = (agreement[name] for name in ("images", "agreed", "unsettled"))
-    return (
+    words = (
         f"Several people labelled {counted(images, 'image')} independently, and agreed on "
         f"{agreed:,} ({agreed / images:.0%})."
-    ) + f" The run has no label for {left_out:,} of the others." * bool(left_out)
+    )
+    return f"{words} The run has no label for {left_out:,} of the others." if left_out else words
 
 
 def _accuracy(estimate: Record | None) -> str:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from keras_uda.common.records import BASELINE_MODEL, POOL, TO_LABEL, Record, stored_model
 from keras_uda.common.roles import CHECK, TEACH
-from keras_uda.settings import migrations
 
 IS_WINDOWS = os.name == "nt"
 _USE = "Use the model, and have a person look at the answers that are not marked sure."
@@ -42,8 +41,8 @@ def _next_step(results: Record) -> str:
             f"The target's own labels only measure the model. To improve it, answer the {teaching} "
             f"images that the run asks about."
         )
-    parts = [f"{teaching} to teach the model"] * bool(teaching)
-    parts += [f"{checking} random ones to measure it"] * bool(checking)
+    purposes = (teaching, "to teach the model"), (checking, "random ones to measure it")
+    parts = [f"{count} {purpose}" for count, purpose in purposes if count]
     step = f"Label some images: the run suggests {' and '.join(parts)}."
     if needed := verdict["labels_needed"]:
         step += f" About {needed:,} more random labels would settle whether it is ready."
@@ -70,7 +69,6 @@ def _in_double_quotes(word: str) -> str:
 
 
 def next_command(record: Record, folder: Path) -> str:
-    record = migrations.results(record)
     verdict = record["verdict"]
     better = _prefers_control(verdict) and stored_model(folder, BASELINE_MODEL)
     model = [f"--model={better or folder}"]
@@ -78,7 +76,7 @@ def next_command(record: Record, folder: Path) -> str:
     if better or verdict["advice"] == "ready":
         return command_line(["predict", *model, "--input=NEW_IMAGES"])
     if verdict["asks"] and (folder / POOL).exists():
-        return command_line(["label", f"{'--run=' * str(folder).startswith('-')}{folder}"])
+        return command_line(["label", f"--run={folder}" if str(folder)[0] == "-" else str(folder)])
     if verdict["asks"] and record["command"]:
         return next_round_command(record, folder)
     return command_line(["evaluate", *model, "--input=LABELLED_IMAGES"])

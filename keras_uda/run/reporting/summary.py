@@ -6,7 +6,6 @@ from keras_uda.common.records import Record, has_model
 from keras_uda.evaluation.reliability.advice import CHECK, NEEDS_LABELS, READY
 from keras_uda.run.reporting import classes
 from keras_uda.run.reporting.classes import can_be_told
-from keras_uda.settings import migrations
 
 _WEAK_CLASSES_SHOWN = 3
 _STATE = {
@@ -20,10 +19,6 @@ class Verdict(dict[str, Any]):
     """`advice`, `outcome`, `headline`, `evidence`, `warnings` and `next_step`, as keys or
     attributes.
     """
-
-    @classmethod
-    def of(cls, record: Record) -> "Verdict":
-        return cls(migrations.results(record)["verdict"])
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
@@ -42,7 +37,6 @@ class Verdict(dict[str, Any]):
 
 
 def summary(record: Record) -> list[str]:
-    record = migrations.results(record)
     verdict, lines = Verdict(record["verdict"]), list(record["reasons"])
     if choice := record["choice"]:
         lines.append(f"Delivering {choice['method']}. {choice['reason']}")
@@ -68,17 +62,15 @@ def summary(record: Record) -> list[str]:
     ):
         told = f"about {estimate['accuracy']:.0%}" if can_be_told(estimate) else "cannot be told"
         lines.append(f"Accuracy: {told}. {range_in_words(estimate)}{_left_out(record)}")
-    if statuses := record["statuses"]:
-        shares = ", ".join(f"{share:.0%} {status}" for status, share in statuses.items())
-        open_set = (record["measured"] or {}).get("open_set")
-        lines.append(
-            f"Answers: {shares}." + (f" H-score: {open_set['h_score']:.1%}." if open_set else "")
-        )
     measured = record["measured"] or {}
+    if record["statuses"]:
+        h_score = (
+            f" H-score: {found['h_score']:.1%}." if (found := measured.get("open_set")) else ""
+        )
+        lines.append(classes.statuses_in_words(record["statuses"]) + h_score)
     if record["counts"]:
         lines += classes.class_lines(record["counts"], measured.get("classes"))
-    if record["by"]:
-        lines += classes.site_lines(record["by"])
+    lines += classes.site_lines(record["by"] or {})
     if measured.get("confusion"):
         lines += classes.confusion_lines(measured["confusion"], record["class_names"])
     return [*lines, *classes.threshold_lines(record["thresholds"]), *verdict.lines]
@@ -86,7 +78,6 @@ def summary(record: Record) -> list[str]:
 
 def conclusion(record: Record) -> list[str]:
     """How good the model is, and which of its classes are weak."""
-    record = migrations.results(record)
     if not has_model(record):
         return ["There is no model yet, since fewer than two classes are known."]
     if not (estimate := record["estimate"]):
@@ -101,9 +92,10 @@ def conclusion(record: Record) -> list[str]:
     lines = [f"{_STATE[record['verdict']['advice']]} {accuracy}"]
     if (weak := classes.weak_classes(record)) is None:
         return [*lines, "Weak classes: not known yet."]
-    shown = "; ".join(f"{name}: {words}" for name, words in weak[:_WEAK_CLASSES_SHOWN])
-    more = f"; and {len(weak) - _WEAK_CLASSES_SHOWN} more" * (len(weak) > _WEAK_CLASSES_SHOWN)
-    return [*lines, f"Weak classes: {shown}{more}." if weak else "Weak classes: none found so far."]
+    shown = [f"{name}: {words}" for name, words in weak[:_WEAK_CLASSES_SHOWN]]
+    if len(weak) > len(shown):
+        shown.append(f"and {len(weak) - len(shown)} more")
+    return [*lines, f"Weak classes: {'; '.join(shown) or 'none found so far'}."]
 
 
 def _left_out(record: Record) -> str:

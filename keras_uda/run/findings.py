@@ -47,6 +47,7 @@ def results(job: Job, task: Task, fit: Fit[Examined], is_rejected: bool) -> Reco
     grid = classifier.extractor.grid
     return {
         **_of_the_task(job, task, config, classifier.settings),
+        "reads_patches": classifier.reads_patches,
         "tiles": [grid.rows, grid.columns] if grid and grid.rows else None,
         "source_rows_read": len(delivered.task.source),
         "white_level": classifier.expected().reading.white_level,
@@ -58,7 +59,7 @@ def results(job: Job, task: Task, fit: Fit[Examined], is_rejected: bool) -> Reco
         "choice": fit.choice,
         "shift": fit.posterior.shift if fit.adapter else None,
         "names": names,
-        "reasons": reasons + [job.detail_in_words] * bool(job.detail_in_words),
+        "reasons": [*reasons, job.detail_in_words] if job.detail_in_words else reasons,
     }
 
 
@@ -138,7 +139,7 @@ def _reasons(task: Task, model: Examined, posterior: Posterior, names: Record | 
     """What a solved model learnt from, in sentences."""
     features, read, reasons = posterior.features, len(model.task.source), []
     if read < len(task.source):
-        more = " Naming a backbone reads more." * (read < MAX_SOURCE_ROWS / 2)
+        more = " Naming a backbone reads more." if read < MAX_SOURCE_ROWS / 2 else ""
         reasons.append(f"Learnt from {read:,} of the source's {len(task.source):,} images.{more}")
     if features.source is None and features.head_statistics is None:
         reasons.append("Nothing here can measure the shift, so a large one was assumed.")
