@@ -22,7 +22,7 @@ from keras_uda.cli.main import main
 from keras_uda.common.store import Store
 from keras_uda.data.domain import digests_of
 from keras_uda.errors import InputError
-from keras_uda.run.predicting import open_model
+from keras_uda.run.stored_classifier import open_model
 from keras_uda.run.stored_classifier import name_of, open_classifier
 from keras_uda.serving import server
 from keras_uda.serving.batcher import Batcher, Served, take_up_new_round
