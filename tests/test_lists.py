@@ -59,6 +59,11 @@ LISTS = {
     "pasted from markdown": f"```text\n{LIST}```\n",
     "split accents": unicodedata.normalize("NFD", LIST),
     "other case": LIST.replace("a 1.png", "A 1.PNG"),
+    "ids by NumPy": each_line(LIST, "{}.000000000000000000e+00"),
+    "quoted by R": '"path" "label"\n"mug/a 1.png" "mug"\n"mug/é.png" "mug"\n'
+    '"自転車/b.png" "自転車"\n',
+    "three spaced columns": 'path  label  site\n"mug/a 1.png" mug Ulm\nmug/é.png  mug  Linz\n'
+    "自転車/b.png 自転車 Ulm\n",
     "names": TABLE.removeprefix("path,label\n").replace(",", " "),
 }
 TABLES = {
@@ -78,6 +83,8 @@ TABLES = {
     "a comma in the header": TABLE.replace(",", ";").replace("label", "label;note, if any"),
     "trailing commas": each_line(TABLE, "{},,"),
     "joined": TABLE.replace("mug/é", "path,label\nmug/é"),
+    "joined, with byte order marks": "\ufeff" + TABLE.replace("mug/é", "\ufeffpath,label\nmug/é"),
+    "markdown": each_line(TABLE.replace("label", "label\n:---,---"), "| {} |").replace(",", " | "),
     "ids beside names": each_line(TABLE, "{},3").replace("label,3", "class_name,label"),
     "no extensions": TABLE.replace(".png", ""),
     "no extensions, as ids": TABLE.replace(".png", "").replace("path,", "id,"),
@@ -169,13 +176,51 @@ def test_a_missing_file_is_not_replaced_by_a_namesake(read, tmp_path):
         ("left,right\na.png,b.png", "t.csv", "utf-8", "which column holds the images"),
         (LIST + "Total 3", "l.txt", "utf-8", "line 4: 'Total 3'"),
         ("a.png 0 1 0", "l.txt", "utf-8", "line 1: several numbers"),
+        ("a.png 0\nb.png 0 # blurred", "l.txt", "utf-8", "line 2: several values"),
+        ("a.png 0 Ulm\nb.png 0 Linz", "l.txt", "utf-8", "line 1: several values"),
+        ("a.png mug train\nb.png pen test", "l.txt", "utf-8", "line 1: several values"),
         ("path,label\n", "t.csv", "utf-8", "no rows"),
+        ("{}", "t.jsonl", "utf-8", "no rows"),
+        ('<?xml version="1.0" encoding="gbk"?><a/>', "t.xml", "utf-8", "is no XML"),
         ("", "l.txt", "utf-8", "names no image"),
     ],
 )
 def test_what_is_ambiguous_is_named(read, text, name, encoding, message):
     with pytest.raises(InputError, match=message):
         read(text, name, encoding)
+
+
+@pytest.mark.parametrize(
+    ("name", "copy"),
+    [
+        *[("mug", copy) for copy in ("**mug**", "<b>mug</b>&nbsp;", "'mug'", "“mug”", "mug.")],
+        *[("mug", copy) for copy in ("mug\u200b", "\x1b[32mmug\x1b[0m", "mug\tmore")],
+        ("0.5", "0,5"),
+        ("1", "1,000"),
+    ],
+)
+def test_a_damaged_copy_of_a_name_becomes_no_further_class(read, name, copy):
+    with pytest.raises(InputError, match=r"line 3: .* (looks like the|not the name of one) class"):
+        read(f"path;label\nmug/é.png;{name}\nmug/a 1.png;{copy}\n", "t.csv")
+
+
+@pytest.mark.filterwarnings("ignore:.*not found")
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["A", "A*", "A+", "B", "B'"],
+        ["500", "10,000", "1E5"],
+        ["3 of clubs", "3 of hearts", "ace of clubs"],
+        ["freight train", "toy train"],
+        ["0 cat", "1 dog"],
+    ],
+)
+def test_names_that_only_resemble_a_fault_stay(read, names):
+    assert row_names(read("".join(f"{n}.png {name}\n" for n, name in enumerate(names)))) == names
+
+
+def test_json_s_padding_is_no_part_of_a_cell(read):
+    assert row_names(read(JSON_LINES.replace('", "', '\\u0000", "'), "t.jsonl")) == CLASSES
 
 
 def test_excel_s_encodings(read):

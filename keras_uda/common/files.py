@@ -30,19 +30,16 @@ def read_lines(path: Path) -> list[str]:
         start = file.read(4096)
     if start.startswith(LFS_POINTER):
         raise InputError(f"{path} is {LFS_ADVICE}")
+    not_text = InputError(f"{path} is not text that can be read. Save it as CSV, in UTF-8.")
     if b"\0" in start and not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise InputError(
-            f"{path} is not text that can be read. If it is a table, save it in UTF-8."
-        )
+        raise not_text  # It may be a large video, so the rest is not read.
     decoded = UnicodeDammit(path.read_bytes() or b"\n", user_encodings=["utf-8", "cp1252"])
     text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
-    if (
-        "\0" in text
-        or not encoding.startswith(("utf", "cp1252"))
-        or decoded.contains_replacement_characters
-    ):
-        raise InputError(f"{path} is not text that can be read. Save it as CSV, in UTF-8.")
-    lines = re.split(r"\r\n?|\n", text)
+    is_damaged = "\0" in text or decoded.contains_replacement_characters
+    if is_damaged or not encoding.startswith(("utf", "cp1252")):
+        raise not_text
+    # Files that were joined keep the byte order mark of each.
+    lines = re.split(r"\r\n?|\n", text.replace("\ufeff", ""))
     if encoding == "cp1252":  # No byte tells this from the Windows encodings of other regions.
         example = next(line for line in lines if not line.isascii())
         warnings.warn(

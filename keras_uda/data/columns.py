@@ -21,30 +21,21 @@ _LABEL_HEADERS = ("classname", "labelname", "categoryname", "class", "label", "l
 # These name the classes only where none of those columns is filled.
 _TARGET_HEADERS = {"choice", "groundtruth", "target", "y"}
 _TARGET_HEADERS |= {"classid", "labelid", "classindex", "categoryid"}
-_NOT_LABELS = {
-    "",
-    "id",
-    "index",
-    "unnamed0",
-    "split",
-    "date",
-    "domain",
-    "confidence",
-    "relativepath",
-}
+_NOT_LABELS = {"", "id", "index", "unnamed0", "split", "date", "domain", "confidence"}
 _NOT_LABELS |= {"annotationid", "annotator", "createdat", "updatedat", "leadtime"}  # Label Studio's
-_FOLDER_HEADERS = ("relativepath", "folder", "foldername", "subfolder", "directory", "dir", "path")
+_RELATIVE_PATH = "relativepath"
+_FOLDER_HEADERS = (_RELATIVE_PATH, "folder", "foldername", "subfolder", "directory", "dir", "path")
 WHOLE_NUMBER = re.compile(r"(-?\d+)(?:[.,]0+)?")
-_ONE, _ZERO = re.compile(r"(?i)1([.,]0+)?|true"), re.compile(r"(?i)0([.,]0+)?|false|")
+_ONE, _FLAG = re.compile(r"(?i)1([.,]0+)?|true"), re.compile(r"(?i)[01]([.,]0+)?|true|false|")
 
 
 class Columns(NamedTuple):
     """The headers that the user has named, if any.
 
     Attributes:
-        others: headers that hold no class. With any, a row comes with all of its cells.
+        others: the further headers of a file of labels. With any, a row comes with all its cells.
         classes: names that are known to be classes, however like a number or a gap they look.
-        not_classes: headers that hold no class either.
+        not_classes: headers of a manifest that hold no class.
     """
 
     path: str | None = None
@@ -83,8 +74,11 @@ def find_header(lines: list[str], columns: Columns, is_whole_file: bool) -> int 
 
 def pick_columns(
     file: Path, names: list[str], by_column: Sequence[Cells], columns: Columns
-) -> tuple[Cells, Cells, dict[str, Cells]]:
-    """What stands in each row for its path and for its class, and the other columns by header."""
+) -> tuple[Cells, Cells, Cells, dict[str, Cells]]:
+    """The columns of the paths, of the classes and of the folders, and the others by header."""
+    empty = [""] * len(by_column[0])
+    if not names:
+        return by_column[0], by_column[1], empty, {}
     table = list(map(_Column, names, map(header_key, names), by_column))
     if columns.others:  # In a file of labels, the columns that were named may be the source's.
         path, label = (name if name and _called(table, name) else None for name in columns[:2])
@@ -92,20 +86,14 @@ def pick_columns(
     paths = _path_column(file, table, columns.path)
     aside = _called(table, *columns.not_classes)
     labels = _labels(file, [c for c in table if c not in aside or c is paths], paths, columns)
+    are_bare = not any("/" in path or "\\" in path for path in paths.cells)
+    headers = _FOLDER_HEADERS if are_bare else (_RELATIVE_PATH,)
+    folders = next((c.cells for c in table if c.key in headers and c is not paths), empty)
     # A column that is only guessed to hold the classes may be something else, such as a camera.
     named = _called(table, columns.label or "label", *_LABEL_HEADERS, *_TARGET_HEADERS)
-    is_used = [c is paths or (c in named and c.cells is labels) for c in table]
-    rest = {c.name: c.cells for c, used in zip(table, is_used, strict=True) if c.key and not used}
-    return paths.cells, labels, rest
-
-
-def folders_of(paths: Cells, names: Sequence[str], by_column: Sequence[Cells]) -> Cells:
-    """The column that holds each image's folder, or else empty cells."""
-    are_bare = not any("/" in path or "\\" in path for path in paths)
-    headers = _FOLDER_HEADERS if are_bare else _FOLDER_HEADERS[:1]
-    columns = zip(map(header_key, names), by_column, strict=False)
-    found = (cells for key, cells in columns if key in headers and cells is not paths)
-    return next(found, [""] * len(paths))
+    used = [paths, *(column for column in named if column.cells is labels)]
+    rest = {column.name: column.cells for column in table if column.key and column not in used}
+    return paths.cells, labels or empty, folders, rest
 
 
 def _path_column(file: Path, table: list[_Column], asked: str | None) -> _Column:
@@ -122,10 +110,11 @@ def _path_column(file: Path, table: list[_Column], asked: str | None) -> _Column
 
 
 def _labels(file: Path, table: list[_Column], path: _Column, columns: Columns) -> Cells:
+    """Each row's class as it is written; nothing if the table is unlabelled."""
     beside = [column for column in table if column is not path]
     has_header = any(column.key for column in table)
-    not_labels = {*_NOT_LABELS, *map(header_key, columns.others)} if has_header else set()
-    candidates = [column for column in beside if column.key not in not_labels]
+    not_labels = {*_NOT_LABELS, _RELATIVE_PATH, *map(header_key, columns.others)}
+    candidates = [column for column in beside if column.key not in not_labels or not has_header]
     if columns.label:
         found = _called(table, columns.label)
     elif flags := _one_hot_columns(beside, candidates):
@@ -156,7 +145,7 @@ def _labels(file: Path, table: list[_Column], path: _Column, columns: Columns) -
             f"{file} is read as unlabelled: {cause}. Name the classes' column as `label_column`.",
             stacklevel=1,
         )
-    return [""] * len(path.cells)
+    return []
 
 
 def _called(table: list[_Column], *headers: str) -> list[_Column]:
@@ -187,7 +176,7 @@ def _by_header(file: Path, table: list[_Column]) -> list[_Column]:
 
 def _one_hot_columns(beside: list[_Column], candidates: list[_Column]) -> list[_Column]:
     """The 0/1 columns, if there is one for each class. Even `date` may be one: it is a fruit."""
-    flags = [c for c in beside if c.key and all(map(_is_flag, c.cells))]
+    flags = [c for c in beside if c.key and all(map(_FLAG.fullmatch, c.cells))]
     if _called(beside, *_LABEL_HEADERS) or not set(candidates) <= set(flags):
         return []
     for choice in (flags, candidates):
@@ -200,10 +189,6 @@ def _one_hot_columns(beside: list[_Column], candidates: list[_Column]) -> list[_
         if max(ones) == 1 and sum(ones) > len(ones) / 2:
             return choice
     return []
-
-
-def _is_flag(cell: str) -> bool:
-    return bool(_ONE.fullmatch(cell) or _ZERO.fullmatch(cell))
 
 
 def _flagged_names(file: Path, flags: list[_Column]) -> list[str]:

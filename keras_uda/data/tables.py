@@ -15,14 +15,7 @@ from keras_uda.common.files import read_lines
 from keras_uda.common.spreadsheets import from_text
 from keras_uda.data import tool_exports
 from keras_uda.data.classes import class_key, means_unlabelled
-from keras_uda.data.columns import (
-    WHOLE_NUMBER,
-    Columns,
-    find_header,
-    folders_of,
-    header_key,
-    pick_columns,
-)
+from keras_uda.data.columns import WHOLE_NUMBER, Columns, find_header, header_key, pick_columns
 from keras_uda.data.decoding import SUFFIXES
 from keras_uda.data.tool_exports import Table
 from keras_uda.data.workbooks import WORKBOOKS, read_sheets
@@ -32,13 +25,18 @@ _MAX_NAME = 255
 # A column beside ours may hold a whole mask. The limit is the process's, and is only ever raised.
 csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
 _DELIMITERS = "\t,;|"
+_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 _BETWEEN_CLASSES = r"\s*[,;|+/&]\s*|\s+and\s+|\s+(?=\d)"
 _SUFFIX = "|".join(map(re.escape, SUFFIXES))
 # An image's extension, or else something like a path with an id after it.
 _HAS_IMAGE = re.compile(rf"(?i)(?:{_SUFFIX})(?!\w)|^\S*(?:[/\\]\S*|\.\w{{3,4}})\s+\d+\s*$")
 _DELIMITED = re.compile(rf'(?i)(?:{_SUFFIX})"? *[{_DELIMITERS}]')
-_PATH_AND_NAME = re.compile(rf'(?i)(".*"|.*(?:{_SUFFIX}))(?:\s+(.*))?')
+_PATH_AND_NAME = re.compile(rf'(?i)("[^"]*"|.*(?:{_SUFFIX}))(?:\s+(.*))?')
 _PATH_AND_ID = re.compile(r"(\S*[/\\.].*?)(?:\s+(-?\d+))?")
+# What clings to a name that is typed or pasted: quotes, markup, punctuation and invisible marks.
+_DECORATION = re.compile(
+    r"""^[*`'"“„‘]+(.+?)[*`'"“”’]+$|</?\w+>|&nbsp;?|[.,](?:000)?$|[\xad\u200b\u200e\u200f\u2060]"""  # noqa: RUF001
+)
 # What R, pandas, databases and spreadsheets, in any language, write where a value is missing.
 MISSING = re.compile(
     r"NA|na|<NA>|NaT|[-?.]|\\N|Err:\d+|#+|#N/?[ABDV]|#[^\s#a-z]+[!?]|(?i:n/a|-?nan|<?null>?)"
@@ -64,17 +62,15 @@ def read_rows(file: Path, columns: Columns) -> list[Row]:
 
 
 def read_table(file: Path, columns: Columns) -> tuple[list[Row], Mapping[str, Sequence[str]]]:
-    """With the columns that hold neither the paths nor the classes."""
+    """The rows, and by header the columns that hold neither the paths nor the classes."""
     read_export = tool_exports.READERS.get(file.suffix.lower())
     names, records = read_export(file) if read_export else _read_text(file, columns)
-    if not records:
+    if not any(records.values()):
         raise InputError(f"{file} is empty: it has no rows.")
     by_column = list(zip(*records.values(), strict=True))
-    paths, labels, rest = (
-        pick_columns(file, names, by_column, columns) if names else (by_column[0], by_column[1], {})
-    )
-    classes = {cell: _class_in(cell, columns.classes) for cell in set(labels)}
-    keys, rows, folders = list(map(header_key, names)), [], folders_of(paths, names, by_column)
+    paths, labels, folders, rest = pick_columns(file, names, by_column, columns)
+    classes = _classes_in(set(labels), columns.classes)
+    keys, rows = list(map(header_key, names)), []
     for (line, cells), path, label, folder in zip(
         records.items(), paths, labels, folders, strict=True
     ):
@@ -83,7 +79,7 @@ def read_table(file: Path, columns: Columns) -> tuple[list[Row], Mapping[str, Se
         by_key = dict(zip(keys, cells, strict=True)) if names and columns.others else None
         path = tool_exports.local_path(from_text(path))
         rows.append(Row(line, path, classes[label], by_key, folder))
-    _check_one_class_a_cell(file, rows, columns.classes)
+    _check_class_names(file, rows, columns.classes)
     return _without_missing_values(file, rows, columns.classes), rest
 
 
@@ -106,13 +102,15 @@ def _read_text(file: Path, columns: Columns) -> Table:
         )
     sample = list(filter(None, lines[start : start + 200]))
     delimiter = _delimiter(sample, None if header is None else lines[header])
+    above = next(filter(None, reversed(lines[:start])), "")
     is_named_csv = file.suffix.lower() in (".csv", ".tsv", *WORKBOOKS)
     is_table = delimiter and (header is not None or is_named_csv or _DELIMITED.search(sample[0]))
     if first is not None and not is_table:
-        return Table([], dict(_list_records(file, lines, start)))
+        if not _has_spaced_columns(above, sample, columns):
+            return _read_list(file, lines, start)
+        delimiter = " "
     delimiter = delimiter or ","
-    records = dict(_csv_records(file, lines, start, delimiter))
-    names = cells_of(next(filter(None, reversed(lines[:start])), ""), delimiter)
+    names, records = cells_of(above, delimiter), dict(_csv_records(file, lines, start, delimiter))
     if header is None:
         names = _unknown_header(file, names, list(records.values()))
         if not any(names) and "gs://" in sample[0]:
@@ -129,7 +127,7 @@ def _read_text(file: Path, columns: Columns) -> Table:
 
 
 def _lines_of_workbook(file: Path) -> list[str]:
-    """Its one sheet of images."""
+    """The lines of the one sheet that names images."""
     sheets = read_sheets(file)
     filled = [name for name, lines in sheets.items() if any(map(_is_content, lines))]
     found = [name for name in filled if any(map(_HAS_IMAGE.search, sheets[name]))] or filled
@@ -143,7 +141,8 @@ def _lines_of_workbook(file: Path) -> list[str]:
 
 def _is_content(line: str) -> bool:
     is_remark = line.lstrip().startswith(("# ", "```"))
-    return bool(line.strip(_DELIMITERS + ' "\xa0')) and not is_remark
+    # Dashes and colons draw the rule below a header, as in Markdown.
+    return bool(line.strip(_DELIMITERS + ' "\xa0-:=+')) and not is_remark
 
 
 def _delimiter(sample: list[str], header: str | None) -> str | None:
@@ -159,6 +158,13 @@ def _delimiter(sample: list[str], header: str | None) -> str | None:
     return max(possible, key=splits.__getitem__, default=None)
 
 
+def _has_spaced_columns(header: str, sample: list[str], columns: Columns) -> bool:
+    """Whether spaces part a header of three or more columns, and every row into as many cells."""
+    names = cells_of(header, " ")
+    is_even = all(len(cells_of(line, " ")) == len(names) for line in sample)
+    return len(names) > 2 and is_even and find_header([",".join(names)], columns, False) is not None
+
+
 def _unknown_header(file: Path, above: list[str], rows: list[list[str]]) -> list[str]:
     """A header in other words is the line above the first image, if that has as many cells."""
     if len(above) != len(rows[0]) or sum(map(bool, above)) < 2:
@@ -170,17 +176,26 @@ def _unknown_header(file: Path, above: list[str], rows: list[list[str]]) -> list
     return above
 
 
-def _list_records(file: Path, lines: list[str], start: int) -> Iterator[tuple[int, list[str]]]:
+def _read_list(file: Path, lines: list[str], start: int) -> Table:
+    records = {}
     for number, line in enumerate(map(str.strip, lines[start:]), start + 1):
         if match := _PATH_AND_NAME.fullmatch(line) or _PATH_AND_ID.fullmatch(line):
-            path, label = match.groups("")
-            if re.fullmatch(r"[-\d.]+(\s+[-\d.]+)+", label):
-                raise InputError(
-                    f"{file}, line {number}: several numbers follow the path. Keep only the class."
-                )
-            yield number, [path.strip('"'), label]
+            records[number] = [cell.strip('"') for cell in match.groups("")]
         elif line:
             raise InputError(f"{file}, line {number}: {line!r} is not `path` or `path id`.")
+    labels = {tuple(label.split()): line for line, (_, label) in reversed(records.items()) if label}
+    firsts, lasts = {words[0] for words in labels}, {words[-1] for words in labels}
+    # A name may have several words, but an id has one name, and no class ends in every split.
+    has_remarks = all(map(str.isdecimal, firsts)) and len(firsts) < len(labels)
+    has_splits = len(lasts) > 1 and lasts <= _SPLITS
+    for words, line in sorted(labels.items(), key=lambda each: each[1]):
+        are_numbers = all(re.fullmatch(r"[-\d.]+", word) for word in words)
+        if len(words) > 1 and (are_numbers or has_remarks or has_splits):
+            raise InputError(
+                f"{file}, line {line}: several {'numbers' if are_numbers else 'values'} follow the "
+                f"path: {' '.join(words)[:60]!r}. Keep only the class, or save the list as CSV."
+            )
+    return Table([], records)
 
 
 def _csv_records(
@@ -198,16 +213,25 @@ def _csv_records(
         raise InputError(f"{file}, line {number}: unbalanced quotes ({error}).") from error
 
 
-def _class_in(cell: str, classes: Sequence[str]) -> str | None:
-    if from_text(cell) in classes:
-        return from_text(cell)
-    if number := WHOLE_NUMBER.fullmatch(cell):  # pandas writes 3.0 in a column with gaps.
-        cell = number[1]
-    return None if not cell or means_unlabelled(cell) else from_text(cell)
+def _classes_in(cells: set[str], known: Sequence[str]) -> dict[str, str | None]:
+    """The class that each cell names, or `None`."""
+    has_integers, classes = any(map(str.isdecimal, cells)), dict[str, str | None]()
+    for cell in cells:
+        name = from_text(cell)
+        if name not in known:
+            if re.fullmatch(r"-?\d(\.\d+)?[eE]\+0\d", cell):  # NumPy's savetxt writes ids so.
+                name = f"{float(cell):.10g}"
+            # pandas writes 3.0 in a column with gaps. Beside plain integers, 3,000 may be 3000.
+            is_ambiguous = has_integers and cell.endswith((",000", ".000"))
+            if (number := WHOLE_NUMBER.fullmatch(name)) and not is_ambiguous:
+                name = number[1]
+            name = "" if means_unlabelled(name) else name
+        classes[cell] = name or None
+    return classes
 
 
-def _check_one_class_a_cell(file: Path, rows: list[Row], classes: Sequence[str]) -> None:
-    """Tools write several classes, a box or a mask into one cell."""
+def _check_class_names(file: Path, rows: list[Row], classes: Sequence[str]) -> None:
+    """Refuse a cell that holds several classes, a box, a mask, or a damaged copy of a name."""
     first_rows = {row.label: row for row in reversed(rows) if row.label}
     known = set(map(class_key, (*first_rows, *classes)))
     folders = {part for row in rows for part in re.split(r"[/\\]", row.whole_path)[:-1]}
@@ -215,14 +239,22 @@ def _check_one_class_a_cell(file: Path, rows: list[Row], classes: Sequence[str])
     for label, row in first_rows.items():
         if class_key(label) in named:
             continue
-        words, parts = label[:_MAX_NAME].split(), re.split(_BETWEEN_CLASSES, label[:_MAX_NAME])
+        start = label[:_MAX_NAME]
+        words, parts = start.split(), re.split(_BETWEEN_CLASSES, start)
         is_several = len(parts) > 1 and all(class_key(part) in known for part in parts)
-        is_several |= bool(re.search(r"\S\s*[;|]\s*\S", label[:_MAX_NAME]))
-        is_structure = re.fullmatch(r"\[.*[\"',\]].*\]|\[\]|\{.*\}", label[:_MAX_NAME], re.DOTALL)
-        if is_several or is_structure or "\n" in label or len(label) > _MAX_NAME:
+        is_several |= bool(re.search(r"\S\s*[;|]\s*\S", start))
+        is_structure = re.fullmatch(r"\[.*[\"',\]].*\]|\[\]|\{.*\}", start, re.DOTALL)
+        if is_several or is_structure or re.search(r"[\0-\x1f]", label) or label != start:
             raise InputError(
                 f"{file}, line {row.line}: {label[:60]!r} is not the name of one class. Keep one "
                 f"for {row.path}, rename the class, or name another column as `label_column`."
+            )
+        bare = _DECORATION.sub(r"\1", label).replace(",", ".")
+        # Where the classes are known, the caller matches each other name to them.
+        if not classes and class_key(bare) in known - {class_key(label)}:
+            raise InputError(
+                f"{file}, line {row.line}: {label!r} looks like the class {bare!r}. Spell the two "
+                "alike, or rename one if they differ."
             )
         if len(words) > 1 and all(class_key(word) in known for word in words):
             warnings.warn(
@@ -233,7 +265,7 @@ def _check_one_class_a_cell(file: Path, rows: list[Row], classes: Sequence[str])
 
 
 def _without_missing_values(file: Path, rows: list[Row], classes: Sequence[str]) -> list[Row]:
-    """Such a word is a class only where a folder bears its name too."""
+    """A word such as NA means no label, unless an image with it lies in a folder of that name."""
     labels = {row.label for row in rows if row.label} - set(classes)
     words = set(filter(MISSING.fullmatch, labels))
     # Lists mark an unlabelled image with -1. Beside -2, it is a grade.

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -65,8 +65,9 @@ def _read_json(file: Path) -> Table:
                     f"{file} is in COCO's format, which holds boxes or masks. {_ONE_CLASS}"
                 )
             case {"labels": dict(labels)}:
-                classes = content.get("classes")
-                return _plain((stem, _of_fiftyone(each, classes)) for stem, each in labels.items())
+                names = (_of_fiftyone(each, content.get("classes")) for each in labels.values())
+                rows = ([stem, _cell(name)] for stem, name in zip(labels, names, strict=True))
+                return Table([], dict(enumerate(rows, start=1)))
             case [{"data": dict(), "annotations": list()}, *_]:
                 return _of_label_studio(content)
             case [dict(), *_]:
@@ -93,7 +94,7 @@ def _read_cvat(file: Path) -> Table:
     """`annotations.xml` of the format "CVAT for images", whose tags are the classes."""
     try:
         images = ElementTree.parse(file).findall("image")
-    except ElementTree.ParseError as error:
+    except (ElementTree.ParseError, ValueError, LookupError) as error:  # Or an unknown encoding.
         raise InputError(f"{file} is no XML ({error}).") from error
     tags = [[tag.get("label") for tag in image.findall("tag")] for image in images]
     if not any(tags):
@@ -133,16 +134,12 @@ def _of_label_studio(tasks: list[Any]) -> Table:
 
 
 def _of_vertex(record: dict[str, Any]) -> dict[str, Any]:
-    """An object of Vertex AI's as a path and a label. Any other stays."""
+    """Turn a record of Vertex AI into a path and a label, and leave any other as it is."""
     if "imageGcsUri" not in record:
         return record
     given = record.get("classificationAnnotations") or [record.get("classificationAnnotation")]
     names = [each.get("displayName") for each in given if isinstance(each, dict)]
     return {"path": record["imageGcsUri"], "label": names}
-
-
-def _plain(pairs: Iterable[tuple[Any, Any]]) -> Table:
-    return Table([], {n: list(map(_cell, pair)) for n, pair in enumerate(pairs, start=1)})
 
 
 def _of_objects(objects: Mapping[int, dict[str, Any]]) -> Table:
@@ -151,10 +148,10 @@ def _of_objects(objects: Mapping[int, dict[str, Any]]) -> Table:
 
 
 def _cell(value: Any) -> str:
-    """A list that repeats one value is that value. Any other stays, and is no class."""
+    """A JSON value as text. A list that repeats one value counts as that value."""
     if isinstance(value, list) and all(each == value[0] for each in value):
         value = value[0] if value else None
-    return "" if value is None else str(value).strip()
+    return "" if value is None else str(value).replace("\0", "").strip()
 
 
 READERS = {".json": _read_json, ".xml": _read_cvat}
