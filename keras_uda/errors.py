@@ -3,6 +3,7 @@
 A message names an option as Python does, in backticks. The command line shows that as a flag.
 """
 
+import warnings
 from collections.abc import Collection, Mapping
 
 # The exact kernel losses keep some twenty n-by-n matrices for their gradient: 5 GB at this size.
@@ -21,6 +22,11 @@ class IncompleteRunWarning(UserWarning):
     """A run has its model and its results, but lacks its export or its report."""
 
 
+def warn(message: str) -> None:
+    """Tell the user of a problem that does not stop the work."""
+    warnings.warn(message, stacklevel=2)
+
+
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     """Refuse a value that is not among `choices`, and list them."""
     if not isinstance(value, str) or value not in choices:
@@ -37,7 +43,7 @@ def check_format(what: str, version: int, newest: int) -> None:
 
 
 def differences(stored: Mapping[str, object], wanted: Mapping[str, object]) -> list[str]:
-    """Between two identities, in words. Settings that only one of them knows do not count."""
+    """Describe how two runs' settings differ. Those that only one of them has do not count."""
     return [
         f"{name} is {value} there and {wanted.get(name)} here"
         for name, value in stored.items()

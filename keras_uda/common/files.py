@@ -8,15 +8,14 @@ import os
 import re
 import shutil
 import uuid
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 import filelock
 
-from keras_uda.errors import InputError
+from keras_uda.errors import InputError, warn
 
-# These are removed and truncated without a look, so they bear names that no user's file has.
+# These are removed or truncated unread, so their names must differ from any file of a user.
 _SCRATCH_PREFIX, _LOCK = ".keras_uda-partial-", ".keras_uda-lock"
 LFS_POINTER = b"version https://git-lfs"
 LFS_ADVICE = "a pointer of Git LFS, and not the file itself. Run: git lfs pull"
@@ -42,10 +41,9 @@ def read_lines(path: Path) -> list[str]:
     lines = re.split(r"\r\n?|\n", text.replace("\ufeff", ""))
     if encoding == "cp1252":  # No byte tells this from the Windows encodings of other regions.
         example = next(line for line in lines if not line.isascii())
-        warnings.warn(
+        warn(
             f"{path} is read as Windows-1252, with lines such as {example[:80]!r}. "
-            "If that is garbled, save the file in UTF-8.",
-            stacklevel=1,
+            "If that is garbled, save the file in UTF-8."
         )
     return lines
 
@@ -72,27 +70,28 @@ def check_replaceable(path: Path, first_line: str, what: str) -> None:
 
 
 @contextlib.contextmanager
-def scratch_in(folder: Path) -> Iterator[Path]:
-    """A folder for a while. A file that is moved out of `tempfile`'s stays private on Windows."""
-    (scratch := folder / f"{_SCRATCH_PREFIX}{uuid.uuid4().hex[:8]}").mkdir()
-    try:
-        yield scratch
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-
-
-@contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A place to write a file or a folder, which becomes `path` once it is whole and on the disk.
 
     In a folder that exists, only the entries of the same names are replaced.
     """
-    with _naming(path), scratch_in(path.parent) as scratch:
+    # A file that is moved out of a folder of `tempfile`'s stays private on Windows.
+    scratch = path.parent / f"{_SCRATCH_PREFIX}{uuid.uuid4().hex[:8]}"
+    try:
+        scratch.mkdir()
         yield scratch / path.name
         for written in scratch.rglob("*"):
             flush(written)
         move_over(scratch / path.name, path)
         flush(path.parent)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        # The system's message names no file, or a scratch one.
+        cure = "The disk is full. Make room, and start again to write"
+        raise OSError(error.errno, cure, str(path)) from error
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def move_over(new: Path, path: Path) -> None:
@@ -118,20 +117,8 @@ def flush(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    """The system's message names no file, or a scratch one."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        cure = "The disk is full. Make room, and start again to write"
-        raise OSError(error.errno, cure, str(path)) from error
-
-
-@contextlib.contextmanager
 def claimed(folder: Path) -> Iterator[None]:
-    """Have a folder to oneself. The system drops the claim if the process dies."""
+    """Lock a folder against other runs. The system releases the lock if the process dies."""
     lock = filelock.FileLock(folder / _LOCK, blocking=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -36,7 +36,7 @@ def choose_backend(name: str | None) -> None:
 
 
 def import_keras() -> None:
-    """Without the banner that TensorFlow prints before it reads its log level."""
+    """Import Keras, and hide the banner that TensorFlow prints before it reads its log level."""
     if "keras" in sys.modules:
         return
     with tempfile.TemporaryFile() as held, contextlib.ExitStack() as stack:
@@ -50,7 +50,7 @@ def import_keras() -> None:
 
 
 def import_onnxruntime() -> Any:
-    """Without its reports of use, which it would send to its maker."""
+    """Import ONNX Runtime with its telemetry off."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
@@ -59,7 +59,7 @@ def import_onnxruntime() -> Any:
 
 
 def backend_name() -> str:
-    """The one that Keras runs on, or will when it is imported."""
+    """The backend that Keras runs on, or will when it is imported."""
     if keras := sys.modules.get("keras"):
         return str(keras.backend.backend())
     configuration = Path(os.environ.get("KERAS_HOME", "~/.keras"), "keras.json").expanduser()

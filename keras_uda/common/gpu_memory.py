@@ -5,7 +5,7 @@ import importlib.util
 
 
 def keep_tensorflow_off_the_gpus() -> None:
-    """At its first operation it would take all of their memory from the backend that trains."""
+    """Hide the GPUs from TensorFlow, which would take their memory from the training backend."""
     import keras
 
     if keras.backend.backend() != "tensorflow" and importlib.util.find_spec("tensorflow"):

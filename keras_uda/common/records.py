@@ -59,7 +59,7 @@ def questions_in(results: Record) -> list[tuple[int, str, str]]:
 
 
 def as_stored(record: Mapping[str, Any]) -> Record:
-    """What `read_json` would give back for it."""
+    """The record as `read_json` would return it."""
     return dict(json.loads(json.dumps({"format_version": FORMAT_VERSION, **record})))
 
 

@@ -6,12 +6,12 @@ import itertools
 import re
 import shutil
 import tempfile
-import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from keras_uda.common.files import replacing
 from keras_uda.common.store import Store
+from keras_uda.errors import warn
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -36,15 +36,14 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
 
     Excel needs a byte order mark for any other letters than ASCII's, and only then is there one.
     """
-    is_ascii = True
     with tempfile.TemporaryFile("w+", newline="", encoding="utf-8", errors="replace") as body:
-        writer = csv.writer(body)
-        for row in itertools.chain([header], rows):
-            cells = [as_unicode(as_text(cell)) if isinstance(cell, str) else cell for cell in row]
-            is_ascii = is_ascii and all(str(cell).isascii() for cell in cells)
-            writer.writerow(cells)
+        csv.writer(body).writerows(
+            [as_unicode(as_text(cell)) if isinstance(cell, str) else cell for cell in row]
+            for row in itertools.chain([header], rows)
+        )
         body.seek(0)
-        encoding = "utf-8" if is_ascii else "utf-8-sig"
+        encoding = "utf-8" if all(map(str.isascii, body)) else "utf-8-sig"
+        body.seek(0)
         with replacing(path) as partial, partial.open("w", newline="", encoding=encoding) as file:
             shutil.copyfileobj(body, file)
 
@@ -66,9 +65,7 @@ def keep_if_edited(path: Path, new: Path, images: bytes = b"") -> None:
     digest = _digest(path, images)
     if digest != _digest(new, images) and not any(Store().claim([digest])):
         aside = copy_aside(path).name
-        warnings.warn(
-            f"{path} may hold corrections or other images, and is kept as {aside}.", stacklevel=1
-        )
+        warn(f"{path} may hold corrections or other images, and is kept as {aside}.")
 
 
 def copy_aside(path: Path) -> Path:

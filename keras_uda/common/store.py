@@ -11,7 +11,6 @@ import math
 import os
 import sqlite3
 import time
-import warnings
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -19,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_uda.errors import InputError
+from keras_uda.errors import InputError, warn
 
 FORMAT_VERSION = 2
 DEFAULT_GIGABYTES = 10.0
@@ -45,12 +44,6 @@ def without_store() -> Iterator[None]:
         _IS_OFF.reset(token)
 
 
-def cache_folder() -> Path:
-    """`$KERAS_UDA_CACHE`, or `keras_uda` in the user's cache folder."""
-    user_cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return Path(os.environ.get("KERAS_UDA_CACHE") or Path(user_cache, "keras_uda")).expanduser()
-
-
 def _most_bytes() -> float:
     text = os.environ.get("KERAS_UDA_CACHE_GB") or str(DEFAULT_GIGABYTES)
     with contextlib.suppress(ValueError):
@@ -60,17 +53,19 @@ def _most_bytes() -> float:
 
 
 class Store:
-    """A store that cannot be used is as one that is empty: it costs time, and never a run."""
+    """A store that cannot be used acts as an empty one: it costs time, but never stops a run."""
 
     def __init__(self) -> None:
-        self.path = cache_folder() / f"features-v{FORMAT_VERSION}.sqlite"
+        usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "keras_uda")
+        folder = Path(os.environ.get("KERAS_UDA_CACHE") or usual).expanduser()
+        self.path = folder / f"features-v{FORMAT_VERSION}.sqlite"
         self.most_bytes = 0.0 if _IS_OFF.get() else _most_bytes()
         self.is_usable = self.most_bytes > 0
         may_write = os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
         self.is_read_only = os.path.isfile(self.path) and not may_write
 
     def claim(self, keys: Sequence[bytes]) -> list[bool]:
-        """Whether each key has an entry. Those that do count as just used, and go last."""
+        """Whether each key has an entry. Those that do count as just used, and are dropped last."""
         found = [False] * len(keys)
         with self._transaction() as database:
             if self.is_read_only:
@@ -150,13 +145,12 @@ class Store:
         if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
             with contextlib.suppress(OSError):  # Windows refuses while another process reads it.
                 self.path.unlink(missing_ok=True)
-                warnings.warn(f"{self.path} was damaged, and starts afresh.", stacklevel=1)
+                warn(f"{self.path} was damaged, and starts afresh.")
                 return
         self.is_usable = False
-        warnings.warn(
+        warn(
             f"Cannot use the feature store {self.path}: {error}. Going on without it. "
-            "KERAS_UDA_CACHE names another folder.",
-            stacklevel=1,
+            "KERAS_UDA_CACHE names another folder."
         )
 
 

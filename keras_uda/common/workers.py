@@ -25,7 +25,7 @@ class Workers:
         return [message]
 
     def alone(self, action: Callable[[], Any]) -> Any:
-        """Do what the other workers take no part in."""
+        """Call `action` outside the distribution strategy, without the other workers."""
         if self.workers == 1:
             return action()
         # Keras's saving makes scratch variables, and in the strategy's scope each would be sent
@@ -34,7 +34,7 @@ class Workers:
             return outside.submit(action).result()
 
     def from_chief(self, produce: Callable[[], bytes]) -> bytes:
-        """What `produce` gives on the chief, which alone calls it. Its refusal reaches all."""
+        """Call `produce` on the chief alone, and send its result, or its error, to all workers."""
         if self.workers == 1:
             return produce()
         try:
@@ -52,6 +52,5 @@ class Workers:
 
     def on_any(self, marks: np.ndarray) -> np.ndarray:
         """Which entries of a boolean vector are set on any worker."""
-        return np.any(
-            [np.frombuffer(each, bool) for each in self.exchange(marks.tobytes())], axis=0
-        )
+        messages = self.exchange(marks.tobytes())
+        return np.any([np.frombuffer(each, bool) for each in messages], axis=0)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from keras_uda.common.files import file_hash
-from keras_uda.data.domain import Rows, digests_of, short_hash
+from keras_uda.data.domain import Rows, digests_of
 from keras_uda.errors import InputError
 
 # Of `strong`. As in MIC (Hoyer and others, 2023), the mask has four cells a side.
@@ -128,7 +128,7 @@ def distorted(image: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class DistortedRows:
+class DistortedRows(Rows):
     """A `distorted` view of each image. It depends on the image's digest and the seed alone, so the
     feature store can find its features without drawing it.
     """
@@ -152,9 +152,6 @@ class DistortedRows:
     def digests(self) -> np.ndarray:
         recipe = f"{self.seed} {np.__version__} {file_hash(Path(__file__))}"
         return digests_of(recipe, (digest.tobytes() for digest in self.image_digests))
-
-    def fingerprint(self, indices: np.ndarray) -> str:
-        return short_hash(self.digests()[indices])
 
     def subset(self, indices: np.ndarray) -> "DistortedRows":
         return DistortedRows(self.images.subset(indices), self.image_digests[indices], self.seed)

@@ -1,16 +1,16 @@
 """Read a domain of a published benchmark, in any of the layouts that people have."""
 
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
 from keras_uda.common.files import read_lines
 from keras_uda.data.classes import Listing, class_key
+from keras_uda.data.columns import Columns
 from keras_uda.data.domain import Domain
 from keras_uda.data.folders import read_folder
 from keras_uda.data.lists import read_list
 from keras_uda.data.loading import domain_of
-from keras_uda.errors import InputError
+from keras_uda.errors import InputError, warn
 from keras_uda.settings.benchmarks import BENCHMARKS, Benchmark, Part, name_key
 
 _LIST_FOLDERS = ("", "list", "lists", "splits", "image_list")
@@ -25,11 +25,10 @@ def load_part(benchmark: Benchmark, data_dir: Path, name: str) -> tuple[Domain, 
     classes = benchmark.classes
     published = part.images, len(classes) if isinstance(classes, tuple) else classes
     if part.images is not None and found != published:
-        warnings.warn(
+        warn(
             f"{benchmark.title}'s {part.names[0]} has {found[0]} images in {found[1]} classes "
             f"here, but {published[0]} in {published[1]} as published. "
-            "Results may not be comparable.",
-            stacklevel=1,
+            "Results may not be comparable."
         )
     return domains[0], domains[1] if benchmark.scores_test_split else None
 
@@ -41,7 +40,7 @@ def _read(benchmark: Benchmark, part: Part, data_dir: Path, split: str) -> Domai
     list_file = _find([data_dir / place for place in _LIST_FOLDERS], names)
     files, classes, *_ = read_folder(folder) if folder and not split else Listing([], [])
     if folder and list_file and not any(classes):
-        files, classes, *_ = read_list(list_file, [folder.parent, folder])
+        files, classes, *_ = read_list(list_file, [folder.parent, folder], Columns())
     if not folder and benchmark is BENCHMARKS["solar"] and (data_dir / "labels.csv").is_file():
         files, classes, *_ = _solar_cells(data_dir / "labels.csv", part.names[0])
     if not any(classes):

@@ -1,13 +1,12 @@
 """What an array of inputs or of labels must be."""
 
 import math
-import warnings
 
 import numpy as np
 
 from keras_uda.common.roles import UNLABELLED
 from keras_uda.data.domain import Shape, index_batches
-from keras_uda.errors import InputError
+from keras_uda.errors import InputError, warn
 
 _VALUES_AT_ONCE = 2**24
 # Beyond these, values are not pixels in 0..255, even dark or resampled ones.
@@ -55,10 +54,9 @@ def check_values(inputs: np.ndarray, role: str, are_pixels: bool) -> None:
         lowest, highest = min(lowest, low), max(highest, high)
     is_in_range = lowest >= _LOWEST and _DIMMEST < highest <= _HIGHEST
     if are_pixels and lowest < highest and not is_in_range:
-        warnings.warn(
+        warn(
             f"The {role}'s values run from {lowest:.3g} to {highest:.4g}, but a preset takes "
-            "pixels in 0..255, and normalises them itself. Scale them to that range.",
-            stacklevel=1,
+            "pixels in 0..255, and normalises them itself. Scale them to that range."
         )
 
 

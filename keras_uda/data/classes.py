@@ -5,7 +5,6 @@ import dataclasses
 import os
 import re
 import unicodedata
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ import numpy as np
 from keras_uda.common.console import listed
 from keras_uda.common.roles import UNLABELLED
 from keras_uda.data.domain import Domain
-from keras_uda.errors import InputError
+from keras_uda.errors import InputError, warn
 
 # Between digits a separator matters (1_1, 11), and so does a sign (-1, A-).
 _SEPARATORS = re.compile(r"(?<=[^\W\d_])[\s_-]+(?=[^\W_])|(?<=\d)[\s_-]+(?=[^\W\d_])")
@@ -66,17 +65,23 @@ def numbered(names: Sequence[str | None]) -> tuple[np.ndarray | None, tuple[str,
         spellings[class_key(name)].append(name)
     groups = list(spellings.values())
     if merged := [" and ".join(map(repr, group)) for group in groups if len(group) > 1]:
-        warnings.warn(
-            f"These count as one class each: {listed(merged, 10)}. If they differ, rename one.",
-            stacklevel=1,
-        )
+        warn(f"These count as one class each: {listed(merged, 10)}. If they differ, rename one.")
     numbers = {name: number for number, group in enumerate(groups) for name in group}
     labels = np.array([UNLABELLED if name is None else numbers[name] for name in names])
     return labels, tuple(group[0] for group in groups)
 
 
+def with_classes(
+    domain: Domain, names: Sequence[str | None], ids: Mapping[str, str] | None
+) -> Domain:
+    """The domain with a class name for each row. `ids` are a list's, by class name."""
+    labels, class_names = numbered(names)
+    class_ids = tuple(ids[name] for name in class_names) if ids and class_names else None
+    return dataclasses.replace(domain, labels=labels, class_names=class_names, class_ids=class_ids)
+
+
 def check_class_names(names: Sequence[str]) -> None:
-    """Of names that the user has typed, in the order of a model's outputs."""
+    """Refuse names that the user has typed, if one is empty or two mean the same class."""
     if isinstance(names, str) or not all(isinstance(n, str) and n.strip() for n in names):
         raise InputError(f"`class_names` needs a text for each class. Received: {names!r:.200}.")
     counts = collections.Counter(map(class_key, names))
@@ -99,14 +104,14 @@ def numbered_as(
     if domain.labels is None or domain.class_names is None or class_names is None:
         return domain
     # The appended entry is the one that a label of -1 indexes.
-    labels = np.array([*matches(domain, class_names, class_ids), UNLABELLED])[domain.labels]
+    labels = np.array([*_matches(domain, class_names, class_ids), UNLABELLED])[domain.labels]
     if (labels == UNLABELLED).all():
         return dataclasses.replace(domain, labels=None, class_names=None, class_ids=None)
     ids = None if class_ids is None else tuple(class_ids)
     return dataclasses.replace(domain, labels=labels, class_names=tuple(class_names), class_ids=ids)
 
 
-def matches(
+def _matches(
     domain: Domain, class_names: Sequence[str], class_ids: Sequence[str] | None
 ) -> list[int]:
     """The place in `class_names` of each of the domain's classes, or -1.
@@ -135,7 +140,7 @@ def unknown_classes(
     """The domain's classes that are not among `class_names`."""
     if not class_names or not domain.class_names:
         return []
-    places = zip(domain.class_names, matches(domain, class_names, class_ids), strict=True)
+    places = zip(domain.class_names, _matches(domain, class_names, class_ids), strict=True)
     return [name for name, place in places if place == UNLABELLED]
 
 
@@ -144,16 +149,14 @@ def warn_of_unknown_classes(
 ) -> None:
     unknown = unknown_classes(domain, class_names, class_ids)
     if unknown and len(unknown) == domain.num_classes:
-        warnings.warn(
+        warn(
             f"None of the {role}'s subfolders or labels ({listed(unknown, 5)}) is a class of the "
-            f"source ({listed(class_names or (), 5)}), so the {role} counts as unlabelled.",
-            stacklevel=2,
+            f"source ({listed(class_names or (), 5)}), so the {role} counts as unlabelled."
         )
     elif unknown:
-        warnings.warn(
+        warn(
             f"The {role} has classes that the source lacks: {listed(unknown)}. "
-            "Their images can at best be marked unknown, and are no part of the accuracy.",
-            stacklevel=2,
+            "Their images can at best be marked unknown, and are no part of the accuracy."
         )
 
 
@@ -178,8 +181,7 @@ def check_classes_are_not_splits(domain: Domain, role: str) -> None:
         for name, each in below.items()
     )
     if len(inner) > 1 and is_nested and len(shared := set.intersection(*inner)) > 1:
-        warnings.warn(
+        warn(
             f"The {role}'s classes are {listed(names, 5)}, and each has the subfolders "
-            f"{listed(sorted(shared), 5)}. If those are the classes, give the folders above them.",
-            stacklevel=1,
+            f"{listed(sorted(shared), 5)}. If those are the classes, give the folders above them."
         )

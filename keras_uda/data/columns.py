@@ -2,14 +2,13 @@
 
 import dataclasses
 import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from keras_uda.common.console import listed
 from keras_uda.data.decoding import SUFFIXES
-from keras_uda.errors import InputError
+from keras_uda.errors import InputError, warn
 
 Cells = Sequence[str]
 
@@ -126,25 +125,20 @@ def _labels(file: Path, table: list[_Column], path: _Column, columns: Columns) -
     if len(found) == 1:
         cells = found[0].cells
         if not columns.others and len(cells) >= 20 and len(set(cells)) > 0.9 * len(cells):
-            warnings.warn(
+            warn(
                 f"{file}: nearly every image has a class of its own, such as {cells[0]!r}. "
-                "If those are no classes, name another `label_column`.",
-                stacklevel=1,
+                "If those are no classes, name another `label_column`."
             )
         elif has_header and not columns.label and found[0].key not in _LABEL_HEADERS:
-            warnings.warn(
+            warn(
                 f"{file}: the classes are taken from the column {found[0].name!r}. "
-                "Another can be named as `label_column`.",
-                stacklevel=1,
+                "Another can be named as `label_column`."
             )
         return cells
     if found or columns.label:
         several = f"several columns could hold the class ({listed(c.name for c in found)})"
         cause = several if found else f"no column is called {columns.label!r}"
-        warnings.warn(
-            f"{file} is read as unlabelled: {cause}. Name the classes' column as `label_column`.",
-            stacklevel=1,
-        )
+        warn(f"{file} is read as unlabelled: {cause}. Name the classes' column as `label_column`.")
     return []
 
 
@@ -195,9 +189,8 @@ def _flagged_names(file: Path, flags: list[_Column]) -> list[str]:
     rows = range(len(flags[0].cells))
     names = [next((c.name for c in flags if _ONE.fullmatch(c.cells[row])), "") for row in rows]
     if without := names.count(""):
-        warnings.warn(
+        warn(
             f"{file}: the columns {listed(column.name for column in flags)} are read as the "
-            f"classes, and {without} image(s) have none of them. If not, name `label_column`.",
-            stacklevel=1,
+            f"classes, and {without} image(s) have none of them. If not, name `label_column`."
         )
     return names

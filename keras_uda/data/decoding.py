@@ -83,7 +83,7 @@ def decode(
 
     `window` scales a file of more than 8 bits. Without it, each file is scaled by itself.
     """
-    image = picture(content, reading, window)[0].convert(MODES[channels])
+    image = picture(content, reading, window).convert(MODES[channels])
     if size and reading.resize:
         return reading.resize(np.atleast_3d(np.asarray(image)))
     if size:
@@ -95,8 +95,8 @@ def decode(
 
 def picture(
     content: bytes, reading: Reading, window: Window | None, least_side: int | None = None
-) -> tuple[Image.Image, Span | None]:
-    """Upright, in sRGB and over white, with the span of its values if it has more than 8 bits.
+) -> Image.Image:
+    """The image upright, in sRGB, and with any transparency over white.
 
     With `least_side`, a JPEG may come at a fraction of its size, which is several times faster.
     """
@@ -104,12 +104,13 @@ def picture(
 
 
 def examine(content: bytes, reading: Reading) -> tuple[Span | None, bytes]:
-    """Decode a file as cheaply as shows any fault. Returns its span, and a hash of its pixels that
-    no change of its metadata alters.
+    """Decode a file at the least size that still shows any fault. Returns the span of its values,
+    if it has more than 8 bits, and a hash of its pixels that no change of its metadata alters.
     """
-    found = _opened(content, reading, _CHECKED_SIDE)
+    found, span = _opened(content, reading, _CHECKED_SIDE), None
     if isinstance(found, Raster):
         pixels = found.values
+        span = None if pixels.dtype == np.uint8 else depth.span_of(pixels)
     else:
         pixels = np.asarray(found.convert("RGBA") if found.mode == "P" else found)
     digest = hashlib.sha256(str(pixels.shape).encode() + pixels.tobytes())
@@ -118,16 +119,16 @@ def examine(content: bytes, reading: Reading) -> tuple[Span | None, bytes]:
         with _by_pillow(content) as image:
             assert image.fp is not None
             digest.update(image.fp.read().partition(b"\xff\xd9")[0])
-    return _shown(found, None)[1], digest.digest()[:PICTURE_BYTES]
+    _shown(found, span and depth.window_of_one(span))
+    return span, digest.digest()[:PICTURE_BYTES]
 
 
-def _shown(found: Raster | Image.Image, window: Window | None) -> tuple[Image.Image, Span | None]:
-    span = None
+def _shown(found: Raster | Image.Image, window: Window | None) -> Image.Image:
     if isinstance(found, Raster):
         values, orientation, profile = found.values, found.orientation, found.profile
         if values.dtype != np.uint8:
-            span = depth.span_of(values)
-            values = depth.in_eight_bits(values, window or depth.window_of_one(span))
+            window = window or depth.window_of_one(depth.span_of(values))
+            values = depth.in_eight_bits(values, window)
         values = 255 - values if found.is_negative else values
         image = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
         if found.opacity is not None:
@@ -143,7 +144,7 @@ def _shown(found: Raster | Image.Image, window: Window | None) -> tuple[Image.Im
         image = image.convert("RGB")
     if isinstance(profile, bytes) and (transform := _to_srgb(profile, image.mode)):
         image = transform.apply(image)
-    return image.transpose(_UPRIGHT[orientation]) if orientation in tuple(_UPRIGHT) else image, span
+    return image.transpose(_UPRIGHT[orientation]) if orientation in tuple(_UPRIGHT) else image
 
 
 def _opened(content: bytes, reading: Reading, least_side: int | None) -> Raster | Image.Image:
@@ -164,23 +165,21 @@ def _opened(content: bytes, reading: Reading, least_side: int | None) -> Raster 
             image.seek(page)
         if least_side:
             image.draft(None, (least_side, least_side))
-        if (deep := _deep_values(content, image)) is not None:
-            values, opacity = np.atleast_3d(deep), None
-            if values.shape[2] in (2, 4):
-                opaque = max(int(values[..., -1].max()), 1) if image.format != "PNG" else 2**16 - 1
-                opacity = np.round(values[..., -1] * (255 / opaque)).astype(np.uint8)
-                values = values[..., :-1]
-            return Raster(
-                values, opacity, False, _orientation(image), image.info.get("icc_profile")
-            )
-        image.load()
-        if image.mode.startswith(("I", "F")):  # `convert` would clip it.
+        if (values := _deep_values(content, image)) is None:
+            image.load()
+            if not image.mode.startswith(("I", "F")):  # `convert` would clip those.
+                return image
             return Raster(np.atleast_3d(np.asarray(image)), orientation=_orientation(image))
-        return image
+        values, opacity = np.atleast_3d(values), None
+        if values.shape[2] in (2, 4):
+            opaque = max(int(values[..., -1].max()), 1) if image.format != "PNG" else 2**16 - 1
+            opacity = np.round(values[..., -1] * (255 / opaque)).astype(np.uint8)
+            values = values[..., :-1]
+        return Raster(values, opacity, False, _orientation(image), image.info.get("icc_profile"))
 
 
 def _deep_values(content: bytes, image: ImageFile.ImageFile) -> np.ndarray | None:
-    """Of a file of more than 8 bits, where Pillow would keep only a colour's high byte."""
+    """The values of a file of more than 8 bits, if Pillow would keep only their high bytes."""
     import imagecodecs
 
     if image.format == "PNG" and content[24] == 16:

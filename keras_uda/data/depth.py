@@ -5,11 +5,12 @@ a thermal one writes a room as 29,500 to 30,000.
 """
 
 import statistics
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+
+from keras_uda.errors import warn
 
 _USUAL_LEVELS = (2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)
 # Resampled floats overshoot a little.
@@ -55,7 +56,7 @@ def in_eight_bits(values: np.ndarray, window: Window) -> np.ndarray:
 
 
 def window_of_one(span: Span) -> Window:
-    """For a file that belongs to no domain."""
+    """The window for a file that belongs to no domain."""
     whites = (1, 255, 2**16 - 1) if span.is_float else (2**16 - 1,)
     return Window(0, next((w for w in whites if span.highest <= _OVERSHOOT * w), 2**31 - 1))
 
@@ -83,7 +84,7 @@ def window_of(spans: Sequence[Span]) -> Window:
 
 
 def shared(own: Window, other: Window | None) -> Window:
-    """The one that holds both, unless they are so unlike that other kinds of camera made them.
+    """The window that holds both; or `own`, if they differ as much as two kinds of camera do.
 
     >>> [shared(Window(0, 1023), Window(0, white)).white for white in (4095, 65535)]
     [4095, 1023]
@@ -107,9 +108,8 @@ def warn_of_scale(spans: Sequence[Span], window: Window, was_found: bool, role: 
     if statistics.median(span.highest for span in spans) < black + (white - black) / 16:
         remarks.append("Most images are nearly black at that scale.")
     if remarks or (was_found and window != (0, _USUAL_LEVELS[-1])):
-        warnings.warn(
+        warn(
             f"The {role}'s images of more than 8 bits hold values from {lowest:g} to {highest:g}, "
             f"and are read with {black:g} as black and {white:g} as white. "
-            + " ".join([*remarks, "`black_level` and `white_level` set these."]),
-            stacklevel=1,
+            + " ".join([*remarks, "`black_level` and `white_level` set these."])
         )

@@ -19,7 +19,7 @@ def is_dicom(content: bytes) -> bool:
 
 
 def lacks_an_image(path: str) -> bool:
-    """Such as a report or a plan, which lie among a study's images."""
+    """Whether it is a DICOM report or plan, such as lie among a study's images."""
     if not _IS_INSTALLED:
         return False
     import pydicom
@@ -61,7 +61,7 @@ def read_dicom(content: bytes, reading: Reading) -> Raster:
 
 
 def _tags_of(file: Any, frame: int) -> Any:
-    """The file's, with those of that frame over them."""
+    """The file's tags, updated by those of one frame."""
     import pydicom
 
     tags = pydicom.Dataset()

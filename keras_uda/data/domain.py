@@ -6,12 +6,14 @@ import hashlib
 import mmap
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from keras_uda.adapters.patches import PatchGrid
 from keras_uda.errors import InputError
+
+if TYPE_CHECKING:  # The adapters import SciPy, which reading data does not need.
+    from keras_uda.adapters.patches import PatchGrid
 
 Shape = tuple[int | None, ...]
 
@@ -37,6 +39,7 @@ class Rows(Protocol):
 
     def fingerprint(self, indices: np.ndarray) -> str:
         """One hash of some rows. Runs and checkpoints store it, so it must never change."""
+        return short_hash(self.digests()[indices])
 
     def subset(self, indices: np.ndarray) -> "Rows":
         """These rows alone."""
@@ -80,7 +83,7 @@ class ArrayRows:
 class MappedPatches:
     """The patches at `places` of an array on the disk. A subset copies none of them."""
 
-    grid: PatchGrid
+    grid: "PatchGrid"
     array: np.ndarray
     places: np.ndarray
 
@@ -124,7 +127,7 @@ def _taken(array: np.ndarray, indices: np.ndarray) -> np.ndarray:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class MixedRows:
+class MixedRows(Rows):
     """Rows of two domains, by their `places` in the concatenation of `first` and `second`."""
 
     first: Rows
@@ -146,9 +149,6 @@ class MixedRows:
 
     def digests(self) -> np.ndarray:
         return np.concatenate([self.first.digests(), self.second.digests()])[self.places]
-
-    def fingerprint(self, indices: np.ndarray) -> str:
-        return short_hash(self.digests()[indices])
 
     def subset(self, indices: np.ndarray) -> "MixedRows":
         return dataclasses.replace(self, places=self.places[indices])

@@ -2,14 +2,12 @@
 
 import os
 import re
-import warnings
-from collections.abc import Sequence
 from pathlib import Path
 
 from keras_uda.common.console import listed
 from keras_uda.data import decoding, dicom
 from keras_uda.data.classes import Listing, means_unlabelled
-from keras_uda.errors import InputError
+from keras_uda.errors import InputError, warn
 
 # What systems and network drives keep beside a user's files, in lower case.
 _SYSTEM_FOLDERS = (
@@ -44,10 +42,10 @@ def read_folder(root: Path) -> Listing:
             others += f" That is {decoding.JPEG_XL_ADVICE}."
         raise InputError(f"{root} is empty: it holds no images.{others}")
     masks = _masks_among(walk.images)
-    walk.images = [(path, parts) for path, parts in walk.images if path not in masks]
-    tops = {parts[0] for _, parts in walk.images if parts}
+    images = {path: parts for path, parts in walk.images.items() if path not in masks}
+    tops = {parts[0] for parts in images.values() if parts}
     level = 1 if {top.lower() for top in tops} == {"images"} else 0
-    names = [parts[level] if len(parts) > level else None for _, parts in walk.images]
+    names = [parts[level] if len(parts) > level else None for parts in images.values()]
     filled = set(names) | {part for parts in masks.values() for part in parts}
     names = [None if name and means_unlabelled(name) else name for name in names]
     empty = [
@@ -62,22 +60,20 @@ def read_folder(root: Path) -> Listing:
         "files are in no format that can be read, and are left out": walk.others,
     }.items():
         if found:
-            warnings.warn(f"In {root}, these {what}: {listed(found, 5)}.", stacklevel=1)
+            warn(f"In {root}, these {what}: {listed(found, 5)}.")
     for manifest in filter(Path.exists, map(root.joinpath, _MANIFESTS)):
-        warnings.warn(
+        warn(
             f"A folder's classes are its subfolders, and {manifest} is not read. "
-            "To take them from that file, give it in the folder's place.",
-            stacklevel=1,
+            "To take them from that file, give it in the folder's place."
         )
-    return Listing([path for path, _ in walk.images], names)
+    return Listing(list(images), names)
 
 
-def _masks_among(images: Sequence[tuple[str, Parts]]) -> dict[str, Parts]:
-    """Those that bear another image's name, with a mask's ending or in a folder of masks."""
-    stems = [os.path.splitext(os.path.basename(path))[0] for path, _ in images]
-    places = {(parts, stem) for (_, parts), stem in zip(images, stems, strict=True)}
-    found = {}
-    for (path, parts), stem in zip(images, stems, strict=True):
+def _masks_among(images: dict[str, Parts]) -> dict[str, Parts]:
+    """The images that have another's name, with a mask's ending or in a folder of masks."""
+    places = {path: (parts, Path(path).stem) for path, parts in images.items()}
+    taken, found = set(places.values()), {}
+    for path, (parts, stem) in places.items():
         bare = _MASK_ENDING.sub("", stem)
         # `mask` may be a class, so its images must have namesakes in a folder called `images`.
         folders = [
@@ -86,7 +82,7 @@ def _masks_among(images: Sequence[tuple[str, Parts]]) -> dict[str, Parts]:
             for name in _IMAGE_FOLDERS
             if _MASK_FOLDER.fullmatch(part)
         ]
-        if any((folder, bare) in places for folder in (*folders, *[parts] * (bare != stem))):
+        if any((folder, bare) in taken for folder in (*folders, *[parts] * (bare != stem))):
             found[path] = parts
     return found
 
@@ -100,7 +96,7 @@ class _Walk:
     """Everything below a folder, sorted. Links are followed, except into a loop."""
 
     def __init__(self) -> None:
-        self.images: list[tuple[str, Parts]] = []
+        self.images: dict[str, Parts] = {}
         self.folders: list[Parts] = []
         self.dangling: list[str] = []
         self.others: list[str] = []
@@ -112,11 +108,8 @@ class _Walk:
         self.folders.append(parts)
         with os.scandir(folder) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
-        stems = {
-            os.path.splitext(e.name)[0]
-            for e in entries
-            if e.name.lower().endswith(decoding.SUFFIXES)
-        }
+        named = (entry.name for entry in entries if entry.name.lower().endswith(decoding.SUFFIXES))
+        stems = {os.path.splitext(name)[0] for name in named}
         for entry in entries:
             name = entry.name.lower()
             if name.startswith(".") or name in (*_SYSTEM_FOLDERS, "dicomdir"):
@@ -124,7 +117,7 @@ class _Walk:
             if _may_be_dicom(name) and entry.is_file() and dicom.lacks_an_image(entry.path):
                 self.others.append(entry.path)
             elif name.endswith(decoding.SUFFIXES) and not os.path.isdir(entry):
-                self.images.append((entry.path, parts))
+                self.images[entry.path] = parts
             elif not os.path.exists(entry):
                 self.dangling.append(entry.path)
             elif entry.is_dir():
@@ -132,6 +125,6 @@ class _Walk:
             elif name.endswith(_NOT_IMAGES) or not entry.is_file():
                 continue
             elif not name.endswith(_RAW) and decoding.is_image(entry.path):
-                self.images.append((entry.path, parts))
+                self.images[entry.path] = parts
             elif os.path.splitext(entry.name)[0] not in stems and name not in ("readme", "license"):
                 self.others.append(entry.path)

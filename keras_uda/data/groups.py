@@ -26,7 +26,7 @@ class Options(Protocol):
 
 
 def named_columns(options: Options) -> tuple[str, ...]:
-    """Those of a table that hold no class."""
+    """The columns that these options name, which hold no class."""
     return tuple(filter(None, (options.group_column, options.by)))
 
 
@@ -53,7 +53,7 @@ def groups_of(options: Options, domain: Domain) -> np.ndarray | None:
 
 
 def numbered(groups: np.ndarray) -> np.ndarray:
-    """An image without a group gets a number of its own."""
+    """Number the groups. An image without a group gets a number of its own."""
     names, numbers = np.unique(groups, return_inverse=True)
     return np.where(groups == "", len(names) + np.arange(len(groups)), numbers)
 

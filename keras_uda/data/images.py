@@ -6,14 +6,13 @@ import functools
 import hashlib
 import json
 import os
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from keras_uda.common.console import SILENT, Advance, Console
 from keras_uda.common.files import LFS_ADVICE, LFS_POINTER
@@ -22,7 +21,7 @@ from keras_uda.data import decoding, depth, dicom
 from keras_uda.data.decoding import PICTURE_BYTES
 from keras_uda.data.domain import Domain, FeatureRows, Rows, Shape, digests_of, index_batches
 from keras_uda.data.reading import Reading
-from keras_uda.errors import InputError
+from keras_uda.errors import InputError, warn
 from keras_uda.settings.migrations import WHITE_LEVEL_PER_FILE
 
 # A file's path, or its content as an array of bytes.
@@ -34,8 +33,12 @@ _OTHER_CONTENT = {
 
 
 class _Survey(NamedTuple):
-    """What decoding every file has shown: the faults by row, the spans of the 16-bit files, the
-    `content_digests` and the `picture_digests`.
+    """What decoding every file has shown.
+
+    Attributes:
+        faults: by its row, what is wrong with each file that does not decode.
+        spans: the values of the files that have more than 8 bits.
+        digests, pictures: as `content_digests` and `picture_digests` return them.
     """
 
     faults: dict[int, str]
@@ -67,7 +70,7 @@ class ImageRows:
 
     @functools.cached_property
     def window(self) -> depth.Window | None:
-        """That of the 16-bit files; `None` if there are none, or each has its own."""
+        """The window of the high-bit-depth files. `None` without any, or if each has its own."""
         spans = self.survey().spans
         white, black = self.reading.white_level, self.reading.black_level
         if not spans or (white == WHITE_LEVEL_PER_FILE and black is None):
@@ -85,6 +88,7 @@ class ImageRows:
 
     @property
     def _choice(self) -> tuple[object, ...]:
+        """The options that the survey depends on."""
         return tuple(self.reading.bands), tuple(self.reading.pages), self.reading.has_given_levels
 
     def __len__(self) -> int:
@@ -105,13 +109,13 @@ class ImageRows:
         return dataclasses.replace(self, size=size, channels=channels or 3, reading=reading)
 
     def held_to(self, digests: np.ndarray) -> "ImageRows":
-        """The same, but a file that no longer has its digest is refused."""
+        """The same rows, but a file that no longer has its digest is refused."""
         return dataclasses.replace(self, _digests=digests)
 
     def take(self, indices: np.ndarray) -> np.ndarray:
         is_float = self.size and self.reading.resize
         batch = np.empty((len(indices), *self.shape), np.float32 if is_float else np.uint8)
-        self.survey()  # It needs the threads, and the window needs it.
+        self.survey()  # `_read` needs it, and would wait for the threads that it runs in.
         for row, pixels in enumerate(_decoders().map(self._read, indices)):
             if pixels.shape != self.shape:
                 raise InputError(
@@ -124,23 +128,19 @@ class ImageRows:
 
     def thumbnail(self, index: int, side: int) -> np.ndarray:
         """One file in RGB and in its own proportions, decoded no larger than `side` needs."""
-        with self._naming(index):
-            image = decoding.picture(self.content(index), self.reading, self.window, side)[0]
+        image = self.picture(index, side)
         image.thumbnail((side, side))
         return np.asarray(image.convert("RGB"))
 
-    def own_size(self, index: int) -> tuple[int, int]:
-        """A file's height and width, upright."""
+    def picture(self, index: int, least_side: int | None = None) -> Image.Image:
         with self._naming(index):
-            image = decoding.picture(self.content(index), self.reading, self.window)[0]
-        return image.height, image.width
+            return decoding.picture(self.content(index), self.reading, self.window, least_side)
 
     def fixed_options(self) -> dict[str, Any]:
-        """Those of a `Reading` that shows any one of these files as it shows among them."""
+        """The options of a `Reading` under which one file alone looks as it does among these."""
         black, white = self.window or (None, None)
-        chosen: dict[str, Any] = {"bands": self.reading.bands, "pages": self.reading.pages}
-        chosen["has_given_levels"] = self.reading.has_given_levels
-        return {"white_level": white, "black_level": black, **chosen}
+        own = {name: getattr(self.reading, name) for name in ("bands", "pages", "has_given_levels")}
+        return {"white_level": white, "black_level": black, **own}
 
     def subset(self, indices: np.ndarray) -> "ImageRows":
         """Once the whole has been checked, a part keeps its findings, and so its scale."""
@@ -157,15 +157,15 @@ class ImageRows:
         return dataclasses.replace(self, files=files, _findings=findings, _digests=None)
 
     def unreadable(self) -> dict[int, str]:
-        """What is wrong with each file that does not decode, by its row."""
         return self.survey().faults
 
     def survey(self, advance: Advance = lambda count: None) -> _Survey:
+        """Decode each file once, unless the store knows it."""
         if not self.is_checked:
             hashes = (np.zeros((len(self), size), np.uint8) for size in (32, PICTURE_BYTES))
             survey, store = _Survey({}, [], *hashes), Store()
             for indices in index_batches(len(self), 256):
-                self._look_at(indices, survey, store)
+                self._add_to_survey(indices, survey, store)
                 advance(len(indices))
             self._findings[self._choice] = survey
         return self._findings[self._choice]
@@ -203,15 +203,14 @@ class ImageRows:
                 _check_unchanged(self._marked(content), self._described, self._digests[index])
             return decoding.decode(content, self.size, self.channels, self.reading, window)
 
-    def _look_at(self, indices: np.ndarray, survey: _Survey, store: Store) -> None:
-        """Add these files to the survey. The store knows those that have been decoded before."""
-        survey.digests[indices] = list(_decoders().map(self._content_digest, indices))
-        trial = f"examined {decoding.VERSION} {self._choice}".encode()
-        keys = [hashlib.sha256(trial + each.tobytes()).digest() for each in survey.digests[indices]]
+    def _add_to_survey(self, indices: np.ndarray, survey: _Survey, store: Store) -> None:
+        survey.digests[indices] = digests = list(_decoders().map(self._content_digest, indices))
+        prefix = f"examined {decoding.VERSION} {self._choice}".encode()
+        keys = [hashlib.sha256(prefix + digest.tobytes()).digest() for digest in digests]
         store.claim(keys)
         new, notes = dict[bytes, bytes](), store.read(keys)
-        looks = _decoders().map(self._look, indices, notes, survey.digests[indices])
-        for index, key, note, found in zip(indices.tolist(), keys, notes, looks, strict=True):
+        results = _decoders().map(self._examine, indices, notes, digests)
+        for index, key, note, found in zip(indices.tolist(), keys, notes, results, strict=True):
             if isinstance(found, str):
                 survey.faults[index] = found
                 continue
@@ -222,17 +221,16 @@ class ImageRows:
         store.write(list(new), list(new.values()))
 
     def _content_digest(self, index: int) -> np.ndarray:
-        with contextlib.suppress(OSError):  # `_look` names the cause.
+        with contextlib.suppress(OSError):  # `_examine` names the cause.
             return np.asarray(digests_of("", [self.content(index)])[0])
         return np.zeros(32, np.uint8)
 
-    def _look(self, index: int, note: bytes | None, digest: np.ndarray) -> str | bytes:
+    def _examine(self, index: int, note: bytes | None, digest: np.ndarray) -> str | bytes:
         """A file's fault, or else the store's note of what `decoding.examine` found."""
         if note:
             return note
         try:
-            content = self.content(index)
-            _check_unchanged(content, "", digest)
+            _check_unchanged(content := self.content(index), "", digest)
             span, picture = decoding.examine(content, self.reading)
             return json.dumps([span, picture.hex()]).encode()
         except Exception as error:  # Decoders raise every kind of error on a damaged file.
@@ -289,7 +287,7 @@ def check_readable(*all_rows: object, console: Console = SILENT, root: str = "it
 
 
 def images_behind(rows: Rows) -> ImageRows | None:
-    """The files that these rows are, or are the features of."""
+    """The image files behind these rows, which may be features of them."""
     rows = rows.origin if isinstance(rows, FeatureRows) else rows
     return rows if isinstance(rows, ImageRows) else None
 
@@ -297,7 +295,7 @@ def images_behind(rows: Rows) -> ImageRows | None:
 def own_size(rows: Rows, row: int) -> tuple[int, ...]:
     """The height and width of an image as it was given."""
     rows = rows.origin if isinstance(rows, FeatureRows) else rows
-    return rows.own_size(row) if isinstance(rows, ImageRows) else rows.shape[:2]
+    return rows.picture(row).size[::-1] if isinstance(rows, ImageRows) else rows.shape[:2]
 
 
 def content_digests(rows: Rows) -> np.ndarray:
@@ -333,7 +331,7 @@ def warn_of_scale(rows: Rows, role: str) -> None:
 
 
 def window_to_keep(by_role: Mapping[str, Rows]) -> depth.Window | None:
-    """That of the last domain that has high-bit-depth images. Warnings say what was found."""
+    """The window of the last domain that has high-bit-depth images. Warns of each scale."""
     windows, was_found = {}, False
     for role, rows in by_role.items():
         warn_of_scale(rows, role)
@@ -342,10 +340,9 @@ def window_to_keep(by_role: Mapping[str, Rows]) -> depth.Window | None:
             was_found |= images.reading.white_level is None
     if len(set(windows.values())) > 1 and was_found:
         levels = " and ".join(f"{each.white:g} in the {role}" for role, each in windows.items())
-        warnings.warn(
+        warn(
             f"White is {levels}: their values lie too far apart to share a scale. `white_level` "
-            "and `black_level` would set one for both.",
-            stacklevel=1,
+            "and `black_level` would set one for both."
         )
     return list(windows.values())[-1] if windows else None
 

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import itertools
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,13 +11,12 @@ import numpy as np
 from keras_uda.common.console import listed
 from keras_uda.common.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.data import checks, classes
-from keras_uda.data.checks import integer_labels, is_one_hot
 from keras_uda.data.domain import ArrayRows, Domain, FeatureRows, Shape
 from keras_uda.data.images import ImageRows
 from keras_uda.data.ordering import check_order, in_fixed_order
 from keras_uda.data.reading import Reading
 from keras_uda.data.streams import Part, as_part, as_stream, class_names_of, store, to_numpy
-from keras_uda.errors import InputError
+from keras_uda.errors import InputError, warn
 
 # Keras's, which gives `steps` its meaning for an array.
 _DEFAULT_BATCH_SIZE = 32
@@ -48,7 +46,7 @@ class Expected:
 
 
 class Given(NamedTuple):
-    """A domain, and what the form that it came in said beside it."""
+    """A domain, with the batch size, the weights and the form of labels that it came with."""
 
     domain: Domain
     batch_size: int | None = None
@@ -87,7 +85,7 @@ def check_is_no_pair(source: Any, target: Any) -> None:
         target = np.array(target)
     if not _is_array(target) or len(source) != len(target) or len(target.shape) > 2:
         return
-    if len(target.shape) == 1 or target.shape[1] == 1 or is_one_hot(to_numpy(target)):
+    if len(target.shape) == 1 or target.shape[1] == 1 or checks.is_one_hot(to_numpy(target)):
         raise InputError(
             "This looks like fit(images, labels), but the second argument is the target domain. "
             "Pass (source_images, source_labels), and then target_images."
@@ -124,11 +122,10 @@ def read_scored(
         labels = given.domain.labels
         assert labels is not None
         if is_bare_stream and expected.class_names and labels.max() < expected.num_classes - 1:
-            warnings.warn(
+            warn(
                 f"The {role}'s labels have no names, and reach only {labels.max()} of "
                 f"{expected.num_classes - 1}. If it was read from a folder that lacks a class, "
-                "they are shifted: give its reader the model's class_names.",
-                stacklevel=1,
+                "they are shifted: give its reader the model's class_names."
             )
         if len(known := np.flatnonzero(labels != UNLABELLED)) < len(labels):
             weights = None if given.weights is None else given.weights[known]
@@ -162,12 +159,13 @@ def read_named(
         count = min(int(np.nan_to_num(labels).max()) + 1, _MAX_CLASSES)
     if class_names is None or role != SOURCE:  # A target may have classes beyond the source's.
         class_names = [*(class_names or ()), *map(str, range(len(class_names or ()), count))]
-    labels = integer_labels(labels, len(domain), role, len(class_names), partly=role != SOURCE)
+    labels = checks.integer_labels(
+        labels, len(domain), role, len(class_names), partly=role != SOURCE
+    )
     if role == SOURCE and (empty := sorted(set(range(len(class_names))) - set(labels.tolist()))):
-        warnings.warn(
+        warn(
             f"The source has no image of the classes {listed(class_names[n] for n in empty)}. "
-            "Labels count from 0.",
-            stacklevel=1,
+            "Labels count from 0."
         )
     if (labels == UNLABELLED).all():
         return dataclasses.replace(domain, labels=None)
@@ -211,7 +209,7 @@ def read_parts(
         # A target's labels may be anything, for they are dropped unread.
         with contextlib.suppress(InputError):
             if names and labels is not None:
-                labels = integer_labels(labels, len(domain), role, len(names))
+                labels = checks.integer_labels(labels, len(domain), role, len(names))
                 domain = Domain(domain.rows, labels, names)
         yield Given(domain, own_batch_size, weights, was_one_hot)
 
@@ -242,11 +240,10 @@ def _arrays(data: Any, role: str, first_rows: int | None) -> Part:
             "or keras_uda.data.load(folder)."
         )
     part = as_part(data if len(data) else np.empty((0, 0)), role)
-    inputs, others = part.inputs, (part.labels, part.weights)
-    if inputs.size:
-        checks.check_numeric(inputs, role)
-    labels, weights = (None if a is None else np.atleast_1d(a)[:first_rows] for a in others)
-    return Part(inputs[:first_rows], labels, weights)
+    if part.inputs.size:
+        checks.check_numeric(part.inputs, role)
+    labels, weights = (None if a is None else np.atleast_1d(a)[:first_rows] for a in part[1:3])
+    return Part(part.inputs[:first_rows], labels, weights)
 
 
 def _checked(domain: Domain, role: str, expected: Expected) -> Domain:
@@ -275,7 +272,7 @@ def _numbered(given: Given, role: str, expected: Expected, partly: bool) -> Give
             "a folder with a subfolder for each class, or a manifest with a `label` column."
         )
     if not named:
-        labels = integer_labels(numbered.labels, len(domain), role, expected.num_classes)
+        labels = checks.integer_labels(numbered.labels, len(domain), role, expected.num_classes)
         numbered = dataclasses.replace(numbered, labels=labels)
     elif numbered.num_classes > expected.num_classes:
         raise InputError(
@@ -288,7 +285,7 @@ def _numbered(given: Given, role: str, expected: Expected, partly: bool) -> Give
 
 
 def _with_class_names(expected: Expected, named: Sequence[str], role: str) -> Expected:
-    """For a model that was trained on bare labels, to score files with."""
+    """Name the classes of a model that was trained on bare labels, so that files can be scored."""
     if expected.class_names is not None or len(named) == expected.num_classes:
         return expected
     if not all(name.isdecimal() for name in named):

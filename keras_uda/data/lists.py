@@ -1,7 +1,6 @@
 """Turn a list or a manifest into paths on this machine, and class names."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,13 +10,13 @@ from keras_uda.data.classes import Listing, class_key
 from keras_uda.data.columns import Columns
 from keras_uda.data.paths import Locator, parts_of, split_path
 from keras_uda.data.tables import Row, read_table
+from keras_uda.errors import warn
 
 # A few rows may lie in another class's folder, where someone corrected a label in the list alone.
 _MIN_AGREEMENT, _MIN_OF_EACH = 0.9, 0.75
-_UNNAMED = Columns()
 
 
-def read_list(file: Path, roots: Sequence[Path] = (), columns: Columns = _UNNAMED) -> Listing:
+def read_list(file: Path, roots: Sequence[Path], columns: Columns) -> Listing:
     """Each row's path and class. Paths are sought below `roots`, or else near the list."""
     rows, other_columns = read_table(file, columns)
     near = file.parent, file.absolute().parent.parent, Path()
@@ -38,10 +37,9 @@ def read_list(file: Path, roots: Sequence[Path] = (), columns: Columns = _UNNAME
         names = [name and by_id.get(name, name) for name in names]
     if missing:
         row = rows[missing[0]]
-        warnings.warn(
+        warn(
             f"{len(missing)} of the {len(rows)} images in {file} are not found below {bases[0]}, "
-            f"such as {row.path} on line {row.line}.",
-            stacklevel=1,
+            f"such as {row.path} on line {row.line}."
         )
     return Listing(paths, names, ids, other_columns)
 
@@ -54,10 +52,9 @@ def _listed_with_two_labels(file: Path, rows: Sequence[Row]) -> set[str]:
         if earlier is not row and class_key(earlier.label or "") != class_key(row.label or ""):
             twice[row.path] = f"{row.path} (lines {earlier.line} and {row.line})"
     if twice:
-        warnings.warn(
+        warn(
             f"{file} lists {len(twice)} image(s) twice with different labels, and both rows are "
-            f"kept: {listed(twice.values(), 10)}.",
-            stacklevel=1,
+            f"kept: {listed(twice.values(), 10)}."
         )
     return set(twice)
 
@@ -95,8 +92,7 @@ def _warn_unless_evident(file: Path, names: dict[str, str], strays: int) -> None
     if not is_same and (strays or is_numbered):
         renamed = listed((f"{label} is {name}" for label, name in sorted(names.items())), 5)
         stray = f", though {strays} image(s) lie in another" if strays else ""
-        warnings.warn(
+        warn(
             f"{file}: the ids take the names of their images' folders{stray}: {renamed}. "
-            "If those are no classes, write names in the place of the ids.",
-            stacklevel=1,
+            "If those are no classes, write names in the place of the ids."
         )

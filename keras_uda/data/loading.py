@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
@@ -11,7 +10,7 @@ import numpy as np
 
 from keras_uda.common.console import listed
 from keras_uda.data import tfds
-from keras_uda.data.classes import Listing, numbered, row_names
+from keras_uda.data.classes import Listing, row_names, with_classes
 from keras_uda.data.columns import Columns
 from keras_uda.data.decoding import JPEG_XL_ADVICE, SUFFIXES, is_image
 from keras_uda.data.domain import PLACE, Domain
@@ -19,7 +18,7 @@ from keras_uda.data.folders import read_folder
 from keras_uda.data.images import ImageRows
 from keras_uda.data.lists import read_list
 from keras_uda.data.reading import Reading
-from keras_uda.errors import InputError
+from keras_uda.errors import InputError, warn
 from keras_uda.settings import Settings
 
 Place = str | os.PathLike[str]
@@ -69,19 +68,19 @@ def load(
     >>> source.class_names  # doctest: +SKIP
     ('bike', 'mug')
     """
-    places = [path] if isinstance(path, str | os.PathLike) else list(path)
-    if not places or not all(map(os.fspath, places)):
+    places = list(map(os.fspath, [path] if isinstance(path, str | os.PathLike) else path))
+    if not places or not all(places):
         raise InputError("The path is empty. Give a folder of images, or a file that lists them.")
     base = None if root is None else Path(root).expanduser()
     columns = Columns(path_column, label_column, not_classes=tuple(other_columns))
-    domain = pooled(parts := [domain_of(_read(os.fspath(each), base, columns)) for each in places])
-    if len(parts) > 1 and not all(len(part) == 1 for part in parts):
-        origins = np.array([os.fspath(each) for each in places], object).repeat(
-            list(map(len, parts))
-        )
+    parts = [domain_of(_read(place, base, columns)) for place in places]
+    domain = pooled(parts)
+    if 1 < len(parts) < len(domain):
+        origins = np.array(places, object).repeat(list(map(len, parts)))
         domain = dataclasses.replace(domain, columns={**domain.columns, PLACE: origins})
-    options = {"white_level": white_level, "black_level": black_level}
-    checked = Settings.from_recipe(**options, bands=bands, pages=pages)
+    checked = Settings.from_recipe(
+        white_level=white_level, black_level=black_level, bands=bands, pages=pages
+    )
     domain = with_reading(domain, Reading.of(vars(checked)))
     return without_unreadable(domain) if skip_unreadable else domain
 
@@ -95,10 +94,8 @@ def with_reading(domain: Domain, reading: Reading) -> Domain:
 def domain_of(listing: Listing) -> Domain:
     files, names, ids, table = listing
     paths = tuple(file if isinstance(file, str) else str(row) for row, file in enumerate(files))
-    labels, class_names = numbered(names)
-    class_ids = tuple(ids[name] for name in class_names) if ids and class_names else None
     columns = {header: np.array(cells, object) for header, cells in table.items()}
-    return Domain(ImageRows(files), labels, class_names, paths, class_ids, None, columns)
+    return with_classes(Domain(ImageRows(files), paths=paths, columns=columns), names, ids)
 
 
 def pooled(domains: Sequence[Domain]) -> Domain:
@@ -135,19 +132,17 @@ def without_unreadable(domain: Domain) -> Domain:
     if len(faults) == len(domain):
         raise InputError(f"None of the {len(domain)} images can be read, such as {faults[0]}.")
     report = "\n  ".join(faults.values())
-    warnings.warn(f"Skipping {len(faults)} unreadable image(s):\n  {report}", stacklevel=3)
+    warn(f"Skipping {len(faults)} unreadable image(s):\n  {report}")
     kept = domain.subset(np.setdiff1d(np.arange(len(domain)), list(faults)))
-    labels, class_names = numbered(row_names(kept))
-    if lost := [name for name in domain.class_names or () if name not in (class_names or ())]:
-        warnings.warn(f"No image of these classes is left: {listed(lost)}.", stacklevel=3)
-    ids = _ids(domain)
-    class_ids = tuple(ids[name] for name in class_names) if ids and class_names else None
-    return dataclasses.replace(kept, labels=labels, class_names=class_names, class_ids=class_ids)
+    kept = with_classes(kept, row_names(kept), _ids(domain))
+    if lost := [name for name in domain.class_names or () if name not in (kept.class_names or ())]:
+        warn(f"No image of these classes is left: {listed(lost)}.")
+    return kept
 
 
 def _read(place: str, root: Path | None, columns: Columns) -> Listing:
     if place.startswith(tfds.PREFIX):
-        return Listing(*tfds.read_tfds(place, root))
+        return tfds.read_tfds(place, root)
     path = Path(place).expanduser()
     if path.is_dir():
         return read_folder(path)

@@ -1,7 +1,6 @@
 """Predictions are matched to images by position, so a dataset must keep its order."""
 
 import sys
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 from keras_uda.data.domain import Domain
 from keras_uda.data.images import ImageRows
 from keras_uda.data.streams import Part, as_part, as_stream, class_names_of
-from keras_uda.errors import InputError
+from keras_uda.errors import InputError, warn
 
 # A shuffle leaves a small batch as it was now and then.
 _PROBES = 3
@@ -59,10 +58,9 @@ def check_order(data: Any, read: Part, role: str) -> None:
             )
         is_augmented = True
     if is_augmented:
-        warnings.warn(
+        warn(
             f"The {role} has other values each time that it is read, so its order cannot be "
-            "checked. If it shuffles too, its predictions match no image.",
-            stacklevel=1,
+            "checked. If it shuffles too, its predictions match no image."
         )
 
 

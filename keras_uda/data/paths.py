@@ -111,7 +111,7 @@ class Locator:
 
 
 def keys_of(name: str) -> list[str]:
-    """What a file on disk is found by. Windows ignores case, macOS splits off accents, a manifest
+    """The keys that find a file on disk. Windows ignores case, macOS splits off accents, a manifest
     may leave the extension out, and labelling tools replace the characters that they dislike.
     """
     stem, suffix = os.path.splitext(loose := _loose(as_unicode(name)))

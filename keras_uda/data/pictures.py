@@ -15,7 +15,7 @@ _TINT, _OPACITY = (255, 64, 0), 0.65
 
 
 def suffix_of(content: bytes) -> str:
-    """One under which a readable file is listed as an image. Its content decides how it is read."""
+    """An extension under which the file counts as an image. Its content decides how it is read."""
     with contextlib.suppress(Exception), Image.open(io.BytesIO(content)) as image:
         return suffix if (suffix := f".{image.format}".lower()) in SUFFIXES else ".tif"
     return ".dcm" if is_dicom(content) else ".tif"

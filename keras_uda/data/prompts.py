@@ -1,7 +1,6 @@
 """What to tell a text tower about each class."""
 
 import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from keras_uda.common.files import read_lines
 from keras_uda.common.spreadsheets import from_text
 from keras_uda.data.classes import class_key
 from keras_uda.data.tables import cells_of
-from keras_uda.errors import InputError
+from keras_uda.errors import InputError, warn
 
 _LINE = re.compile(r'\s*("(?:[^"]|"")*"|[^\t,;|]*)\s*([\t,;|])(.*)')
 
@@ -53,9 +52,7 @@ def _read(file: Path, class_names: Sequence[str]) -> dict[str, list[str]]:
             f"The classes are: {listed(class_names, 10)}."
         )
     if others:
-        warnings.warn(
-            f"{file}: these are no classes of the source: {listed(others)}.", stacklevel=1
-        )
+        warn(f"{file}: these are no classes of the source: {listed(others)}.")
     return texts
 
 

@@ -1,4 +1,4 @@
-"""What must be said about image files before they are pixels."""
+"""The options by which image files are decoded."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence

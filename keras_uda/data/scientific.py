@@ -1,4 +1,4 @@
-"""A file's values before they are pixels, and TIFF files by their tags."""
+"""An image file's raw values, and how to read those of a TIFF file by its tags."""
 
 import io
 from collections.abc import Callable, Sequence
@@ -38,7 +38,7 @@ def check_size(width: int, height: int, bands: int = 1) -> None:
 
 
 def chosen_pages(count: int, pages: Sequence[int]) -> list[int]:
-    """Counted from 0."""
+    """Which of a file's `count` pages to read, counted from 0."""
     if count == 1:
         return [0]
     if not pages or max(pages) > count:
@@ -57,7 +57,7 @@ def of_pages(count: int, pages: Sequence[int], read: Callable[[int], Raster]) ->
 
 
 def read_tiff(content: bytes, reading: Reading) -> Raster | int:
-    """Or the number of the page, if its colours are of a kind that Pillow converts."""
+    """The file's values; or the number of its page, if Pillow must convert the colours."""
     import tifffile
 
     kinds = tifffile.PHOTOMETRIC

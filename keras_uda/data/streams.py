@@ -148,8 +148,8 @@ def _stored(batches: Iterable[Part], role: str, is_sized: bool) -> Part:
             file.write(batch.inputs.astype(dtype, casting="same_kind").tobytes())
             count += len(batch.inputs)
             batch_size = max(batch_size, len(batch.inputs))
-            labels.append(batch.labels)
-            weights.append(batch.weights)
+            labels += [] if batch.labels is None else [batch.labels]
+            weights += [] if batch.weights is None else [batch.weights]
             if not is_sized and count > MAX_UNSIZED_ROWS:
                 raise InputError(
                     f"The {role} seems endless: its length is unknown, and it passed "
@@ -164,9 +164,5 @@ def _stored(batches: Iterable[Part], role: str, is_sized: bool) -> Part:
             return Part(np.empty((0, 0)))
         file.flush()
         rows = np.memmap(file, dtype, mode="r", shape=(count, *shape))
-    return Part(rows, _joined(labels), _joined(weights), batch_size)
-
-
-def _joined(batches: list[np.ndarray | None]) -> np.ndarray | None:
-    given = [batch for batch in batches if batch is not None]
-    return np.concatenate(given) if given else None
+    all_labels, all_weights = (np.concatenate(each) if each else None for each in (labels, weights))
+    return Part(rows, all_labels, all_weights, batch_size)

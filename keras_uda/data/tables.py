@@ -5,7 +5,6 @@ Every format first becomes a plain `Table`. Only then are its columns chosen, an
 
 import csv
 import re
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +18,7 @@ from keras_uda.data.columns import WHOLE_NUMBER, Columns, find_header, header_ke
 from keras_uda.data.decoding import SUFFIXES
 from keras_uda.data.tool_exports import Table
 from keras_uda.data.workbooks import WORKBOOKS, read_sheets
-from keras_uda.errors import InputError
+from keras_uda.errors import InputError, warn
 
 _MAX_NAME = 255
 # A column beside ours may hold a whole mask. The limit is the process's, and is only ever raised.
@@ -257,10 +256,9 @@ def _check_class_names(file: Path, rows: list[Row], classes: Sequence[str]) -> N
                 "alike, or rename one if they differ."
             )
         if len(words) > 1 and all(class_key(word) in known for word in words):
-            warnings.warn(
+            warn(
                 f"{file}, line {row.line}: {label!r} is read as one class, although each of its "
-                "words is a class too.",
-                stacklevel=1,
+                "words is a class too."
             )
 
 
@@ -273,15 +271,11 @@ def _without_missing_values(file: Path, rows: list[Row], classes: Sequence[str])
     words -= {r.label for r in rows if r.label in words and r.label in re.split(r"[/\\]", r.path)}
     missing = [row for row in rows if row.label in words]
     if missing and (words != {"-1"} or labels != words):
-        warnings.warn(
+        warn(
             f"{file}: {len(missing)} image(s) count as unlabelled, since their class is "
             f"{listed(sorted(words))}, as on line {missing[0].line}. "
-            "If that is a class, rename it.",
-            stacklevel=1,
+            "If that is a class, rename it."
         )
     if not classes and "None" in labels:
-        warnings.warn(
-            f"{file}: None is read as a class. If it means no label, empty those cells.",
-            stacklevel=1,
-        )
+        warn(f"{file}: None is read as a class. If it means no label, empty those cells.")
     return [row._replace(label=None) if row.label in words else row for row in rows]

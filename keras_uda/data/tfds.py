@@ -8,13 +8,13 @@ from urllib.parse import parse_qs
 import numpy as np
 
 from keras_uda.common.gpu_memory import keep_tensorflow_off_the_gpus
-from keras_uda.data.images import File
+from keras_uda.data.classes import Listing
 from keras_uda.errors import InputError
 
 PREFIX = "tfds://"
 
 
-def read_tfds(address: str, data_dir: Path | None) -> tuple[list[File], list[str | None]]:
+def read_tfds(address: str, data_dir: Path | None) -> Listing:
     """Each image, still encoded and mapped from a nameless temporary file, and its class."""
     import tensorflow_datasets as tfds
 
@@ -49,7 +49,7 @@ def read_tfds(address: str, data_dir: Path | None) -> tuple[list[File], list[str
             raise InputError(f"{address} is empty: it has no rows.")
         store.flush()
         content = np.asarray(np.memmap(store, np.uint8, mode="r"))
-    return list(np.split(content, ends[1:-1])), names
+    return Listing(np.split(content, ends[1:-1]), names)
 
 
 def _feature(info: Any, kind: type, usual: str) -> str | None:
