@@ -10,9 +10,9 @@ import tensorflow as tf
 from PIL import Image
 
 from keras_uda.data import load
-from keras_uda.models import SourceOnly
 from keras_uda.run.defaults import configure_adapt
 from keras_uda.run.task import read_task
+from tests.colour_models import colour_model
 from tests.support import fitted
 
 RAMP = np.linspace(0, 1, 64).reshape(8, 8)
@@ -109,13 +109,14 @@ def test_the_model_says_keeps_and_exports_the_target_s_level(tmp_path):
     for name in "ab":
         write(tmp_path / "source" / name, "uint16", 1000)
     target = load(write(tmp_path / "target", "uint16", 4000, 200, suffix="png"))
-    model = SourceOnly.from_preset("small_cnn", 2, image_size=8, hidden_units=(), seed=0)
+    model = colour_model(2)
     with pytest.warns(UserWarning) as caught:
         fitted(model, load(tmp_path / "source"), target)
     assert sum("4095 as white" in str(each.message) for each in caught) == 2
     model.classifier.kernel.assign(30 * model.classifier.kernel)
     model.save(tmp_path / "model.keras")
     loaded, dim = keras.saving.load_model(tmp_path / "model.keras"), tmp_path / "target/1.png"
+    loaded.compile(run_eagerly=True)
     expected = model.predict(target, verbose=0)[1:]
     np.testing.assert_allclose(loaded.predict(load(dim), verbose=0), expected, atol=1e-5)
     assert np.abs(loaded.predict(load(dim, white_level=255), verbose=0) - expected).max() > 0.05

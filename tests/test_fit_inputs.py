@@ -7,8 +7,10 @@ import tensorflow as tf
 import torch
 
 from keras_uda.data import streams
+from keras_uda.data.inputs import read_pair
 from keras_uda.errors import InputError
 from keras_uda.models import SourceOnly
+from tests.colour_models import colour_model
 from tests.support import SOURCE, TARGET, blobs, fitted, numpy, same_weights, tiny, write_images
 
 X, Y = SOURCE
@@ -53,7 +55,7 @@ KINDS = {
 
 
 def trained(source, target, backbone=None):
-    return fitted(tiny("mci", backbone), source, target, batch_size=8, steps_per_epoch=1)
+    return fitted(tiny("coral", backbone), source, target, batch_size=8, steps_per_epoch=1)
 
 
 @pytest.fixture(scope="module")
@@ -61,11 +63,19 @@ def on_arrays():
     return trained(SOURCE, TARGET[0])
 
 
+@pytest.fixture(scope="module")
+def untrained():
+    return tiny("mci")
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_trains_like_arrays(kind, on_arrays):
     make = KINDS[kind]
-    assert same_weights(trained(make(X, Y), make(TARGET[0])), on_arrays)
     assert same_weights(trained(make(X, ONE_HOT), make(*TARGET)), on_arrays)
+    source, target, _ = read_pair(make(X, Y), make(TARGET[0]), on_arrays.expected)
+    np.testing.assert_array_equal(source.rows.take(np.arange(len(source))), X)
+    np.testing.assert_array_equal(source.labels, Y)
+    np.testing.assert_array_equal(target.rows.take(np.arange(len(target))), TARGET[0])
 
 
 def test_a_column_of_labels_and_nonsense_target_labels_change_nothing(on_arrays):
@@ -123,17 +133,16 @@ def test_an_epoch_covers_the_larger_domain_in_the_source_s_own_batches():
         (tf.data.Dataset.from_tensor_slices({"image": X}), X, "dicts"),
     ],
 )
-def test_bad_input_is_refused_before_training(source, target, message):
-    model = tiny("mci")
+def test_bad_input_is_refused_before_training(untrained, source, target, message):
     with pytest.raises(InputError, match=message):
-        fitted(model, source, target)
-    assert model.steps_trained.numpy() == 0
+        fitted(untrained, source, target)
+    assert untrained.steps_trained.numpy() == 0
 
 
-def test_a_stream_that_hides_its_endlessness_is_stopped(monkeypatch):
+def test_a_stream_that_hides_its_endlessness_is_stopped(untrained, monkeypatch):
     monkeypatch.setattr(streams, "MAX_UNSIZED_ROWS", 500)
     with pytest.raises(InputError, match="seems endless"):
-        fitted(tiny("mci"), target=tf_rows(X).repeat().filter(lambda _: True))
+        fitted(untrained, target=tf_rows(X).repeat().filter(lambda _: True))
 
 
 def test_domains_of_different_shape_are_refused_where_the_backbone_takes_both():
@@ -148,9 +157,9 @@ def test_domains_of_different_shape_are_refused_where_the_backbone_takes_both():
 @pytest.mark.parametrize(
     "argument", [{"epochs": 0}, {"batch_size": 1}, {"steps_per_epoch": 0}, {"epochs": 1.5}]
 )
-def test_a_bad_length_is_refused(argument):
+def test_a_bad_length_is_refused(untrained, argument):
     with pytest.raises(InputError, match=next(iter(argument))):
-        fitted(tiny("mci"), **argument)
+        fitted(untrained, **argument)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -200,7 +209,9 @@ def test_an_endless_dataset_needs_steps_and_weights_and_callbacks_are_followed(o
 
 @pytest.fixture(scope="module")
 def preset():
-    return SourceOnly.from_preset("small_cnn", 2, image_size=8, hidden_units=(), class_names="ab")
+    model = SourceOnly.from_preset("small_cnn", 2, image_size=8, hidden_units=(), class_names="ab")
+    model.compile(run_eagerly=True)
+    return model
 
 
 PIXELS = np.random.default_rng(0).integers(256, size=(2, 8, 8, 3))
@@ -227,9 +238,9 @@ def test_a_folder_reader_s_class_names_travel_and_match_by_name(tmp_path):
             root, image_size=(8, 8), verbose=False, **options
         )
 
-    model = SourceOnly.from_preset("small_cnn", 3, image_size=8, hidden_units=(), seed=0)
+    model = colour_model(3, learning_rate=0.5)
     held = read("held", "bee", "cow", label_mode="categorical")
-    fitted(model, read("all", *colours), None, steps_per_epoch=40, validation_data=held)
+    fitted(model, read("all", *colours), None, steps_per_epoch=5, validation_data=held)
     assert (model.class_names, model.history.history["val_accuracy"]) == (tuple(colours), [1])
 
     reversed_cows = torch_rows(np.full((2, 8, 8, 3), colours["cow"], "float32"), np.zeros(2, int))

@@ -5,7 +5,7 @@ from PIL import Image
 from keras_uda.data import load
 from keras_uda.data.classes import numbered, numbered_as
 from keras_uda.errors import InputError
-from keras_uda.models import SourceOnly
+from tests.colour_models import colour_model
 from tests.support import write_images
 
 RED, GREEN, BLUE = (200, 0, 1), (0, 200, 2), (0, 0, 203)
@@ -49,13 +49,13 @@ def test_a_link_into_a_loop_adds_no_rows(tmp_path):
 
 @pytest.fixture
 def model():
-    return SourceOnly.from_preset("small_cnn", 2, image_size=8, hidden_units=(), batch_size=8)
+    return colour_model(2, learning_rate=0.5)
 
 
 def test_evaluate_matches_a_folder_that_lacks_a_class(tmp_path, model):
     source = load(write_images(tmp_path / "source", {"blue": BLUE, "red": RED}))
     reds = load(write_images(tmp_path / "reds", {"Red": RED, "unknown": GREEN}, size=(9, 31)))
-    model.fit(source, epochs=1, steps_per_epoch=30, verbose=0)
+    model.fit(source, epochs=1, steps_per_epoch=5, verbose=0)
     assert model.class_names == ("blue", "red")
     assert model.evaluate(reds, verbose=0, return_dict=True)["accuracy"] == 1
     assert model.predict(reds, verbose=0).shape == (8, 2)

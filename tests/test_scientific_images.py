@@ -18,6 +18,7 @@ from keras_uda.cli.main import main
 from keras_uda.data import load
 from keras_uda.errors import InputError
 from keras_uda.models import Method, SourceOnly
+from tests.colour_models import colour_model
 from tests.support import numpy
 
 PIXELS = np.random.default_rng(0).integers(256, size=(16, 20, 3), dtype="uint8")
@@ -193,7 +194,7 @@ def test_a_model_keeps_that_its_levels_overrule_a_window(tmp_path):
         (tmp_path / "images" / name).mkdir(parents=True)
         save_dicom(tmp_path / "images" / name / "x.dcm", values, **WINDOW)
     given, plain = (load(tmp_path / "images", white_level=level) for level in (4095, None))
-    model = SourceOnly.from_preset("small_cnn", 2, image_size=8, finetune="none", seed=0)
+    model = colour_model(2, finetune="none")
     model.fit(given, epochs=1, verbose=0)
     model.save(tmp_path / "model.keras")
     found = keras.saving.load_model(tmp_path / "model.keras").predict(plain, verbose=0)
@@ -324,5 +325,7 @@ def test_a_model_s_own_resizing_is_the_one_that_predict_uses(options, tmp_path):
         [keras.Input((None, None, 3)), *layers, keras.layers.Dense(3, "softmax")]
     )
     Image.fromarray(PIXELS).save(tmp_path / "a.png")
-    found = SourceOnly.from_model(classifier).predict(load(tmp_path), verbose=0)
+    model = SourceOnly.from_model(classifier)
+    model.compile(run_eagerly=True)
+    found = model.predict(load(tmp_path), verbose=0)
     np.testing.assert_allclose(found, numpy(classifier(np.float32(PIXELS[None]))), atol=1e-5)

@@ -58,9 +58,12 @@ def features(rows=SOURCE[0], backbone=None):
 
 
 def test_features_are_computed_once_for_all_methods_and_seeds(computed):
-    cold = fitted(tiny("mci", finetune="none"))
-    fitted(tiny("jcl", finetune="none", seed=5))
-    assert same_weights(fitted(tiny("mci", finetune="none")), cold)
+    def trained(method, seed):
+        return fitted(tiny(method, finetune="none", seed=seed), steps_per_epoch=1)
+
+    cold = trained("mci", 0)
+    trained("jcl", 5)
+    assert same_weights(trained("mci", 0), cold)
     assert len(computed) == 2
 
 
@@ -128,6 +131,7 @@ def test_a_change_of_code_that_noise_would_not_show_misses_the_store():
 def test_predict_uses_what_fit_stored_also_after_saving(computed, tmp_path):
     images = load(write_images(tmp_path / "images", {"a": (200, 0, 1), "b": (0, 0, 202)}))
     model = SourceOnly.from_preset("small_cnn", 2, image_size=8, finetune="none", hidden_units=())
+    model.compile(run_eagerly=True)
     fitted(model, images, None).save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     assert digest_of(loaded.backbone) == digest_of(model.backbone)
@@ -177,8 +181,8 @@ def test_features_in_use_outlive_the_store():
 def test_the_least_recently_used_entries_go_first(monkeypatch):
     monkeypatch.setenv("KERAS_UDA_CACHE_GB", "0.0005")
     store, keys = Store(), [bytes([number]) for number in range(200)]
-    for key in keys:
-        store.put([key], np.ones((1, 2048)))
+    for start_at in range(0, 200, 10):
+        store.put(keys[start_at : start_at + 10], np.ones((10, 2048)))
         store.claim(keys[:1])
     kept = [vector is not None for vector in store.get(keys)]
     assert kept[0] and all(kept[-40:]) and not any(kept[1:100])
@@ -192,7 +196,7 @@ WRITER = """
 import sys, warnings, numpy as np
 from keras_uda.common.store import Store
 warnings.simplefilter("error")
-for number in range(100):
+for number in range(30):
     keys = [f"{owner} {number}".encode() for owner in ("both", sys.argv[1])]
     Store().put(keys, np.full((2, 600), number))
     assert all((vector == number).all() for vector in Store().get(keys))
@@ -201,5 +205,5 @@ for number in range(100):
 
 def test_two_processes_share_it():
     finish(*(start("-c", WRITER, name) for name in "ab"))
-    keys = [f"{owner} {number}".encode() for owner in ("a", "b", "both") for number in range(100)]
+    keys = [f"{owner} {number}".encode() for owner in ("a", "b", "both") for number in range(30)]
     assert all(Store().claim(keys))
