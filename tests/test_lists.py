@@ -195,6 +195,7 @@ def test_what_is_ambiguous_is_named(read, text, name, encoding, message):
     [
         *[("mug", copy) for copy in ("**mug**", "<b>mug</b>&nbsp;", "'mug'", "“mug”", "mug.")],
         *[("mug", copy) for copy in ("mug\u200b", "\x1b[32mmug\x1b[0m", "mug\tmore")],
+        *[("mug", copy) for copy in ("mug?", "mug # blurred")],
         ("0.5", "0,5"),
         ("1", "1,000"),
     ],

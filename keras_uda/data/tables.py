@@ -32,9 +32,11 @@ _HAS_IMAGE = re.compile(rf"(?i)(?:{_SUFFIX})(?!\w)|^\S*(?:[/\\]\S*|\.\w{{3,4}})\
 _DELIMITED = re.compile(rf'(?i)(?:{_SUFFIX})"? *[{_DELIMITERS}]')
 _PATH_AND_NAME = re.compile(rf'(?i)("[^"]*"|.*(?:{_SUFFIX}))(?:\s+(.*))?')
 _PATH_AND_ID = re.compile(r"(\S*[/\\.].*?)(?:\s+(-?\d+))?")
-# What clings to a name that is typed or pasted: quotes, markup, punctuation and invisible marks.
+# What clings to a name that is typed or pasted.
 _DECORATION = re.compile(
-    r"""^[*`'"“„‘]+(.+?)[*`'"“”’]+$|</?\w+>|&nbsp;?|[.,](?:000)?$|[\xad\u200b\u200e\u200f\u2060]"""  # noqa: RUF001
+    r"""^[*`'"\u2018\u201c\u201e]+(.+?)[*`'"\u2019\u201c\u201d]+$"""  # Quotes, or Markdown
+    r"|</?\w+>|&nbsp;?|[\xad\u200b\u200e\u200f\u2060]"  # HTML, or an invisible mark
+    r"|(?:[.,?]|[.,]000|\s#\s.*)$"  # Punctuation, thousands, or a comment
 )
 # What R, pandas, databases and spreadsheets, in any language, write where a value is missing.
 MISSING = re.compile(
