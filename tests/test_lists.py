@@ -2,6 +2,9 @@
 
 import json
 import os
+import subprocess
+import sys
+import types
 import unicodedata
 import warnings
 
@@ -12,6 +15,7 @@ from keras_uda.common.spreadsheets import write_csv
 from keras_uda.data import load
 from keras_uda.data.classes import numbered_as, row_names
 from keras_uda.data.columns import Columns
+from keras_uda.data.groups import groups_of
 from keras_uda.data.images import check_readable
 from keras_uda.data.tables import read_rows
 from keras_uda.errors import InputError
@@ -222,6 +226,20 @@ def test_names_that_only_resemble_a_fault_stay(read, names):
 
 def test_json_s_padding_is_no_part_of_a_cell(read):
     assert row_names(read(JSON_LINES.replace('", "', '\\u0000", "'), "t.jsonl")) == CLASSES
+
+
+def test_spellings_of_a_group_are_one_group(read):
+    text = "path,label,site\nmug/a 1.png,a,Ulm\nmug/é.png,a,ULM.\n自転車/b.png,b,Linz\n"
+    options = types.SimpleNamespace(group_column="site", group_pattern=None)
+    assert groups_of(options, read(text, "t.csv")).tolist() == ["Ulm", "Ulm", "Linz"]
+
+
+def test_an_ascii_locale_finds_every_file_and_names_a_missing_one(read, tmp_path):
+    (tmp_path / "t.csv").write_text(TABLE + "mug/ü.png,mug\n", "utf-8")
+    code = "import sys, keras_uda; print(*keras_uda.data.load(sys.argv[1]).rows.unreadable())"
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-c", code, tmp_path / "t.csv"]
+    assert subprocess.check_output(command, env=os.environ | locale).split() == [b"3"]
 
 
 def test_excel_s_encodings(read):

@@ -1,5 +1,6 @@
 """CSV files in which users' text stays text, and their corrections are not written over."""
 
+import contextlib
 import csv
 import hashlib
 import itertools
@@ -28,6 +29,8 @@ def from_text(cell: str) -> str:
 
 def as_unicode(name: str) -> str:
     """A file's name as valid text: a byte that is no UTF-8 becomes `%E9`, as in an address."""
+    with contextlib.suppress(UnicodeError):  # In an ASCII locale, UTF-8 is undecoded too.
+        name = name.encode(errors="surrogateescape").decode(errors="surrogateescape")
     return re.sub("[\udc80-\udcff]", lambda byte: f"%{ord(byte[0]) & 0xFF:02X}", name)
 
 

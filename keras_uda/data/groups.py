@@ -72,10 +72,10 @@ def sites_of(options: Options, domain: Domain) -> np.ndarray | None:
 
 
 def _column(domain: Domain, header: str, option: str) -> np.ndarray:
-    """Cells that differ only in case, or in their characters' width, get the first spelling."""
+    """Cells that differ only in case, character width or a final period get the first spelling."""
     for name, cells in domain.table.items():
         if header_key(name) == header_key(header):
-            keys = [unicodedata.normalize("NFKC", cell).casefold() for cell in cells]
+            keys = [unicodedata.normalize("NFKC", cell).casefold().rstrip(".") for cell in cells]
             first = dict(zip(reversed(keys), cells[::-1], strict=True))
             return np.array([first[key] for key in keys], object)
     known = f"Its other columns are {listed(domain.table, 20)}." if domain.table else ""

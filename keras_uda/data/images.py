@@ -221,7 +221,7 @@ class ImageRows:
         store.write(list(new), list(new.values()))
 
     def _content_digest(self, index: int) -> np.ndarray:
-        with contextlib.suppress(OSError):  # `_examine` names the cause.
+        with contextlib.suppress(OSError, ValueError):  # `_examine` names the cause.
             return np.asarray(digests_of("", [self.content(index)])[0])
         return np.zeros(32, np.uint8)
 

@@ -68,7 +68,7 @@ def load(
     >>> source.class_names  # doctest: +SKIP
     ('bike', 'mug')
     """
-    places = list(map(os.fspath, [path] if isinstance(path, str | os.PathLike) else path))
+    places = [os.fspath(each) for each in ([path] if isinstance(path, str | os.PathLike) else path)]
     if not places or not all(places):
         raise InputError("The path is empty. Give a folder of images, or a file that lists them.")
     base = None if root is None else Path(root).expanduser()

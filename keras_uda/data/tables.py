@@ -184,17 +184,17 @@ def _read_list(file: Path, lines: list[str], start: int) -> Table:
             records[number] = [cell.strip('"') for cell in match.groups("")]
         elif line:
             raise InputError(f"{file}, line {number}: {line!r} is not `path` or `path id`.")
-    labels = {tuple(label.split()): line for line, (_, label) in reversed(records.items()) if label}
+    labels = {tuple(label.split()): n for n, (_, label) in reversed(records.items()) if label}
     firsts, lasts = {words[0] for words in labels}, {words[-1] for words in labels}
     # A name may have several words, but an id has one name, and no class ends in every split.
     has_remarks = all(map(str.isdecimal, firsts)) and len(firsts) < len(labels)
     has_splits = len(lasts) > 1 and lasts <= _SPLITS
-    for words, line in sorted(labels.items(), key=lambda each: each[1]):
+    for words, number in sorted(labels.items(), key=lambda each: each[1]):
         are_numbers = all(re.fullmatch(r"[-\d.]+", word) for word in words)
         if len(words) > 1 and (are_numbers or has_remarks or has_splits):
             raise InputError(
-                f"{file}, line {line}: several {'numbers' if are_numbers else 'values'} follow the "
-                f"path: {' '.join(words)[:60]!r}. Keep only the class, or save the list as CSV."
+                f"{file}, line {number}: several {'numbers' if are_numbers else 'values'} follow "
+                f"the path: {' '.join(words)[:60]!r}. Keep only the class, or save the list as CSV."
             )
     return Table([], records)
 
