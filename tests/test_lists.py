@@ -2,6 +2,9 @@
 
 import json
 import os
+import subprocess
+import sys
+import types
 import unicodedata
 import warnings
 
@@ -12,6 +15,7 @@ from keras_uda.common.spreadsheets import write_csv
 from keras_uda.data import load
 from keras_uda.data.classes import numbered_as, row_names
 from keras_uda.data.columns import Columns
+from keras_uda.data.groups import groups_of
 from keras_uda.data.images import check_readable
 from keras_uda.data.tables import read_rows
 from keras_uda.errors import InputError
@@ -59,6 +63,11 @@ LISTS = {
     "pasted from markdown": f"```text\n{LIST}```\n",
     "split accents": unicodedata.normalize("NFD", LIST),
     "other case": LIST.replace("a 1.png", "A 1.PNG"),
+    "ids by NumPy": each_line(LIST, "{}.000000000000000000e+00"),
+    "quoted by R": '"path" "label"\n"mug/a 1.png" "mug"\n"mug/é.png" "mug"\n'
+    '"自転車/b.png" "自転車"\n',
+    "three spaced columns": 'path  label  site\n"mug/a 1.png" mug Ulm\nmug/é.png  mug  Linz\n'
+    "自転車/b.png 自転車 Ulm\n",
     "names": TABLE.removeprefix("path,label\n").replace(",", " "),
 }
 TABLES = {
@@ -78,6 +87,8 @@ TABLES = {
     "a comma in the header": TABLE.replace(",", ";").replace("label", "label;note, if any"),
     "trailing commas": each_line(TABLE, "{},,"),
     "joined": TABLE.replace("mug/é", "path,label\nmug/é"),
+    "joined, with byte order marks": "\ufeff" + TABLE.replace("mug/é", "\ufeffpath,label\nmug/é"),
+    "markdown": each_line(TABLE.replace("label", "label\n:---,---"), "| {} |").replace(",", " | "),
     "ids beside names": each_line(TABLE, "{},3").replace("label,3", "class_name,label"),
     "no extensions": TABLE.replace(".png", ""),
     "no extensions, as ids": TABLE.replace(".png", "").replace("path,", "id,"),
@@ -169,13 +180,66 @@ def test_a_missing_file_is_not_replaced_by_a_namesake(read, tmp_path):
         ("left,right\na.png,b.png", "t.csv", "utf-8", "which column holds the images"),
         (LIST + "Total 3", "l.txt", "utf-8", "line 4: 'Total 3'"),
         ("a.png 0 1 0", "l.txt", "utf-8", "line 1: several numbers"),
+        ("a.png 0\nb.png 0 # blurred", "l.txt", "utf-8", "line 2: several values"),
+        ("a.png 0 Ulm\nb.png 0 Linz", "l.txt", "utf-8", "line 1: several values"),
+        ("a.png mug train\nb.png pen test", "l.txt", "utf-8", "line 1: several values"),
         ("path,label\n", "t.csv", "utf-8", "no rows"),
+        ("{}", "t.jsonl", "utf-8", "no rows"),
+        ('<?xml version="1.0" encoding="gbk"?><a/>', "t.xml", "utf-8", "is no XML"),
         ("", "l.txt", "utf-8", "names no image"),
     ],
 )
 def test_what_is_ambiguous_is_named(read, text, name, encoding, message):
     with pytest.raises(InputError, match=message):
         read(text, name, encoding)
+
+
+@pytest.mark.parametrize(
+    ("name", "copy"),
+    [
+        *[("mug", copy) for copy in ("**mug**", "<b>mug</b>&nbsp;", "'mug'", "“mug”", "mug.")],
+        *[("mug", copy) for copy in ("mug\u200b", "\x1b[32mmug\x1b[0m", "mug\tmore")],
+        *[("mug", copy) for copy in ("mug?", "mug # blurred")],
+        ("0.5", "0,5"),
+        ("1", "1,000"),
+    ],
+)
+def test_a_damaged_copy_of_a_name_becomes_no_further_class(read, name, copy):
+    with pytest.raises(InputError, match=r"line 3: .* (looks like the|not the name of one) class"):
+        read(f"path;label\nmug/é.png;{name}\nmug/a 1.png;{copy}\n", "t.csv")
+
+
+@pytest.mark.filterwarnings("ignore:.*not found")
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["A", "A*", "A+", "B", "B'"],
+        ["500", "10,000", "1E5"],
+        ["3 of clubs", "3 of hearts", "ace of clubs"],
+        ["freight train", "toy train"],
+        ["0 cat", "1 dog"],
+    ],
+)
+def test_names_that_only_resemble_a_fault_stay(read, names):
+    assert row_names(read("".join(f"{n}.png {name}\n" for n, name in enumerate(names)))) == names
+
+
+def test_json_s_padding_is_no_part_of_a_cell(read):
+    assert row_names(read(JSON_LINES.replace('", "', '\\u0000", "'), "t.jsonl")) == CLASSES
+
+
+def test_spellings_of_a_group_are_one_group(read):
+    text = "path,label,site\nmug/a 1.png,a,Ulm\nmug/é.png,a,ULM.\n自転車/b.png,b,Linz\n"
+    options = types.SimpleNamespace(group_column="site", group_pattern=None)
+    assert groups_of(options, read(text, "t.csv")).tolist() == ["Ulm", "Ulm", "Linz"]
+
+
+def test_an_ascii_locale_finds_every_file_and_names_a_missing_one(read, tmp_path):
+    (tmp_path / "t.csv").write_text(TABLE + "mug/ü.png,mug\n", "utf-8")
+    code = "import sys, keras_uda; print(*keras_uda.data.load(sys.argv[1]).rows.unreadable())"
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-c", code, tmp_path / "t.csv"]
+    assert subprocess.check_output(command, env=os.environ | locale).split() == [b"3"]
 
 
 def test_excel_s_encodings(read):

@@ -26,7 +26,7 @@ class Options(Protocol):
 
 
 def named_columns(options: Options) -> tuple[str, ...]:
-    """Those of a table that hold no class."""
+    """The columns that these options name, which hold no class."""
     return tuple(filter(None, (options.group_column, options.by)))
 
 
@@ -53,7 +53,7 @@ def groups_of(options: Options, domain: Domain) -> np.ndarray | None:
 
 
 def numbered(groups: np.ndarray) -> np.ndarray:
-    """An image without a group gets a number of its own."""
+    """Number the groups. An image without a group gets a number of its own."""
     names, numbers = np.unique(groups, return_inverse=True)
     return np.where(groups == "", len(names) + np.arange(len(groups)), numbers)
 
@@ -72,10 +72,10 @@ def sites_of(options: Options, domain: Domain) -> np.ndarray | None:
 
 
 def _column(domain: Domain, header: str, option: str) -> np.ndarray:
-    """Cells that differ only in case, or in their characters' width, get the first spelling."""
+    """Cells that differ only in case, character width or a final period get the first spelling."""
     for name, cells in domain.table.items():
         if header_key(name) == header_key(header):
-            keys = [unicodedata.normalize("NFKC", cell).casefold() for cell in cells]
+            keys = [unicodedata.normalize("NFKC", cell).casefold().rstrip(".") for cell in cells]
             first = dict(zip(reversed(keys), cells[::-1], strict=True))
             return np.array([first[key] for key in keys], object)
     known = f"Its other columns are {listed(domain.table, 20)}." if domain.table else ""
