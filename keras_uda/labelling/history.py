@@ -86,7 +86,7 @@ class History:
 
     Attributes:
         changes: by their ids, in order.
-        answers, revisions, authors: by image, the answer that stands, its revision and its author.
+        answers, revisions: by image, the answer that stands, and the id of its latest change.
         corrections: by image of the source, the label that a person has corrected or confirmed.
         source_paths: those of all images that ever had such a label.
         given: every answer that there has been, by its revision and by image.
@@ -117,10 +117,21 @@ class History:
     def label(self, image: str) -> str:
         return (image in self.answers and self.answers[image].label) or ""
 
+    def in_force(self, image: str) -> list[Opinion]:
+        """The answer that stands, or else all that disagree."""
+        standing = self._said.get((False, image), Opinions()).standing
+        return [standing] if standing else list(self.opinions(image).values())
+
     def earlier(self, image: str) -> Answer | None:
-        """The answer that stands, or else one of those that disagree."""
-        disagreeing = (each.answer for each in self.opinions(image).values())
-        return self.answers.get(image) or next(disagreeing, None)
+        """The first of those in force."""
+        return next((each.answer for each in self.in_force(image)), None)
+
+    def in_place_of_earlier(self, answer: Answer) -> Answer:
+        """An image keeps the purpose and the place that its earlier answer had."""
+        earlier = None if answer.is_of_source else self.earlier(answer.image)
+        return (earlier or answer)._replace(
+            label=answer.label, is_independent=answer.is_independent
+        )
 
     def opinions(self, image: str) -> dict[str, Opinion]:
         """By author, the independent answers for an image."""
@@ -180,7 +191,7 @@ class History:
 
     def _clear(self) -> None:
         self.answers, self.classes = dict[str, Answer](), ClassEdits()
-        self.revisions, self.authors = dict[str, str](), dict[str, str]()
+        self.revisions: dict[str, str] = {}
         self.corrections, self.source_paths = dict[str, str](), dict[str, str]()
         self._said: dict[_Key, Opinions] = {}
         # By a change's id, what each of its images had before it and after it.
@@ -211,8 +222,8 @@ class History:
             is_renamed = change.classes and said.standing and said.standing.answer.label == label
             if key in restored or is_renamed:
                 continue
-            if change.undoes and said.ruling and label is None and not answer.is_independent:
-                new[key] = said._replace(ruling=None)
+            if change.undoes and said.adjudication and label is None and not answer.is_independent:
+                new[key] = Opinions(said.by_author)
             else:
                 new[key] = said.after(Opinion(answer, change.author, change.id))
         before = {key: self._said.get(key, Opinions()) for key in new}
@@ -245,7 +256,7 @@ class History:
             return
         self.answers.pop(image, None)
         if standing:
-            self.answers[image], self.authors[image], self.revisions[image] = standing
+            self.answers[image], _, self.revisions[image] = standing
         elif (change, image) in self.given:
             self.revisions[image] = change
 

@@ -1,4 +1,4 @@
-"""Bring labels into a store: from a table, from a run's folder, or from another run."""
+"""Between a store and the files beside it: tables of labels, and what earlier releases wrote."""
 
 import contextlib
 import dataclasses
@@ -10,17 +10,17 @@ from pathlib import Path
 from keras_uda.common import records
 from keras_uda.common.console import listed
 from keras_uda.common.files import file_hash
-from keras_uda.common.records import Record, read_json
-from keras_uda.common.roles import CHECK
+from keras_uda.common.records import ANSWERS, AUTHOR_COLUMN, EDITS, TO_LABEL, Record, read_json
+from keras_uda.common.roles import CHECK, NONE_OF_THESE
 from keras_uda.common.rounds import settle
-from keras_uda.common.spreadsheets import copy_aside
+from keras_uda.common.spreadsheets import copy_aside, write_csv
 from keras_uda.data.classes import class_key
 from keras_uda.data.columns import header_key
 from keras_uda.data.domain import Rows, short_hash
 from keras_uda.data.workbooks import WORKBOOKS
 from keras_uda.errors import InputError
 from keras_uda.labelling.history import Change, ClassEdits, History, id_of, user_name
-from keras_uda.labelling.matching import Draw, parts_of
+from keras_uda.labelling.matching import Draw, parts_of, question_id
 from keras_uda.labelling.opinions import Answer
 from keras_uda.labelling.pool import read_pool
 from keras_uda.labelling.store import LabelStore
@@ -28,24 +28,22 @@ from keras_uda.labelling.tables import TableReader, is_unedited
 from keras_uda.settings import migrations
 
 _SHOWN_CONFLICTS = 3
+_MORE_COLUMNS = records.NEW_CLASS_COLUMN, records.REVISION_COLUMN, AUTHOR_COLUMN
 
 
 def tables_in(folder: Path) -> list[Path]:
     """The files of labels in a run's folder, under whatever name, the oldest first."""
-    files = (
-        file for file in folder.iterdir() if file.suffix.lower() in (".csv", ".tsv", *WORKBOOKS)
-    )
-    return sorted(filter(_holds_labels, files), key=lambda file: file.stat().st_mtime_ns)
+    files = filter(_holds_labels, folder.iterdir())
+    return sorted(files, key=lambda file: file.stat().st_mtime_ns)
 
 
 def _holds_labels(file: Path) -> bool:
-    if file.name.startswith(".") or not file.is_file():
+    is_table = file.suffix.lower() in (".csv", ".tsv", *WORKBOOKS)
+    if not is_table or file.name.startswith(".") or not file.is_file():
         return False
     with file.open("rb") as opened:
         header = header_key(opened.read(1024).decode("latin-1"))  # That drops UTF-16's zeros too.
-    is_ours = file.stem == Path(records.ANSWERS).stem or file.name.startswith(
-        Path(records.TO_LABEL).stem
-    )
+    is_ours = file.stem == Path(ANSWERS).stem or file.name.startswith(Path(TO_LABEL).stem)
     return is_ours or header_key(records.ID_COLUMN) in header
 
 
@@ -71,10 +69,10 @@ def import_table(store: LabelStore, file: Path, reader: TableReader) -> list[str
         return []
     with store.transaction() as changes:
         changes += reader.read(file, store.history)
-        return conflicts(str(file), changes, store.history)
+        return _conflicts(str(file), changes, store.history)
 
 
-def conflicts(origin: str, changes: Sequence[Change], history: History) -> list[str]:
+def _conflicts(origin: str, changes: Sequence[Change], history: History) -> list[str]:
     now = {
         answer.image: answer
         for change in changes
@@ -93,14 +91,36 @@ def conflicts(origin: str, changes: Sequence[Change], history: History) -> list[
 
 
 def export_tables(store: LabelStore, class_names: Sequence[str]) -> None:
-    """Write the store's tables. An `answers.csv` with edits that are unread is kept too."""
+    """Write `answers.csv` and `edits.json`. `class_names` are those that are not new."""
     assert store.folder is not None
+    history, file, edits_file = store.history, store.folder / ANSWERS, store.folder / EDITS
     with store.transaction():
-        file, history = store.folder / records.ANSWERS, store.history
         is_read = file.exists() and file_hash(file) in history.file_hashes.get(file.name, ())
         if file.exists() and not (is_read or is_unedited(file, history)):
             copy_aside(file)
-        store.export(class_names)
+        images = dict.fromkeys([*history.answers, *history.disputed])
+        opinions = [o for image in images for o in history.in_force(image) if o.answer.label]
+        rows = (
+            (
+                *(each.path, each.label, each.purpose, question_id(each.image, each.draw)),
+                "yes" if each.label not in (NONE_OF_THESE, *class_names) else "",
+                *(revision, author),
+            )
+            for each, author, revision in opinions
+        )
+        write_csv(file, (*records.TO_LABEL_COLUMNS, *_MORE_COLUMNS), rows)
+        edits = {
+            "renamed": history.classes.renamed,
+            "added_classes": history.classes.added,
+            "added_images": {each.path: each.image for each, *_ in opinions if each.outside_of},
+            "withdrawn": sorted(history.revisions.keys() - images.keys()),
+            "source_labels": [
+                [image, history.source_paths[image], label]
+                for image, label in history.corrections.items()
+            ],
+        }
+        if any(edits.values()) or edits_file.exists():
+            records.write_json(edits_file, edits)
 
 
 class Inbox:
@@ -116,8 +136,8 @@ class Inbox:
         refusals = (text for file, text in self._refusals.items() if file.exists())
         return [*self._conflicts[-_SHOWN_CONFLICTS:], *refusals]
 
-    def read(self, reader: Callable[[], TableReader]) -> bool:
-        """Import the tables that were written since the last call. Returns whether any was new."""
+    def read(self, reader: Callable[[], TableReader]) -> None:
+        """Import the tables that were written since the last call."""
         known = len(self.store.history.changes)
         for file in filter(self.is_touched, tables_in(self.folder)):
             self._refusals.pop(file, None)
@@ -125,16 +145,15 @@ class Inbox:
                 self._conflicts += import_table(self.store, file, reader_in(self.folder, reader()))
             except (InputError, OSError) as error:
                 self._refusals[file] = f"{error} None of that file's lines has been taken."
-        if has_news := len(self.store.history.changes) > known:
+        if len(self.store.history.changes) > known:
             self.export(reader().class_names)
-        return has_news
 
     def export(self, class_names: Sequence[str]) -> None:
         try:
             export_tables(self.store, class_names)
         except (InputError, OSError) as error:  # On Windows, a spreadsheet locks its file.
             message = f"The answers are stored, but their table is not up to date. {error}"
-            self._refusals[self.folder / records.ANSWERS] = message
+            self._refusals[self.folder / ANSWERS] = message
 
     def is_touched(self, file: Path) -> bool:
         """Since this was last asked."""
@@ -162,16 +181,13 @@ def _before_the_store(folder: Path, reader: TableReader) -> list[Change]:
         class_key(old): new for old, new in renamed.items() if new and class_key(old) not in now
     }
     classes = ClassEdits(renamed, edits["added_classes"], former)
-    file, learnt = folder / records.ANSWERS, answers_in(read_given_labels(folder))
+    file, learnt = folder / ANSWERS, answers_in(read_given_labels(folder))
     # The export of a store has every label, and has overruled every table that is older.
-    is_whole = (
-        file.exists() and records.AUTHOR_COLUMN in file.read_text("latin-1").partition("\n")[0]
-    )
-    with store.transaction() as changes:
-        changes.append(Change("", [a for a in learnt if not (is_whole and a.label)], classes))
+    is_whole = file.exists() and AUTHOR_COLUMN in file.read_text("latin-1").partition("\n")[0]
+    store.history.add(Change("", [a for a in learnt if not (is_whole and a.label)], classes))
     if file.exists():
         older = itertools.takewhile(file.__ne__, tables_in(folder))
-        for table in older if is_whole else [folder / records.TO_LABEL]:
+        for table in older if is_whole else [folder / TO_LABEL]:
             with contextlib.suppress(InputError, OSError):  # It is named when it is read again.
                 import_table(store, table, reader)
         import_table(store, file, dataclasses.replace(reader, takes_any_name=True))
@@ -179,12 +195,7 @@ def _before_the_store(folder: Path, reader: TableReader) -> list[Change]:
     outside = {digest[:16] for digest in edits["added_images"].values()}
     by_author: dict[str, list[Answer]] = {user_name(): []}
     for image in (each for each in history.revisions if each not in edits["withdrawn"]):
-        standing = (
-            [(history.answers[image], history.authors[image], "")]
-            if image in history.answers
-            else []
-        )
-        for each, author, _ in standing or history.opinions(image).values():
+        for each, author, _ in history.in_force(image):
             place = _written_in(folder) if image in outside else None
             by_author.setdefault(author, []).append(each._replace(outside_of=place))
     answers = by_author.pop(user_name())
@@ -211,14 +222,12 @@ def _written_in(folder: Path) -> str:
 
 
 def _read_edits(folder: Path) -> Record:
-    kinds = {"renamed": dict, "added_classes": list, "added_images": dict, "withdrawn": list}
-    kinds["source_labels"] = list
-    if not (path := folder / records.EDITS).exists():
-        return {name: kind() for name, kind in kinds.items()}
-    edits = {"source_labels": [], **read_json(path)}
-    if not all(isinstance(edits.get(name), kind) for name, kind in kinds.items()):
+    empty: Record = {"renamed": {}, "added_classes": [], "added_images": {}, "withdrawn": []}
+    empty["source_labels"] = []
+    edits = {"source_labels": [], **read_json(path)} if (path := folder / EDITS).exists() else empty
+    if not all(isinstance(edits.get(name), type(own)) for name, own in empty.items()):
         raise InputError(f"{path} is damaged. Remove that file, and edit the classes again.")
-    return {name: edits[name] for name in kinds}
+    return {name: edits[name] for name in empty}
 
 
 def read_given_labels(folder: Path) -> list[Record]:

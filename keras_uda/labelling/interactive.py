@@ -69,9 +69,8 @@ class LabellingSession(Generic[Delivered]):
             names, posterior = snapshot.labels.class_names, session.refit(snapshot)
             rows = session.questions.to_teach(posterior, names, rows, count)
         rows = rows[:count]
-        self._draws |= dict.fromkeys(
-            map(hash_of, pool.digests[rows]), pool.draw if purpose == CHECK else None
-        )
+        draw = pool.draw if purpose == CHECK else None
+        self._draws |= dict.fromkeys(map(hash_of, pool.digests[rows]), draw)
         return [pool.paths[row] if self._has_paths else int(pool.paths[row]) for row in rows]
 
     def answer(self, labels: Mapping[Any, str | int | None]) -> None:
@@ -92,10 +91,8 @@ class LabellingSession(Generic[Delivered]):
                     if session.source_classes:
                         matching.check_is_not_misspelt(text, known, "answer()")
                     added.append(name := text)
-            answer = Answer(image, self._target.paths[row], name, self._draws.get(image))
-            answers.append(
-                answer._replace(chosen_among=session.pool.target_size * (image in self._draws))
-            )
+            draw, among = self._draws.get(image), session.pool.target_size * (image in self._draws)
+            answers.append(Answer(image, self._target.paths[row], name, draw, chosen_among=among))
         new = [Class(name) for name in sorted(added)]
         session.change("Python", answers, edit=lambda old: list(dict.fromkeys(old + new)))
         self._skipped |= {each.image for each in answers if each.label is None}

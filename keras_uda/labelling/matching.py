@@ -69,7 +69,7 @@ class ImageFinder:
 
     @functools.cached_property
     def by_hash(self) -> dict[str, list[int]]:
-        return _rows_by(map(hash_of, self.digests))
+        return _rows_by([hash_of(digest)] for digest in self.digests)
 
     @functools.cached_property
     def parts(self) -> list[Parts]:
@@ -78,11 +78,7 @@ class ImageFinder:
     @functools.cached_property
     def by_name(self) -> dict[str, list[int]]:
         """By each of `keys_of`."""
-        rows: dict[str, list[int]] = {}
-        for row, parts in enumerate(self.parts):
-            for key in keys_of(parts[-1]):
-                rows.setdefault(key, []).append(row)
-        return rows
+        return _rows_by(keys_of(parts[-1]) for parts in self.parts)
 
     @functools.cached_property
     def has_unique_names(self) -> bool:
@@ -149,10 +145,10 @@ def is_no_class(name: str) -> bool:
 
 def spelling_among(label: str, class_names: Sequence[str]) -> str | None:
     """The class that a label means, as the run spells it; or `none of these`."""
+    if label in class_names:
+        return label
     known = (name for name in class_names if class_key(name) == class_key(label))
-    return (
-        label if label in class_names else next(known, NONE_OF_THESE * is_no_class(label)) or None
-    )
+    return next(known, NONE_OF_THESE if is_no_class(label) else None)
 
 
 def check_is_not_misspelt(label: str, class_names: Sequence[str], where: str) -> None:
@@ -165,10 +161,11 @@ def check_is_not_misspelt(label: str, class_names: Sequence[str], where: str) ->
         )
 
 
-def _rows_by(keys: Iterable[str]) -> dict[str, list[int]]:
+def _rows_by(keys: Iterable[Iterable[str]]) -> dict[str, list[int]]:
     rows: dict[str, list[int]] = {}
-    for row, key in enumerate(keys):
-        rows.setdefault(key, []).append(row)
+    for row, own in enumerate(keys):
+        for key in own:
+            rows.setdefault(key, []).append(row)
     return rows
 
 

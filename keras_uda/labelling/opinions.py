@@ -44,14 +44,16 @@ class Opinion(NamedTuple):
 
 
 class Opinions(NamedTuple):
-    """
+    """All answers for one image.
+
     Attributes:
-        by_author: the answers that were given independently.
-        ruling: one that was given in sight of several of those.
+        by_author: those that people gave without seeing each other's.
+        adjudication: the answer of someone who has reviewed several of those. It overrules them,
+            and they are kept to measure how often people agree.
     """
 
     by_author: Mapping[str, Opinion] = {}
-    ruling: Opinion | None = None
+    adjudication: Opinion | None = None
 
     @property
     def are_agreed(self) -> bool:
@@ -59,20 +61,20 @@ class Opinions(NamedTuple):
 
     @property
     def standing(self) -> Opinion | None:
-        return self.ruling or (next(iter(self.by_author.values())) if self.are_agreed else None)
+        """The answer that counts. There is none while people disagree."""
+        agreed = next(iter(self.by_author.values())) if self.are_agreed else None
+        return self.adjudication or agreed
 
     def after(self, opinion: Opinion) -> "Opinions":
         label, own = opinion.answer.label, {opinion.author: opinion}
         if opinion.answer.is_independent:
             said = {author: each for author, each in self.by_author.items() if each.answer.label}
-            said |= own
-            return self._replace(
-                by_author={a: each for a, each in said.items() if each.answer.label is not None}
-            )
+            said = {a: each for a, each in (said | own).items() if each.answer.label is not None}
+            return Opinions(said, self.adjudication)
         if label is None:
             return Opinions()
-        return self._replace(ruling=opinion) if len(self.by_author) > 1 else Opinions(own)
+        return Opinions(self.by_author, opinion) if len(self.by_author) > 1 else Opinions(own)
 
     def map(self, change: Callable[[Opinion], Opinion]) -> "Opinions":
         by_author = {author: change(each) for author, each in self.by_author.items()}
-        return Opinions(by_author, self.ruling and change(self.ruling))
+        return Opinions(by_author, self.adjudication and change(self.adjudication))

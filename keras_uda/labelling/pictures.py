@@ -32,9 +32,8 @@ class Pictures:
         self, image: str, path: str, role: str, side: int, evidence: np.ndarray | None = None
     ) -> bytes:
         """Of the image with this hash, which was at `path`."""
-        rows = self._if_it_is(image, path, role) or self._if_it_is(
-            image, self._search(role).get(image, path), role
-        )
+        rows = self._verified(image, path, role)
+        rows = rows or self._verified(image, self._search(role).get(image, path), role)
         if rows is None:
             raise InputError(
                 f"{path} is gone, or shows another picture. If the images have moved, start the "
@@ -70,7 +69,8 @@ class Pictures:
                 self._found[role] = time.monotonic() + _SECONDS_BETWEEN_SEARCHES, found  # type: ignore[assignment]
             return self._found[role][1]
 
-    def _if_it_is(self, image: str, path: str, role: str) -> ImageRows | None:
+    def _verified(self, image: str, path: str, role: str) -> ImageRows | None:
+        """The file at `path`, if it shows that image."""
         if not os.path.isfile(path):
             return None
         rows = ImageRows([path], reading=Reading.of(self.pool.reading[role]))

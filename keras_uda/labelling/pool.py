@@ -24,14 +24,10 @@ from keras_uda.settings import migrations
 from keras_uda.settings.run import RunConfig
 
 FORMAT_VERSION = 2
-_OF_THE_FEATURES: tuple[str, ...] = (
-    "target",
-    "source",
-    "augmentation_changes",
-    "source_labels",
-    "head_logits",
+_OF_THE_FEATURES = (
+    *("target", "source", "augmentation_changes", "source_labels", "head_logits"),
+    *("target_patches", "source_patches", "head_patch_kernel"),
 )
-_OF_THE_FEATURES += "target_patches", "source_patches", "head_patch_kernel"
 _ARRAYS = "digests", "blanks", "baseline_logits", "store_keys"
 
 
@@ -122,9 +118,8 @@ def note_places(folder: Path, **domains: str | None) -> None:
         raise InputError(f"{missing[0]} does not exist. Give the place where the images are now.")
     pool = read_pool(folder)
     config = dataclasses.replace(pool.config, **{role: ",".join(now[role]) for role in now})  # type: ignore[arg-type]
-    write_pool(
-        folder, dataclasses.replace(pool, config=config, directory=pool.locate("", folder)), folder
-    )
+    pool = dataclasses.replace(pool, config=config, directory=pool.locate("", folder))
+    write_pool(folder, pool, folder)
 
 
 def read_pool(folder: Path) -> Pool:

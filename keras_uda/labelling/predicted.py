@@ -16,9 +16,10 @@ from keras_uda.data.paths import Locator
 from keras_uda.data.tables import read_rows
 from keras_uda.errors import InputError
 from keras_uda.evaluation.reliability.sampling import Population
+from keras_uda.labelling.matching import hash_of
 from keras_uda.labelling.pool import Pool
 
-MAX_IMAGES = 1000
+_MAX_IMAGES = 1000
 
 
 class Outsider(NamedTuple):
@@ -50,7 +51,7 @@ def doubtful_images(file: Path) -> list[str]:
         (row.cells["status"] != UNKNOWN, row.cells["confidence"].replace(",", "."), row.path)
         for row in rows
         if row.cells and row.cells["status"] in (UNKNOWN, UNSURE)
-    )[:MAX_IMAGES]
+    )[:_MAX_IMAGES]
     paths, missing = Locator([".", str(file.parent)]).locate([path for *_, path in doubtful])
     if missing:
         raise InputError(
@@ -58,6 +59,18 @@ def doubtful_images(file: Path) -> list[str]:
             "Start the command in the folder where predict ran."
         )
     return [str(Path(path).absolute()) for path in paths]
+
+
+def have_one_extractor(first: Pool, second: Pool) -> bool:
+    """Whether two rounds give an image the same features. Other tiles or weights do not."""
+    old, new = first.features, second.features
+    hashes = [list(map(hash_of, pool.digests)) for pool in (first, second)]
+    _, before, after = np.intersect1d(hashes[0], hashes[1], return_indices=True)
+    return (
+        (old.pooling and old.pooling.grid) == (new.pooling and new.pooling.grid)
+        and old.target.shape[1] == new.target.shape[1]
+        and np.allclose(old.target[before], new.target[after], atol=1e-3)
+    )
 
 
 def joined(pool: Pool, outsiders: Sequence[Outsider]) -> Pool:

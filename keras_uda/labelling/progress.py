@@ -20,7 +20,7 @@ from keras_uda.labelling.questions import Free
 from keras_uda.labelling.session import Session, Snapshot
 
 # So many check answers come between two looks.
-CHECK_BLOCK = 5
+_CHECK_BLOCK = 5
 # That of the tool's changes in a history.
 ORIGIN = "tool"
 # Fewer labels may change nothing by chance. With more, a check that is in reach comes first.
@@ -48,8 +48,8 @@ class Look(NamedTuple):
         others = sum(
             each.origin != ORIGIN or bool(each.classes) for each in history.changes.values()
         )
-        moment = ever // CHECK_BLOCK if left else -ever, others
-        until_next = CHECK_BLOCK - ever % CHECK_BLOCK
+        moment = ever // _CHECK_BLOCK if left else -ever, others
+        until_next = _CHECK_BLOCK - ever % _CHECK_BLOCK
         return Look(self.labels if moment == self.moment else labels, moment, until_next)
 
     def on(self, labels: Labels) -> Labels:
@@ -68,8 +68,7 @@ class Progress(NamedTuple):
     """
     Attributes:
         purpose: that of the next answers. `is_done` says that none are needed.
-        advice, accuracy: as the report would give them, by the check images.
-        is_final: whether Finish delivers this very model; see `Session.is_final`.
+        accuracy: as the report would give it, by the check images.
         changed: the share of the images whose class the answers have changed.
         counts: how many of the target's images the model gives each class, by name.
         disputes: by hash, the class that a taught image gets when its answer is held out, if
@@ -80,8 +79,6 @@ class Progress(NamedTuple):
     detail: str
     purpose: str = TEACH
     is_done: bool = False
-    advice: str | None = None
-    is_final: bool = False
     accuracy: Interval | None = None
     changed: float | None = None
     still_learns: bool | None = None
@@ -119,8 +116,6 @@ def progress_of(session: Session, snapshot: Snapshot, posterior: Posterior, look
     sizes = np.bincount(model.scored[:, :-1].argmax(axis=1), minlength=len(labels.class_names))
     sizes = sizes * pool.target_size // len(pool.paths)
     return step._replace(
-        advice=found.advice.level,
-        is_final=session.is_final(labels),
         accuracy=measured.accuracy if measured else None,
         changed=_changed(session, snapshot, posterior) if taught else None,
         still_learns=not has_levelled_off if taught >= _MIN_TO_LEVEL_OFF else None,
@@ -147,11 +142,11 @@ def _next_step(
         return Progress("More answers will not help much", detail, is_done=True)
     needed, has_begun = advice.labels_needed or _ENOUGH_CHECKED, 0 < checked < _ENOUGH_CHECKED
     is_in_reach = not is_poor and (
-        look.until_next < CHECK_BLOCK or (is_taught and needed <= _IN_REACH)
+        look.until_next < _CHECK_BLOCK or (is_taught and needed <= _IN_REACH)
     )
     if not (left and (has_levelled_off or is_in_reach or has_begun)):
         return Progress("Teach the model", "It asks about the images that it learns most from.")
-    more = min((needed - 1) // CHECK_BLOCK * CHECK_BLOCK + look.until_next, left)
+    more = min((needed - 1) // _CHECK_BLOCK * _CHECK_BLOCK + look.until_next, left)
     detail = f"These are drawn at random. About {counted(more, 'more answer')} should settle it."
     return Progress("Check the model", " ".join([detail, *advice.reasons]), CHECK)
 

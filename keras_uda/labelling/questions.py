@@ -46,9 +46,8 @@ class Questions:
         check_choice("query", config.query, STRATEGIES)
         self.config, self.sample, self.population, self.seed = config, sample, population, seed
         order, (groups, may_score, copies) = content_order(digests, seed), population
-        self.reserved = np.flatnonzero(
-            np.isin(groups, groups[batches.reserve(firsts(order, groups))])
-        )
+        reserved_groups = groups[batches.reserve(firsts(order, groups))]
+        self.reserved = np.flatnonzero(np.isin(groups, reserved_groups))
         # Copies of source images can still teach, where the source's labels mean something else.
         order = order[may_score[order]] if may_score.any() else order
         self.order, self.images = firsts(order, groups), firsts(order, copies)
@@ -61,8 +60,11 @@ class Questions:
         return Free(self.order[may_check[self.order]], self.images[may_teach[self.images]])
 
     def may_teach(self, rows: np.ndarray, count: int = 0) -> np.ndarray:
-        """Of these rows. Reserved ones are among them only to make up `count`."""
-        return batches.to_teach_among(rows[np.isin(rows, self.sample)], self.reserved, count)
+        """Of these rows. The last reserved ones are among them only to make up `count`."""
+        rows = rows[np.isin(rows, self.sample)]
+        is_reserved = np.isin(rows, self.reserved)
+        ordered = np.concatenate([rows[~is_reserved], rows[is_reserved][::-1]])
+        return np.asarray(ordered[: max(count, int(np.sum(~is_reserved)))])
 
     def to_teach(
         self, posterior: Posterior, class_names: Sequence[str], free: np.ndarray, count: int

@@ -94,9 +94,8 @@ def make_app(tool: Tool, token: str) -> flask.Flask:
 
     @app.get(f"/{token}/grid")
     def grid() -> Any:
-        return tool.grid(
-            request.args.get("class"), request.args.get("like"), request.args.get("page", "")
-        )
+        asked = request.args
+        return tool.grid(asked.get("class"), asked.get("like"), asked.get("page", ""))
 
     @app.get(f"/{token}/image/<image>")
     def picture(image: str) -> flask.Response:
@@ -138,10 +137,10 @@ class AlreadyOpenError(InputError):
 
 @contextlib.contextmanager
 def listening(
-    folder: Path, port: int, more: Mapping[str, FeatureRows]
+    folder: Path, port: int, doubtful: Mapping[str, FeatureRows]
 ) -> Iterator[tuple[Any, str, Tool]]:
     """A server that is ready to `run()`, and its address. A `port` of 0 takes a free one."""
-    tool, token = Tool(folder, more), secrets.token_urlsafe(24)
+    tool, token = Tool(folder, doubtful), secrets.token_urlsafe(24)
     # A page asks for many pictures at once, and waitress would report each wait.
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     with contextlib.closing(tool), _alone_in(folder):

@@ -76,7 +76,7 @@ class Session:
         undoes: str = "",
         moved: Mapping[str, str] = {},
     ) -> str:
-        """Store all of it or nothing, and return its id. An image keeps its answer's purpose.
+        """Store all of it or nothing, and return its id.
 
         Args:
             seen: by image, the label that the person believes it to have.
@@ -104,12 +104,7 @@ class Session:
                     raise InputError(f"The source has no class {label}. Choose one of its own.")
                 moves[was] = label
                 if was or label:
-                    earlier = None if answer.is_of_source else history.earlier(answer.image)
-                    kept.append(
-                        (earlier or answer)._replace(
-                            label=answer.label, is_independent=answer.is_independent
-                        )
-                    )
+                    kept.append(history.in_place_of_earlier(answer))
             edits = None
             if set(new) != set(old):
                 edits = edits_between(old, new, moves, self.pool, history.classes)
@@ -154,11 +149,8 @@ class Session:
         if pool.baseline_logits is not None and names == tuple(pool.class_names):
             baseline = candidate(pool.baseline_logits)
         fit = Fit(model, baseline, posterior, self.adapter, NOT_COMPARED)
-        return evaluate(
-            fit,
-            evidence_of(labels, pool.population, model.probabilities, pool.target_size),
-            pool.config,
-        )
+        evidence = evidence_of(labels, pool.population, model.probabilities, pool.target_size)
+        return evaluate(fit, evidence, pool.config)
 
     def is_final(self, labels: Labels) -> bool:
         """Whether a run on these labels would deliver what `evaluate` has measured."""

@@ -119,21 +119,22 @@ class TableReader:
             if not (label or is_cleared or purpose == CHECK):
                 continue
             image, path, draw = self._image(row, where)
-            if label or is_cleared or not draw:  # A gap in a run's own draw shows by itself.
-                draw = (draw or Draw(None, newest)) if purpose == CHECK else None
-                answer = Answer(
-                    history.first_hash(image), path, None if is_cleared else label, draw
-                )
-                if parts_of(path) in self.asked:
-                    answer = answer._replace(chosen_among=self.asked_among)
-                author = from_text(next(filter(None, map(cells.get, authors)), ""))
-                # Whoever edits a line of answers.csv sees its answer, and need not be its author.
-                revision, is_alone = cells.get(REVISION_COLUMN), listings[row.path] == 1
-                author = "" if (revision, answer.image) in history.given and is_alone else author
-                answer = answer._replace(
-                    is_independent=bool(author) and not (revision and is_alone)
-                )
-                yield _Line(answer, _said(label, purpose), where, cells, author)
+            if draw and not (label or is_cleared):  # A gap in a run's own draw shows by itself.
+                continue
+            image, revision = history.first_hash(image), cells.get(REVISION_COLUMN)
+            author = from_text(next(filter(None, map(cells.get, authors)), ""))
+            # Whoever edits a line of answers.csv sees its answer, and need not be its author.
+            is_review = bool(revision) and listings[row.path] == 1
+            author = "" if is_review and (revision, image) in history.given else author
+            answer = Answer(
+                image,
+                path,
+                None if is_cleared else label,
+                (draw or Draw(None, newest)) if purpose == CHECK else None,
+                chosen_among=self.asked_among if parts_of(path) in self.asked else 0,
+                is_independent=bool(author) and not is_review,
+            )
+            yield _Line(answer, _said(label, purpose), where, cells, author)
 
     def _image(self, row: Row, where: str) -> tuple[str, str, Draw | None]:
         text = (row.cells or {}).get(header_key(ID_COLUMN)) or self.asked.get(parts_of(row.path))
@@ -151,13 +152,10 @@ class TableReader:
 
     def _understood(self, line: _Line, names: list[str], history: History) -> Answer:
         """The line's answer, in the spelling of its class. `names` gains a class that is new."""
-        answer = line.answer
-        if earlier := history.earlier(answer.image):
-            is_drawn = answer.draw and answer.draw.seed is None and earlier.draw
-            draw = earlier.draw if is_drawn else answer.draw
-            answer = earlier._replace(
-                draw=draw, label=answer.label, is_independent=answer.is_independent
-            )
+        answer, draw = history.in_place_of_earlier(line.answer), line.answer.draw
+        # A line may change the purpose. If it only repeats `check`, the earlier draw stays.
+        if not (draw and draw.seed is None and answer.draw):
+            answer = answer._replace(draw=draw)
         if not answer.label:
             return answer
         if name := matching.spelling_among(label := history.present_name(answer.label), names):
@@ -269,9 +267,8 @@ def _corrections(file: Path, rows: Sequence[Row], class_names: Sequence[str]) ->
 
 def _purpose(row: Row, where: str) -> str:
     cells = row.cells or {}
-    if _PURPOSE not in cells and CHECK in set(map(str.casefold, cells.values())) - {
-        (row.label or "").casefold()
-    }:
+    others = set(map(str.casefold, cells.values())) - {(row.label or "").casefold()}
+    if _PURPOSE not in cells and CHECK in others:
         raise InputError(f"{where}: a cell says {CHECK}. Name its column {_PURPOSE}.")
     purpose = cells.get(_PURPOSE, "").casefold() or TEACH
     if purpose not in (TEACH, CHECK):

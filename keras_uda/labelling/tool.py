@@ -1,77 +1,75 @@
-"""One run of the labelling tool: what its pages are shown, while the model refits behind them."""
+"""The labelling tool behind its addresses: it stores the pages' changes, and follows the run."""
 
 import base64
-import collections
 import threading
-import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from keras_uda.adapters import Posterior
 from keras_uda.common.console import counted
 from keras_uda.common.files import relocated
 from keras_uda.common.records import POOL, Record
-from keras_uda.common.roles import CHECK, SOURCE, TARGET, TEACH
+from keras_uda.common.roles import CHECK, SOURCE, TARGET
 from keras_uda.common.spreadsheets import as_unicode
-from keras_uda.common.threads import sparing_a_core
 from keras_uda.data.domain import FeatureRows
 from keras_uda.data.images import ImageRows, content_digests, picture_digests
 from keras_uda.errors import InputError
-from keras_uda.labelling import evidence
-from keras_uda.labelling.classes import Class, present_names, rebased
+from keras_uda.labelling import evidence, offers, review
+from keras_uda.labelling.classes import Class, rebased
 from keras_uda.labelling.importing import Inbox, history_in
-from keras_uda.labelling.leases import Leases
+from keras_uda.labelling.learner import CHOSEN, Learner, View
 from keras_uda.labelling.matching import hash_of
 from keras_uda.labelling.opinions import Answer
 from keras_uda.labelling.pictures import Pictures
-from keras_uda.labelling.pool import read_pool
-from keras_uda.labelling.predicted import Outsider, joined
-from keras_uda.labelling.progress import ORIGIN, STARTING, Look, Progress, progress_of
+from keras_uda.labelling.pool import Pool, read_pool
+from keras_uda.labelling.predicted import Outsider, have_one_extractor, joined
+from keras_uda.labelling.progress import ORIGIN, Look
 from keras_uda.labelling.questions import Free
-from keras_uda.labelling.review import reviewed, shown
 from keras_uda.labelling.session import ConflictError, Session
 from keras_uda.labelling.store import LabelStore
 from keras_uda.labelling.tables import TableReader
 
-GRID_SIZE, _MAP_SIDE = 24, 1280
-# A page gets spare images, since it passes over the skipped ones. The model chooses the first.
-_QUEUED, _CHOSEN, _EXAMPLES = 40, 8, 4
-# While answers come faster than the model refits, the progress is still worked out this often.
-_REFITS_A_PROGRESS = 4
+_MAP_SIDE = 1280
+_OF_OTHER_FEATURES = (
+    "The new round reads images in another way, so those from outside the target teach only at "
+    "Finish. To have them teach at once, start the tool again."
+)
 
 
 class Tool:
     """Its methods may be called from any thread. Pages name an image by its hash.
 
     Args:
-        more: files from outside the target, to ask about first, with their features.
+        doubtful: by path, the features of images to ask about first.
+
+    Attributes:
+        outsiders: those of them that the run's pool lacks, while their features fit it.
+        offered: the images that the model has chosen for a page.
     """
 
-    def __init__(self, folder: Path, more: Mapping[str, FeatureRows] = {}) -> None:
-        self.folder, self.lock = folder, threading.Condition()
-        self.leases = Leases()
-        self.more, self.joined = dict[str, Outsider](), list[str]()
-        # The number of changes so far, and how many of them the progress knows.
-        self.changes, self.learnt, self.is_open = 0, -1, True
+    def __init__(self, folder: Path, doubtful: Mapping[str, FeatureRows] = {}) -> None:
+        self.folder, self.lock, self.leases = folder, threading.Condition(), offers.Leases()
         self.store = LabelStore(folder)
-        self.inbox = Inbox(self.store, folder)
+        self.inbox, self.history = Inbox(self.store, folder), self.store.history
+        self.inbox.is_touched(folder / POOL)
+        self.session = Session(read_pool(folder), self.store)
+        self.store.merge(history_in(folder, self._reader()))
+        knows_images = self.history.knows_images
+        digests = self._note_pixels(ImageRows(list(doubtful)))
+        images = map(Outsider, doubtful, digests, doubtful.values())
+        self.doubtful, self.features_fit = {hash_of(each.digest): each for each in images}, True
         with self.lock:
-            self._open_pool()
-            self.store.merge(history_in(folder, self._reader()))
-            self._changed()
+            self._start_round(self.session.pool)
             self._catch_up()
-            digests = self._sighted(ImageRows(list(more))) if more else []
-            outsiders = map(Outsider, more, digests, more.values())
-            self.more = {hash_of(each.digest): each for each in outsiders}
-            self._changed()
-        threading.Thread(target=self._keep_learning, daemon=True).start()
+        if not knows_images:  # A run of version 0.4 noted its files, and not their pixels.
+            threading.Thread(
+                target=lambda: self._note_pixels(self.pictures.listed(TARGET)), daemon=True
+            ).start()
 
     def close(self) -> None:
         with self.lock:
-            self.is_open = False
-            self.lock.notify_all()
+            self.learner.close()
 
     def state(
         self,
@@ -83,36 +81,26 @@ class Tool:
         """`page` names a browser's tab. It is `showing` an image, and may choose a `purpose`."""
         with self.lock:
             self._catch_up()
-            progress, pool, examples = self.progress, self.session.pool, self._examples()
-            queue = self._queue(purpose or progress.purpose, self.leases.of_others(page))
+            purpose = purpose or self.learner.progress.purpose
+            queue = offers.queue(self.learner, purpose, self.doubtful, self.leases.of_others(page))
+            self.offered.update(image["id"] for image in queue[:CHOSEN])
             if has_grid:
                 self.leases.renew(page, "grid")
             if held := showing or (queue and queue[0]["id"]):
                 self.leases.take(page, "one", [held])
-            given = collections.Counter(each.label for each in self._answers().values())
-            checked = sum(bool(each.draw) for each in self._answers().values())
-            classes = [
-                each._asdict()
-                | {"locked": each.name in pool.locked, "answers": given[each.name]}
-                | {"predicted": progress.counts.get(each.name), "examples": examples[each.name]}
-                for each in self.session.classes
-            ]
-            figures = progress.shown() | {"goal": pool.config.goal, "checked": checked}
-            figures |= {
-                "taught": given.total() - checked,
-                "is_learning": self.learnt < self.changes,
-            }
             notices = list(map(as_unicode, self.inbox.notices))
-            if count := len(self.store.history.disputed):
+            if count := len(self.history.disputed):
                 notices.append(f"People disagree on {counted(count, 'image')}. See Review.")
-            found = {"classes": classes, "queue": queue, "progress": figures, "notices": notices}
-            return found | {"has_maps": evidence.has_maps(pool)}
+            if self.doubtful and not self.features_fit:
+                notices.append(_OF_OTHER_FEATURES)
+            found = {"queue": queue, "notices": notices, "has_maps": evidence.has_maps(self.pool)}
+            return found | review.overview(self.learner)
 
     def answers(self) -> list[Record]:
         """What Review shows."""
         with self.lock:
             self._catch_up()
-            return reviewed(self.store.history, self._answers(), self.progress.disputes, self.pool)
+            return review.listed(self.learner)
 
     def change(
         self,
@@ -140,7 +128,7 @@ class Tool:
         with self.lock:
             self._catch_up()
             given = [
-                self._blank(each["id"], each.get("purpose"))._replace(
+                self._blank_answer(each["id"], each.get("purpose"))._replace(
                     label=each["label"] or None, is_independent=bool(each.get("is_independent"))
                 )
                 for each in answers
@@ -151,263 +139,119 @@ class Tool:
                 raise TypeError("Labels and authors are texts.")
             seen = {each["id"]: each["was"] for each in answers}
             revision = self.session.change(ORIGIN, given, seen, edit, author, undoes, moved)
-            self._changed()
+            self.learner.submit(self._view(self.learner.view.look))
             self.inbox.export(self.session.source_classes)
             return revision
 
     def grid(
         self, name: str | None = None, like: str | None = None, page: str = ""
     ) -> list[Record]:
-        """Unanswered images that the model gives a class, or that are `like` one, the likeliest
-        first. Those that are kept for the check, or that other pages show, are never among them.
-        """
+        """Unanswered images that the model gives a class, or that are `like` one."""
         with self.lock:
-            held, digests = self.leases.of_others(page), self.pool.digests
-            rows = np.sort(self.session.questions.may_teach(self.free.to_teach))
-            rows = rows[[hash_of(digest) not in held for digest in digests[rows]]]
-            names, posterior = self.fit
-            images = []
-            if like is not None:
-                images = self._nearest(like, rows, held)
-            elif posterior and name in names and posterior.has_classes:
-                logits, label = posterior.logits[rows], names.index(name)
-                leads = logits[:, label] - np.delete(logits, label, axis=1).max(axis=1)
-                rows = rows[np.argsort(-leads, kind="stable")][: np.sum(leads > 0)]
-                # The plainest images alone would teach little.
-                rows = rows[np.linspace(0, len(rows) - 1, min(GRID_SIZE, len(rows))).astype(int)]
-                images = [self._row_shown(row, TEACH) for row in rows]
+            held = self.leases.of_others(page)
+            if like is None:
+                images = offers.grid_of_class(self.learner, name, held)
+            else:
+                images = offers.grid_like(self.learner.view, like, self.outsiders, held)
             self.leases.take(page, "grid", [each["id"] for each in images])
             return images
 
     def explain(self, image: str) -> Record:
         """A teaching image's map as a data URL, its class, and the most similar taught images."""
         with self.lock:
-            self.lock.wait_for(lambda: self.fit[1] or self.learnt >= self.changes)
-            session, (names, posterior) = self.session, self.fit
-            pool, rows = session.pool, session.images.by_hash.get(image, [])
-            outsider = self.more[image] if image in self._outsiders() else None
-            is_taught, is_checked = self.snapshot.labels.by_purpose
-        if posterior is None or not (rows or outsider) or not evidence.has_maps(pool):
-            raise InputError("The model has no map for this image yet.")
-        if outsider:
-            features, patches = outsider.features, outsider.patches
-        elif is_checked[row := rows[0]] or (
-            row in session.questions.reserved and not is_taught[row]
-        ):
-            raise InputError("This image is kept for the check, which a map would bias.")
-        else:
-            features, patches = pool.features.target[row], evidence.stored_patches(pool, row)
-        label, found, others = evidence.explained(posterior, features, patches)
-        jpeg = base64.b64encode(self.picture(image, _MAP_SIDE, found)).decode()
-        similar = [
-            {"id": hash_of(pool.digests[other]), "label": names[posterior.features.labels[other]]}
-            for other in others
-            if other < len(pool.digests)
-        ]
-        name = None if label is None else names[label]
-        return {"label": name, "picture": f"data:image/jpeg;base64,{jpeg}", "similar": similar}
+            self.lock.wait_for(lambda: self.learner.fit or not self.learner.is_learning)
+            view, fit, outsider = self.learner.view, self.learner.fit, self.outsiders.get(image)
+        found, tint = evidence.explained(view, fit, image, outsider)
+        jpeg = base64.b64encode(self.picture(image, _MAP_SIDE, tint)).decode()
+        return found | {"picture": f"data:image/jpeg;base64,{jpeg}"}
 
     def picture(self, image: str, side: int, tint: np.ndarray | None = None) -> bytes:
         with self.lock:
-            pool, pictures = self.session.pool, self.pictures
-            examples = {digest[:16]: path for own in pool.examples for path, digest in own.items()}
-            is_source = image in examples or (
-                image not in self.session.images.by_hash and self._source_path(image)
-            )
-            answer = Answer(image, examples[image], None) if image in examples else None
-            answer = answer or self._blank(image, SOURCE if is_source else None)
-        path = pool.locate(answer.path, self.folder)
-        if answer.outside_of:
-            path = relocated(answer.path, answer.outside_of, self.folder)
-        return pictures.jpeg(image, path, SOURCE if is_source else TARGET, side, tint)
+            pictures, (path, role) = self.pictures, self._place_of(image)
+        return pictures.jpeg(image, path, role, side, tint)
 
     def _catch_up(self) -> None:
         """Take up a new round, other processes' answers, and tables that were put in the folder."""
-        has_changed = self.store.refresh() | self.inbox.read(self._reader)
+        if not self.folder.is_dir():
+            raise InputError(
+                f"{self.folder} has been moved or removed. The earlier answers are in that folder. "
+                "Start keras-uda label again on its new place."
+            )
+        self.store.refresh()
+        self.inbox.read(self._reader)
         if self.inbox.is_touched(self.folder / POOL):
-            self._open_pool()
-        elif has_changed:
-            self._changed()
+            pool = read_pool(self.folder)
+            self.features_fit &= have_one_extractor(self.pool, pool)
+            self.learner.close()
+            self._start_round(pool)
+        elif self._changes_seen != len(self.history.changes):
+            self.learner.submit(self._view(self.learner.view.look))
 
-    def _open_pool(self) -> None:
-        self.inbox.is_touched(self.folder / POOL)
-        self.pool = pool = read_pool(self.folder)
-        self.session, self.chosen, self.joined = Session(pool, self.store), list(pool.asked), []
-        self.pictures = Pictures(pool, self.folder, self.store.history)
-        self.fit: tuple[Sequence[str], Posterior | None] = (), None
-        self.progress, self.look, self.offered = STARTING, Look(), set[str]()
-        self._changed()
+    def _start_round(self, pool: Pool) -> None:
+        self.pool, self.session = pool, Session(pool, self.store)
+        self.pictures, self.offered = Pictures(pool, self.folder, self.history), set[str]()
+        self.outsiders = {
+            image: each
+            for image, each in self.doubtful.items()
+            if self.features_fit and image not in self.session.images.by_hash
+        }
+        self._joined = list[str]()
+        self.learner = Learner(self.lock, self._view(Look()))
+
+    def _view(self, look: Look) -> View:
+        """Of the labels as they are now. `look` is that of the view before."""
+        # As at Finish, an image from outside joins the target once it has an answer.
+        answered = list(filter(self.history.label, self.outsiders))
+        if answered != self._joined:
+            pool = joined(self.pool, [self.outsiders[image] for image in answered])
+            self.session, self._joined, look = Session(pool, self.store), answered, Look()
+        self._changes_seen, session = len(self.history.changes), self.session
+        snapshot, by_hash = session.snapshot(), session.images.by_hash
+        disputed = [row for image in self.history.disputed for row in by_hash.get(image, ())]
+        free = session.questions.free(*snapshot.labels.by_purpose)
+        free = Free(*(rows[~np.isin(rows, disputed)] for rows in free))
+        look = look.after(self.history, snapshot.labels, len(free.to_check))
+        return View(session, snapshot, free, look)
 
     def _reader(self) -> TableReader:
         return TableReader(self.session.images, self.session.source_classes)
 
-    def _sighted(self, rows: ImageRows) -> list[np.ndarray]:
-        """The images' digests, once the store knows their pixels."""
+    def _note_pixels(self, rows: ImageRows | None) -> list[np.ndarray]:
+        """Returns the digests that the store knows these images by."""
+        if not rows:
+            return []
         pictures, digests = picture_digests(rows), content_digests(rows)
         with self.lock, self.store.transaction() as changes:
-            changes += self.store.history.sighting(digests, pictures)
-            return list(self.store.history.identities(digests, pictures))
+            changes += self.history.sighting(digests, pictures)
+            return list(self.history.identities(digests, pictures))
 
-    def _changed(self) -> None:
-        # As at Finish, an image from outside joins the target once it has an answer.
-        if (
-            answered := [image for image in self._outsiders() if self._label(image)]
-        ) != self.joined:
-            pool = joined(self.pool, [self.more[image] for image in answered])
-            self.session, self.joined, self.look = Session(pool, self.store), answered, Look()
-        self.snapshot, by_hash = self.session.snapshot(), self.session.images.by_hash
-        disputed = [row for image in self.store.history.disputed for row in by_hash.get(image, ())]
-        free = self.session.questions.free(*self.snapshot.labels.by_purpose)
-        self.free = Free(*(rows[~np.isin(rows, disputed)] for rows in free))
-        self.look = self.look.after(
-            self.store.history, self.snapshot.labels, len(self.free.to_check)
-        )
-        self.changes += 1
-        self.lock.notify_all()
-
-    def _answers(self) -> dict[str, Answer]:
-        """In the order in which they were given, with the purposes that they have now."""
-        labels = self.snapshot.labels
-        now = {each.image: each for each in (*labels.answers.values(), *labels.waiting)}
-        return {
-            image: now[image]
-            for image in self.store.history.answers
-            if self._label(image) and image in now
-        }
-
-    def _label(self, image: str) -> str:
-        return self.store.history.label(image)
-
-    def _outsiders(self) -> list[str]:
-        """Those of `more` that are not in the run's own pool."""
-        by_hash = self.session.images.by_hash
-        return [image for image in self.more if image in self.joined or image not in by_hash]
-
-    def _source_path(self, image: str) -> str | None:
-        paths = self.store.history.source_paths
-        return paths.get(image) or self.pool.suspects.get(image, {}).get("path")
-
-    def _blank(self, image: str, purpose: str | None = None) -> Answer:
-        """An answer for one of the run's images, without a label."""
-        session = self.session
+    def _blank_answer(self, image: str, purpose: str | None = None) -> Answer:
+        pool = self.session.pool
         if purpose == SOURCE and (path := self._source_path(image)):
             return Answer(image, path, None, is_of_source=True)
-        if image not in self.joined and (rows := session.images.by_hash.get(image)):
-            is_check = purpose == CHECK and np.isin(rows, session.questions.order).any()
-            answer = Answer(
-                image, session.pool.paths[rows[0]], None, session.pool.draw if is_check else None
-            )
-            return answer._replace(chosen_among=session.pool.target_size * (image in self.offered))
-        if image in self.more:
-            return Answer(
-                image, self.more[image].path, None, outside_of=str(self.folder.absolute())
-            )
-        if revision := self.store.history.revisions.get(image):
-            return self.store.history.given[revision, image]
+        if image not in self.outsiders and (rows := self.session.images.by_hash.get(image)):
+            is_check = purpose == CHECK and np.isin(rows, self.session.questions.order).any()
+            answer = Answer(image, pool.paths[rows[0]], None, pool.draw if is_check else None)
+            return answer._replace(chosen_among=pool.target_size * (image in self.offered))
+        if image in self.doubtful:
+            place = str(self.folder.absolute())
+            return Answer(image, self.doubtful[image].path, None, outside_of=place)
+        if revision := self.history.revisions.get(image):
+            return self.history.given[revision, image]
         raise InputError("That is no image of this run.")
 
-    def _row_shown(self, row: int, purpose: str) -> Record:
-        pool = self.session.pool
-        return shown(hash_of(pool.digests[row]), pool.paths[row], purpose)
+    def _source_path(self, image: str) -> str | None:
+        return self.history.source_paths.get(image) or self.pool.suspects.get(image, {}).get("path")
 
-    def _queue(self, purpose: str, held: set[str]) -> list[Record]:
-        rows = self.free.to_check
-        if purpose == TEACH:
-            free = self.free.to_teach
-            others = self.session.questions.may_teach(free, _QUEUED)[:_QUEUED]
-            rows = np.array([*(row for row in self.chosen if row in free), *others], int)
-        queue = dict.fromkeys(self._gaps(), CHECK)
-        queue |= {row: purpose for row in rows[:_QUEUED].tolist() if row not in queue}
-        unanswered = (image for image in self.more if not self.store.history.earlier(image))
-        images = [shown(image, self.more[image].path, TEACH) for image in unanswered]
-        images += [self._row_shown(*each) for each in queue.items()]
-        images = list({image["id"]: image for image in images}.values())[:_QUEUED]
-        images = [image for image in images if image["id"] not in held] or images
-        self.offered.update(image["id"] for image in images[:_CHOSEN])
-        return images
-
-    def _gaps(self) -> list[int]:
-        """The rows that the check has passed over. They count as mistakes until answered."""
-        labels, questions = self.snapshot.labels, self.session.questions
-        drawn = [
-            row for row, a in labels.answers.items() if a.draw == self.session.pool.draw and a.label
-        ]
-        gaps = questions.population.gaps(questions.order, np.array(drawn, int))
-        return list(gaps[np.isin(gaps, self.free.to_check)].tolist())
-
-    def _examples(self) -> Mapping[str | None, list[Record]]:
-        """Of each class, some source images, and then its latest taught ones."""
-        pool, found = self.session.pool, collections.defaultdict[str | None, list[Record]](list)
-        for name, own in zip(
-            present_names(pool, self.session.classes), pool.examples, strict=False
-        ):
-            found[name] += [{"id": digest[:16]} for digest in own.values()]
-        counts = collections.Counter[str | None]()
-        for answer in reversed(self._answers().values()):
-            if not answer.draw and counts[answer.label] < _EXAMPLES:
-                counts[answer.label] += 1
-                found[answer.label].append({"id": answer.image, "is_answer": True})
-        return found
-
-    def _nearest(self, image: str, rows: np.ndarray, held: set[str]) -> list[Record]:
-        """Of these rows, and of the images from outside that have no answer."""
-        features = self.session.pool.features.target
-        if own := self.session.images.by_hash.get(image):
-            centre = features[own[0]]
-        elif image in self.more:
-            centre = self.more[image].features
-        else:
-            raise InputError("The model gets to know this image only at Finish.")
-        others = [
-            i for i in self._outsiders() if i not in held and not self.store.history.earlier(i)
-        ]
-        images = [self._row_shown(row, TEACH) for row in rows]
-        images += [shown(each, self.more[each].path, TEACH) for each in others]
-        cosines = np.r_[features[rows] @ centre, [self.more[i].features @ centre for i in others]]
-        nearest = (images[each] for each in np.argsort(-cosines, kind="stable"))
-        return [each for each in nearest if each["id"] != image][:GRID_SIZE]
-
-    def _keep_learning(self) -> None:
-        # One core stays free for the pages.
-        with sparing_a_core():
-            while self._wait_for_a_change():
-                changes = self.changes
-                try:
-                    self._learn()
-                    # A run of version 0.4 noted its files, and not their pixels.
-                    if not self.store.history.knows_images and (
-                        rows := self.pictures.listed(TARGET)
-                    ):
-                        self._sighted(rows)
-                except Exception as error:  # Answers are still taken, and Finish still works.
-                    traceback.print_exc()
-                    with self.lock:
-                        self.progress = Progress("The model could not refit", str(error))
-                        self.learnt = changes
-                        self.lock.notify_all()
-
-    def _wait_for_a_change(self) -> bool:
-        with self.lock:
-            self.lock.wait_for(lambda: self.learnt < self.changes or not self.is_open)
-            return self.is_open
-
-    def _learn(self) -> None:
-        for _ in range(_REFITS_A_PROGRESS):
-            with self.lock:
-                session, snapshot, changes = self.session, self.snapshot, self.changes
-                free, look = self.free.to_teach, self.look
-            names, posterior = snapshot.labels.class_names, session.refit(snapshot)
-            chosen = session.questions.to_teach(posterior, names, free, _CHOSEN).tolist()
-            with self.lock:
-                if session is self.session:
-                    self.fit, self.chosen = (names, posterior), chosen
-                    self.lock.notify_all()
-                if changes == self.changes:
-                    break
-        progress = progress_of(session, snapshot, posterior, look)
-        with self.lock:
-            self.progress = progress if session is self.session else self.progress
-            self.learnt = changes
+    def _place_of(self, image: str) -> tuple[str, str]:
+        """Where its file is expected, and its domain."""
+        paths = {digest[:16]: path for own in self.pool.examples for path, digest in own.items()}
+        is_of_target = image in self.session.images.by_hash
+        if path := paths.get(image) or (None if is_of_target else self._source_path(image)):
+            return self.pool.locate(path, self.folder), SOURCE
+        if (answer := self._blank_answer(image)).outside_of:
+            return relocated(answer.path, answer.outside_of, self.folder), TARGET
+        return self.pool.locate(answer.path, self.folder), TARGET
 
 
 def _classes_in(listed: Sequence[Record]) -> list[Class]:

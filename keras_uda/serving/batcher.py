@@ -1,7 +1,6 @@
 """Answer many callers' images in shared batches, with whichever model is the newest."""
 
 import collections
-import dataclasses
 import itertools
 import threading
 import warnings
@@ -80,10 +79,9 @@ class Served:
         return np.asarray(scored)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Request:
+class _Request(NamedTuple):
     inputs: Inputs
-    future: Future[Answered] = dataclasses.field(default_factory=Future)
+    future: Future[Answered]
 
 
 class Batcher:
@@ -107,7 +105,7 @@ class Batcher:
             is_full = self.waiting + len(inputs) > self.max_queue or self._callers >= MAX_CALLERS
             if is_full or not self._is_open:
                 raise BusyError
-            self._queue.append(request := _Request(inputs))
+            self._queue.append(request := _Request(inputs, Future()))
             self._callers += 1
             self._lock.notify_all()
         try:

@@ -1,14 +1,14 @@
 """What a run's models have answered, by day: `log.sqlite`. docs/outputs.md has its tables."""
 
-import collections
 import contextlib
 import datetime
 import os
 import sqlite3
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,10 @@ PRAGMA user_version = {FORMAT_VERSION};
 """
 _COUNT = """INSERT INTO counts VALUES (?, ?, ?, ?, 1, ?) ON CONFLICT (day, model, label, status)
     DO UPDATE SET images = images + 1, outliers = outliers + excluded.outliers"""
+_ADD_IMAGE = "INSERT OR IGNORE INTO images VALUES (?, ?, ?, ?, ?, ?, 0)"
+_MOVE_FILE = "UPDATE images SET path = ? WHERE hash = ? AND NOT is_kept"
+_KEEP_FILE = "UPDATE images SET is_kept = 1, path = ? WHERE hash = ? AND model = ?"
+_DROP_FILE = "UPDATE images SET is_kept = 0, path = NULL WHERE hash = ? AND day = ?"
 
 
 class Seen(NamedTuple):
@@ -53,8 +57,8 @@ class Day(NamedTuple):
 
     day: str
     model: str
-    statuses: collections.Counter[str]
-    labels: collections.Counter[str]
+    statuses: Counter[str]
+    labels: Counter[str]
     outliers: int | None
 
     @property
@@ -79,19 +83,17 @@ class Log:
         kept_a_day: so many of each day's uploads are kept as files, at random.
     """
 
-    def __init__(
-        self,
-        folder: Path,
-        kept_a_day: int = 0,
-        today: Callable[[], datetime.date] = datetime.date.today,
-    ) -> None:
-        self.folder, self.kept_a_day, self.today = folder, kept_a_day, today
+    def __init__(self, folder: Path, kept_a_day: int = 0) -> None:
+        self.folder, self.kept_a_day = folder, kept_a_day
 
     def add(self, name: str, model: Classifier, seen: Seen) -> None:
         """A log that cannot be written costs no answer."""
         try:
             with self._database() as database:
-                self._add(database, name, answers_of(model, seen.scored), seen)
+                day = (today := datetime.date.today()).isoformat()
+                uploads = _count(database, name, day, answers_of(model, seen.scored), seen)
+                self._keep(database, name, day, uploads if self.kept_a_day else {})
+                self._forget(database, (today - datetime.timedelta(DAYS_REMEMBERED)).isoformat())
         except (InputError, OSError) as error:
             warnings.warn(f"The answers are not logged: {error}", stacklevel=1)
 
@@ -101,9 +103,7 @@ class Log:
         with self._database() as database:
             rows = database.execute("SELECT * FROM counts ORDER BY day, rowid").fetchall()
         for day, model, label, status, images, outliers in rows:
-            own = days.get((day, model)) or Day(
-                day, model, collections.Counter(), collections.Counter(), 0
-            )
+            own = days.get((day, model)) or Day(day, model, Counter(), Counter(), 0)
             own.statuses[status] += images
             own.labels[label] += images * (status != UNKNOWN)
             total = None if outliers is None else (own.outliers or 0) + outliers
@@ -119,42 +119,11 @@ class Log:
         with self._database() as database:
             rows = database.execute(query, [day]).fetchall()
             limit = min((image for (image,) in database.execute(last_kept, [day])), default="g")
-        return [
-            Remembered(
-                image,
-                str(self._kept(path)) if is_kept else os.fsdecode(path),
-                status,
-                confidence,
-                image <= limit,
-            )
-            for image, path, status, confidence, is_kept, _ in rows
-        ]
-
-    def _add(self, database: sqlite3.Connection, name: str, answers: Any, seen: Seen) -> None:
-        day, new = self.today().isoformat(), {}
-        for row, file in enumerate(seen.files):
-            image, status = hash_of(seen.digests[row]), answers["status"][row]
-            path = os.fsencode(os.path.abspath(file)) if isinstance(file, str) else None
-            entry = image, name, day, status, float(answers["confidence"][row]), path
-            if database.execute(
-                "INSERT OR IGNORE INTO images VALUES (?, ?, ?, ?, ?, ?, 0)", entry
-            ).rowcount:
-                database.execute(
-                    _COUNT, (day, name, answers["label"][row], status, float(seen.is_outlier[row]))
-                )
-                if self.kept_a_day and isinstance(file, np.ndarray):
-                    new[image] = file.tobytes()
-            elif path:  # It may have moved.
-                database.execute(
-                    "UPDATE images SET path = ? WHERE hash = ? AND NOT is_kept", [path, image]
-                )
-        self._keep(database, name, day, new)
-        oldest = (self.today() - datetime.timedelta(DAYS_REMEMBERED)).isoformat()
-        for (path,) in database.execute(
-            "SELECT path FROM images WHERE is_kept = 1 AND day < ?", [oldest]
-        ).fetchall():
-            self._kept(path).unlink(missing_ok=True)
-        database.execute("DELETE FROM images WHERE is_kept IN (0, 1) AND day < ?", [oldest])
+        found = []
+        for image, path, status, confidence, is_kept, _ in rows:
+            path = os.fsdecode(self._kept(path) if is_kept else path)
+            found.append(Remembered(image, path, status, confidence, image <= limit))
+        return found
 
     def _keep(
         self, database: sqlite3.Connection, name: str, day: str, new: dict[str, bytes]
@@ -162,24 +131,23 @@ class Log:
         """The day's smallest hashes are a random sample of it, however many images are to come."""
         if not new:
             return
-        kept = dict(
-            database.execute("SELECT hash, path FROM images WHERE is_kept = 1 AND day = ?", [day])
-        )
+        query = "SELECT hash, path FROM images WHERE is_kept = 1 AND day = ?"
+        kept = dict(database.execute(query, [day]))
         wanted = set(sorted({*kept, *new})[: self.kept_a_day])
         for image in kept.keys() - wanted:
             self._kept(kept[image]).unlink(missing_ok=True)
-            database.execute(
-                "UPDATE images SET is_kept = 0, path = NULL WHERE hash = ? AND day = ?",
-                [image, day],
-            )
+            database.execute(_DROP_FILE, [image, day])
         for image in wanted - kept.keys():
             (self.folder / KEPT).mkdir(0o700, exist_ok=True)
             with replacing(self._kept(path := f"{day}-{image}{suffix_of(new[image])}")) as partial:
                 partial.write_bytes(new[image])
-            database.execute(
-                "UPDATE images SET is_kept = 1, path = ? WHERE hash = ? AND model = ?",
-                [path, image, name],
-            )
+            database.execute(_KEEP_FILE, [path, image, name])
+
+    def _forget(self, database: sqlite3.Connection, before: str) -> None:
+        query = "SELECT path FROM images WHERE is_kept = 1 AND day < ?"
+        for (path,) in database.execute(query, [before]).fetchall():
+            self._kept(path).unlink(missing_ok=True)
+        database.execute("DELETE FROM images WHERE is_kept IN (0, 1) AND day < ?", [before])
 
     def _kept(self, name: str) -> Path:
         """A run may come from someone else, and its log must not lead out of this folder."""
@@ -199,3 +167,22 @@ class Log:
                     yield database
         except sqlite3.DatabaseError as error:
             raise InputError(f"Cannot use {self.folder / LOG}: {error}") from error
+
+
+def _count(
+    database: sqlite3.Connection, name: str, day: str, answers: Mapping[str, np.ndarray], seen: Seen
+) -> dict[str, bytes]:
+    """Returns the uploads that are new to the model `name`, by their hashes."""
+    uploads = {}
+    for row, file in enumerate(seen.files):
+        image = hash_of(seen.digests[row])
+        label, status = answers["label"][row], answers["status"][row]
+        path = os.fsencode(os.path.abspath(file)) if isinstance(file, str) else None
+        entry = image, name, day, status, float(answers["confidence"][row]), path
+        if database.execute(_ADD_IMAGE, entry).rowcount:
+            database.execute(_COUNT, (day, name, label, status, float(seen.is_outlier[row])))
+            if isinstance(file, np.ndarray):
+                uploads[image] = file.tobytes()
+        elif path:
+            database.execute(_MOVE_FILE, [path, image])
+    return uploads

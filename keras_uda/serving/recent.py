@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from keras_uda.common.files import replacing
 from keras_uda.common.records import LOG, RESULTS, read_json
 from keras_uda.common.roles import SURE
 from keras_uda.common.spreadsheets import write_csv
@@ -50,22 +51,17 @@ def recent_run(run: Path) -> Recent:
     if begun and begun[-1].parent.name[-10:] > oldest.isoformat():
         folder = begun[-1].parent
     else:
-        folder, week = (
-            run.with_name(f"{run.name}-{days[-1].day}"),
-            sorted({d.day for d in days})[-_DAYS:],
-        )
+        folder = run.with_name(f"{run.name}-{days[-1].day}")
+        week = sorted({each.day for each in days})[-_DAYS:]
         since = watch(days).since or week[0]
         if sum(each.is_drawn for each in log.images_since(since)) < _MIN_SAMPLE:
             since = min(since, week[0])
-        _gather(log.images_since(since), folder, settings.get("group_pattern"))
+        with replacing(folder) as partial:  # An interruption must leave no half of an image.
+            _gather(log.images_since(since), partial, settings.get("group_pattern"))
     options = {name: settings[name] for name in _INHERITED if name in settings}
     # Only this method's model is the very one that learns in the tool.
-    options |= {
-        "method": GAUSSIAN_PROCESS,
-        "model": run,
-        "target": folder / _TARGET,
-        "output_dir": folder,
-    }
+    options |= {"method": GAUSSIAN_PROCESS, "model": run}
+    options |= {"target": folder / _TARGET, "output_dir": folder}
     if "group" in (folder / _TARGET).read_text("utf-8-sig").partition("\n")[0]:
         options["group_column"] = "group"
     return Recent(folder, options, sorted(map(str, (folder / _DOUBTFUL).glob("*"))))
@@ -84,10 +80,9 @@ def _gather(images: list[Remembered], folder: Path, group_pattern: str | None) -
     columns = {"path": [f"{_SAMPLED}/{name}" for name in sample.values()]}
     if group_pattern:
         paths = tuple(each.path for each in sample)
+        domain = Domain(ImageRows(paths), paths=paths)
         with contextlib.suppress(InputError):  # An upload's name is not kept.
-            found = groups_of(
-                RunConfig(group_pattern=group_pattern), Domain(ImageRows(paths), paths=paths)
-            )
+            found = groups_of(RunConfig(group_pattern=group_pattern), domain)
             columns["group"] = list(() if found is None else found)
     write_csv(folder / _TARGET, list(columns), zip(*columns.values(), strict=True))
 

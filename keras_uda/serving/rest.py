@@ -67,15 +67,12 @@ def reply_to(call: Call, answered: Answered) -> Record:
         columns = {name: answers[name] for name in answers if name != "runner_up"}
         for name in ("label", "status", "confidence"):
             columns[name][list(faults)] = 0 if name == "confidence" else ""
-        outputs = {name: column.tolist() for name, column in columns.items()} | {
-            "probabilities": outputs
-        }
+        columns["probabilities"] = scored[:, :-1]
+        outputs = {name: column.tolist() for name, column in columns.items()}
         if call.signature == "classify_bytes":
             outputs["readable"] = [row not in faults for row in range(len(scored))]
         if call.is_by_row:
-            outputs = [
-                dict(zip(outputs, row, strict=True)) for row in zip(*outputs.values(), strict=True)
-            ]
+            outputs = [{n: own[row] for n, own in outputs.items()} for row in range(len(scored))]
     elif faults:
         raise InputError(f"Cannot read the files at positions: {', '.join(map(str, faults))}")
     return {"predictions" if call.is_by_row else "outputs": outputs}

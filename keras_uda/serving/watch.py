@@ -1,5 +1,6 @@
 """`log.html`: whether a model still meets the images that it was made for."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -41,7 +42,8 @@ def watch(days: Sequence[Day]) -> Watch:
     drifts = [_drift_up_to(own[: end + 1]) for end in range(len(own))]
     since = None
     for day, drift in zip(own, drifts, strict=True):
-        since = (since or day.day) if drift.is_found else since if drift.is_found is None else None
+        if drift.is_found is not None:
+            since = (since or day.day) if drift.is_found else None
     return Watch(drifts[-1] if drifts else None, since)
 
 
@@ -61,12 +63,8 @@ def write_page(folder: Path) -> Watch | None:
     if not (days := Log(folder).days()[-_DAYS_SHOWN:]):
         return None
     dates, found = [day.day for day in days], watch(days)
-    names = [
-        name
-        for name, _ in sum((day.labels for day in days[1:]), days[0].labels).most_common(
-            _CLASSES_SHOWN
-        )
-    ]
+    totals = sum((day.labels for day in days), Counter[str]())
+    names = [name for name, _ in totals.most_common(_CLASSES_SHOWN)]
     shares: dict[str, Sequence[float | None]] = {
         "sure": [day.statuses[SURE] / day.images for day in days],
         "unknown": [day.statuses[UNKNOWN] / day.images for day in days],

@@ -61,7 +61,7 @@ async function answer(label, event, classes) {
   const error = await commit({ answers: [given], classes }, label ? `${name} is ${isolated(label)}.` : `${name} has no answer now.`);
   if (error && !error.image) return markShown();
   forget([given.id]);
-  await (given.is_independent ? ask() : open("review"));
+  if (screen === "one") await (given.is_independent ? ask() : open("review"));
   return !error;
 }
 

@@ -1,5 +1,5 @@
 // The grid, the review, the classes, and the end.
-const SUSPECTS_AT_ONCE = 24;
+const SUSPECTS_AT_ONCE = 24, BUSY_POLL_MS = 20;
 let like = null, gridImages = [], isDelivering = false;
 
 async function showGrid() {
@@ -81,7 +81,7 @@ byId("confirm").onclick = async event => {
   }
   forget(answers.map(each => each.id));
   waiting = [...exceptions, ...waiting.filter(image => !exceptions.some(each => each.id === image.id))];
-  await (like || exceptions.length ? ask() : showGrid());
+  if (screen === "grid") await (like || exceptions.length ? ask() : showGrid());
   like = null;
 };
 
@@ -108,12 +108,17 @@ async function showReview() {
 
 // The answers of the class `name` become `label`, together with the new list of classes.
 async function editClass(name, label, edited, words) {
-  if (isBusy) return;
-  const was = classList(), now = edited(was);
-  const answers = (await store.answers()).filter(each => each.label === name && each.purpose !== "source").map(each => answerFor(each, label));
+  // An answer or an edit that is still on its way goes first. It may be this very edit, asked for twice.
+  while (isBusy) await new Promise(resolve => setTimeout(resolve, BUSY_POLL_MS));
+  const was = classList();
+  if (name && !was.some(each => each.name === name)) return;
+  const now = edited(was);
+  isBusy = true;
+  const all = await Promise.resolve(store.answers()).finally(() => { isBusy = false; });
+  const answers = all.filter(each => each.label === name && each.purpose !== "source").map(each => answerFor(each, label));
   await commit({ answers, classes: { was, now, moved: name && label ? { [name]: label } : {} } }, words);
   current = null;
-  showClassList();
+  await open(screen);
 }
 
 // Nothing changes until Enter or a button says so.

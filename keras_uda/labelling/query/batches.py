@@ -27,10 +27,3 @@ def reserve(order: np.ndarray) -> np.ndarray:
     of what it has left would flatter the model.
     """
     return order[: min(len(order) // 3, _MAX_RESERVED)]
-
-
-def to_teach_among(free: np.ndarray, reserved: np.ndarray, count: int) -> np.ndarray:
-    """Those of `free` that are not `reserved`, and the last reserved ones if they are too few."""
-    is_reserved = np.isin(free, reserved)
-    candidates = np.concatenate([free[~is_reserved], free[is_reserved][::-1]])
-    return np.asarray(candidates[: max(count, int(np.sum(~is_reserved)))])
