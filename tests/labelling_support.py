@@ -1,13 +1,17 @@
-"""Small runs, the labelling tool as a process, and a person at its page."""
+"""Small runs, the labelling tool on them, and a person at its page."""
 
 import contextlib
 import csv
 import re
+import threading
 from pathlib import Path
 
+import tensorflow as tf
 from playwright.sync_api import expect
+from waitress import wasyncore
 
 from keras_uda.cli.main import main
+from keras_uda.labelling import server
 from keras_uda.models import Method
 from tests.support import ROOT, start, write_images
 
@@ -20,9 +24,24 @@ def table(path):
         return list(csv.DictReader(file))
 
 
+@contextlib.contextmanager
+def eagerly(is_on=True):
+    """For a tiny backbone, tracing costs more than it saves."""
+    before = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(is_on)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(before)
+
+
+def skip_exports(monkeypatch):
+    monkeypatch.setattr(Method, "export", lambda model, path, **_: path.mkdir(exist_ok=True))
+
+
 def make_run(monkeypatch, source, target, count, *flags):
     """In the present folder. A file's name tells its colour, as `class_of` reads it."""
-    monkeypatch.setattr(Method, "export", lambda model, path, **_: path.mkdir(exist_ok=True))
+    skip_exports(monkeypatch)
     for colour in target.values():
         write_images("-field", {"": colour}, count, seed=1)
     if source:
@@ -50,8 +69,21 @@ def listening(*arguments):
         process.communicate()
 
 
-def tool(run, *flags):
+def tool_process(run, *flags):
     return listening("label", Path(run).absolute(), "--nobrowser", *flags)
+
+
+@contextlib.contextmanager
+def tool(run):
+    """The `Tool` and its address, on a thread of this process."""
+    with server.listening(Path(run).absolute(), 0, {}) as (listener, address, opened):
+        (thread := threading.Thread(target=listener.run, daemon=True)).start()
+        try:
+            yield opened, address
+        finally:
+            listener.task_dispatcher.shutdown()
+            listener.trigger.pull_trigger(lambda: wasyncore.close_all(listener._map))
+            thread.join(20)
 
 
 # A browser's own interception drops or misses a request that it is switched on or off beside.

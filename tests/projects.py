@@ -19,11 +19,12 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from keras_uda.cli.main import main
-from tests.labelling_support import table, tool
+from tests.labelling_support import table, tool, tool_process
 
 NAMES = "cat", "dog", "owl"
 SMALL = "--backbone=small_cnn", "--image_size=8", "--method=gaussian_process", "--quiet"
 ADAPT = ["adapt", "studio", "field", "--output_dir=run", "--ask=10", *SMALL]
+WITHOUT_BASELINE = [*ADAPT, "--nobaseline"]
 
 
 def truth(path):
@@ -37,13 +38,13 @@ def write_picture(path, number):
     Image.fromarray(np.uint8(pixels.clip(0, 255))).save(path)
 
 
-def make_project(count=90):
+def make_project(count=90, command=ADAPT):
     """In the present folder: `studio`, `field` and their finished `run`."""
     for number in range(count):
         write_picture(f"field/{number:03}.png", number)
     for number in range(900, 924):
         write_picture(f"studio/{NAMES[number % 3]}/{number}.png", number)
-    main(ADAPT)
+    main(command)
 
 
 def note_instead_of_export(model, path, *_, **__):
@@ -108,18 +109,22 @@ def assert_is_one_whole_round(run):
     assert results["verdict"]["headline"] in (run / "report.html").read_text()
 
 
-class Page:
-    """The tool's addresses, called as its page calls them."""
+# To build one reads the system's certificates, which takes longer than a request.
+_WITHOUT_PROXIES = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
-    def __init__(self, process, address):
-        self.process, self.address = process, address
+
+class Page:
+    """The tool's addresses, called as its page calls them. `server` is a `Tool` or a process."""
+
+    def __init__(self, server, address):
+        self.server, self.address = server, address
 
     def raw(self, route, body=None):
         data = None if body is None else json.dumps(body).encode()
         request = urllib.request.Request(self.address + route, data)
         request.add_header("Content-Type", "application/json")
         try:
-            return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).read()
+            return _WITHOUT_PROXIES.open(request).read()
         except urllib.error.HTTPError as error:
             return error.read()
 
@@ -152,9 +157,8 @@ class Page:
 
     def rename(self, old, new):
         now = [each | {"name": new} if each["name"] == old else each for each in self.classes()]
-        return self.change(
-            [each for each in self.call("answers") if each["label"] == old], new, now
-        )
+        listed = (each for each in self.call("answers") if each["purpose"] != "source")
+        return self.change([each for each in listed if each["label"] == old], new, now)
 
     def shows_pictures(self):
         state = self.call("state")
@@ -163,8 +167,14 @@ class Page:
 
 
 @contextlib.contextmanager
-def page_of(run="run", *flags):
-    with tool(run, *flags) as opened:
+def page_of(run="run"):
+    with tool(run) as opened:
+        yield Page(*opened)
+
+
+@contextlib.contextmanager
+def page_of_a_process(run="run", *flags):
+    with tool_process(run, *flags) as opened:
         yield Page(*opened)
 
 
@@ -186,14 +196,16 @@ sys.addaudithook(_audit)
 
 @contextlib.contextmanager
 def before_each_write(folder, action):
-    """Of this thread in a folder: to a file, to a folder's names, or to a database."""
+    """Of this thread in a folder: to a file, to a folder's names, or to a database. `action` gets
+    the path.
+    """
     thread, connect = threading.current_thread(), sqlite3.connect
 
     def listen(path):
         if threading.current_thread() is thread and Path(str(path)).is_relative_to(folder):
             _listeners.append(lambda _: None)
             try:
-                action()
+                action(path)
             finally:
                 _listeners.pop()
 
@@ -215,7 +227,7 @@ def killed_at(folder, number):
     """Afterwards the folder is as a kill before that write leaves it: nothing was cleaned up."""
     remains, writes = folder.with_name("remains"), iter(range(10**6))
     with before_each_write(
-        folder, lambda: next(writes) == number and shutil.copytree(folder, remains)
+        folder, lambda _: next(writes) == number and shutil.copytree(folder, remains)
     ):
         yield
     if remains.exists():
@@ -228,7 +240,7 @@ def disk_full_from(folder, number):
     """From that write on, no file of this process can grow."""
     limits, writes = resource.getrlimit(resource.RLIMIT_FSIZE), iter(range(10**6))
 
-    def fill():
+    def fill(_):
         if next(writes) == number:
             resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
 

@@ -23,7 +23,7 @@ from keras_uda.errors import InputError
 from keras_uda.labelling.tool import Tool
 from keras_uda.models import Method
 from tests import projects
-from tests.labelling_support import table
+from tests.labelling_support import eagerly, table
 from tests.projects import assert_is_one_whole_round, disk_full_from, finish, given, killed_at
 from tests.support import WHOLE_MATRIX
 
@@ -40,10 +40,10 @@ def faults(writes):
 
 @pytest.fixture(scope="module")
 def template(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, eagerly():
         patch.setattr(Method, "export", projects.note_instead_of_export)
         patch.chdir(folder := tmp_path_factory.mktemp("history"))
-        projects.make_project(45)
+        projects.make_project(45, projects.WITHOUT_BASELINE)
         yield folder
 
 
@@ -171,7 +171,7 @@ class Project(RuleBasedStateMachine):
         self.reopen()
 
     @rule(number=NUMBERS)
-    def answer_in_a_second_process(self, number):
+    def answer_in_a_second_tool(self, number):
         with projects.page_of() as page:
             image = page.call("state?purpose=teach")["queue"][0]
             label = self.a_name(number)
@@ -211,7 +211,7 @@ def test_a_kill_at_each_write_of_finish_leaves_the_old_round_or_the_new(
         page.rename("dog", "puppy")
         answers = page.answers()
 
-    def keep():
+    def keep(_):
         remains.append(shutil.copytree(run, run.with_name(f"killed {len(remains)}")))
 
     with projects.before_each_write(run, keep):

@@ -1,10 +1,12 @@
 """A person's labels outlast what happens to a project between and during sittings."""
 
+import contextlib
 import dataclasses
 import json
 import os
 import resource
 import shutil
+import sqlite3
 import stat
 import subprocess
 import sys
@@ -20,24 +22,26 @@ from keras_uda import Result, adapt
 from keras_uda.adapters import ADAPTERS, GaussianProcessAdapter
 from keras_uda.cli.main import main
 from keras_uda.errors import IncompleteRunWarning, InputError
+from keras_uda.labelling.pool import note_places
 from keras_uda.labelling.query import STRATEGIES
 from keras_uda.models import Method
 from tests import projects
-from tests.labelling_support import table
-from tests.projects import ADAPT, NAMES, fill_in, finish, given, page_of, truth
+from tests.labelling_support import eagerly, table
+from tests.projects import NAMES, fill_in, finish, given, page_of, page_of_a_process, truth
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*may hold corrections")
 
-EXPORT = Method.export
+ADAPT, EXPORT = projects.WITHOUT_BASELINE, Method.export
 OPTIONS = {"backbone": "small_cnn", "image_size": 8, "method": "gaussian_process", "verbose": 0}
+OPTIONS["baseline"] = False
 
 
 @pytest.fixture(scope="module")
 def template(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, eagerly():
         patch.setattr(Method, "export", projects.note_instead_of_export)
         patch.chdir(folder := tmp_path_factory.mktemp("keeping"))
-        projects.make_project()
+        projects.make_project(command=ADAPT)
         yield folder
 
 
@@ -123,13 +127,79 @@ def test_a_project_that_was_moved_is_labelled_and_finished_from_anywhere(tmp_pat
     assert table("moved [1]/run/predictions.csv")[0]["path"] == "field/000.png"
 
 
+@pytest.mark.parametrize("moved", ["project", "source"])
+def test_a_correction_of_the_source_outlasts_a_move(moved, tmp_path):
+    for number in (930, 933):
+        projects.write_picture(f"studio/dog/{number}.png", number)
+    shutil.rmtree("run")
+    main(ADAPT)
+
+    def suspect(page, name):
+        return next(each for each in page.call("answers") if each["name"] == name)
+
+    with page_of() as page:
+        page.change([suspect(page, "930.png")], "cat")
+    if moved == "project":
+        os.chdir(tmp_path)
+        run = Path("project").rename("moved") / "run"
+    else:
+        note_places(run := Path("run").absolute(), source=str(Path("studio").rename("archive")))
+    with page_of(run) as page:
+        page.change([suspect(page, "933.png")], "cat")
+        page.rename("cat", "kitten")
+        assert page.answers() == {"930.png": "kitten", "933.png": "kitten"}
+        assert page.shows_pictures()
+    record = finish(run=run)
+    shares = dict(zip(record["class_names"], record["source_shares"], strict=True))
+    assert shares == pytest.approx({"kitten": 10 / 26, "dog": 8 / 26, "owl": 8 / 26})
+
+
+def test_a_class_edit_reaches_the_answers_that_wait_and_is_refused_while_the_run_is_away():
+    with page_of() as page:
+        answers = page.label(9)
+    move([name for name, label in answers.items() if label == "dog"], "field", "aside")
+    with pytest.warns(UserWarning, match="of the images that were labelled"):
+        finish()
+    with page_of() as page:
+        edit = {"answers": [], "classes": {"was": [], "now": [{"name": "fox", "sources": []}]}}
+        Path("run").rename("moved")
+        assert "has been moved" in page.call("change", edit)["error"]
+        assert not Path("run").exists()
+    with page_of("moved") as page:
+        assert "error" not in page.rename("dog", "puppy")
+    move(os.listdir("aside"), "aside", "field")
+    assert finish(run="moved")["class_names"] == ["cat", "puppy", "owl"]
+    assert given("moved") == {name: old.replace("dog", "puppy") for name, old in answers.items()}
+
+
+def test_a_store_that_goes_while_the_tool_is_open_takes_no_change_that_would_hide_the_others():
+    with page_of() as page:
+        page.label(5)
+        page.rename("dog", "puppy")
+        answers = page.answers()
+        Path("run/labels.sqlite").unlink()
+        assert "moved or replaced" in page.change(page.call("state")["queue"][:1], "cat")["error"]
+    with page_of() as page:
+        assert page.answers() == answers and page.classes()[1]["sources"] == ["dog"]
+
+
+def test_a_store_that_stays_locked_is_named_and_then_works_again(monkeypatch):
+    monkeypatch.setattr("keras_uda.labelling.store._WAIT_SECONDS", 0)
+    with page_of() as page:
+        images = page.call("state")["queue"][:1]
+        with contextlib.closing(sqlite3.connect("run/labels.sqlite")) as other:
+            other.execute("BEGIN IMMEDIATE")
+            assert "another program" in page.change(images, "cat")["error"]
+        assert not page.answers() and len(page.label(1)) == 1
+
+
 def test_a_run_is_told_where_its_images_have_gone():
     answers = fill_in(5)
     finish()
     Path("field").rename("archive")
     with pytest.raises(SystemExit, match="where it is now, as --target"):
         finish()
-    with page_of("run", f"--target={Path('archive').absolute()}") as page:
+    with page_of_a_process("run", f"--target={Path('archive').absolute()}") as page:
         answers |= page.label(1)
         assert page.shows_pictures()
     finish()
@@ -169,14 +239,15 @@ def test_finish_takes_the_flag_that_it_advises():
         assert finish("--skip_unreadable")["given"]["teach"] == 5
 
 
-@pytest.mark.parametrize("name", ["scratch, dent", "cat|dog", '="x";1', "NA", "-1"])
-def test_a_class_of_any_name_is_read_again(name):
+def test_a_class_of_any_name_is_read_again():
+    names = sorted(["scratch, dent", "cat|dog", '="x";1', "NA", "-1"])
     with page_of() as page:
         page.label(4)
-        image, classes = page.call("state")["queue"][0], page.classes()
-        page.change([image], name, [*classes, {"name": name, "sources": []}])
+        for name in names:
+            image, classes = page.call("state?purpose=teach")["queue"][0], page.classes()
+            page.change([image], name, [*classes, {"name": name, "sources": []}])
         answers = page.answers()
-    assert finish()["class_names"] == [*NAMES, name]
+    assert finish()["class_names"] == [*NAMES, *names]
     rows = table("run/answers.csv")
     rows[0]["label"] = answers[Path(rows[0]["path"]).name] = "none of these"
     projects.write_table("run/answers.csv", rows)
@@ -239,11 +310,11 @@ def test_an_answer_that_is_undone_after_a_finish_stays_undone():
 
 
 def test_a_rename_that_a_full_disk_refuses_splits_no_class():
-    with page_of() as page:
+    with page_of_a_process() as page:
         answers = page.label(9)
-        resource.prlimit(page.process.pid, resource.RLIMIT_FSIZE, (100, -1))
+        resource.prlimit(page.server.pid, resource.RLIMIT_FSIZE, (100, -1))
         assert "Is the disk full" in page.rename("dog", "puppy")["error"]
-        resource.prlimit(page.process.pid, resource.RLIMIT_FSIZE, (-1, -1))
+        resource.prlimit(page.server.pid, resource.RLIMIT_FSIZE, (-1, -1))
         assert page.label(1).items() > answers.items()
     assert finish()["class_names"] == list(NAMES)
 
@@ -265,13 +336,15 @@ def test_a_rename_while_a_round_is_being_made_is_kept(monkeypatch):
 
 def test_finish_renews_every_export_and_gives_it_ordinary_permissions(monkeypatch):
     monkeypatch.setattr(Method, "export", EXPORT)
-    main(["export", "run", "--format=onnx"])
-    main(["export", "run", "--serving_version=1"])
+    with eagerly(False):
+        main(["export", "run", "--format=onnx"])
+    projects.note_instead_of_export(Result.load("run").model, "run/saved_model/1")
     main(["report", "run", "--share"])
     with page_of() as page:
         page.label(6)
         page.rename("dog", "puppy")
-    finish()
+    with eagerly(False):
+        finish()
     session, model = onnxruntime.InferenceSession("run/model.onnx"), Result.load("run").model
     assert "puppy" in session.get_modelmeta().custom_metadata_map["class_names"]
     pixels = np.float32([Image.open("field/001.png")])
@@ -329,7 +402,7 @@ def test_a_file_that_was_never_filled_in_is_refused():
 def test_python_and_the_tool_share_the_run_s_labels():
     session = adapt("studio", "field", output_dir="run", ask=10, **OPTIONS).labelling()
     session.answer({path: truth(path) for path in session.ask(4)})
-    with page_of() as page:
+    with page_of_a_process() as page:
         answers = page.label(3)
     assert len(answers) == 7 and answers.keys().isdisjoint(Path(p).name for p in session.ask(99))
     assert len(session.result().given_labels) == 7
@@ -337,15 +410,20 @@ def test_python_and_the_tool_share_the_run_s_labels():
 
 @pytest.mark.parametrize("strangers", [0, 4])
 def test_the_page_and_the_report_give_the_same_figures(strangers):
+    shutil.rmtree("run")
+    main(projects.ADAPT)
     with page_of() as page:
         page.label(9)
         page.label(20 - strangers, "check")
         page.change(page.call("state?purpose=check")["queue"][:strangers], "none of these")
         shown = page.learnt()["progress"]
+        session, (labels, _), *_ = view = page.server.learner.view
+        advice = session.evaluate(labels, session.refit(view.snapshot)).advice.level
     record = finish()
     found = [record["estimate"][name] for name in ("accuracy", "low", "high", "images")]
     assert [shown["accuracy"][name] for name in ("estimate", "low", "high", "images")] == found
-    assert shown["is_final"] and shown["advice"] == record["verdict"]["advice"]
+    assert session.is_final(labels) and advice == record["verdict"]["advice"]
+    assert (shown["headline"] == "You can stop") == (advice == "ready")
 
 
 @pytest.mark.slow

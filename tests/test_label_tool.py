@@ -1,9 +1,11 @@
 """Whole sittings at `keras-uda label`, through its real server and a real browser."""
 
+import contextlib
 import http.client
 import json
 import shutil
 import time
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -11,13 +13,25 @@ import numpy as np
 import pytest
 
 from keras_uda import Result, adapt
+from keras_uda.adapters.patches import PatchGrid, fit_pooling
 from keras_uda.cli.main import main
 from keras_uda.common.records import read_json
+from keras_uda.data.domain import FeatureRows, MappedPatches
+from keras_uda.data.images import ImageRows
 from keras_uda.errors import InputError
+from keras_uda.labelling.pool import read_pool, write_pool
 from keras_uda.labelling.tool import Tool
-from keras_uda.models import Method
-from tests.labelling_support import QUICK, Person, class_of, make_run, table, tool
-from tests.support import python
+from tests.labelling_support import (
+    QUICK,
+    Person,
+    class_of,
+    eagerly,
+    make_run,
+    table,
+    tool,
+    tool_process,
+)
+from tests.support import python, write_images
 
 SOURCE = {"blue": (0, 0, 202), "pink": (200, 100, 150), "red": (200, 0, 1)}
 COLOURS = SOURCE | {"green": (0, 203, 0)}
@@ -26,17 +40,16 @@ GREEN = {"name": "green", "sources": []}
 
 @pytest.fixture(scope="module")
 def template(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, eagerly():
         patch.chdir(folder := tmp_path_factory.mktemp("tool"))
         make_run(patch, SOURCE, COLOURS, 30)
-    return folder
+        yield folder
 
 
 @pytest.fixture
 def run(template, tmp_path, monkeypatch):
     """A copy of the run, which still reads the template's images."""
     monkeypatch.chdir(template)
-    monkeypatch.setattr(Method, "export", lambda model, path, **_: path.mkdir(exist_ok=True))
     return shutil.copytree(template / "run", tmp_path / "run")
 
 
@@ -107,7 +120,7 @@ def test_from_nothing_by_keyboard(context, tmp_path, monkeypatch):
 
 
 def test_a_kill_a_reload_and_a_second_person_lose_nothing(run, context, capsys):
-    with tool(run) as (process, address):
+    with tool_process(run) as (process, address):
         first = Person(context, address, COLOURS)
         first.look()
         second = Person(context, address, COLOURS)
@@ -226,6 +239,41 @@ def test_a_check_image_that_a_closed_page_held_is_asked_again(run):
     session.leases.take("closed", "one", [])
     assert other != held == session.state("open", purpose="teach")["queue"][0]
     session.close()
+
+
+@pytest.mark.parametrize("change", [None, "tiles", "weights"])
+def test_images_from_outside_teach_at_once_only_while_their_features_fit_the_round(run, change):
+    pool, rng = read_pool(run), np.random.default_rng(0)
+
+    def patches(grid, count):
+        values = rng.integers(-99, 99, (count, grid.count, grid.width), np.int8)
+        return MappedPatches(grid, values, np.arange(count))
+
+    def new_round(grid, target):
+        pooling, pooled = fit_pooling(patches(grid, len(target)), rng)
+        of_source = pooling.of_rows(patches(grid, len(pool.features.source)))
+        own = {"pooling": pooling, "target_patches": pooled, "source_patches": of_source}
+        features = replace(pool.features, target=target, **own)
+        write_pool(run, replace(pool, features=features), run)
+
+    new_round(whole := PatchGrid(2, 8), target := pool.features.target)
+    paths = sorted(map(str, write_images(run.parent / "new", {"": SOURCE["red"]}, 2).iterdir()))
+    rows = ImageRows(paths)
+    encoded = FeatureRows(target[:2], rows, rows.digests(), patches(whole, 2))
+    doubtful = {path: encoded.subset(np.array([row])) for row, path in enumerate(paths)}
+    with contextlib.closing(Tool(run, doubtful)) as sitting:
+        answer(sitting, sitting.state("page")["queue"][0])
+        grid = whole._replace(rows=1, columns=3) if change == "tiles" else whole
+        new_round(grid, target[:, ::-1] if change == "weights" else target)
+        answer(sitting, sitting.state("page")["queue"][0])
+        state = learnt(sitting)
+        assert "could not" not in state["progress"]["headline"]
+        assert len(sitting.session.pool.paths) == len(pool.paths) + (0 if change else 2)
+        assert ["only at Finish" in each for each in state["notices"]] == [True] * bool(change)
+        assert all(sitting.picture(each["id"], 8) for each in sitting.answers())
+    if change == "tiles":
+        main(["label", str(run), "--finish"])
+        assert [each["path"] for each in Result.load(run).given_labels] == paths
 
 
 def test_a_sitting_asks_as_a_session_does_and_gives_its_model(run):

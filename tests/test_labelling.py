@@ -14,6 +14,7 @@ from keras_uda import Result, adapt, data, models
 from keras_uda.cli.main import main
 from keras_uda.errors import InputError
 from keras_uda.run.reporting.steps import next_round_command
+from tests.labelling_support import eagerly, skip_exports
 from tests.support import numpy, write_images
 from tests.test_trust import CONFUSING, LABELS, NAMES, WIDTH, adapted, answered, rows
 
@@ -24,7 +25,9 @@ COLOURS = {"red": (200, 0, 1), "blue": (0, 0, 202), "green": (0, 203, 0)}
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder_without_exports(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(models.Method, "export", lambda model, path, **_: path.mkdir(exist_ok=True))
+    skip_exports(monkeypatch)
+    with eagerly():
+        yield
 
 
 def identity(width=WIDTH):
@@ -79,6 +82,7 @@ def test_a_session_skips_corrects_and_refuses_without_losing_anything():
     assert given == {str(corrected): "bee", str(numbered): "cow"}
 
 
+@eagerly(False)
 def test_a_method_that_takes_steps_has_a_session_too():
     steps = {"method": "source_only", "min_steps": 150, "hidden_units": (16,)}
     session = adapted(TARGET, learning_rate=0.01, **steps).labelling()

@@ -10,6 +10,7 @@ import pytest
 from keras_uda.callbacks import Checkpoint
 from keras_uda.cli.main import main
 from keras_uda.errors import InputError
+from tests.labelling_support import skip_exports
 from tests.support import fitted, tiny, write_images
 
 COLOURS = {"red": (200, 0, 1), "blue": (0, 0, 202)}
@@ -43,6 +44,7 @@ def finished_once(tmp_path_factory):
         (root / "run" / name).write_text("mine")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(root)
+        skip_exports(patch)
         main(TRAIN)
     return root
 
@@ -120,7 +122,8 @@ def test_a_run_on_changed_data_has_not_already_finished(project, change, message
         main([*TRAIN, *(change() or ())])
 
 
-def test_a_run_whose_model_is_gone_makes_it_again(project, capsys):
+def test_a_run_whose_model_is_gone_makes_it_again(project, capsys, monkeypatch):
+    skip_exports(monkeypatch)
     Path("run/model.keras").unlink()
     main(TRAIN)
     assert "already finished" not in capsys.readouterr().out

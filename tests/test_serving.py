@@ -11,6 +11,7 @@ import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -22,14 +23,14 @@ from keras_uda.cli.main import main
 from keras_uda.common.store import Store
 from keras_uda.data.domain import digests_of
 from keras_uda.errors import InputError
-from keras_uda.run.stored_classifier import open_model
-from keras_uda.run.stored_classifier import name_of, open_classifier
+from keras_uda.run.stored_classifier import name_of, open_classifier, open_model
 from keras_uda.serving import server
 from keras_uda.serving.batcher import Batcher, Served, take_up_new_round
 from keras_uda.serving.log import Log, Seen
 from keras_uda.serving.recent import recent_run
 from keras_uda.serving.watch import write_page
-from tests.labelling_support import class_of, listening, make_run, table, tool
+from tests.labelling_support import class_of, eagerly, listening, make_run, skip_exports, table
+from tests.projects import before_each_write
 from tests.support import write_images
 
 COLOURS = {"blue": (0, 0, 202), "<b>red": (200, 0, 1)}
@@ -53,8 +54,15 @@ def template(tmp_path_factory):
 
 
 @pytest.fixture
-def run(template, tmp_path):
-    return shutil.copytree(template / "run", tmp_path / "run")
+def run(template, tmp_path, monkeypatch):
+    skip_exports(monkeypatch)
+    with eagerly():
+        yield shutil.copytree(template / "run", tmp_path / "run")
+
+
+@pytest.fixture(scope="module")
+def saved(template):
+    return tf.saved_model.load(template / "run/saved_model")
 
 
 def model_of(run):
@@ -122,11 +130,8 @@ def test_uploads_get_predict_s_answers_and_a_broken_one_costs_the_others_nothing
 @pytest.mark.parametrize(
     "signature", ["serving_default", "classify", "serve_bytes", "classify_bytes"]
 )
-def test_a_client_of_tensorflow_serving_gets_the_saved_model_s_answers(template, signature):
-    (client, _), saved = (
-        client_of(run := template / "run"),
-        tf.saved_model.load(run / "saved_model"),
-    )
+def test_a_client_of_tensorflow_serving_gets_the_saved_model_s_answers(template, saved, signature):
+    client, _ = client_of(template / "run")
     files = [
         encoded((0, 0, 200)),
         encoded((150, 0, 60)),
@@ -281,7 +286,9 @@ def logged(run, model, day, count, outliers, kept=0, seed=None):
     files = [encoded((day if seed is None else seed, n, 0)) for n in range(count)]
     uploads, scored = [np.frombuffer(each, np.uint8) for each in files], [[0.6, 0.4, 0]] * count
     seen = Seen(digests_of("", files), uploads, np.array(scored), np.arange(count) < outliers)
-    Log(run, kept, lambda: FIRST_DAY + datetime.timedelta(day)).add("one", model, seen)
+    with mock.patch("keras_uda.serving.log.datetime", wraps=datetime) as clock:
+        clock.date.today.return_value = FIRST_DAY + datetime.timedelta(day)
+        Log(run, kept).add("one", model, seen)
     return seen
 
 
@@ -324,6 +331,51 @@ def test_kept_images_are_a_sample_of_the_day_and_those_to_label_outlast_the_log(
     assert [path.stem for path in paths if path.is_file()] == sorted(drawn)
 
 
+def label_recent(run):
+    """The tool opens, and ends at once."""
+    with mock.patch("waitress.create_server", return_value=mock.Mock(effective_port=1)):
+        main(["label", str(run), "--recent", "--nobrowser"])
+
+
+BEFORE_THE_MODEL = pytest.mark.xfail(reason="The command takes labelling.npz for a finished run.")
+
+
+@pytest.mark.parametrize(
+    "name", ["doubtful", "run.json", pytest.param("model.keras", marks=BEFORE_THE_MODEL)]
+)
+def test_label_recent_goes_on_after_an_interruption(run, name):
+    logged(run, model_of(run), 0, 40, 0, kept=10)
+    logged(run, model_of(run), 1, 10, 0, kept=10)
+
+    def interrupt(path):
+        if name in Path(path).parts:
+            raise KeyboardInterrupt
+
+    with before_each_write(run.parent, interrupt), pytest.raises(SystemExit, match="130"):
+        label_recent(run)
+    new = run.with_name("run-2026-03-02")
+    assert (new / "recent.csv").exists() or not new.exists()
+    label_recent(run)
+    assert Result.load(new).record["target_rows"] + len(list(new.glob("doubtful/*"))) == 20
+
+
+STORED_LOGS = sorted(Path(__file__).with_name("stored").glob("log_*"))
+
+
+@pytest.mark.parametrize("stored", STORED_LOGS, ids=lambda path: path.name)
+def test_a_stored_log_opens_whole_and_grows(stored, run):
+    log = Log(shutil.copytree(stored, run, dirs_exist_ok=True))
+    expected = json.loads((stored / "expected.json").read_text())
+    assert list(map(list, log.days())) == expected["days"]
+    images = [
+        each._replace(path=each.path.removeprefix(f"{run}/")) for each in log.images_since("")
+    ]
+    assert list(map(list, images)) == expected["images"]
+    assert write_page(run) and len(table(recent_run(run).folder / "recent.csv")) == 2
+    logged(run, model_of(run), 2, 3, 1)
+    assert [day.images for day in log.days()] == [4, 2, 3]
+
+
 def test_one_command_labels_the_recent_images_and_a_step_back_shows(run, tmp_path, capsys):
     later = write_images(tmp_path / "later", {"": (0, 40, 200)}, 50, seed=7)
     write_images(later, {"": (200, 41, 0)}, 50, seed=8)
@@ -332,9 +384,10 @@ def test_one_command_labels_the_recent_images_and_a_step_back_shows(run, tmp_pat
         main(["predict", str(run), str(later), f"--output={tmp_path / 'p.csv'}", "--log"])
     shutil.copy(later / "240_1.png", later / "240_0.png")  # Its name is used again.
     assert "Label again" in capsys.readouterr().out and Log(run).days()[0].images == 100
-    with tool(run, "--recent") as (_, address):
-        (new,) = tmp_path.glob("run-*")
-        assert address.startswith("http://127.0.0.1") and len(table(new / "recent.csv")) == 99
+    label_recent(run)
+    (new,) = tmp_path.glob("run-*")
+    assert "Label at http://127.0.0.1" in capsys.readouterr().out
+    assert len(table(new / "recent.csv")) == 99
     # At the new site, the person calls each class by the other's name.
     shutil.rmtree(later)
     is_blue = {path: np.array(Image.open(path))[0, 0, 2] > 100 for path in new.glob("sample/*")}

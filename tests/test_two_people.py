@@ -12,7 +12,16 @@ from playwright.sync_api import expect
 from keras_uda import Result
 from keras_uda.cli.main import main
 from keras_uda.labelling.store import LabelStore
-from tests.labelling_support import QUICK, Person, class_of, make_run, table, tool
+from tests.labelling_support import (
+    QUICK,
+    Person,
+    class_of,
+    eagerly,
+    make_run,
+    table,
+    tool,
+    tool_process,
+)
 from tests.support import write_images
 
 SOURCE = {"blue": (0, 0, 202), "pink": (200, 100, 150), "red": (200, 0, 1), "dark": (30, 30, 31)}
@@ -23,7 +32,7 @@ LOST = "Promise.reject()"
 @pytest.fixture(scope="module")
 def template(tmp_path_factory):
     """One of the source's red images lies among the blue ones."""
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, eagerly():
         patch.chdir(folder := tmp_path_factory.mktemp("pair"))
         write_images("studio", {"blue": SOURCE["red"]}, 1, seed=9)
         make_run(patch, SOURCE, SOURCE, 60)
@@ -159,6 +168,45 @@ def test_a_dropped_connection_loses_no_answer_no_undo_and_no_mark(run, join):
     assert [labels(run).get(name) for name in tiles[:3]] == [None, "pink", "blue"]
 
 
+def test_a_line_that_falls_silent_is_given_up_after_a_minute(run, join):
+    page = (ann := join()).page
+    first = shown(ann)
+    page.evaluate("""() => {
+      window.timer = new AbortController();
+      AbortSignal.timeout = ms => { window.patience = ms; return timer.signal; };
+    }""")
+    ann.line("change", "new Promise(go => timer.signal.addEventListener('abort', go)).then(send)")
+    ann.button("red").click()
+    page.wait_for_function("() => isBusy")
+    assert page.evaluate("timer.abort(), patience") == 60_000
+    ann.says("connection is lost")
+    assert shown(ann) == first and not labels(run)
+    ann.line()
+    page.evaluate("() => { timer = new AbortController(); }")
+    ann.click()
+    assert list(labels(run)) == [first]
+
+
+def test_a_class_edit_waits_for_an_answer_on_its_way_and_counts_once(run, join):
+    page = (ann := join()).page
+    first = shown(ann)
+    ann.line("change", "new Promise(go => { window.arrive = go; }).then(send)")
+    ann.button("red").click()
+    page.wait_for_function("() => window.arrive")
+    ann.line()
+    ann.go_to("classes")
+    page.fill("#class-list [data-name=red] input", "warm")
+    for _ in range(2):
+        page.keyboard.press("Enter")
+    page.evaluate("arrive()")
+    ann.says("is now called")
+    expect(page.locator("#class-list [data-name=warm]")).to_be_visible()
+    assert labels(run) == {first: "warm"}
+    page.click("#undo")
+    ann.says("Undone")
+    assert labels(run) == {first: "red"}
+
+
 def test_review_shows_both_answers_and_the_source_s_wrong_label(run, join, template):
     ann = join("Ann")
     name, right = shown(ann), ann.look()
@@ -291,7 +339,7 @@ def test_doubtful_predictions_find_their_like_and_teach_a_new_class_at_once(
     main(["predict", f"--model={run}", "--input=-field", f"--output={tmp_path / 'usual.csv'}"])
     assert f"keras-uda label {run} --predictions=" in capsys.readouterr().out
     main(["predict", f"--model={run}", f"--input={new}", f"--output={tmp_path / 'new.csv'}"])
-    with tool(run, f"--predictions={tmp_path / 'new.csv'}") as (_, address):
+    with tool_process(run, f"--predictions={tmp_path / 'new.csv'}") as (_, address):
         page = (ann := Person(context, address, COLOURS)).page
         assert ann.look() == "green"
         page.click("#like")

@@ -17,13 +17,18 @@ from keras_uda.labelling.history import Change, ClassEdits, History
 from keras_uda.labelling.opinions import Answer
 from keras_uda.labelling.store import LabelStore
 from keras_uda.labelling.tool import Tool
-from keras_uda.models import Method
 from keras_uda.run.reporting.page import render_report
 from keras_uda.run.reporting.summary import conclusion
-from tests.labelling_support import class_of, make_run, table
+from tests.labelling_support import class_of, eagerly, make_run, skip_exports, table
 from tests.support import blobs, dense_backbone
 
 COLOURS = {"blue": (0, 0, 202), "red": (200, 0, 1)}
+
+
+@pytest.fixture(autouse=True)
+def _eagerly():
+    with eagerly():
+        yield
 
 
 def said(author, label, is_independent=True):
@@ -31,8 +36,8 @@ def said(author, label, is_independent=True):
 
 
 MERGE, REUSE = Change("", classes=ClassEdits(former={"x": "y"})), Change("", classes=ClassEdits())
-SPLIT, RULING = Change("", classes=ClassEdits(), undoes=MERGE.id), said("Eve", "z", False)
-UNDO = replace(said("Eve", None, False), undoes=RULING.id)
+SPLIT, SETTLED = Change("", classes=ClassEdits(), undoes=MERGE.id), said("Eve", "z", False)
+UNDO = replace(said("Eve", None, False), undoes=SETTLED.id)
 X, Y = said("Ann", "x"), said("Bob", "y")
 
 
@@ -45,10 +50,10 @@ X, Y = said("Ann", "x"), said("Bob", "y")
         ([X, Y], "", True),
         ([X, Y, said("Bob", None)], "x", False),
         ([X, Y, said("Bob", "x")], "x", False),
-        ([X, Y, RULING], "z", False),
-        ([X, Y, RULING, said("Bob", None), UNDO], "x", False),
+        ([X, Y, SETTLED], "z", False),
+        ([X, Y, SETTLED, said("Bob", None), UNDO], "x", False),
         ([X, said("Bob", "x"), MERGE, REUSE], "y", False),
-        ([X, Y, RULING, UNDO], "", True),
+        ([X, Y, SETTLED, UNDO], "", True),
         ([X, Y, MERGE], "y", False),
         ([X, Y, MERGE, SPLIT], "", True),
     ],
@@ -111,7 +116,8 @@ def test_undo_brings_back_authors_purposes_and_disagreements(sitting):
     def stored():
         sitting.state("page")  # It reads answers.csv, if that seems to have changed.
         history = LabelStore(Path("run")).history
-        return history.answers, history.authors, history.agreement
+        authors = {image: history.in_force(image)[0].author for image in history.answers}
+        return history.answers, authors, history.agreement
 
     before, classes = stored(), sitting.state("page")["classes"]
     red = [each | {"was": "red"} for each in sitting.answers() if each["label"] == "red"]
@@ -136,7 +142,7 @@ def test_a_disputed_check_is_a_mistake_and_a_settled_one_outlasts_the_store(sitt
     main(["label", "run", "--finish"])
     verdict = Result.load("run").verdict
     assert "lacks an answer for 2 images" in " ".join([*verdict.evidence, *verdict.warnings])
-    assert LabelStore(Path("run")).history.authors[first["id"]] == "Eve"
+    assert LabelStore(Path("run")).history.in_force(first["id"])[0].author == "Eve"
 
 
 def test_held_out_scores_are_those_of_a_fit_without_the_image():
@@ -150,7 +156,7 @@ def test_held_out_scores_are_those_of_a_fit_without_the_image():
 def test_flipped_labels_are_listed_by_their_rows_and_the_report_has_its_paragraph(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(Method, "export", lambda model, path, **_: path.mkdir())
+    skip_exports(monkeypatch)
     (rows, labels), (target, truth) = blobs(150), blobs(60, seed=1)
     flipped, noisy = np.arange(0, 150, 10), labels.copy()
     noisy[flipped] = (labels[flipped] + 1) % 3
