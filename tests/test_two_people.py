@@ -240,7 +240,11 @@ def test_review_shows_both_answers_and_the_source_s_wrong_label(run, join, templ
 
 def test_slips_of_the_finger_change_no_answer(run, join):
     page = (ann := join()).page
-    page.keyboard.type("1+", delay=250)
+    page.keyboard.press("1")
+    ann.says("1 taught", "#counts")
+    ann.look()
+    page.evaluate("lastKey.at = Infinity")  # However slow this machine is, + follows at once.
+    page.keyboard.press("+")
     expect(page.locator("#frame")).to_have_class("zoomed")
     assert len(labels(run)) == 1 and not page.input_value("#search")
     ann.look()

@@ -63,7 +63,9 @@ def write_page(folder: Path) -> Watch | None:
     if not (days := Log(folder).days()[-_DAYS_SHOWN:]):
         return None
     dates, found = [day.day for day in days], watch(days)
-    totals = sum((day.labels for day in days), Counter[str]())
+    totals = Counter[str]()
+    for day in days:
+        totals.update(day.labels)
     names = [name for name, _ in totals.most_common(_CLASSES_SHOWN)]
     shares: dict[str, Sequence[float | None]] = {
         "sure": [day.statuses[SURE] / day.images for day in days],
