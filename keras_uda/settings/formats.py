@@ -12,8 +12,12 @@ EXPORT_FORMATS = {
     "litert_int8": "model_int8.tflite",
     "onnx_int8": "model_int8.onnx",
 }
-# What each format carries the class names under.
-_MARKS = {".pb": b"class_names", ".onnx": b"class_names", ".tflite": b"labels.txt"}
+# What every release's export of a format contains. Other tools' files hold class names too.
+_MARKS = {
+    ".pb": (b"class_names", b"serving_default"),
+    ".onnx": (b"class_names", b"probabilities", b"tf2onnx"),
+    ".tflite": (b"labels.txt", b"probabilities", b"inputs"),
+}
 
 
 def is_our_export(path: Path) -> bool:
@@ -22,4 +26,4 @@ def is_our_export(path: Path) -> bool:
     if path.suffix not in _MARKS or not path.is_file() or not path.stat().st_size:
         return False
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return content.rfind(_MARKS[path.suffix]) >= 0
+        return all(content.rfind(mark) >= 0 for mark in _MARKS[path.suffix])
