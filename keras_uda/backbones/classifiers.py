@@ -1,4 +1,4 @@
-"""Part a user's own classifier into a backbone and the linear head that follows it."""
+"""Split a user's own classifier into a backbone and the linear head that follows it."""
 
 import warnings
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from keras_uda.backbones.copying import copy_of
 from keras_uda.backbones.identity import fixed_rows
 from keras_uda.backbones.pooling import Pooled, call_backbone, declared_shape
 from keras_uda.errors import InputError
-from keras_uda.layers.traversal import sublayers
+from keras_uda.layers.traversal import is_float32, sublayers
 from keras_uda.ops.precision import true_float32
 
 IS_A_CLASSIFIER = "The backbone seems to be a whole classifier"
@@ -29,7 +29,7 @@ _AFTER_A_HEAD = (
 class Split(NamedTuple):
     """`softmax(pooled backbone @ kernel + bias)` is what the classifier predicts.
 
-    `read_size` is what its first layers make of an image of any size.
+    `read_size` is the height and width that its own `Resizing` layer gives, if it has one.
     """
 
     backbone: keras.Model
@@ -53,7 +53,7 @@ def warn_if_classifier(backbone: keras.Model, num_classes: int) -> None:
 
 
 def split_classifier(classifier: keras.Model) -> Split:
-    """Of a copy. The result is checked against the classifier itself."""
+    """Split a copy of the classifier, and check that the parts predict as the whole does."""
     if not classifier.built or not getattr(classifier, "inputs", None):
         state = "is a subclass with its own call()" if classifier.built else "has never been called"
         raise InputError(_NO_HEAD.format(f"it {state}"))
@@ -75,8 +75,7 @@ def split_classifier(classifier: keras.Model) -> Split:
     if kernel.shape[1] == 1:  # The logit of the second of two classes.
         kernel, bias = np.column_stack([0 * kernel, kernel]), np.append(0, bias)
     backbone = _without(whole, [head, *after])
-    resizing = own_resizing(backbone)
-    size = (resizing.height, resizing.width) if resizing else None
+    size = (resizing.height, resizing.width) if (resizing := own_resizing(backbone)) else None
     found = Split(backbone, kernel, bias.astype(np.float32), size)
     _check_against(whole, found, activations)
     return found
@@ -97,22 +96,21 @@ def _with_preprocessing(copy: keras.Model, classifier: keras.Model) -> keras.Mod
 
 
 def _in_order(model: keras.Layer) -> list[keras.Layer]:
-    """Its layers from input to output, with nested models opened."""
+    """A model's layers from input to output, with nested models opened."""
     if not isinstance(model, keras.Model):
         return [] if isinstance(model, layers.InputLayer) else [model]
     return [layer for part in model.layers for layer in _in_order(part)]
 
 
 def _head_of(model: keras.Model) -> tuple[Any, list[keras.Layer]]:
-    """The last linear layer, if only activations and reshaping follow it, and those."""
+    """The last linear layer and the layers behind it, if those only activate and reshape."""
     ordered, after = _in_order(model), []
     while ordered and isinstance(ordered[-1], _AFTER_A_HEAD):
         after.append(ordered.pop())
-    last = ordered[-1] if ordered else None
+    last: Any = ordered[-1] if ordered else None
     is_pointwise = isinstance(last, layers.Conv2D) and last.kernel_size == last.strides == (1, 1)
-    if last is None or not (isinstance(last, layers.Dense) or is_pointwise) or not last.built:
-        return None, []
-    return last, after
+    is_linear = isinstance(last, layers.Dense) or is_pointwise
+    return (last, after) if is_linear and last.built else (None, [])
 
 
 def _activations(head: keras.Layer, after: list[keras.Layer]) -> list[str]:
@@ -184,11 +182,9 @@ def _check_against(whole: keras.Model, found: Split, activations: list[str]) -> 
         given = ops.cast(call_backbone(whole, ops.array(rows), False), "float32")
         features = ops.convert_to_numpy(ops.cast(Pooled(found.backbone)(rows), "float32"))
     if features.shape[1] == len(found.kernel):
-        logits = ops.array(features @ found.kernel + found.bias)
-        logits = logits[:, -given.shape[1] :]
+        logits = ops.array(features @ found.kernel + found.bias)[:, -given.shape[1] :]
         ours = keras.activations.get(activations[0] if activations else None)(logits)
-        is_exact = all(layer.compute_dtype == "float32" for layer in sublayers(whole))
-        tolerance = (1e-3 if is_exact else 5e-2) * max(float(ops.max(ops.abs(given))), 1.0)
+        tolerance = (1e-3 if is_float32(whole) else 5e-2) * max(float(ops.max(ops.abs(given))), 1.0)
         if float(ops.max(ops.abs(ours - given))) <= tolerance:
             return
     raise InputError(_NO_HEAD.format("more is computed behind its last layer"))

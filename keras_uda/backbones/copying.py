@@ -16,9 +16,9 @@ def copy_of(backbone: keras.Model, row_shape: Shape) -> keras.Model:
     """A model with equal wiring, weights and `trainable` flags, that shares no variable."""
     try:
         copy = _cloned(backbone, {})
-        if backbone.built and len(copy.weights) != len(backbone.weights):
-            call_backbone(copy, keras.Input(row_shape), training=False)
         if backbone.built:
+            if len(copy.weights) != len(backbone.weights):
+                call_backbone(copy, keras.Input(row_shape), training=False)
             copy.set_weights(backbone.get_weights())
         # Some layers, such as Normalization, take up their weights only when these are loaded.
         for layer in sublayers(copy):
@@ -27,7 +27,7 @@ def copy_of(backbone: keras.Model, row_shape: Shape) -> keras.Model:
             layer.load_own_variables(stored)
         if backbone.built and not _compute_alike(backbone, copy, row_shape):
             raise ValueError("The copy gives other outputs.")
-    except (NotImplementedError, TypeError, ValueError) as error:
+    except (NotImplementedError, OSError, TypeError, ValueError) as error:
         cause = str(error).strip().partition("\n")[0][:300]
         raise InputError(
             f"Cannot copy the backbone, which is done so that yours stays unchanged: {cause} "
@@ -57,20 +57,13 @@ def _cloned(layer: keras.Layer, made: dict[int, keras.Layer]) -> keras.Layer:
 
 def _compute_alike(first: keras.Model, second: keras.Model, row_shape: Shape) -> bool:
     rows = fixed_rows((2, *(size or 64 for size in row_shape)))
-    one, other = (
-        keras.ops.convert_to_numpy(
-            keras.tree.flatten(call_backbone(each, keras.ops.array(rows), False))[0]
-        )
-        for each in (first, second)
-    )
+    outputs = (call_backbone(each, keras.ops.array(rows), False) for each in (first, second))
+    one, other = (keras.ops.convert_to_numpy(keras.tree.flatten(each)[0]) for each in outputs)
     return bool(np.allclose(one, other, rtol=1e-3, atol=1e-5, equal_nan=True))
 
 
 def classes_in(network: keras.Layer) -> dict[str, type]:
     """The classes of its layers that are not Keras's own, by the names that a config gives them."""
-    classes = {type(layer) for layer in sublayers(network)}
-    return {
-        keras.saving.get_registered_name(each): each
-        for each in classes
-        if not each.__module__.startswith("keras.")
-    }
+    classes = (type(layer) for layer in sublayers(network))
+    foreign = (each for each in classes if not each.__module__.startswith("keras."))
+    return {keras.saving.get_registered_name(each): each for each in foreign}

@@ -18,7 +18,7 @@ FOLDER_VARIABLE = "KERAS_UDA_WEIGHTS"
 
 
 def fetch(handle: str, name: str) -> Path:
-    """One file. The network is asked only if it is not in the cache."""
+    """The path of one of a checkpoint's files. It is downloaded only if it is not on the disk."""
     import huggingface_hub
 
     if found := _on_disk(handle, name):
@@ -39,17 +39,16 @@ def download(preset: str, folder: Path) -> None:
 
 
 def _folder_name(handle: str) -> str:
-    """With the revision, so that other weights are never taken for the pinned ones."""
+    """It includes the revision, so that other weights are never taken for the pinned ones."""
     return f"{handle.rpartition('/')[2]}-{(revision(handle) or 'main')[:8]}"
 
 
 def pinned(handle: str) -> str:
-    """A handle for KerasHub, which can name no revision and calls every failure a missing file."""
+    """A local handle, since KerasHub can name no revision and calls each failure a missing file."""
     if not handle.startswith(PREFIX):
         return handle
-    config = fetch(handle, CONFIG)
     # KerasHub's own presets have other files, which it fetches itself.
-    if "registered_name" in json.loads(config.read_bytes()):
+    if "registered_name" in json.loads(fetch(handle, CONFIG).read_bytes()):
         return handle
     return str(fetch(handle, WEIGHTS).parent)
 
@@ -86,12 +85,12 @@ def hub_errors(name: str, handle: str) -> Iterator[None]:
 
 
 def revision(handle: str) -> str | None:
-    """The one that a preset is pinned to."""
+    """The commit that a preset is pinned to."""
     return next((spec.revision for spec in PRETRAINED.values() if spec.handle == handle), None)
 
 
 def version_of(handle: str) -> str | None:
-    """What changes whenever the weights do; `None` if nothing here can tell."""
+    """A text that changes whenever the weights do, or `None` if the handle is not pinned."""
     if handle.startswith(PREFIX) or not Path(handle).is_dir():
         return revision(handle)
     files = filter(Path.is_file, sorted(Path(handle).iterdir()))

@@ -1,4 +1,4 @@
-"""What makes two networks compute the same."""
+"""Fingerprints that are equal for two networks which compute the same."""
 
 import hashlib
 import inspect
@@ -45,20 +45,11 @@ def digest_of_weights(weights: Iterable[keras.Variable]) -> bytes:
 
 def foreign_code(network: keras.Layer) -> list[Any]:
     """The user's own classes and functions that it runs, whose changes no config shows."""
-    parts = (
-        part
-        for layer in sublayers(network)
-        for part in (
-            *type(layer).__mro__,
-            getattr(layer, "function", None),
-            getattr(layer, "activation", None),
-        )
-    )
-    return [
-        part
-        for part in dict.fromkeys(p for p in parts if inspect.isclass(p) or inspect.isfunction(p))
-        if _is_foreign(part)
-    ]
+    parts: list[Any] = []
+    for layer in sublayers(network):
+        functions = (getattr(layer, name, None) for name in ("function", "activation"))
+        parts += *type(layer).__mro__, *functions
+    return list(dict.fromkeys(filter(_is_foreign_code, parts)))
 
 
 def describe_code(thing: Any, with_values: bool = False) -> Any:
@@ -68,15 +59,11 @@ def describe_code(thing: Any, with_values: bool = False) -> Any:
     """
     thing = getattr(thing, "fget", None) or getattr(thing, "__func__", thing)
     if inspect.isclass(thing):
-        members = (
-            m
-            for name, m in sorted(vars(thing).items())
-            if not name.startswith("__") or name == "__init__"
-        )
         return [
-            describe_code(m, with_values)
-            for m in members
-            if not inspect.isclass(m) and (with_values or not isinstance(m, _PLAIN))
+            describe_code(member, with_values)
+            for name, member in sorted(vars(thing).items())
+            if not name.startswith("__") or name == "__init__"
+            if not inspect.isclass(member) and (with_values or not isinstance(member, _PLAIN))
         ]
     if inspect.isfunction(thing):
         found = inspect.getclosurevars(thing)
@@ -100,8 +87,9 @@ def fixed_rows(shape: tuple[int, ...]) -> np.ndarray:
     return np.asarray(rows / rows.max() * (255 if len(shape) == 4 else 2), np.float32)
 
 
-def _is_foreign(thing: Any) -> bool:
-    return str(thing.__module__).partition(".")[0] not in _LIBRARIES
+def _is_foreign_code(thing: Any) -> bool:
+    is_code = inspect.isclass(thing) or inspect.isfunction(thing)
+    return is_code and str(thing.__module__).partition(".")[0] not in _LIBRARIES
 
 
 def _architecture(network: keras.Layer) -> Any:
@@ -117,17 +105,16 @@ def _architecture(network: keras.Layer) -> Any:
             return {name: plain(value[name], name) for name in kept}
         if isinstance(value, list | tuple):
             return [plain(member) for member in value]
-        is_mentioned = (
-            isinstance(value, str) and key is None and (value in names or value in numbers)
-        )
-        if isinstance(value, str) and (key == "name" or is_mentioned):
+        if not isinstance(value, str):
+            return value
+        if key == "name" or (key is None and (value in names or value in numbers)):
             return numbers.setdefault(value, len(numbers))
         return value
 
     try:
         with warnings.catch_warnings(action="ignore"):  # That a lambda could not be loaded safely.
             return plain(keras.saving.serialize_keras_object(network))
-    except (NotImplementedError, TypeError):
+    except (NotImplementedError, OSError, TypeError):  # OSError: a lambda without a source file.
         return [_kind(layer) for layer in sublayers(network)]
 
 

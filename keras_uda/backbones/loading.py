@@ -37,9 +37,12 @@ def load_preset(
 ) -> PresetBackbone | SideBySide:
     """Build a named preset, a KerasHub handle, or several with commas between.
 
-    `seed` initialises an untrained network. `tiles` are those of a `MultilayerBackbone`.
+    `seed` initialises an untrained network. `tiles` are the rows and columns that a
+    `MultilayerBackbone` reads an image in.
     """
     presets.check_preset(preset)
+    if image_size is not None and image_size < SMALLEST_SIZE:
+        raise InputError(f"image_size must be at least {SMALLEST_SIZE}. Received: {image_size}.")
     names = places(preset)
     for name in names:
         if (spec := presets.PRETRAINED.get(name)) and not is_downloaded(spec.handle):
@@ -53,29 +56,21 @@ def load_preset(
 def _load(
     preset: str, image_size: int | None, seed: int, pooling_power: float, crop: bool
 ) -> PresetBackbone:
-    if image_size is not None and image_size < SMALLEST_SIZE:
-        raise InputError(f"image_size must be at least {SMALLEST_SIZE}. Received: {image_size}.")
     if preset == presets.SMALL_CNN:
-        size = image_size or SMALL_CNN_SIZE
-        scale, offset = _scale_and_offset(presets.SYMMETRIC)
-        return PresetBackbone(
-            _small_cnn(size, seed), size, size, scale, offset, pretrained=False, resampling=BILINEAR
-        )
+        size, scaling = image_size or SMALL_CNN_SIZE, presets.SYMMETRIC.scale_and_offset()
+        network = _small_cnn(size, seed)
+        return PresetBackbone(network, size, size, *scaling, pretrained=False, resampling=BILINEAR)
 
     spec = presets.PRETRAINED.get(preset) or presets.BackboneSpec(
-        preset,
-        normalization=None,
-        image_size=None,
-        resampling=None,
-        has_text_tower=siglip.is_checkpoint(preset),
+        preset, normalization=None, image_size=None, has_text_tower=siglip.is_checkpoint(preset)
     )
     image_size = image_size or spec.image_size
-    if spec.has_text_tower:
-        return _siglip(preset, spec, image_size)
     with hub_errors(preset, spec.handle):
+        if spec.has_text_tower:
+            return _siglip(spec, image_size)
         network = _download(spec.handle, image_size)
         if spec.normalization and spec.resampling:
-            (scale, offset), resampling = _scale_and_offset(spec.normalization), spec.resampling
+            (scale, offset), resampling = spec.normalization.scale_and_offset(), spec.resampling
         else:
             scale, offset, resampling = _published_preprocessing(spec.handle)
     if len(network.inputs) != 1 or len(network.outputs) != 1:
@@ -97,16 +92,12 @@ def _load(
     return PresetBackbone(network, *reading, power, has_class_token, resampling=resampling)
 
 
-def _siglip(preset: str, spec: presets.BackboneSpec, image_size: int | None) -> PresetBackbone:
-    """It was trained on whole pictures, squeezed to a square."""
-    with hub_errors(preset, spec.handle):
-        network = siglip.image_tower(spec.handle, image_size)
-    side = network.inputs[0].shape[1]
+def _siglip(spec: presets.BackboneSpec, image_size: int | None) -> PresetBackbone:
+    """SigLIP was trained on whole pictures, squeezed to a square, so it never crops."""
+    network = siglip.image_tower(spec.handle, image_size)
+    side, scaling = network.inputs[0].shape[1], presets.SYMMETRIC.scale_and_offset()
     kind = MultilayerBackbone if spec.pooling == "multilayer" else PresetBackbone
-    scale, offset = _scale_and_offset(presets.SYMMETRIC)
-    return kind(
-        network, side, side, scale, offset, True, text_tower=spec.handle, resampling=BICUBIC
-    )
+    return kind(network, side, side, *scaling, True, text_tower=spec.handle, resampling=BICUBIC)
 
 
 def _download(handle: str, image_size: int | None) -> keras.Model:
@@ -138,12 +129,7 @@ def _published_preprocessing(handle: str) -> tuple[list[float], list[float], str
     config = json.loads(fetch(handle, "preprocessor_config.json").read_bytes())
     rule = presets.Normalization(config["image_mean"], config["image_std"])
     is_bicubic = config.get("resample") == Image.Resampling.BICUBIC
-    return *_scale_and_offset(rule), BICUBIC if is_bicubic else BILINEAR
-
-
-def _scale_and_offset(rule: presets.Normalization) -> tuple[list[float], list[float]]:
-    mean, deviation = np.array(rule.mean), np.array(rule.deviation)
-    return (1 / (255 * deviation)).tolist(), (-mean / deviation).tolist()
+    return *rule.scale_and_offset(), BICUBIC if is_bicubic else BILINEAR
 
 
 def _small_cnn(size: int, seed: int) -> keras.Model:

@@ -30,6 +30,8 @@ class MultilayerBackbone(PresetBackbone):
     hold its weights; see `round_weights`.
     """
 
+    has_places = True
+
     def __init__(
         self,
         *args: Any,
@@ -47,7 +49,7 @@ class MultilayerBackbone(PresetBackbone):
 
     @property
     def depths(self) -> list[int]:
-        """How many blocks lie before each of the three. The patches come from the second."""
+        """The number of blocks up to each of the three depths. Patches come from the second."""
         return [max(round(depth * len(self.network.encoder_layers)), 1) for depth in _DEPTHS]
 
     @property
@@ -55,10 +57,6 @@ class MultilayerBackbone(PresetBackbone):
         kernel = self.network.embedding.patch_embedding.kernel
         side, width = self.image_size // kernel.shape[0], projection(kernel.shape[-1]).shape[1]
         return PatchGrid(side, width, self.tile_rows, self.tile_columns)
-
-    @property
-    def has_places(self) -> bool:
-        return True
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
         return _features(*self._encode(self.resize(images), training))

@@ -1,21 +1,30 @@
 """Write ONNX graphs whose large products run on integers of 8 bits."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
-
-from keras_uda.ops.rounding import rounded
+from onnx import TensorProto, helper, numpy_helper
 
 # ONNX Runtime's own operators.
 RUNTIME = "com.microsoft"
+# Processors without VNNI add two products of 8 bits in 16, which weights of 8 bits can overflow.
+_LARGEST = 63
+
+
+def rounded(kernel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A kernel `(inputs, outputs)` as int8, and each output's scale. Rounding is idempotent.
+
+    >>> rounded(np.float32([[0.63], [-0.104]]))[0].ravel().tolist()
+    [63, -10]
+    """
+    scales = np.maximum(np.abs(kernel).max(axis=0), np.float32(1e-12)) / _LARGEST
+    return np.round(kernel / scales).astype(np.int8), scales
 
 
 class Graph:
-    """Values are names. An array in the place of one becomes a constant."""
+    """A call adds a node, and returns its output's name. An input is a name, or else a constant."""
 
     def __init__(self, prefix: str = "") -> None:
         self.prefix, self.nodes, self.constants = prefix, list[Any](), list[Any]()
@@ -38,12 +47,11 @@ class Graph:
         found = self("DynamicQuantizeMatMul", scaled, *rounded(kernel), domain=RUNTIME)
         return self("Mul", found, largest)
 
-    def serialized(self, inputs: Mapping[str, Sequence[int]], outputs: Sequence[str]) -> bytes:
-        def described(name: str, shape: Sequence[int] | None = None) -> Any:
-            return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
-
-        ends = [described(*each) for each in inputs.items()], list(map(described, outputs))
-        graph = helper.make_graph(self.nodes, "keras_uda", *ends, self.constants)
+    def serialized(self, shape: Sequence[int], outputs: Sequence[str]) -> bytes:
+        """The model, whose one input is called `inputs` and has this shape."""
+        given = [helper.make_tensor_value_info("inputs", TensorProto.FLOAT, shape)]
+        found = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
+        graph = helper.make_graph(self.nodes, "keras_uda", given, found, self.constants)
         versions = [helper.make_opsetid("", 17), helper.make_opsetid(RUNTIME, 1)]
         model = helper.make_model(graph, opset_imports=versions, ir_version=9)
         return bytes(model.SerializeToString())

@@ -52,7 +52,7 @@ class PresetBackbone(keras.Model):
 
     @property
     def filter(self) -> str:
-        """Pillow's, for image files."""
+        """The Pillow filter that resizes image files."""
         return self.resampling or "bilinear"
 
     @property
@@ -72,11 +72,8 @@ class PresetBackbone(keras.Model):
         maps, pooled = ops.maximum(maps, 1e-3), self._pool(maps)[:, None, None]
         return maps * ops.power(maps / pooled, self.pooling_power - 1)
 
-    def resize(self, images: Any) -> Any:
-        return self._resized(images, self.read_shape)
-
-    def _resized(self, images: Any, size: tuple[int, int]) -> Any:
-        images = ops.cast(images, "float32")
+    def resize(self, images: Any, size: tuple[int, int] | None = None) -> Any:
+        images, size = ops.cast(images, "float32"), size or self.read_shape
         return images if tuple(images.shape[1:3]) == size else resize(images, size, self.resampling)
 
     def _scaled(self, pixels: Any) -> Any:
@@ -91,10 +88,10 @@ class PresetBackbone(keras.Model):
         return outputs if len(outputs.shape) == 2 else self._pool(ops.cast(outputs, "float32"))
 
     def pixels(self, images: Any) -> Any:
-        """What the network takes."""
+        """The images as the network takes them: resized, cropped and normalised."""
         start = (self.read_size - self.image_size) // 2
         centre = slice(start, start + self.image_size)
-        return self._scaled(self._resized(images, (self.read_size,) * 2)[:, centre, centre])
+        return self._scaled(self.resize(images, (self.read_size,) * 2)[:, centre, centre])
 
     def _pool(self, maps: Any) -> Any:
         """Above power 1 the object, which fills part of the picture, outweighs the background."""

@@ -13,8 +13,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_uda.backbones.hub import PIECES, fetch
+from keras_uda.backbones.hub import CONFIG, PIECES, WEIGHTS, fetch
 from keras_uda.backbones.transformers import resized_positions
+from keras_uda.data.domain import index_batches
 from keras_uda.errors import InputError
 
 # What a checkpoint's config leaves out.
@@ -33,7 +34,7 @@ Read = Callable[[str], np.ndarray]
 
 
 def is_checkpoint(handle: str) -> bool:
-    config = Path(handle, "config.json")
+    config = Path(handle, CONFIG)
     if config.is_file():
         return bool(re.search(r'"model_type":\s*"siglip"', config.read_text(errors="replace")))
     return handle.startswith("hf://google/siglip-") and "i18n" not in handle
@@ -50,14 +51,11 @@ def image_tower(handle: str, image_size: int | None = None) -> keras.Model:
     side, patch = image_size or config["image_size"], config["patch_size"]
     if image_size and side % patch:
         raise InputError(f"This backbone's `image_size` must be a multiple of {patch}.")
-    tower = keras_hub.models.SigLIPVisionEncoder(
-        patch, **_sizes(config), image_shape=(side, side, 3)
-    )
-    patches = tower.embedding.patch_embedding
-    patches.kernel.assign(read("embeddings.patch_embedding.weight").transpose(2, 3, 1, 0))
-    patches.bias.assign(read("embeddings.patch_embedding.bias"))
-    positions = resized_positions(read(_POSITIONS), side // patch)
-    _fill_encoder(tower, read, positions, "post_layernorm")
+    shape = side, side, 3
+    tower = keras_hub.models.SigLIPVisionEncoder(patch, **_sizes(config), image_shape=shape)
+    kernel, bias = (read(f"embeddings.patch_embedding.{name}") for name in ("weight", "bias"))
+    tower.embedding.patch_embedding.set_weights([kernel.transpose(2, 3, 1, 0), bias])
+    _fill_encoder(tower, read, resized_positions(read(_POSITIONS), side // patch), "post_layernorm")
     _fill_pooling_head(tower.head, read)
     return tower
 
@@ -75,9 +73,7 @@ def embed_texts(handle: str, texts: Sequence[str]) -> np.ndarray:
     _fill_encoder(tower, read, read(_POSITIONS), "final_layer_norm")
     _fill(tower.head, read, "head")
     tokens = _tokens(handle, texts, length)
-    batches = (
-        tower({"token_ids": tokens[first : first + 32]}) for first in range(0, len(texts), 32)
-    )
+    batches = (tower({"token_ids": tokens[rows]}) for rows in index_batches(len(texts), 32))
     return np.concatenate([keras.ops.convert_to_numpy(batch) for batch in batches])
 
 
@@ -97,8 +93,8 @@ def _tokens(handle: str, texts: Sequence[str], length: int) -> np.ndarray:
 def _open_checkpoint(handle: str, side: str) -> tuple[dict[str, Any], Read]:
     import safetensors
 
-    config = json.loads(fetch(handle, "config.json").read_bytes())[f"{side}_config"]
-    file = safetensors.safe_open(fetch(handle, "model.safetensors"), "np")
+    config = json.loads(fetch(handle, CONFIG).read_bytes())[f"{side}_config"]
+    file = safetensors.safe_open(fetch(handle, WEIGHTS), "np")
     return _DEFAULTS | config, lambda name: file.get_tensor(f"{side}_model.{name}")
 
 

@@ -6,8 +6,7 @@ import numpy as np
 
 from keras_uda.adapters.patches import projection
 from keras_uda.backbones.multilayer import MultilayerBackbone
-from keras_uda.backbones.onnx_graph import RUNTIME, Graph
-from keras_uda.ops.rounding import rounded
+from keras_uda.backbones.onnx_graph import RUNTIME, Graph, rounded
 
 
 def round_weights(backbone: Any) -> None:
@@ -21,15 +20,15 @@ def round_weights(backbone: Any) -> None:
 
 
 def kernels_in_8_bits(backbone: Any) -> list[Any]:
-    """Those that an export may round: of any other backbone, all."""
+    """The weights that an export may round. In any other backbone, all may be."""
     if isinstance(backbone, MultilayerBackbone):
         return [layer.kernel for layer in _layers_in_8_bits(backbone.network)]
     return list(backbone.weights)
 
 
 def _layers_in_8_bits(tower: Any) -> list[Any]:
-    """The first block's, and the next layer that widens, stay in float32: a few of their inputs are
-    so large that rounding them would make up most of the error.
+    """The first block, and the second one's `fc1`, stay in float32: a few of their inputs are so
+    large that rounding them would make up most of the error.
     """
     layers = [tower.head.attention.key_dense, tower.head.attention.value_dense]
     for number, block in enumerate(tower.encoder_layers[1:]):
@@ -58,12 +57,10 @@ def graphs_of(backbone: Any) -> tuple[bytes, bytes]:
     patches = front("MatMul", normed, projection(tower.hidden_dim))
     outputs = tokens, patches, first, front.mean(normed)
     last = back.blocks("inputs", middle, None)
+    last_outputs = back.pooled(last), back.mean(back.normed(last))
     return (
-        front.serialized({"inputs": (1, side, side, 3)}, outputs),
-        back.serialized(
-            {"inputs": (1, backbone.grid.side**2, tower.hidden_dim)},
-            [back.pooled(last), back.mean(back.normed(last))],
-        ),
+        front.serialized((1, side, side, 3), outputs),
+        back.serialized((1, backbone.grid.side**2, tower.hidden_dim), last_outputs),
     )
 
 
@@ -77,9 +74,8 @@ class _Tower(Graph):
 
     def embedded(self, pixels: str, backbone: Any) -> str:
         scaled = self("Mul", pixels, np.float32(backbone.scale))
-        planes = self(
-            "Transpose", self("Add", scaled, np.float32(backbone.offset)), perm=[0, 3, 1, 2]
-        )
+        scaled = self("Add", scaled, np.float32(backbone.offset))
+        planes = self("Transpose", scaled, perm=[0, 3, 1, 2])
         kernel, bias = self.tower.embedding.patch_embedding.get_weights()
         maps = self("Conv", planes, kernel.transpose(3, 2, 0, 1), bias, strides=kernel.shape[:2])
         tokens = self("Transpose", self("Reshape", maps, [1, self.width, -1]), perm=[0, 2, 1])
@@ -92,29 +88,25 @@ class _Tower(Graph):
             projected = self.dense(self.normed(tokens, block.layer_norm1), *layers)
             attended = self.attention(*self.several(3, "Split", projected, axis=2))
             tokens = self("Add", tokens, self.dense(attended, own.output_dense))
-            tokens = self(
-                "Add", tokens, self.mlp(self.normed(tokens, block.layer_norm2), block.mlp)
-            )
+            tokens = self.residual_mlp(tokens, block.layer_norm2, block.mlp)
         return tokens
 
     def pooled(self, tokens: str) -> str:
         head, own = self.tower.head, self.tower.head.attention
-        both = self.dense(
-            self.normed(tokens, self.tower.post_layer_norm), own.key_dense, own.value_dense
-        )
+        tokens = self.normed(tokens, self.tower.post_layer_norm)
+        both = self.dense(tokens, own.key_dense, own.value_dense)
         query = self.dense(self._constant(head.probe.numpy()), own.query_dense)
         attended = self.attention(query, *self.several(2, "Split", both, axis=2))
         token = self.dense(attended, own.output_dense)
-        token = self("Add", token, self.mlp(self.normed(token, head.layer_norm), head.mlp))
-        return self.mean(token)
+        return self.mean(self.residual_mlp(token, head.layer_norm, head.mlp))
 
     def attention(self, query: str, key: str, value: str) -> str:
         heads = self.tower.num_heads
         return self("MultiHeadAttention", query, key, value, num_heads=heads, domain=RUNTIME)
 
-    def mlp(self, tokens: str, mlp: Any) -> str:
-        hidden = self("FastGelu", self.dense(tokens, mlp.fc1), domain=RUNTIME)
-        return self.dense(hidden, mlp.fc2)
+    def residual_mlp(self, tokens: str, norm: Any, mlp: Any) -> str:
+        hidden = self("FastGelu", self.dense(self.normed(tokens, norm), mlp.fc1), domain=RUNTIME)
+        return self("Add", tokens, self.dense(hidden, mlp.fc2))
 
     def dense(self, tokens: str, *layers: Any) -> str:
         """The outputs of several layers, side by side."""

@@ -29,16 +29,15 @@ def with_fixed_positions(dinov2: Any) -> keras.Model:
     if old == new or dinov2.embeddings.antialias_in_interpolation:
         return dinov2
     table = np.concatenate([table[:, :1], resized_positions(table[0, 1:], new)[None]], axis=1)
-    fixed = type(dinov2).from_config(
-        dinov2.get_config() | {"position_embedding_shape": (side, side)}
-    )
+    config = dinov2.get_config() | {"position_embedding_shape": (side, side)}
+    fixed = type(dinov2).from_config(config)
     for ours, theirs in zip(fixed.weights, dinov2.weights, strict=True):
         ours.assign(table if ours.name.endswith("position_embeddings") else theirs)
     return fixed
 
 
 def resized_positions(table: np.ndarray, side: int) -> np.ndarray:
-    """From a square grid's `(patches, width)` to that of `side` patches a side."""
+    """Interpolate a square grid's position table `(patches, width)` to `side` patches a side."""
     old = round(len(table) ** 0.5)
     if old == side:
         return table

@@ -36,13 +36,12 @@ def activation_losses(layer: keras.Layer) -> list[Tensor]:
     return list(losses[: len(losses) - sum(bool(w.regularizer) for w in layer.trainable_weights)])
 
 
-class SubstitutingWrapper(keras.Layer):
+class SubstitutingWrapper(keras.layers.Wrapper):
     """A layer that owns copies of some of another layer's weights, and can run it on them."""
 
     def __init__(self, layer: keras.Layer, **kwargs: Any) -> None:
         # Under a mixed policy the copies would be rounded on their way through.
-        super().__init__(**{**kwargs, "dtype": "float32", "autocast": False})
-        self.layer = layer
+        super().__init__(layer, **{**kwargs, "dtype": "float32", "autocast": False})
         self.copies: list[keras.Variable] = []
 
     def originals(self) -> list[keras.Variable]:
@@ -96,10 +95,3 @@ class SubstitutingWrapper(keras.Layer):
 
     def compute_output_spec(self, inputs: keras.KerasTensor, **kwargs: Any) -> Any:
         return self.layer.compute_output_spec(inputs)
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "layer": keras.saving.serialize_keras_object(self.layer)}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "SubstitutingWrapper":
-        return cls(**{**config, "layer": keras.saving.deserialize_keras_object(config["layer"])})

@@ -26,6 +26,11 @@ def batch_norms(root: keras.Layer) -> list[keras.layers.BatchNormalization]:
     return [layer for layer in sublayers(root) if isinstance(layer, norm) and layer.built]
 
 
+def is_float32(root: keras.Layer) -> bool:
+    """Whether every layer in `root` computes in float32."""
+    return all(layer.compute_dtype == "float32" for layer in sublayers(root))
+
+
 def without(
     variables: Iterable[keras.Variable], others: Iterable[keras.Variable]
 ) -> list[keras.Variable]:

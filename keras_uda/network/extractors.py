@@ -76,7 +76,7 @@ class NetworkExtractor(Extractor):
 
 
 def classifier_of(network: Any) -> Classifier:
-    """One of our Keras models, which classifies by itself."""
+    """One of our Keras models as a `Classifier`, which answers with that model's own head."""
     return Classifier(
         network.num_classes,
         network.class_names,
@@ -151,10 +151,8 @@ class PresetExtractor(Extractor):
             from keras_uda.network.auto_settings import frozen_precision
             from keras_uda.network.passes import pass_precision, preset_pass
 
-            precision, digest = (
-                pass_precision(frozen_precision(self.precision, preset)),
-                digest_of(preset),
-            )
+            precision = pass_precision(frozen_precision(self.precision, preset))
+            digest = digest_of(preset)
             has_changed = self._has_served and digest.hex() != self.info.digest
             self._pass = preset_pass(preset, preset, precision, digest)
             self.info = PresetInfo(
@@ -180,11 +178,10 @@ class PresetExtractor(Extractor):
     def parts(
         self, rows: Rows, console: Console, role: str, digests: np.ndarray
     ) -> Iterator[Encoded]:
-        store, name = Store(), self.fingerprint
-        pieces = self.pieces(rows)
-        if self._pass or not all(all(store.claim(keys_of(name, digests[p]))) for p in pieces):
-            if not self._pass:
-                self.backbone()
+        store, name, pieces = Store(), self.fingerprint, self.pieces(rows)
+        if not self._pass and not all(all(store.claim(keys_of(name, digests[p]))) for p in pieces):
+            self.backbone()
+        if self._pass:
             self._has_served = True
             yield from self._pass.parts(rows, console, role, digests)
             return
@@ -200,7 +197,7 @@ class PresetExtractor(Extractor):
 
 
 def key_for(*description: object) -> bytes:
-    """For what the store remembers of a preset. Any change to this package changes it."""
+    """The store's key for a `PresetInfo` or a head. Any change to this package changes it."""
     return hashlib.sha256(f"{_code_version()} {backend_name()} {description!a}".encode()).digest()
 
 

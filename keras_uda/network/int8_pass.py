@@ -1,4 +1,4 @@
-"""The default backbone's pass in 8 bits, on ONNX Runtime. It needs Keras only to be written."""
+"""The default backbone's pass in 8 bits, on ONNX Runtime. Keras only writes its graphs."""
 
 import functools
 import hashlib
@@ -24,10 +24,6 @@ _VERSION = 1
 _VIEWS_A_THREAD = 8
 
 
-def int8_name(digest: bytes, grid: PatchGrid) -> bytes:
-    return digest + f"int8 {_VERSION} {decoding.VERSION} {tuple(grid)}".encode()
-
-
 class Int8Pass(StoredFeatures):
     """Each view passes alone, on one thread, so that its features depend on no other image.
 
@@ -45,7 +41,7 @@ class Int8Pass(StoredFeatures):
         self.digest, self.grid, self.side, self.backbone = digest, grid, side, backbone
 
     def name(self) -> bytes:
-        return int8_name(self.digest, self.grid)
+        return self.digest + f"int8 {_VERSION} {decoding.VERSION} {tuple(self.grid)}".encode()
 
     def computing(self, count: int) -> Compute:
         return self.batches
@@ -83,9 +79,8 @@ class Int8Pass(StoredFeatures):
             store.write(keys, graphs := graphs_of(backbone))
         options = runtime.SessionOptions()
         options.intra_op_num_threads = 1
-        return [
-            runtime.InferenceSession(each, options, ["CPUExecutionProvider"]) for each in graphs
-        ]
+        providers = ["CPUExecutionProvider"]
+        return [runtime.InferenceSession(each, options, providers) for each in graphs]
 
     def _views(self, image: np.ndarray) -> list[np.ndarray]:
         """The whole view, and then the tiles, row by row."""
@@ -106,7 +101,7 @@ class Int8Pass(StoredFeatures):
 
 
 def _resized(image: np.ndarray, height: int, width: int) -> np.ndarray:
-    """As the Keras model resizes: whole values as a file's are, and others without rounding."""
+    """Resize as the Keras model does: whole values as 8-bit pixels, and others without rounding."""
     if image.shape[:2] == (height, width):
         return image
     is_whole = np.array_equal(image, whole := image.clip(0, 255).astype(np.uint8))

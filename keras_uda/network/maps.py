@@ -10,6 +10,7 @@ from keras import ops
 from keras_uda.adapters.patches import evidence_map
 from keras_uda.backbones.pooling import call_backbone
 from keras_uda.backbones.preset import PresetBackbone
+from keras_uda.classifier.extractor import origin_of, patches_of
 from keras_uda.data.domain import FeatureRows, Rows, index_batches
 from keras_uda.errors import InputError
 from keras_uda.network.network import Network
@@ -32,18 +33,16 @@ def maps_of(model: Network, rows: Rows, labels: np.ndarray) -> Iterator[np.ndarr
     if head := model.predictor.patch_head_in_use:
         rows = rows if isinstance(rows, FeatureRows) else model.predictor.features.all(rows)
         pooling, kernel = head.pooling, head.kernel.numpy()
-        assert rows.patches is not None
         for row in index_batches(len(rows), 1):
-            yield evidence_map(pooling, kernel, rows.patches.take(row), one_hot[row])[0]
+            yield evidence_map(pooling, kernel, patches_of(rows).take(row), one_hot[row])[0]
         return
-    rows = rows.origin if isinstance(rows, FeatureRows) else rows
-    by_class = Inference(functools.partial(_class_maps, model), model).batches(rows, 1)
+    by_class = Inference(functools.partial(_class_maps, model), model).batches(origin_of(rows), 1)
     for found, label in zip((each for batch in by_class for each in batch), labels, strict=True):
         yield found[..., label]
 
 
 def maps_in_graph(model: Network, head: PatchHead | None, images: Tensor) -> Tensor:
-    """The same from pixels, for the labels that the model gives them: `(n, rows, columns)`."""
+    """For an export, the maps `(n, rows, columns)` of the labels that the model gives."""
     one_hot = _first_largest(model.predictor.scored(images)[:, :-1])
     if head is not None:
         return head.maps(model.backbone.with_patches(images)[1], one_hot)
@@ -131,7 +130,7 @@ def _logits(model: Network, features: Tensor) -> Tensor:
 
 
 def _log_odds(logits: Tensor) -> Tensor:
-    """Of each class against its best rival."""
+    """The log odds of each class against its best rival."""
     is_best = _first_largest(logits)
     best, second = (ops.max(each, 1, True) for each in (logits, logits - 1e9 * is_best))
     return logits - is_best * second - (1 - is_best) * best

@@ -39,7 +39,7 @@ def certainty_weights(probabilities: Tensor) -> Tensor:
 def multilinear(
     features: Tensor, probabilities: Tensor, projections: tuple[Tensor, Tensor] | None = None
 ) -> Tensor:
-    """Each row's outer product, flat; or, with two random matrices, a short stand-in for it."""
+    """Each row's outer product, flat; or, with two random matrices, a projection of it."""
     if projections is None:
         products = probabilities[:, :, None] * features[:, None, :]
         return ops.reshape(products, (-1, probabilities.shape[1] * features.shape[1]))

@@ -2,7 +2,7 @@
 
 from keras import ops
 
-from keras_uda.ops.tensors import Tensor, as_float, as_int, check_rows, unit_rows
+from keras_uda.ops.tensors import Tensor, as_int, as_matrix, unit_rows
 
 
 def class_centres(features: Tensor, labels: Tensor, num_classes: int) -> Tensor:
@@ -29,9 +29,7 @@ def spherical_kmeans(
     >>> [int(cluster) for cluster in clusters]
     [0, 1, 0]
     """
-    features, centres = as_float(features), as_float(centres)
-    check_rows(features=(features, 2))
-    check_rows(centres=(centres, 2))
+    features, centres = as_matrix("features", features), as_matrix("centres", centres)
     features, start = unit_rows(features), unit_rows(centres)
     usable = ops.any(ops.not_equal(start, 0), axis=1)
 

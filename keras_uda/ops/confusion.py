@@ -3,7 +3,7 @@
 from keras import ops
 
 from keras_uda.ops.adversarial import certainty_weights
-from keras_uda.ops.tensors import Tensor, as_float, check_rows
+from keras_uda.ops.tensors import Tensor, as_matrix
 
 
 def class_confusion(logits: Tensor, temperature: float) -> Tensor:
@@ -20,9 +20,7 @@ def class_confusion(logits: Tensor, temperature: float) -> Tensor:
     >>> round(float(class_confusion([[0.0, 0.0]], temperature=2.5)), 3)
     0.5
     """
-    logits = as_float(logits)
-    check_rows(logits=(logits, 2))
-    probabilities = ops.softmax(logits / temperature)
+    probabilities = ops.softmax(as_matrix("logits", logits) / temperature)
     weighted = probabilities * certainty_weights(probabilities)[:, None]
     # A row of C sums to the class's weighted probability, so the matrix need not be built.
     own = ops.sum(weighted * probabilities, axis=0) / ops.maximum(ops.sum(weighted, axis=0), 1e-12)

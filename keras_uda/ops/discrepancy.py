@@ -3,7 +3,7 @@
 from keras import ops
 
 from keras_uda.ops.kernels import GaussianKernel
-from keras_uda.ops.tensors import Tensor, as_float, check_rows
+from keras_uda.ops.tensors import Tensor, as_float, as_matrix
 
 BANDWIDTH_FACTORS = (0.25, 0.5, 1.0, 2.0, 4.0)
 
@@ -23,7 +23,7 @@ def mmd(source: Tensor, target: Tensor) -> Tensor:
     >>> round(float(mmd([[0.0], [1.0]], [[1.0], [0.0]])), 5)
     0.0
     """
-    source, target = _checked(source, target)
+    source, target = as_matrix("source", source), as_matrix("target", target)
     kernel = GaussianKernel(ops.concatenate([source, target]))
     matrix = multi_kernel(kernel.distances() / kernel.bandwidth)
     signs = signs_of(source, target)
@@ -50,17 +50,10 @@ def coral(source: Tensor, target: Tensor) -> Tensor:
     >>> float(coral([[-1.0], [1.0]], [[5.0], [5.0]]))
     1.0
     """
-    source, target = _checked(source, target)
+    source, target = as_matrix("source", source), as_matrix("target", target)
     return ops.mean(ops.square(_covariance(source) - _covariance(target))) / 4
 
 
 def _covariance(rows: Tensor) -> Tensor:
     centred = rows - ops.mean(rows, axis=0)
     return ops.matmul(ops.transpose(centred), centred) / (as_float(ops.shape(rows)[0]) - 1)
-
-
-def _checked(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    source, target = as_float(source), as_float(target)
-    check_rows(source=(source, 2))
-    check_rows(target=(target, 2))
-    return source, target

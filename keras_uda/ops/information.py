@@ -2,7 +2,7 @@
 
 from keras import ops
 
-from keras_uda.ops.tensors import Tensor, as_float, check_rows
+from keras_uda.ops.tensors import Tensor, as_matrix
 
 
 def entropy(probabilities: Tensor) -> Tensor:
@@ -14,9 +14,7 @@ def entropy(probabilities: Tensor) -> Tensor:
     >>> round(float(entropy([[0.5, 0.5], [1.0, 0.0]])), 3)
     0.347
     """
-    probabilities = as_float(probabilities)
-    check_rows(probabilities=(probabilities, 2))
-    return ops.mean(row_entropies(probabilities))
+    return ops.mean(row_entropies(as_matrix("probabilities", probabilities)))
 
 
 def row_entropies(probabilities: Tensor) -> Tensor:

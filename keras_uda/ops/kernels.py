@@ -3,7 +3,7 @@
 from keras import ops
 
 from keras_uda.ops.precision import matmul, whiten
-from keras_uda.ops.tensors import Tensor, as_float, check_rows
+from keras_uda.ops.tensors import Tensor, as_float, as_matrix
 
 # A pivot that explains less than this is lost in float32's rounding.
 _SMALLEST_PIVOT = 1e-5
@@ -57,8 +57,7 @@ class GaussianKernel:
 
     def _pivots(self, rank: int) -> tuple[Tensor, Tensor]:
         """The greedy pivots, and 1 for each that still had something to explain."""
-        points = ops.stop_gradient(self.points)
-        kernel = GaussianKernel(points, self.groups)
+        kernel = GaussianKernel(ops.stop_gradient(self.points), self.groups)
 
         # A kernel of hard labels or of domains is explained after one pivot for each.
         def has_more_to_explain(count: Tensor, residual: Tensor, *_: Tensor) -> Tensor:
@@ -96,9 +95,7 @@ def gaussian_kernel(points: Tensor) -> Tensor:
     >>> [round(float(value), 3) for value in gaussian_kernel([[0.0], [3.0]])[0]]
     [1.0, 0.135]
     """
-    points = as_float(points)
-    check_rows(points=(points, 2))
-    return GaussianKernel(points).rows()
+    return GaussianKernel(as_matrix("points", points)).rows()
 
 
 def identity_like(matrix: Tensor) -> Tensor:

@@ -15,6 +15,12 @@ def as_int(values: Tensor) -> Tensor:
     return ops.cast(ops.convert_to_tensor(values), "int32")
 
 
+def as_matrix(name: str, values: Tensor) -> Tensor:
+    """The argument of this name in float32. It is refused unless it has two axes."""
+    check_rows(**{name: (matrix := as_float(values), 2)})
+    return matrix
+
+
 def unit_rows(rows: Tensor) -> Tensor:
     """Rows scaled to length 1. A zero row stays zero, with a finite gradient."""
     rows = as_float(rows)

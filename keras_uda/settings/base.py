@@ -130,24 +130,19 @@ class Settings:
         if chosen.get("recipe") == "paper":
             for owner in cls.__mro__:
                 chosen = vars(owner).get("PAPER", {}) | chosen
-        settings = cls(
-            **{
-                name: known[name].check(name, value)
-                for name, value in chosen.items()
-                if value is not None or getattr(cls, name) is not None
-            }
-        )
-        _check_reading(settings)
+        # `None` is valid wherever it is the default.
+        given = {n: v for n, v in chosen.items() if v is not None or getattr(cls, n) is not None}
+        settings = cls(**{name: known[name].check(name, value) for name, value in given.items()})
+        settings._check_reading()
         return settings
 
-
-def _check_reading(settings: Settings) -> None:
-    for name in ("bands", "pages"):
-        if len(chosen := getattr(settings, name)) not in (0, 1, 3):
-            raise InputError(f"`{name}` takes one number, or three. Received: {list(chosen)}.")
-    white, black = settings.white_level, settings.black_level or 0
-    if white is not None and white <= black:
-        raise InputError(f"`white_level` must lie above the black level, {black:g}.")
+    def _check_reading(self) -> None:
+        for name in ("bands", "pages"):
+            if len(chosen := getattr(self, name)) not in (0, 1, 3):
+                raise InputError(f"`{name}` takes one number, or three. Received: {list(chosen)}.")
+        white, black = self.white_level, self.black_level or 0
+        if white is not None and white <= black:
+            raise InputError(f"`white_level` must lie above the black level, {black:g}.")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -40,11 +40,12 @@ class Rule:
         whole = self.kind is int
         is_number = isinstance(value, numbers.Integral if whole else numbers.Real)
         if not (is_number and math.isfinite(value) and self.low <= value <= self.high):
-            span = f"from {self.low:g} to {self.high:g}"
-            if self.high == math.inf:
-                span = f"of at least {self.low:g}"
-            noun = "a whole number" if whole else "a number"
-            raise InputError(f"{name} must be {noun} {span}. Received: {value!r}.")
+            wanted = "a whole number" if whole else "a number"
+            if self.high < math.inf:
+                wanted += f" from {self.low:g} to {self.high:g}"
+            elif self.low > -math.inf:
+                wanted += f" of at least {self.low:g}"
+            raise InputError(f"{name} must be {wanted}. Received: {value!r}.")
         return self.kind(value)
 
 

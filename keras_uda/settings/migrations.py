@@ -7,10 +7,10 @@ there.
 """
 
 import base64
-import dataclasses
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -35,34 +35,36 @@ BEFORE_FORMAT_2: Record = {
     "hops": 0,
     "estimate_shares": False,
 }
+MODEL_FORMAT = 9
 
 
-def _from_1(config: Record) -> Record:
-    added = BEFORE_FORMAT_2 if "certain_share" in config else {}
-    learnt = {"white_level": WHITE_LEVEL_PER_FILE}
-    return {**added, **config, "frozen_weights": None, "calibration": None, "learnt": learnt}
-
-
-def _from_2(config: Record) -> Record:
-    calibration = config["calibration"] and {**config["calibration"], "usual": None}
-    return {**config, "calibration": calibration, "neck": None, "summary": None}
-
-
-def _from_3(config: Record) -> Record:
-    """`consistency_weight` acts only with an augmentation that format 3 did not have."""
-    return config
-
-
-def _from_4(config: Record) -> Record:
-    """It noted no skill of the class names, so they stay out unless a source tests them again."""
-    return {**config, "learnt": {**config["learnt"], "names_skill": 0.0}}
-
-
-def _from_5(config: Record) -> Record:
-    if calibration := config["calibration"]:
+def model_config(stored: Record) -> Record:
+    """A model's config in the newest format, without its version."""
+    config = dict(stored)
+    version = config.pop("format_version")
+    check_format("model", version, MODEL_FORMAT)
+    if version < 2:
+        config = (BEFORE_FORMAT_2 if "certain_share" in config else {}) | config
+        config |= {"frozen_weights": None, "calibration": None}
+        config["learnt"] = {"white_level": WHITE_LEVEL_PER_FILE}
+    learnt, calibration = dict(config["learnt"]), config["calibration"]
+    if version < 3:
+        config |= {"neck": None, "summary": None}
+        calibration = calibration and calibration | {"usual": None}
+    # Format 4 added `consistency_weight`, which acts only with an augmentation that came with it.
+    if version < 5:  # The class names were never scored, so they stay out until a source does that.
+        learnt["names_skill"] = 0.0
+    if version < 6 and calibration:
         detector = calibration["detector"] and _detector_from_5(calibration["detector"])
-        calibration = {**calibration, "detector": detector, "weights": None, "tally": None}
-    return {**config, "calibration": calibration}
+        calibration = calibration | {"detector": detector, "weights": None, "tally": None}
+    if version < 7:  # A preset's own config says whether it crops.
+        learnt.pop("fitting", None)
+        config["crop"] = True
+    if version < 8:  # A DICOM file was shown in its own window, whatever levels were set.
+        learnt["has_given_levels"] = False
+    if version < 9:
+        config["reads_patches"] = False
+    return config | {"learnt": learnt, "calibration": calibration}
 
 
 def _detector_from_5(stored: Record) -> Record:
@@ -71,44 +73,6 @@ def _detector_from_5(stored: Record) -> Record:
     shapes = {"origin": [width], "known": [width, -1], "unknown": [width, -1]}
     arrays = {name: {"shape": shape, "values": stored[name]} for name, shape in shapes.items()}
     return {**stored, **arrays, "blanks": None, "novelties": None}
-
-
-def _from_6(config: Record) -> Record:
-    """A preset's own config says whether it crops. Its 16-bit images had no black level."""
-    learnt = {name: value for name, value in config["learnt"].items() if name != "fitting"}
-    return {**config, "learnt": learnt, "crop": True}
-
-
-def _from_7(config: Record) -> Record:
-    """It showed a DICOM file in its own window, whatever levels were set."""
-    return {**config, "learnt": {**config["learnt"], "has_given_levels": False}}
-
-
-def _from_8(config: Record) -> Record:
-    return {**config, "reads_patches": False}
-
-
-_MODEL_STEPS: dict[int, Callable[[Record], Record]] = {
-    1: _from_1,
-    2: _from_2,
-    3: _from_3,
-    4: _from_4,
-    5: _from_5,
-    6: _from_6,
-    7: _from_7,
-    8: _from_8,
-}
-MODEL_FORMAT = len(_MODEL_STEPS) + 1
-
-
-def model_config(stored: Record) -> Record:
-    """A model's config in the newest format, without its version."""
-    config = dict(stored)
-    version = config.pop("format_version")
-    check_format("model", version, MODEL_FORMAT)
-    for older in range(version, MODEL_FORMAT):
-        config = _MODEL_STEPS[older](config)
-    return config
 
 
 def without_class_shares(logits: np.ndarray, shares: Sequence[float] | None) -> np.ndarray:
@@ -120,12 +84,15 @@ def without_class_shares(logits: np.ndarray, shares: Sequence[float] | None) -> 
 
 # Checkpoints
 
+# A key that only the identities of versions up to 0.3 have.
+_UP_TO_0_3 = "whether the method is left open"
+
 
 def comparable_identity(wanted: Record, stored: Record) -> Record:
     """A run's or a checkpoint's identity, with the defaults of the release that began it."""
     identity = dict(wanted)
     # Up to version 0.3, `adapt` chose `prototypes`.
-    if stored.get("whether the method is left open") and wanted["method"] == GAUSSIAN_PROCESS:
+    if stored.get(_UP_TO_0_3) and wanted["method"] == GAUSSIAN_PROCESS:
         identity["method"] = PROTOTYPES
     # Up to version 0.3, `ask` was 30 by default.
     if "goal" not in stored and stored.get("ask") == 30 and wanted.get("ask") is None:
@@ -182,36 +149,22 @@ def resumed_job(
         checkpoints: the identity of each method's newest checkpoint.
     """
     plan = dict(plan)
-    if is_from_0_1(identity):
-        # It adapted to every image, and kept a pretrained control frozen.
-        if (
-            BASELINE in plan
-            and config.method not in (BASELINE, AUTO)
-            and config.backbone != SMALL_CNN
-        ):
-            plan[BASELINE] = dataclasses.replace(
-                plan[BASELINE], finetune="none", augmentation="auto"
-            )
-        config = dataclasses.replace(config, unknown="no")
-    if any("crop" not in each for each in checkpoints):  # Up to version 0.3, presets cropped.
-        plan = {method: dataclasses.replace(own, crop=True) for method, own in plan.items()}
-    if any(each["finetune"] == "all" for each in checkpoints):
+    if is_from_0_1(identity):  # It adapted to every image, and kept a pretrained baseline frozen.
+        is_adapting = config.method not in (BASELINE, AUTO)
+        if BASELINE in plan and is_adapting and config.backbone != SMALL_CNN:
+            plan[BASELINE] = replace(plan[BASELINE], finetune="none", augmentation="auto")
+        config = replace(config, unknown="no")
+    for method in plan:
+        if any("crop" not in each for each in checkpoints):  # Up to version 0.3, presets cropped.
+            plan[method] = replace(plan[method], crop=True)
         # Up to version 0.2, `finetune=auto` was `all` on an accelerator.
-        for method, settings in plan.items():
-            if settings.finetune == "auto":
-                plan[method] = dataclasses.replace(settings, finetune="all")
-    is_up_to_0_3 = "whether the method is left open" in identity
-    if (
-        is_up_to_0_3
-        and checkpoints
-        and config.backbone == AUTO
-        and config.method not in SOLVED_METHODS
-    ):
+        if plan[method].finetune == "auto" and any(e["finetune"] == "all" for e in checkpoints):
+            plan[method] = replace(plan[method], finetune="all")
+    trains_on_auto = config.backbone == AUTO and config.method not in SOLVED_METHODS
+    if _UP_TO_0_3 in identity and checkpoints and trains_on_auto:
         # `auto` chose between SigLIP, of 93 million weights, and DINOv2-S, of 22.
         is_siglip = checkpoints[0]["backbone_parameters"] > 50e6
-        config = dataclasses.replace(
-            config, backbone="siglip_b16" if is_siglip else "dinov2_texture"
-        )
+        config = replace(config, backbone="siglip_b16" if is_siglip else "dinov2_texture")
     return config, plan
 
 
@@ -237,12 +190,13 @@ def results(stored: Record) -> Record:
     empty |= dict.fromkeys(("tiles", "float32_agreement", "earlier_check"))
     empty["given"] = {"teach": 0, "check": 0}
     verdict: Record = {"advice": None, "asks": False, "labels_needed": None, "is_control": False}
+    verdict["next_step"] = (
+        "An earlier release judged this run. "
+        "Before you rely on the model, score it on labelled images."
+    )
     verdict |= stored["verdict"]
-    verdict.setdefault("next_step", _OLD_NEXT_STEP)
-    measured = stored.get("measured") and {
-        **dict.fromkeys(("classes", "confusion", "is_whole_target")),
-        **stored["measured"],
-    }
+    if measured := stored.get("measured"):
+        measured = dict.fromkeys(("classes", "confusion", "is_whole_target")) | measured
     return dict.fromkeys(lacking) | empty | stored | {"verdict": verdict, "measured": measured}
 
 
@@ -265,11 +219,6 @@ def pool(record: Record, arrays: Mapping[str, np.ndarray]) -> tuple[Record, Reco
 def examples(figures: Record) -> list[list[str]]:
     """Up to version 0.3, `figures.json` had one picture of each class, or none."""
     return [[each] if isinstance(each, str) else each or [] for each in figures["examples"]]
-
-
-_OLD_NEXT_STEP = (
-    "An earlier release judged this run. Before you rely on the model, score it on labelled images."
-)
 
 
 # Version 0.1 wrote only the first three columns.

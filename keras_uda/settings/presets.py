@@ -19,6 +19,11 @@ class Normalization(NamedTuple):
     mean: tuple[float, float, float]
     deviation: tuple[float, float, float]
 
+    def scale_and_offset(self) -> tuple[list[float], list[float]]:
+        """The same for pixels in 0..255, as a factor and a term."""
+        scale = [1 / (255 * deviation) for deviation in self.deviation]
+        return scale, [-mean / deviation for mean, deviation in zip(*self, strict=True)]
+
 
 IMAGENET = Normalization((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 SYMMETRIC = Normalization((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))

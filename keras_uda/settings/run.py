@@ -204,7 +204,7 @@ class RunConfig:
 
     @property
     def metric(self) -> str:
-        """A skewed target is there to show what becomes of its large class."""
+        """The score to report. A skewed target gets plain accuracy, to show its large class."""
         name = self.dataset
         per_class = name and (name == FOLDERS or BENCHMARKS[name].per_class)
         return "mean_class_accuracy" if per_class and self.skew is None else "accuracy"

@@ -6,7 +6,7 @@ from keras_uda.errors import InputError
 from keras_uda.settings.base import READING, ClusteringSettings, Settings
 from keras_uda.settings.fields import inherited, rules, setting
 
-# Those of every method that still mean something here.
+# The common settings that still apply to such a method.
 _FREE = ("pretrained", "seed", "pooling_power", "crop", "precision", *READING)
 _RESOLVED = {"finetune": "none", "augmentation": "none"}
 

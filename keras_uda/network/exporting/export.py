@@ -16,12 +16,14 @@ import numpy as np
 
 from keras_uda.backbones.side_by_side import SideBySide
 from keras_uda.classifier.answers import answers_of
+from keras_uda.classifier.extractor import origin_of
 from keras_uda.common.files import replacing
-from keras_uda.data.domain import FeatureRows
+from keras_uda.data.domain import Rows
 from keras_uda.data.images import ImageRows
 from keras_uda.data.inputs import read_unlabelled
 from keras_uda.errors import InputError, check_choice
 from keras_uda.evaluation.probes import sample
+from keras_uda.layers.traversal import is_float32
 from keras_uda.network.maps import check_takes_images
 from keras_uda.network.network import Network
 from keras_uda.network.runtime.backends import backend
@@ -32,12 +34,8 @@ from keras_uda.settings.fields import rules
 from keras_uda.settings.formats import EXPORT_FORMATS, IN_8_BITS
 
 CHECKED_IMAGES, TOLERANCE = 4, 2e-3
-_NEEDS = {
-    "onnx": ("tf2onnx",),
-    "litert": ("ai_edge_litert",),
-    "litert_int8": ("ai_edge_litert",),
-    "onnx_int8": ("tf2onnx",),
-}
+# The module that writes a format, in 8 bits or not.
+_CONVERTERS = {"onnx": "tf2onnx", "litert": "ai_edge_litert"}
 _ON_TENSORFLOW = (
     "import sys, keras_uda; from keras_uda.network.exporting.export import export_saved; "
     "export_saved(*sys.argv[1:])"
@@ -49,9 +47,10 @@ def check_place(model: Network, path: Path, format: str) -> None:
     check_choice("format", format, EXPORT_FORMATS)
     if not model.built:
         raise InputError("The model has no weights yet. Call fit() before export().")
-    if not all(map(importlib.util.find_spec, _NEEDS.get(format, ()))):
-        packages = " ".join(_NEEDS[format]).replace("_", "-")
-        raise InputError(f"The {format} format needs more packages. Run: pip install {packages}")
+    converter = _CONVERTERS.get(format.removesuffix("_int8"))
+    if converter and not importlib.util.find_spec(converter):
+        package = converter.replace("_", "-")
+        raise InputError(f"The {format} format needs more packages. Run: pip install {package}")
     if path.exists() and path.is_dir() != (format == "tf_saved_model"):
         kind = "folder" if path.is_dir() else "file"
         raise InputError(f"{path} is a {kind}, which {format} cannot replace. Choose another path.")
@@ -69,7 +68,7 @@ class Probe(NamedTuple):
 
 
 def export(model: Network, path: Path, format: str, images: Any = None, maps: bool = False) -> None:
-    """It is checked on made-up inputs, and on some of `images` as `predict` reads them."""
+    """Write an export, and check it on made-up inputs and on some of `images`."""
     check_place(model, path, format)
     if maps:
         check_takes_images(model)
@@ -78,7 +77,8 @@ def export(model: Network, path: Path, format: str, images: Any = None, maps: bo
         return
     with true_float32():
         probes = [_synthetic_probe(model), *([] if images is None else _real_probes(model, images))]
-    needs_plain_variables = replicas.workers > 1 or (replicas.is_strategy and format in _NEEDS)
+    is_converted = format != "tf_saved_model"
+    needs_plain_variables = replicas.workers > 1 or (replicas.is_strategy and is_converted)
     if keras.backend.backend() == "tensorflow" and not needs_plain_variables:
         _write_and_check(model, path, format, probes, maps)
     else:
@@ -86,7 +86,7 @@ def export(model: Network, path: Path, format: str, images: Any = None, maps: bo
 
 
 def export_saved(scratch: str, path: str, format: str, maps: str) -> None:
-    """The other process's part."""
+    """In the other process, export the model that `_export_in_another_process` has saved."""
     model = keras.saving.load_model(Path(scratch, "model.keras"), compile=False)
     probes = [Probe(**np.load(file)) for file in sorted(Path(scratch).glob("probe-*.npz"))]
     _write_and_check(model, Path(path), format, probes, bool(maps))
@@ -121,11 +121,11 @@ def _copy(written: Path, destination: Path) -> None:
 
 def _compare(model: Network, format: str, found: Mapping[str, Any], scored: np.ndarray) -> None:
     ours = np.column_stack([found["probabilities"], found["unknown_score"]])
-    difference, tolerance = np.abs(ours - scored).max(), TOLERANCE if _is_float32(model) else 5e-2
+    difference = np.abs(ours - scored).max()
     # Next to a threshold, a difference within the tolerance may rightly change a status.
     statuses = [each.decode() for each in np.asarray(found["status"])]
     is_either = [answers_of(model, each)["status"] == statuses for each in (scored, ours)]
-    is_close = difference <= tolerance
+    is_close = difference <= (TOLERANCE if is_float32(model.backbone) else 5e-2)
     if not (is_close and np.any(is_either, axis=0).all()):
         what = "in status" if is_close else f"by up to {difference:.2g} in probability"
         raise InputError(
@@ -134,12 +134,8 @@ def _compare(model: Network, format: str, found: Mapping[str, Any], scored: np.n
         )
 
 
-def _is_float32(model: Network) -> bool:
-    return all(layer.compute_dtype == "float32" for layer in model.backbone.layers)
-
-
 def _synthetic_probe(model: Network) -> Probe:
-    """Two rows: of small values and, for images, of pixels. A preset's are not square."""
+    """One row in 0..1, and for images one in 0..255. Where the size is free, it is not square."""
     shape = model.expected.shape
     assert shape is not None
     shape = tuple(size or (48, 80)[axis % 2] for axis, size in enumerate(shape))
@@ -149,12 +145,16 @@ def _synthetic_probe(model: Network) -> Probe:
     return Probe(rows, _scored(model, rows))
 
 
+def sampled_rows(model: Network, images: Any, count: int) -> Rows:
+    """At most `count` of the images, as the model reads them."""
+    rows = read_unlabelled(images, "images", model.expected).rows
+    return origin_of(rows.subset(sample(len(rows), count)))
+
+
 def _real_probes(model: Network, images: Any) -> list[Probe]:
     """The export gets each file at its own size, and so has to resize it as `predict` does."""
-    rows = read_unlabelled(images, "images", model.expected).rows
     views = grid.views if (grid := model.predictor.grid) else 1
-    rows = rows.subset(sample(len(rows), max(CHECKED_IMAGES // views, 1)))
-    rows = rows.origin if isinstance(rows, FeatureRows) else rows
+    rows = sampled_rows(model, images, max(CHECKED_IMAGES // views, 1))
     probes = []
     for one in (rows.subset(np.array([row])) for row in range(len(rows))):
         inputs = read = one.take(np.arange(1))

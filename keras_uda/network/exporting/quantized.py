@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_uda.common.files import replacing
-from keras_uda.data.inputs import read_unlabelled
 from keras_uda.errors import InputError
-from keras_uda.evaluation.probes import sample
-from keras_uda.network.exporting.export import check_place, export
+from keras_uda.network.exporting.export import check_place, export, sampled_rows
 from keras_uda.network.network import Network
 from keras_uda.network.runtime.replicas import replicas_of
 
@@ -18,7 +16,7 @@ MAX_CHECKED, MIN_AGREEMENT = 200, 0.95
 
 
 class Checked(NamedTuple):
-    """On `images`, the share of labels that are the model's, and the median time of one."""
+    """How many images were tried, the share that kept their label, and their median time."""
 
     images: int
     agreement: float
@@ -26,12 +24,11 @@ class Checked(NamedTuple):
 
 
 def export_int8(model: Network, path: Path, format: str, images: Any) -> Checked | None:
-    """`None` on a cluster's other workers."""
+    """Write it, and keep it if enough images keep their label. Only the chief gets a result."""
     if images is None:
         raise InputError(f"{format} is checked on images of the target. Give some as `images`.")
     check_place(model, path, format)
-    rows = read_unlabelled(images, "images", model.expected).rows
-    rows = rows.subset(sample(len(rows), MAX_CHECKED))
+    rows = sampled_rows(model, images, MAX_CHECKED)
     wanted = model.predictor.probabilities(rows).argmax(axis=1)
     if not replicas_of(model).is_chief:
         return None

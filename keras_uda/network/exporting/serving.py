@@ -31,9 +31,8 @@ def endpoint(function: Callable[..., Any], *specs: Any) -> Any:
 def in_pairs(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
     """`function(rows)`, with a lone row run twice over."""
     count = tf.shape(rows)[0]
-    return function(
-        tf.tile(rows, [1 + tf.cast(count == 1, tf.int32), *[1] * (rows.shape.rank - 1)])
-    )[:count]
+    repeats = [1 + tf.cast(count == 1, tf.int32), *[1] * (rows.shape.rank - 1)]
+    return function(tf.tile(rows, repeats))[:count]
 
 
 def scored_for_tensorflow(model: Network, rows: Tensor) -> Tensor:
@@ -88,11 +87,8 @@ class Serving:
     def serve_bytes(self, files: Tensor) -> Tensor:
         scored, readable = self._of_files(files)
         message = tf.strings.reduce_join(tf.strings.as_string(tf.where(~readable)), separator=", ")
-        check = tf.Assert(
-            tf.reduce_all(readable),
-            ["Cannot read, as predict would, the files at positions:", message],
-        )
-        with tf.control_dependencies([check]):
+        complaint = ["Cannot read, as predict would, the files at positions:", message]
+        with tf.control_dependencies([tf.Assert(tf.reduce_all(readable), complaint)]):
             return tf.identity(scored[:, :-1])
 
     def classify(self, inputs: Tensor) -> dict[str, Tensor]:
@@ -122,19 +118,14 @@ class Serving:
 
     def _named(self, scored: Tensor) -> dict[str, Tensor]:
         answers = self.numbered(scored)
-        label, status = answers.pop("label_id"), answers.pop("status_id")
-        return {
-            "label": tf.gather(self.names, label),
-            "status": tf.gather(STATUSES, status),
-            **answers,
-        }
+        label = tf.gather(self.names, answers.pop("label_id"))
+        return {"label": label, "status": tf.gather(STATUSES, answers.pop("status_id")), **answers}
 
     def _of_files(self, files: Tensor) -> tuple[Tensor, Tensor]:
+        images, readable = self.decoded(files)
         if self.size:
-            images, readable = self.decoded(files)
             return self.network(images), readable
         # Images of different sizes cannot share a batch.
-        _, readable = self.decoded(files)
         nothing = tf.zeros(len(self.names) + 1)
 
         def one(pair: tuple[Tensor, Tensor]) -> Tensor:

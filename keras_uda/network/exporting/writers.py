@@ -1,7 +1,6 @@
 """A writer and a loader for each format."""
 
 import contextlib
-import dataclasses
 import functools
 import io
 import json
@@ -10,7 +9,7 @@ import os
 import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -21,20 +20,18 @@ from keras_uda.errors import InputError
 from keras_uda.layers.substitution import run_on_values
 from keras_uda.network.exporting.serving import FILES, Serving, endpoint, scored_for_tensorflow
 from keras_uda.network.network import Network
+from keras_uda.network.runtime.modes import changed
 from keras_uda.ops.tensors import Tensor
 
 # From inputs to `probabilities`, `unknown_score` and `status`, the last as bytes.
 Classify = Callable[[np.ndarray], Mapping[str, Any]]
 
 _ONNX_OPSET = 17
-# Programs may take it by its position.
-_FIRST_OUTPUT = "probabilities"
 # Smaller weights stay constants, which the converter can fold.
 _MIN_LARGE_WEIGHT = 4096
 
 
-@dataclasses.dataclass(frozen=True)
-class Exporter:
+class Exporter(NamedTuple):
     """A format. To add one, add it to `EXPORTERS`, and its file name to `EXPORT_FORMATS`.
 
     Attributes:
@@ -67,13 +64,8 @@ def write_saved_model(model: Network, path: Path, maps: bool) -> None:
 
 def load_saved_model(path: Path) -> Classify:
     # TensorFlow warns that gradients would fail, which an export is not for.
-    logger = logging.getLogger("absl")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
+    with changed([(logging.getLogger("absl"), "disabled", True)]):
         loaded = tf.saved_model.load(str(path))
-    finally:
-        logger.setLevel(level)
     # The function alone would not keep the variables alive.
     return lambda inputs: loaded.classify(inputs)
 
@@ -116,7 +108,8 @@ def write_onnx(model: Network, path: Path, maps: bool, is_int8: bool = False) ->
         kernels = set(map(id, kernels_in_8_bits(model.backbone)))
         if not round_products(converted, [n for n, w in large.items() if id(w) in kernels]):
             raise InputError("onnx_int8 needs a transformer. For a CNN, use litert_int8.")
-    graph.output.sort(key=lambda output: output.name != _FIRST_OUTPUT)
+    # Programs may take the probabilities by their position, which is the first.
+    graph.output.sort(key=lambda output: output.name != "probabilities")
     names = {"class_names": json.dumps(serving.names), "statuses": json.dumps(STATUSES)}
     onnx.helper.set_model_props(converted, names)
     onnx.save(converted, path)
@@ -145,21 +138,20 @@ def write_litert(model: Network, path: Path, maps: bool, is_int8: bool = False) 
         content = bytearray(converter.convert())
     # A client resizes its photo to the input's shape, where the converter writes 1 for a free size.
     graph = schema.Model.GetRootAs(content).Subgraphs(0)
-    graph.Tensors(graph.Inputs(0)).ShapeAsNumpy()[1:] = [
-        side or 224 for side in serving.usual_shape
-    ]
+    shape = graph.Tensors(graph.Inputs(0)).ShapeAsNumpy()
+    shape[1:] = [side or 224 for side in serving.usual_shape]
     path.write_bytes(content)
     # LiteRT's own way to carry a label file: a zip archive at the end of the model.
     with zipfile.ZipFile(path, "a") as archive:
-        archive.writestr("labels.txt", "\n".join(serving.names) + "\n")
+        lines = (" ".join(name.splitlines()) + "\n" for name in serving.names)
+        archive.writestr("labels.txt", "".join(lines))
 
 
 def load_litert(path: Path) -> Classify:
     from ai_edge_litert.interpreter import Interpreter
 
-    runner = Interpreter(
-        model_content=path.read_bytes(), num_threads=os.cpu_count()
-    ).get_signature_runner()
+    interpreter = Interpreter(model_content=path.read_bytes(), num_threads=os.cpu_count())
+    runner = interpreter.get_signature_runner()
     return lambda inputs: runner(inputs=inputs)
 
 
