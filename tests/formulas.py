@@ -6,12 +6,8 @@ import numpy as np
 
 
 def kernel(rows):
-    n = len(rows)
-    distances = np.zeros((n, n))
-    for i in range(n):
-        for j in range(n):
-            distances[i, j] = sum((a - b) ** 2 for a, b in zip(rows[i], rows[j], strict=True))
-    return np.exp(-distances / distances.mean()) if distances.any() else np.ones((n, n))
+    distances = np.array([np.sum((row - rows) ** 2, axis=1) for row in rows])
+    return np.exp(-distances / distances.mean()) if distances.any() else np.ones_like(distances)
 
 
 def smoother(rows, epsilon):

@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_sample_image
 
+from keras_uda.backbones.copying import copy_of
+from keras_uda.backbones.identity import digest_of
 from keras_uda.backbones.loading import load_preset
 from keras_uda.errors import InputError
 from keras_uda.models import JCL, SourceOnly
@@ -78,6 +80,15 @@ def test_a_user_s_backbone_gets_its_inputs_as_they_are():
     one_step(tiny("source_only", Spy()))
     assert len(seen) == 4
     assert all((image == IMAGES).all(axis=(1, 2, 3)).any() for image in seen)
+
+
+def test_a_lambda_that_was_typed_at_the_prompt_is_told_from_another():
+    def backbone(text):
+        return keras.Sequential([keras.Input((4,)), keras.layers.Activation(eval(text))])
+
+    assert digest_of(backbone("lambda x: x + 1")) != digest_of(backbone("lambda x: x + 2"))
+    with pytest.raises(InputError, match="Cannot copy the backbone"):
+        copy_of(backbone("lambda x: x + 1"), (4,))
 
 
 @pytest.fixture(scope="module")

@@ -2,10 +2,13 @@ import io
 import json
 import os
 import re
+import shutil
 import zipfile
+from pathlib import Path
 
 import keras
 import numpy as np
+import onnx
 import pytest
 import tensorflow as tf
 from PIL import Image, ImageCms
@@ -16,6 +19,7 @@ from keras_uda.models import SourceOnly
 from keras_uda.network.exporting.preprocessing import decode
 from keras_uda.network.exporting.writers import EXPORTERS, Exporter
 from keras_uda.ops.resizing import resize
+from keras_uda.settings.formats import EXPORT_FORMATS, is_our_export
 from tests.support import ROOT, TARGET, fitted, numpy, some, tiny
 
 
@@ -24,6 +28,7 @@ def test_the_export_holds_the_inference_path_alone(tmp_path):
     model.export(tmp_path)
     served = tf.saved_model.load(str(tmp_path))
     np.testing.assert_allclose(served.serve(TARGET[0]), numpy(model(TARGET[0])), atol=1e-6)
+    assert is_our_export(tmp_path)
     assert [name.decode() for name in served.class_names().numpy()] == ["a", "b", "ç"]
 
     stored = tf.train.list_variables(str(tmp_path / "variables" / "variables"))
@@ -123,19 +128,19 @@ def test_what_it_would_see_otherwise_is_unreadable(preset, mode, format, options
 
 
 @pytest.mark.parametrize("resampling", ["bilinear", "bicubic"])
-@pytest.mark.parametrize("size", [(320, 320), (448, 448), (37, 1001), (224, 100), (9, 5)])
-def test_the_resizing_is_exactly_pillow_s(resampling, size):
+def test_the_resizing_is_exactly_pillow_s(resampling):
     """From 320 to 224 pixels, hundreds of values lie half way between two whole ones."""
-    pixels = np.random.default_rng(0).integers(256, size=(*size, 3), dtype="uint8")
-    filter = Image.Resampling[resampling.upper()]
-    expected = Image.fromarray(pixels).resize((224, size[0]), filter).resize((224, 224), filter)
 
     def resized(images):
         return resize(images, (224, 224), resampling)
 
-    of_any_size = tf.function(resized, input_signature=[tf.TensorSpec((None, None, None, 3))])
-    for function in (resized, of_any_size):
-        np.testing.assert_array_equal(function(np.float32(pixels[None]))[0], expected)
+    spec, filter = tf.TensorSpec((None, None, None, 3)), Image.Resampling[resampling.upper()]
+    of_any_size = tf.function(resized, input_signature=[spec], autograph=False)
+    for size in [(320, 320), (448, 448), (37, 1001), (224, 100), (9, 5)]:
+        pixels = np.random.default_rng(0).integers(256, size=(*size, 3), dtype="uint8")
+        expected = Image.fromarray(pixels).resize((224, size[0]), filter).resize((224, 224), filter)
+        for function in (resized, of_any_size):
+            np.testing.assert_array_equal(function(np.float32(pixels[None]))[0], expected)
 
 
 def run_onnx(path):
@@ -183,6 +188,7 @@ USUAL_CLIENTS = {"onnx": in_opencv, "litert": in_the_interpreter}
 def test_the_portable_formats_hold_the_resizing_and_the_names(preset, tmp_path, format, opened):
     model, served = preset
     model.export(tmp_path / "model", format)
+    assert is_our_export(Path(shutil.copy(tmp_path / "model", tmp_path / EXPORT_FORMATS[format])))
     names, run = opened(tmp_path / "model")
     assert names == ["=a", "b", "ç"]
     for size in [(16, 16), (5, 9), (101, 37)]:
@@ -192,6 +198,20 @@ def test_the_portable_formats_hold_the_resizing_and_the_names(preset, tmp_path, 
     np.testing.assert_allclose(
         USUAL_CLIENTS[format](tmp_path / "model", images), expected, atol=1e-4
     )
+
+
+def test_another_tool_s_model_with_class_names_is_not_taken_for_an_export(tmp_path):
+    with zipfile.ZipFile(tmp_path / "model.tflite", "w") as archive:
+        archive.writestr("labels.txt", "cat\ndog\n")
+    theirs = onnx.helper.make_model(onnx.helper.make_graph([], "theirs", [], []))
+    onnx.helper.set_model_props(theirs, {"class_names": '["cat", "dog"]'})
+    onnx.save(theirs, tmp_path / "model.onnx")
+    assert not any(map(is_our_export, tmp_path.iterdir()))
+
+
+def test_a_line_break_in_a_class_name_does_not_shift_litert_s_labels(tmp_path):
+    tiny("source_only", class_names=["deep\nscratch", "b", "c"]).export(tmp_path / "m", "litert")
+    assert run_litert(tmp_path / "m")[0] == ["deep scratch", "b", "c"]
 
 
 def test_the_manual_s_onnxruntime_program_answers_as_predict_does(

@@ -1,6 +1,7 @@
 """The default backbone's pass in 8 bits, and what keeps its head and its exports together."""
 
 import dataclasses
+import functools
 import json
 import os
 from pathlib import Path
@@ -18,7 +19,7 @@ from keras_uda.cli.main import main
 from keras_uda.common.framework import import_onnxruntime
 from keras_uda.data.domain import ArrayRows
 from keras_uda.errors import InputError
-from keras_uda.models import JCL
+from keras_uda.models import JCL, Method
 from keras_uda.network.passes import preset_pass
 from keras_uda.run import builder, precision
 from keras_uda.settings import presets
@@ -30,15 +31,41 @@ COLOURS = {"blue": (0, 0, 202), "red": (200, 0, 1)}
 PIXELS = np.random.default_rng(0).integers(256, size=(3, 21, 30, 3), dtype=np.uint8)
 
 
-@pytest.fixture
-def deep(tmp_path, monkeypatch):
-    """A tower of four blocks, which `auto` takes for the published one."""
-    monkeypatch.chdir(tmp_path)
-    handle = str(towers.write_siglip(tmp_path / "tower", blocks=4))
+def use_tower(monkeypatch, folder, blocks):
+    """Let `auto` take a tiny tower for the published one."""
+    handle = str(towers.write_siglip(folder / "tower", blocks=blocks))
     spec = dataclasses.replace(presets.PRETRAINED[presets.DEFAULT_BACKBONE], handle=handle)
     monkeypatch.setitem(presets.PRETRAINED, presets.DEFAULT_BACKBONE, spec)
     monkeypatch.setattr(builder, "PREFIX", handle)
+    monkeypatch.chdir(folder)
     return write_images("source", COLOURS, 10), write_images("target", COLOURS, 10, seed=1)
+
+
+@pytest.fixture
+def deep(tmp_path, monkeypatch):
+    """With four blocks, the features come from three different depths."""
+    monkeypatch.setenv("KERAS_UDA_CACHE_GB", "0")
+    use_tower(monkeypatch, tmp_path, blocks=4)
+
+
+@pytest.fixture
+def shallow(tmp_path, monkeypatch):
+    return use_tower(monkeypatch, tmp_path, blocks=1)
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    """A folder with its images and a default run, and the run's result."""
+    folder = tmp_path_factory.mktemp("int8")
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        domains = use_tower(monkeypatch, folder, blocks=2)
+        return folder, keras_uda.adapt(*domains, names="no", output_dir="run")
+
+
+@pytest.fixture
+def result(finished, monkeypatch):
+    monkeypatch.chdir(finished[0])
+    return finished[1]
 
 
 def passes(backbone, pixels):
@@ -49,27 +76,28 @@ def passes(backbone, pixels):
 
 @pytest.mark.parametrize(("tiles", "fraction"), [(None, 0), ((2, 3), 0), ((2, 1), 0.3)])
 def test_without_rounding_the_graphs_compute_what_keras_does(deep, monkeypatch, tiles, fraction):
-    monkeypatch.setenv("KERAS_UDA_CACHE_GB", "0")
     monkeypatch.setattr(siglip_int8, "_layers_in_8_bits", lambda tower: [])
     ours, exact = passes(load_preset(presets.DEFAULT_BACKBONE, tiles=tiles), PIXELS + fraction)
     np.testing.assert_allclose(ours.array, exact.array, atol=1e-4)
     np.testing.assert_allclose(ours.patches.array, exact.patches.array, atol=1)
 
 
-def test_rounding_moves_the_features_little_and_no_image_depends_on_another(deep, monkeypatch):
-    monkeypatch.setenv("KERAS_UDA_CACHE_GB", "0")
+def test_rounding_moves_the_features_little_and_no_image_depends_on_another(deep):
     siglip_int8.round_weights(backbone := load_preset(presets.DEFAULT_BACKBONE))
     weights = backbone.get_weights()
     siglip_int8.round_weights(backbone)
     for before, after in zip(weights, backbone.get_weights(), strict=True):
         np.testing.assert_allclose(before, after, rtol=1e-6)
+    # Three blocks have six each, but for one; the last attention has two.
+    assert len(siglip_int8.kernels_in_8_bits(backbone)) == 19
     ours, exact = passes(backbone, PIXELS)
     assert 1e-5 < np.abs(ours.array - exact.array).max() < 0.03
-    assert np.array_equal(passes(backbone, PIXELS[1:2])[0].array[0], ours.array[1])
+    alone = preset_pass(backbone, backbone, "int8").all(ArrayRows(PIXELS[1:2]))
+    assert np.array_equal(alone.array[0], ours.array[1])
 
 
-def test_a_run_checks_its_head_on_float32_and_predict_needs_no_keras_for_new_images(deep):
-    result = keras_uda.adapt(*deep, output_dir="run")
+def test_a_run_checks_its_head_on_float32_and_predict_needs_no_keras_for_new_images(result):
+    assert Path("run/saved_model").is_dir()
     assert result.record["settings"]["precision"] == result.model.settings.precision == "int8"
     found = result.record["float32_agreement"]
     assert found["images"] == 20 and 0 < found["distance"] < precision.MAX_DISTANCE
@@ -88,36 +116,37 @@ def test_a_run_checks_its_head_on_float32_and_predict_needs_no_keras_for_new_ima
     assert keras_uda.adapt(target="new", model="run").record["settings"]["precision"] == "int8"
 
 
-def test_a_head_that_rounding_moves_is_made_again_in_float32(deep, monkeypatch):
+def test_a_head_that_rounding_moves_is_made_again_in_float32(shallow, monkeypatch):
     monkeypatch.setattr(precision, "MAX_DISTANCE", 0)
-    result = keras_uda.adapt(*deep, output_dir="run")
+    monkeypatch.setattr(Method, "export", lambda model, path, **_: path.mkdir())
+    adapt = functools.partial(keras_uda.adapt, *shallow, names="no")
+    result = adapt(output_dir="run")
     assert result.record["settings"]["precision"] == "float32"
     (session := result.labelling()).answer({session.ask(1)[0]: "red"})
     assert session.result("run").record["settings"]["precision"] == "float32"
-    exact = keras_uda.adapt(*deep, precision="float32")
+    exact = adapt(precision="float32")
     assert digest_of(result.model.backbone) == digest_of(exact.model.backbone)
     assert json.loads(Path("run/run.json").read_text())["identity"]["precision"] == "auto"
     with pytest.raises(InputError, match="precision=float32"):
-        keras_uda.adapt(*deep, precision="int8")
+        adapt(precision="int8")
 
 
-def test_the_onnx_export_in_8_bits_is_smaller_and_keeps_the_labels(deep, monkeypatch, capsys):
+def test_the_onnx_export_in_8_bits_is_smaller_and_keeps_the_labels(result, monkeypatch, capsys):
     monkeypatch.setattr("keras_uda.network.exporting.writers._MIN_LARGE_WEIGHT", 64)
-    keras_uda.adapt(*deep, output_dir="run")
     main(["export", "run", "--format=onnx_int8", "--input=target"])
     assert "100.0% of 20 images keep" in capsys.readouterr().out
     graph = onnx.load("run/model_int8.onnx").graph
-    # Three blocks have six each, but for one; the last attention has two.
-    assert sum(node.op_type == "DynamicQuantizeMatMul" for node in graph.node) == 19
+    # The second block has five, and the last attention two.
+    assert sum(node.op_type == "DynamicQuantizeMatMul" for node in graph.node) == 7
     kernels = [each for each in graph.initializer if list(each.dims) == [12, towers.WIDTH]]
-    assert sorted(each.data_type == onnx.TensorProto.INT8 for each in kernels) == [0, 0, 1, 1, 1]
+    assert sorted(each.data_type == onnx.TensorProto.INT8 for each in kernels) == [0, 0, 1]
 
 
-def test_only_the_frozen_default_backbone_takes_8_bits(deep):
+def test_only_the_frozen_default_backbone_takes_8_bits(shallow):
     with pytest.raises(InputError, match="needs the backbone"):
         JCL.from_preset("small_cnn", 2, precision="int8")
     with pytest.raises(InputError, match="needs the backbone"):
-        keras_uda.adapt(*deep, backbone="small_cnn", pretrained=True, precision="int8")
+        keras_uda.adapt(*shallow, backbone="small_cnn", pretrained=True, precision="int8")
 
 
 def test_onnx_runtime_is_told_to_report_nothing(monkeypatch):

@@ -42,7 +42,10 @@ def table(path):
 
 def test_its_run_opens_and_predicts_as_it_did(project):
     result, stored = keras_uda.Result.load("run"), table("run/predictions.csv")
-    assert result.record == json.loads(Path("run/results.json").read_text())
+    written = json.loads(Path("run/results.json").read_text())
+    # Later releases have added keys.
+    assert result.record["verdict"].items() >= written.pop("verdict").items()
+    assert result.record.items() >= written.items()
     assert result.verdict.headline in result._repr_html_()
     main(["predict", "--model=run", "--input=images"])
     now = table("predictions.csv")

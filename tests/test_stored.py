@@ -1,6 +1,7 @@
 """What each version of a format stored still opens whole.
 
 `python -m tests.test_stored` writes the files of a new version. Those of an earlier one stay.
+`store_backbones` has written `backbones_1`, in format 9.
 """
 
 import contextlib
@@ -16,14 +17,23 @@ import keras
 import numpy as np
 import pytest
 
-from keras_uda import Result, models
+from keras_uda import Result, adapt, models
 from keras_uda.callbacks import Checkpoint
 from keras_uda.cli.main import main
 from keras_uda.data import load
 from keras_uda.settings import TRAINED_METHODS, presets
 from keras_uda.settings.migrations import MODEL_FORMAT
 from tests import towers
-from tests.support import ON_TENSORFLOW, TARGET, Crash, fitted, numpy, some, tiny, write_images
+from tests.support import (
+    ON_TENSORFLOW,
+    TARGET,
+    WHOLE_MATRIX,
+    Crash,
+    fitted,
+    numpy,
+    tiny,
+    write_images,
+)
 
 STORED = Path(__file__).with_name("stored")
 PIXELS = np.random.default_rng(0).integers(256, size=(2, 9, 11, 3)).astype("float32")
@@ -54,17 +64,49 @@ def resumed(folder, *callbacks, **settings):
     return fitted(tiny("jcl", **settings), epochs=2, callbacks=[Checkpoint(folder, 0), *callbacks])
 
 
-@pytest.mark.parametrize(
-    "path",
-    [
-        path
-        for path in sorted(STORED.glob("*/*.keras"))
-        if ON_TENSORFLOW or path.stem in some([*TRAINED_METHODS, "preset"], "jcl", "mci", "preset")
-    ],
-    ids=lambda path: f"{path.parent.name} {path.stem}",
-)
+def stored_models():
+    """The methods share their migrations. So a few models stand for every version, and each of the
+    others is opened as it was first and last stored.
+    """
+    in_every_version = {"jcl", "mci", "preset"}
+    for name in sorted({path.stem for path in STORED.glob("v*/*.keras")}):
+        paths = sorted(STORED.glob(f"v*/{name}.keras"), key=lambda path: int(path.parent.name[1:]))
+        if name in in_every_version or (WHOLE_MATRIX and name in TRAINED_METHODS):
+            yield from paths
+        elif ON_TENSORFLOW:
+            yield from sorted({paths[0], paths[-1]}) if name in TRAINED_METHODS else paths
+
+
+@pytest.mark.parametrize("path", list(stored_models()), ids=lambda p: f"{p.parent.name} {p.stem}")
 def test_a_stored_model_has_its_weights_settings_and_predictions(path):
     assert_same(summary(keras.saving.load_model(path)), expected(path.parent)[path.stem])
+
+
+def answers_of(model, folder):
+    """Files take the pass that the model was made for, and arrays are computed in float32."""
+    images = load(folder / "images")
+    found = model.answers(images, verbose=0)
+    found["on_arrays"] = numpy(model(images.rows.take(np.arange(len(images)))))
+    return {name: values.tolist() for name, values in found.items()}
+
+
+@pytest.mark.skipif(not ON_TENSORFLOW, reason="Once is enough.")
+@pytest.mark.parametrize(
+    ("name", "read_shape", "precision"),
+    [("tiles", (16, 24), "float32"), ("rounded", (8, 8), "int8")],
+)
+def test_a_model_with_tiles_or_in_8_bits_gives_the_answers_that_it_gave(
+    name, read_shape, precision
+):
+    folder = STORED / "backbones_1"
+    model, stored = keras.saving.load_model(folder / f"{name}.keras"), expected(folder)[name]
+    assert (model.backbone.read_shape, model.predictor.precision) == (read_shape, precision)
+    assert model.predictor.patch_head_in_use and model.backbone.is_rounded == (name == "rounded")
+    found = answers_of(model, folder)
+    for column in ("label", "runner_up", "status"):
+        assert found[column] == stored[column]
+    for column in ("confidence", "unknown_score", "on_arrays"):
+        np.testing.assert_allclose(found[column], stored[column], atol=2e-3)
 
 
 @every_version
@@ -157,6 +199,26 @@ def store(folder):
         shutil.copytree("run", folder / "run", ignore=left_out)
     summaries = {name: summary(model) for name, model in trained.items()}
     (folder / "expected.json").write_text(json.dumps(summaries) + "\n")
+
+
+def store_backbones(folder):
+    """The default method's models on a tiny SigLIP: one reads tiles, and one is in 8 bits."""
+    colours, size = {"dark": (96, 100, 104), "light": (100, 102, 104)}, (16, 24)
+    write_images(folder / "images", colours, 3, size, seed=2)
+    kinds = {"tiles": {"detail": "fine"}, "rounded": {"detail": "whole", "precision": "int8"}}
+    answers = {}
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        domains = [write_images(f"{seed}", colours, 12, size, seed) for seed in range(2)]
+        spec = presets.PRETRAINED[presets.DEFAULT_BACKBONE]
+        spec = dataclasses.replace(spec, handle=str(towers.write_siglip(Path("tower"), blocks=2)))
+        for name, options in kinds.items():
+            with mock.patch.dict(presets.PRETRAINED, {presets.DEFAULT_BACKBONE: spec}):
+                adapt(*domains, names="no", verbose=0, **options).model.save(
+                    folder / f"{name}.keras"
+                )
+            model = keras.saving.load_model(folder / f"{name}.keras")
+            answers[name] = answers_of(model, folder)
+    (folder / "expected.json").write_text(json.dumps(answers) + "\n")
 
 
 if __name__ == "__main__":
