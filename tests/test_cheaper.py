@@ -42,7 +42,7 @@ def test_a_large_source_is_sampled_unless_the_backbone_is_named(
 def test_bfloat16_is_asked_for_and_then_serves_a_run_and_predict_alike(folders, monkeypatch):
     monkeypatch.setattr(backend(), "has_fast_bfloat16", lambda: True)
     exact, rough = (
-        adapt(*folders, verbose=0, backbone="siglip_b16", **options)
+        adapt(*folders, verbose=0, backbone="siglip_b16", names="no", **options)
         for options in ({}, {"precision": "bfloat16"})
     )
     images = data.load(folders[1])
@@ -94,7 +94,7 @@ def test_adapt_stays_frozen_unless_fine_tuning_does_better(gain, finetune, monke
         "keras_uda.run.training.frozen_agreement",
         lambda each, _: {"ami": gain * (not each.classifier.is_solved)},
     )
-    options = {"method": "auto", "finetune": "all", "head_steps": 0, "min_steps": 5}
+    options = {"method": "auto", "finetune": "all", "head_steps": 0, "epochs": 1}
     monkeypatch.setattr("keras_uda.run.job.AUTO_CANDIDATES", ["source_only"])
     result = adapt(
         SOURCE, TARGET[0], verbose=0, backbone=dense_backbone(), pretrained=True, **options

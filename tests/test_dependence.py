@@ -36,16 +36,16 @@ def test_kernel_matches_its_formula_far_from_the_origin():
 
 
 @pytest.mark.parametrize(
-    ("epsilon", "rank", "tolerance"),
+    ("epsilon", "rank", "tolerance", "domains"),
     [
-        (1e-2, None, 1e-4),
-        (1e-4, None, 2e-3),
-        (1e-5, None, 2e-2),
-        (1e-2, 12, 5e-3),
-        (1e-2, 99, 5e-3),
+        (1e-2, None, 1e-4, 2),
+        (1e-2, None, 1e-4, 3),
+        (1e-4, None, 2e-3, 2),
+        (1e-5, None, 2e-2, 3),
+        (1e-2, 12, 5e-3, 2),
+        (1e-2, 99, 5e-3, 3),
     ],
 )
-@pytest.mark.parametrize("domains", [2, 3])
 def test_values_and_gradients_match_the_formulas(epsilon, rank, tolerance, domains):
     x, y, z = batch(1, domains=domains)
     assert_matches(

@@ -2,9 +2,7 @@ import io
 import json
 import os
 import re
-import shutil
 import zipfile
-from pathlib import Path
 
 import keras
 import numpy as np
@@ -184,20 +182,26 @@ def in_the_interpreter(path, images):
 USUAL_CLIENTS = {"onnx": in_opencv, "litert": in_the_interpreter}
 
 
+@pytest.fixture(scope="module")
+def portable(preset, tmp_path_factory):
+    """A folder with a photo, and with a run's exports that were checked on it."""
+    folder = tmp_path_factory.mktemp("portable")
+    picture().save(photo := folder / "photo.jpg", exif=exif(6, "<"))
+    for format in USUAL_CLIENTS:
+        preset[0].export(folder / "runs/field" / EXPORT_FORMATS[format], format, images=load(photo))
+    return folder
+
+
 @pytest.mark.parametrize(("format", "opened"), [("onnx", run_onnx), ("litert", run_litert)])
-def test_the_portable_formats_hold_the_resizing_and_the_names(preset, tmp_path, format, opened):
-    model, served = preset
-    model.export(tmp_path / "model", format)
-    assert is_our_export(Path(shutil.copy(tmp_path / "model", tmp_path / EXPORT_FORMATS[format])))
-    names, run = opened(tmp_path / "model")
-    assert names == ["=a", "b", "ç"]
+def test_the_portable_formats_hold_the_resizing_and_the_names(preset, portable, format, opened):
+    path, served = portable / "runs/field" / EXPORT_FORMATS[format], preset[1]
+    names, run = opened(path)
+    assert names == ["=a", "b", "ç"] and is_our_export(path)
     for size in [(16, 16), (5, 9), (101, 37)]:
         images = np.float32([picture(size=size)] * 3)
         np.testing.assert_allclose(run(images), served.serve(images), atol=1e-4)
     expected = served.serve(images := np.float32([picture(size=(16, 16))])).numpy()
-    np.testing.assert_allclose(
-        USUAL_CLIENTS[format](tmp_path / "model", images), expected, atol=1e-4
-    )
+    np.testing.assert_allclose(USUAL_CLIENTS[format](path, images), expected, atol=1e-4)
 
 
 def test_another_tool_s_model_with_class_names_is_not_taken_for_an_export(tmp_path):
@@ -215,11 +219,9 @@ def test_a_line_break_in_a_class_name_does_not_shift_litert_s_labels(tmp_path):
 
 
 def test_the_manual_s_onnxruntime_program_answers_as_predict_does(
-    preset, tmp_path, monkeypatch, capsys
+    preset, portable, monkeypatch, capsys
 ):
-    monkeypatch.chdir(tmp_path)
-    picture().save("photo.jpg", exif=exif(6, "<"))
-    preset[0].export("runs/field/model.onnx", "onnx", images=load("photo.jpg"))
+    monkeypatch.chdir(portable)
     manual = (ROOT / "docs/guides/serving.md").read_text("utf-8")
     exec(next(c for c in re.findall(r"```python\n(.*?)```", manual, re.DOTALL) if "onnx" in c), {})
     label, status, confidence = capsys.readouterr().out.split()[-3:]
