@@ -22,12 +22,13 @@ from keras_uda.evaluation.reliability.scoring import open_set_scores
 SHARED = "back_pack bike calculator headphones keyboard laptop_computer monitor mouse mug projector"
 
 
-def only(domain, names, known):
-    rows = np.flatnonzero(np.isin(np.array(domain.class_names)[domain.labels], names))
-    return numbered_as(domain.subset(rows), known)
+def only(domain, names, known, per_class):
+    classes = np.array(domain.class_names)[domain.labels]
+    rows = [np.flatnonzero(classes == name)[:per_class] for name in names]
+    return numbered_as(domain.subset(np.sort(np.concatenate(rows))), known)
 
 
-def in_the_target(folder):
+def in_the_target(folder, per_class):
     """Office-31's open-partial split: ten shared classes, and others that one domain alone has."""
     show("Shift", "H-score, yes", "H-score, auto")
     domains = {name: load(folder / name) for name in ("amazon", "dslr", "webcam")}
@@ -36,8 +37,8 @@ def in_the_target(folder):
     others = sorted(set(names) - set(shared))
     known = sorted([*shared, *others[: len(others) // 2]])
     for first, second in itertools.permutations(domains, 2):
-        source = only(domains[first], known, known)
-        target = only(domains[second], [*shared, *others[len(others) // 2 :]], known)
+        source = only(domains[first], known, known, per_class)
+        target = only(domains[second], [*shared, *others[len(others) // 2 :]], known, per_class)
         scores = []
         for mode in ("yes", "auto"):
             scored = adapted(source, target, unknown=mode, baseline=False).round.scored
@@ -70,11 +71,12 @@ def among_later_images(folder, labels):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--office31", type=Path)
+    parser.add_argument("--per_class", type=int, help="of Office-31's images; by default all")
     parser.add_argument("--defects", type=Path)
     parser.add_argument("--labels", type=int, default=60)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     if options.office31:
-        in_the_target(options.office31)
+        in_the_target(options.office31, options.per_class)
     if options.defects:
         among_later_images(options.defects, options.labels)

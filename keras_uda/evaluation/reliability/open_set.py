@@ -24,6 +24,7 @@ _BLANK_COSINE = 0.8
 _COSINES = 0.05
 # An image of higher log odds is not unknown, but too unusual to be sure of.
 UNUSUAL_FROM = -1.0
+_NEIGHBOURHOODS_A_CLASS = 3
 
 
 class Detector(NamedTuple):
@@ -72,9 +73,9 @@ class Detector(NamedTuple):
 class OpenSet:
     """
     Attributes:
-        neighbours: an image's scores are averaged over so many, and as many images make a group.
+        neighbours: an image's scores are averaged over at most so many, and as many make a group.
         max_typicality: `auto` marks the less typical of the target's two kinds if its mean is below
-            this, and else tight groups below half of it.
+            this, and else the single images below half of it.
         min_margin: below this lead of the typical images' best score, typicality says little.
         min_names_lead: below half of that margin, nothing is known if the best name also leads by
             less than this share of its lead on the source.
@@ -103,7 +104,9 @@ class OpenSet:
 
     def _suspects(self, posterior: Posterior, are_expected: bool) -> np.ndarray:
         features = posterior.features
-        count = min(self.neighbours, len(features.target) // self.neighbours)
+        # A neighbourhood must lie well within a class, or known and unknown things blur together.
+        neighbourhoods = max(self.neighbours, _NEIGHBOURHOODS_A_CLASS * features.num_classes)
+        count = min(self.neighbours, len(features.target) // neighbourhoods)
         near = features.cached(
             ("neighbours", count), lambda: nearest_neighbours(features.target, count)
         )
@@ -123,11 +126,7 @@ class OpenSet:
             return np.zeros_like(is_low)
         if typicality[is_low].mean() < self.max_typicality:
             return np.asarray(is_low)
-        # Poor pictures of known things are atypical too, but each in its own way.
-        lengths = np.sqrt(np.maximum(features.gram.diagonal(), 1e-12))
-        cosines = np.take_along_axis(features.gram, near, axis=1) / lengths[near] / lengths[:, None]
-        is_tight = cosines.sum(axis=1) >= np.median(cosines.sum(axis=1))
-        return np.asarray(is_tight & (typicality < self.max_typicality / 2))
+        return np.asarray(typicality < self.max_typicality / 2)
 
     def _no_name_fits(self, features: Features) -> bool:
         names, source = features.zero_shot, features.source
