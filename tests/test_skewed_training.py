@@ -17,7 +17,7 @@ from keras_uda.data.skewing import skewed_rows
 from keras_uda.errors import InputError
 from keras_uda.models import JCL, MCI, GaussianProcess, Prototypes
 from keras_uda.training.pseudo_labels.clustering import Clusters
-from keras_uda.training.pseudo_labels.propagation import propagated
+from keras_uda.training.pseudo_labels.mixture import propagated
 from tests.support import fitted, numpy
 from tests.test_adapters import CLASSES, EVEN, SKEWED, WIDTH, rows
 
@@ -116,6 +116,7 @@ def test_only_a_large_task_is_zoomed(monkeypatch, count, zoom):
     images = np.random.default_rng(0).random((count, 2, 2, 1), np.float32)
     layers = keras.Input((2, 2, 1)), keras.layers.Flatten(), keras.layers.Dense(2)
     model = MCI(keras.Sequential(layers), 2, hidden_units=(), batch_size=4)
+    model.compile(run_eagerly=True)
     fitted(model, (images, np.arange(count) % 2), images, steps_per_epoch=1)
     assert seen == [zoom]
 

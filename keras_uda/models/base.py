@@ -28,6 +28,7 @@ from keras_uda.network.warm_start import warm_start
 from keras_uda.settings.base import check_fits_a_model
 from keras_uda.settings.formats import IN_8_BITS
 from keras_uda.training import fitting
+from keras_uda.training.inputs import Inputs
 from keras_uda.training.validation import Validation, score
 
 __all__ = ["Method", "Term", "Update"]
@@ -133,26 +134,16 @@ class Method(Step):
                 f"{asked} is not supported: a method draws its own rows, by class and from both "
                 "domains. The seed makes their order repeat, and class_weight weighs the classes."
             )
-        asked_validation = Validation(
+        validation = Validation(
             validation_data,
             validation_split,
             validation_steps,
             validation_batch_size,
             validation_freq,
         )
-        return fitting.fit(
-            self,
-            source,
-            target,
-            batch_size,
-            callbacks,
-            asked_validation,
-            class_weight,
-            verbose=1 if verbose == "auto" else int(verbose),
-            epochs=epochs,
-            steps_per_epoch=steps_per_epoch,
-            initial_epoch=initial_epoch,
-        )
+        inputs = Inputs(self, source, target, steps_per_epoch, validation)
+        schedule = fitting.plan(inputs, batch_size, epochs, steps_per_epoch, initial_epoch)
+        return fitting.fit(inputs, schedule, class_weight, callbacks, verbose)
 
     def predict(
         self,
@@ -174,7 +165,7 @@ class Method(Step):
         Example:
             classes = model.predict(keras_uda.data.load("new_photos")).argmax(axis=1)
         """
-        parts = read_parts(x, "input", self.expected, steps, batch_size, is_ordered=True)
+        parts = self._parts(x, steps, batch_size)
         callback_list = keras.callbacks.CallbackList(callbacks, model=self, verbose=0, steps=steps)
         callback_list.on_predict_begin()
         found: list[np.ndarray] = []
@@ -199,8 +190,8 @@ class Method(Step):
         Example:
             to_review = model.answers(images)["status"] != "sure"
         """
-        parts = read_parts(x, "input", self.expected, None, batch_size, is_ordered=True)
-        return answers_of(self, np.concatenate(list(self._batches(parts, batch_size, verbose))))
+        batches = self._batches(self._parts(x, None, batch_size), batch_size, verbose)
+        return answers_of(self, np.concatenate(list(batches)))
 
     def explain(self, x: Any, verbose: Any = "auto") -> list[np.ndarray]:
         """Where in each image the evidence for its label lies; see docs/maps.md.
@@ -215,9 +206,8 @@ class Method(Step):
         Example:
             maps = model.explain(keras_uda.data.load("new_photos"))
         """
-        parts = read_parts(x, "input", self.expected, None, None, is_ordered=True)
         console, maps = open_console(verbose and replicas_of(self).is_chief), []
-        for rows in (domain.rows for domain in self._checked(parts, console)):
+        for rows in (domain.rows for domain in self._checked(self._parts(x), console)):
             labels = self.predictor.probabilities(rows, console).argmax(axis=1)
             for row, evidence in enumerate(maps_of(self, rows, labels)):
                 maps.append(stretched(evidence, own_size(rows, row)))
@@ -237,9 +227,8 @@ class Method(Step):
             points = keras_uda.evaluation.embed(model.features(target))
         """
         check_choice("domain", domain, (SOURCE, TARGET))
-        parts = read_parts(x, "input", self.expected, None, None, is_ordered=True)
-        found = (self.predictor.outputs(each, domain) for each in self._checked(parts, SILENT))
-        return np.concatenate([each.features for each in found])
+        parts = self._checked(self._parts(x), SILENT)
+        return np.concatenate([self.predictor.outputs(each, domain).features for each in parts])
 
     def evaluate(
         self,
@@ -281,6 +270,9 @@ class Method(Step):
             return logs
         return list(logs.values()) if len(logs) > 1 else logs["loss"]
 
+    def _parts(self, x: Any, steps: int | None = None, size: int | None = None) -> Iterator[Given]:
+        return read_parts(x, "input", self.expected, steps, size, is_ordered=True)
+
     def _batches(
         self, parts: Iterable[Given], batch_size: int | None, verbose: Any
     ) -> Iterator[np.ndarray]:
@@ -304,9 +296,7 @@ class Method(Step):
             if not self.built:
                 raise
             with replicas_of(self).scope():
-                clone = clone_of(
-                    self, self.backbone, "none" if self.predictor.trainable_part else "all"
-                )
+                clone = clone_of(self, self.backbone, "all" if self.is_frozen else "none")
             try:
                 keras.Model.load_weights(clone, filepath, **kwargs)
             except ValueError:

@@ -6,7 +6,7 @@ from keras_uda.common.roles import TARGET
 from keras_uda.data.batches import Batch
 from keras_uda.models.base import Method, Term
 from keras_uda.ops import class_confusion, nocco
-from keras_uda.ops.tensors import Tensor
+from keras_uda.ops.tensors import Tensor, as_int
 from keras_uda.settings.base import ClusteringSettings
 from keras_uda.settings.methods import HSICSettings, MCCSettings
 
@@ -27,20 +27,19 @@ class ClusteringMethod(Method):
 
     settings_class = ClusteringSettings
     settings: ClusteringSettings
-
-    @property
-    def clusters_target(self) -> bool:
-        return True
+    clusters_target = True
 
     def shared_terms(self, source: Tensor, target: Tensor, batch: Batch) -> dict[str, Term]:
-        return self.warmup_terms(source, target, batch) | self._consistency(target, batch)
-
-    def _consistency(self, target: Tensor, batch: Batch) -> dict[str, Term]:
-        """A distorted view must get the class that clustering gave the image as it is."""
-        if self.settings.augmentation != "strong":
-            return {}
-        weight = self.settings.consistency_weight
-        return {"consistency": self.pseudo_label_term(target, batch, weight)}
+        """`alignment` and `consistency`, where the settings call for them."""
+        settings, terms = self.settings, {}
+        if settings.alignment_weight and not (settings.pretrained or self.is_frozen):
+            alignment = self._alignment(source, target) * (1 - batch.adapting)
+            terms["alignment"] = Term(alignment, settings.alignment_weight)
+        if settings.augmentation == "strong":
+            # A distorted view must get the class that clustering gave the image as it is.
+            weight = settings.consistency_weight
+            terms["consistency"] = self.pseudo_label_term(target, batch, weight)
+        return terms
 
     def pseudo_label_term(self, target: Tensor, batch: Batch, weight: float) -> Term:
         """The cross-entropy of the target's features. An uncertain row adds nothing."""
@@ -50,18 +49,12 @@ class ClusteringMethod(Method):
         )
         return Term(ops.mean(ops.where(labels >= 0, losses, 0.0)), weight * batch.adapting)
 
-    def warmup_terms(self, source: Tensor, target: Tensor, batch: Batch) -> dict[str, Term]:
+    def _alignment(self, source: Tensor, target: Tensor) -> Tensor:
         """Features that have seen only the source's labels put much of the target, of all classes,
         into one or two clusters, and pseudo-labels would keep it there.
         """
-        settings = self.settings
-        if settings.pretrained or not (self.predictor.trainable_part and settings.alignment_weight):
-            return {}
         first, second = source[:_MAX_ALIGNED_ROWS], target[:_MAX_ALIGNED_ROWS]
         domains = ops.concatenate([ops.zeros_like(first[:, 0]), ops.ones_like(second[:, 0])])
-        dependence = nocco(
-            ops.concatenate([first, second]), ops.cast(domains, "int32"), HSICSettings.epsilon
-        )
+        dependence = nocco(ops.concatenate([first, second]), as_int(domains), HSICSettings.epsilon)
         confusion = class_confusion(self.logits(target), MCCSettings.temperature)
-        alignment = (confusion + HSICSettings.nocco_weight * dependence) * (1 - batch.adapting)
-        return {"alignment": Term(alignment, settings.alignment_weight)}
+        return confusion + HSICSettings.nocco_weight * dependence

@@ -24,9 +24,10 @@ class MCI(ClusteringMethod):
     settings_class = MCISettings
     settings: MCISettings
 
-    @property
-    def clusters_target(self) -> bool:
-        return self.settings.paired_batches or self.settings.pseudo_labels == "clusters"
+    def build_training_state(self) -> None:
+        super().build_training_state()
+        settings = self.settings
+        self.clusters_target = settings.paired_batches or settings.pseudo_labels == "clusters"
 
     def draw(self, sampler: Sampler, step: int) -> dict[str, Draw]:
         if self.settings.paired_batches:

@@ -20,7 +20,7 @@ _TEMPLATE = """
 
 
 def document(method: type[Method]) -> None:
-    """So that `help` shows each setting with the words and the default that it is declared with."""
+    """Add the method's own settings to its docstring, each with its help and its default."""
     own = method.settings_class
     entries = [
         textwrap.fill(

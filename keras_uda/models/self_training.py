@@ -23,10 +23,9 @@ class SelfTraining(ClusteringMethod):
 
     def loss_terms(self, batch: Batch) -> dict[str, Term]:
         source, target = self.encode_both(batch.inputs[SOURCE], batch.inputs[TARGET])
+        weight = self.settings.pseudo_label_weight
         return {
             "cross_entropy": self.cross_entropy(source, batch.labels[SOURCE]),
-            "pseudo_label": self.pseudo_label_term(
-                target, batch, self.settings.pseudo_label_weight
-            ),
+            "pseudo_label": self.pseudo_label_term(target, batch, weight),
             **self.shared_terms(source, target, batch),
         }

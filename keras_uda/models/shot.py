@@ -36,10 +36,7 @@ class SHOT(Method):
     settings_class = SHOTSettings
     settings: SHOTSettings
     needs_source = False
-
-    @property
-    def clusters_target(self) -> bool:
-        return True
+    clusters_target = True
 
     def draw(self, sampler: Sampler, step: int) -> dict[str, Draw]:
         if not sampler.members[TARGET]:  # There are no pseudo-labels during the warm-up.

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from scipy.special import softmax
 
-from keras_uda.adapters import Adapter, LinearHead
+from keras_uda.adapters import LinearHead
 from keras_uda.adapters.patches import PatchPooling
 from keras_uda.classifier.adapter_inputs import adapter_for, extract
 from keras_uda.common.console import Console
@@ -23,7 +23,6 @@ from keras_uda.settings.migrations import without_class_shares
 from keras_uda.settings.solved import PrototypeSettings, SolvedSettings
 
 
-@keras.saving.register_keras_serializable(package="keras_uda")
 class GaussianProcess(Method):
     """The default of `adapt`; see docs/method.md. Its logged loss is its predictions' entropy.
 
@@ -35,10 +34,6 @@ class GaussianProcess(Method):
     settings: SolvedSettings
     is_solved = True
     needs_source = False
-
-    @property
-    def adapter(self) -> Adapter:
-        return adapter_for(self.settings)
 
     def build_training_state(self) -> None:
         super().build_training_state()
@@ -55,7 +50,7 @@ class GaussianProcess(Method):
         order = content_order(content_digests(target.rows), self.seed)
         target = target.subset(target_sample(order, target.given_labels))
         features = extract(classifier_of(self), source, target, console)
-        posterior = self.adapter.fit(features, np.random.default_rng(self.seed))
+        posterior = adapter_for(self.settings).fit(features, np.random.default_rng(self.seed))
         self.take(posterior.head, posterior.source_shift, features.pooling)
         self.remembered.source = posterior.statistics
         self.learnt = self.learnt.after_solving(features, self.settings)
@@ -89,10 +84,9 @@ class GaussianProcess(Method):
         return [pooled, features + self.source_shift if domain == SOURCE else features]
 
 
-@keras.saving.register_keras_serializable(package="keras_uda")
 class Prototypes(GaussianProcess):
-    """The same with class means that follow the target's clusters, in the place of a regression on
-    the pseudo-labels.
+    """`GaussianProcess` with class means that follow the target's clusters, in the place of a
+    regression on the pseudo-labels.
     """
 
     settings_class = PrototypeSettings

@@ -15,10 +15,10 @@ from keras_uda.settings import Settings
 from keras_uda.settings.presets import DEFAULT_BACKBONE
 
 
-def with_custom_augmentation(settings: dict[str, Any]) -> dict[str, Any]:
-    """The settings, with `custom` in the place of an augmentation layer."""
-    is_layer = callable(settings.get("augmentation"))
-    return {**settings, "augmentation": "custom"} if is_layer else settings
+def checked(kind: type[Settings], given: dict[str, Any]) -> Settings:
+    """A constructor's settings, with `custom` in the place of an augmentation layer."""
+    is_layer = callable(given.get("augmentation"))
+    return kind.from_recipe(**given | ({"augmentation": "custom"} if is_layer else {}))
 
 
 def seeded(seed: int | None) -> int:
@@ -27,8 +27,8 @@ def seeded(seed: int | None) -> int:
 
 
 def tunes_unasked(recipe: str | None, augmentation: object) -> bool:
-    """Fine-tuning a pretrained backbone has not reliably beaten leaving it frozen. So even on an
-    accelerator it takes a setting that is made for fine-tuning.
+    """Whether `finetune=auto` trains a pretrained backbone. That has not reliably beaten leaving it
+    frozen, so it takes both an accelerator and a setting that is made for fine-tuning.
     """
     is_implied = recipe == "paper" or augmentation not in ("auto", "none", None)
     return is_implied and backend().has_accelerator()
@@ -68,9 +68,7 @@ def resolved(settings: Settings, backbone: keras.Model) -> Settings:
         precision = frozen_precision(precision, backbone)
     elif precision == "auto":
         precision = "bfloat16" if pretrained_preset and backend().has_fast_bfloat16() else "float32"
-    if precision == "int8" and not (
-        finetune == "none" and isinstance(backbone, MultilayerBackbone)
-    ):
+    if precision == "int8" and (finetune != "none" or not isinstance(backbone, MultilayerBackbone)):
         raise InputError(f"`precision=int8` needs the backbone {DEFAULT_BACKBONE}, frozen.")
     return dataclasses.replace(
         settings,

@@ -1,4 +1,4 @@
-"""The same method with its backbone split another way. A built Keras model takes no new layer."""
+"""Rebuild a method when its backbone is frozen or unfrozen: a built model takes no new layer."""
 
 import dataclasses
 import warnings
@@ -40,7 +40,7 @@ def apply_trainable_flags(model: Step) -> None:
     if model.frozen.needs_unfreezing and not is_trainable(backbone):
         unfreeze(backbone)
     if frozen_weights(backbone) == model.frozen.by_flags:
-        is_ignored = model.predictor.frozen_part and backbone.trainable_weights
+        is_ignored = model.is_frozen and backbone.trainable_weights
         if is_ignored and model.steps_trained.numpy():
             warnings.warn(
                 "The backbone is marked trainable, but finetune=none keeps it frozen. To train it, "
@@ -60,7 +60,7 @@ def apply_trainable_flags(model: Step) -> None:
 
 def copy_state(giver: Step, taker: Step) -> None:
     """Copy all that was trained, between two methods on one backbone."""
-    if bool(giver.predictor.trainable_part) == bool(taker.predictor.trainable_part):
+    if giver.is_frozen == taker.is_frozen:
         # Keras lists a layer's trainable weights first, so the order of those may differ.
         for given, taken in zip(giver.layers, taker.layers, strict=True):
             if isinstance(given, SubstitutingWrapper):
@@ -74,11 +74,10 @@ def copy_state(giver: Step, taker: Step) -> None:
 def _take_over(model: Step, clone: Step) -> None:
     """The user holds `model`, so it takes over the clone's parts, and keeps what is its own."""
     own = {"build", "quantize", "learnt", "class_names", "seed_is_drawn", "compile_arguments"}
-    own |= {"remembered"}
-    own |= {"augmentation"} if clone.predictor.trainable_part else set()
+    own |= {"remembered"} if clone.is_frozen else {"remembered", "augmentation"}
     was_compiled = model.compiled
     model.__dict__.update({name: value for name, value in vars(clone).items() if name not in own})
-    model.predictor = Predictor(model, is_frozen=not clone.predictor.trainable_part)
+    model.predictor = Predictor(model)
     if was_compiled:
         model.compile_again()
 
@@ -94,9 +93,8 @@ def copy_heads(giver: Step, taker: Step) -> None:
 
 
 def _head_weights(model: Step) -> list[keras.Variable]:
-    around_backbone = [
-        layer for layer in model.layers if any(sub is model.backbone for sub in sublayers(layer))
-    ]
-    around_backbone += [layer for layer in model.layers if isinstance(layer, LowRank)]
-    left_out = [weight for layer in around_backbone for weight in layer.weights]
-    return without(model.weights, [*left_out, model.steps_trained])
+    left_out = [model.steps_trained]
+    for layer in model.layers:
+        if isinstance(layer, LowRank) or any(sub is model.backbone for sub in sublayers(layer)):
+            left_out += layer.weights
+    return without(model.weights, left_out)

@@ -79,7 +79,7 @@ def compute_scores(
         loss = model.compute_loss(None, given(for_loss), y_pred, weights, training=False)
         loss *= replicas.count if replicas.is_strategy else 1
         found = model.compute_metrics(None, given(for_metrics), y_pred, weights)
-    logs = {"loss": loss, **found} | {"loss": loss}
+    logs = {"loss": loss} | {name: value for name, value in found.items() if name != "loss"}
     values = {name: ops.convert_to_numpy(value) for name, value in logs.items()}
     return {name: value if value.ndim else float(value) for name, value in values.items()}
 

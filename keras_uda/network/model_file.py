@@ -28,23 +28,23 @@ def open_keras_file(
     path = Path(place).expanduser()
     settle(path if path.is_dir() else path.parent)
     if path.name in HEADS.values() and path.exists():
-        return load_head(
-            path, open_keras_file(path.parent, custom_objects).backbone, custom_objects
-        )
+        backbone = open_keras_file(path.parent, custom_objects).backbone
+        return load_head(path, backbone, custom_objects)
     if (path / "saved_model.pb").exists() or (path.suffix in (".h5", ".hdf5") and path.exists()):
         raise InputError(
             f"{path} is in an older format. Load the model in the program that made it, and save "
             "it with model.save('model.keras')."
         )
     path = path / MODEL if path.is_dir() else path
-    if path.suffix != ".keras" or not zipfile.is_zipfile(path):
-        if path.suffix == ".keras" and path.exists():
-            raise InputError(
-                f"{path} is not a whole .keras file: it was cut short or damaged. Copy it again, "
-                "or remove it and start its run again."
-            )
-        state = "is not a whole .keras file" if path.exists() else "does not exist"
-        raise InputError(f"{path} {state}. Give a run's folder, or a model's file in it.")
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give a run's folder, or a model's file in it.")
+    if path.suffix != ".keras":
+        raise InputError(f"{path} is not a whole .keras file. Give a run's folder, or its {MODEL}.")
+    if not zipfile.is_zipfile(path):
+        raise InputError(
+            f"{path} is not a whole .keras file: it was cut short or damaged. Copy it again, "
+            "or remove it and start its run again."
+        )
     try:
         model = keras.saving.load_model(
             path, dict(custom_objects or {}), compile=False, safe_mode=True
@@ -66,7 +66,7 @@ def open_keras_file(
 
 
 def open_classifier(model: Any) -> TrainedClassifier:
-    """Of a Keras model, a `Result`, a file, or a run's folder."""
+    """The parts of the classifier in a Keras model, a `Result`, a file or a run's folder."""
     if isinstance(model, str) or hasattr(model, "__fspath__"):
         return split_model(open_keras_file(model), is_shared=False)
     model = model.model if hasattr(model, "verdict") else model
@@ -79,7 +79,7 @@ def open_classifier(model: Any) -> TrainedClassifier:
 
 
 def _loss_named_in(path: Path) -> str | None:
-    """It tells logits of one class from those of several labels. Compiling may need user code."""
+    """The loss tells whether a classifier is multi-label. Compiling may need the user's code."""
     with zipfile.ZipFile(path) as archive:
         loss = (json.loads(archive.read("config.json")).get("compile_config") or {}).get("loss")
     if isinstance(loss, dict):

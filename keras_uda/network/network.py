@@ -29,7 +29,7 @@ from keras_uda.data.sampling import generator
 from keras_uda.errors import InputError
 from keras_uda.layers.traversal import without
 from keras_uda.network import freezing
-from keras_uda.network.auto_settings import resolved, seeded, with_custom_augmentation
+from keras_uda.network.auto_settings import checked, resolved, seeded
 from keras_uda.network.patch_head import PatchHead
 from keras_uda.network.predictor import Predictor
 from keras_uda.network.runtime.modes import changed
@@ -73,9 +73,7 @@ class Network(keras.Model):
         if neck is None:
             warn_if_classifier(backbone, num_classes)
         super().__init__(name=name, autocast=False, dtype=HEADS)
-        self.settings = resolved(
-            self.settings_class.from_recipe(**with_custom_augmentation(settings)), backbone
-        )
+        self.settings = resolved(checked(self.settings_class, settings), backbone)
         # In a plain object, so that the user's layer is neither saved nor exported.
         self.augmentation = Augmentation(self.settings.augmentation, settings.get("augmentation"))
         self.seed_is_drawn = settings.get("seed") is None
@@ -99,7 +97,7 @@ class Network(keras.Model):
         reads_patches = self.is_solved if reads_patches is None else reads_patches
         if reads_patches and isinstance(backbone, MultilayerBackbone):
             self.patch_head = PatchHead(backbone.grid, self.num_classes)
-        self.predictor = Predictor(self, is_frozen=self.settings.finetune == "none")
+        self.predictor = Predictor(self)
         self.frozen = freezing.FrozenWeights(backbone, self.settings)
         if shape := self.expected.shape:
             self.build((None, *shape))
@@ -122,15 +120,15 @@ class Network(keras.Model):
             model = JCL.from_preset("resnet50", num_classes=31, temperature=0.1)
         """
         # Find a mistake before the download and not after it.
-        arguments = "name", "class_names", "reads_patches"
+        arguments = "name", "class_names", "neck", "reads_patches"
         own = {key: value for key, value in settings.items() if key not in arguments}
-        checked = cls.settings_class.from_recipe(**with_custom_augmentation(own))
-        seed = seeded(checked.seed)
+        asked = checked(cls.settings_class, own)
+        seed = seeded(asked.seed)
         backbone = load_preset(
-            str(preset), image_size, seed, checked.pooling_power, _WarningConsole(), checked.crop
+            str(preset), image_size, seed, asked.pooling_power, _WarningConsole(), asked.crop
         )
-        # This backbone is ours, so its flags can say the truth, and setting them has an effect.
-        backbone.trainable = resolved(checked, backbone).finetune != "none"
+        # We made this backbone, so its flags may say whether it trains. The user can change them.
+        backbone.trainable = resolved(asked, backbone).finetune != "none"
         model = cls(backbone, num_classes, **{**settings, "seed": seed})
         model.seed_is_drawn = settings.get("seed") is None
         return model
@@ -156,8 +154,9 @@ class Network(keras.Model):
         return self.neck if self.has_given_neck else None
 
     @property
-    def has_learnt(self) -> bool:
-        return self.learnt.is_inherited
+    def is_frozen(self) -> bool:
+        """Whether no part of the backbone trains. A training step then starts from its features."""
+        return self.settings.finetune == "none"
 
     @property
     def overrides_call(self) -> bool:
@@ -190,7 +189,7 @@ class Network(keras.Model):
         return self.calibration.probabilities(logits, as_float(backbone_features), ops)
 
     def calibrate(self, calibration: Calibration | None) -> None:
-        """It holds for the present weights alone, so whatever changes those passes `None`."""
+        """A calibration holds for the present weights, so whatever changes them passes `None`."""
         if calibration is not self.calibration:
             self.calibration, self.predict_function, self.test_function = calibration, None, None
             self.predictor.forget_compiled()
@@ -246,7 +245,7 @@ class Network(keras.Model):
         return keras.layers.Dense(units, name=name, dtype=HEADS, **seeded | options)
 
     def get_config(self) -> dict[str, Any]:
-        """People hand the file on, so it holds no path of theirs, and no image's features."""
+        """Model files get shared, so the config holds no local path and no image's features."""
         source = self.remembered.source
         backbone = keras.saving.serialize_keras_object(self.backbone)
         return {

@@ -21,9 +21,7 @@ def inverse_decay(progress: Tensor) -> Tensor:
 
 
 def cosine_decay(progress: Tensor) -> Tensor:
-    """The same for a rate that rises for a tenth of the run, and ends at 0 (Loshchilov and Hutter,
-    2017).
-    """
+    """A share that rises for a tenth of the run, and ends at 0 (Loshchilov and Hutter, 2017)."""
     return ops.minimum(0.05 + 9.5 * progress, 1.0) * (1 + ops.cos(math.pi * progress)) / 2
 
 

@@ -40,7 +40,7 @@ _TOLERANCE, _TF32_TOLERANCE = 1e-4, 1e-2
 
 
 class Joined(FeatureSource):
-    """Of presets side by side. Each reads the files at its own size, and has its own entries."""
+    """The features of presets side by side. Each reads the files at its own size."""
 
     def __init__(self, backbone: SideBySide, model: keras.Model, precision: str) -> None:
         self.passes: list[tuple[Any, FeatureSource]] = [
@@ -97,24 +97,20 @@ class Pass(StoredFeatures):
         layout = str(tuple(self.grid)).encode() if self.grid else b""
         return (self._digest or digest_of(self.network)) + flags + precision + layout
 
-    def inference_for(self, count: int) -> Inference:
-        """The quickest for so many rows. It must not outlast a change of the weights.
-
-        With constant weights, TensorFlow folds batch norm into the convolutions, and lays their
-        kernels out once.
-        """
-        if count < MIN_FOLDED_ROWS or not _gains_by_folding(self.network):
-            return self.inference
-        weights, values = self.network.weights, self.network.get_weights()
-
-        def folded(inputs: Tensor) -> Tensor:
-            return run_on_values(lambda: self.function(inputs), weights, values)[0]
-
-        return Inference(folded, self.model, self.changes)
-
     def computing(self, count: int) -> Compute:
+        """With constant weights, TensorFlow folds batch norm into the convolutions, and lays their
+        kernels out once. So the result must not outlast a change of the weights.
+        """
+        inference = self.inference
         # Workers must run the same function, and their stores may differ.
-        inference = self.inference_for(self.inference.replicas.broadcast_from_chief(lambda: count))
+        count = inference.replicas.broadcast_from_chief(lambda: count)
+        if count >= MIN_FOLDED_ROWS and _gains_by_folding(self.network):
+            weights, values = self.network.weights, self.network.get_weights()
+
+            def folded(inputs: Tensor) -> Tensor:
+                return run_on_values(lambda: self.function(inputs), weights, values)[0]
+
+            inference = Inference(folded, self.model, self.changes)
         return lambda rows, indices: inference.batches(rows, indices=indices)
 
     def missing_anywhere(self, is_missing: np.ndarray) -> np.ndarray:
@@ -124,7 +120,7 @@ class Pass(StoredFeatures):
         name = self.name()
         if not foreign_code(self.network):
             return name
-        # That code may read values from anywhere. A fixed row's features tell.
+        # That code may depend on any outside value, so a fixed row's features join the name.
         sample = rows.take(np.arange(1))
         probe = self.inference.all(ArrayRows(fixed_rows(sample.shape).astype(sample.dtype)))
         name += repr(sample.shape).encode()
@@ -143,13 +139,12 @@ class Pass(StoredFeatures):
 def preset_pass(
     preset: keras.Model, model: keras.Model, precision: str, digest: bytes | None = None
 ) -> StoredFeatures:
-    """That of a frozen preset, with its patches if it has any."""
+    """The pass of a frozen preset, which also gives its patches if it has any."""
     if precision == "int8":
         return Int8Pass(digest or digest_of(preset), preset.grid, preset.image_size, lambda: preset)
     if not isinstance(preset, MultilayerBackbone):
-        return Pass(
-            functools.partial(preset, training=False), preset, model, precision, None, digest
-        )
+        plain = functools.partial(preset, training=False)
+        return Pass(plain, preset, model, precision, digest=digest)
 
     def encode(images: Tensor) -> Tensor:
         features, patches = preset.with_patches(images)
@@ -160,7 +155,7 @@ def preset_pass(
 
 
 def pass_precision(asked: str) -> str:
-    """One for all of a frozen preset's passes, so that an image always gets the same answer."""
+    """All of a frozen preset's passes share it, so that an image always gets the same answer."""
     return asked if asked == "int8" or backend().has_fast_bfloat16() else "float32"
 
 

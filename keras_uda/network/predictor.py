@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -26,33 +26,28 @@ from keras_uda.evaluation.validators import Outputs
 from keras_uda.network.passes import Joined, Pass, pass_precision, preset_pass
 from keras_uda.network.patch_head import PatchHead
 from keras_uda.network.runtime.inference import Inference
-from keras_uda.network.runtime.replicas import Replicas, replicas_of
 from keras_uda.ops.tensors import Tensor, as_float
 
 
 class Predictor:
-    """A view of a network that owns no variable, so that it is no part of a stored file.
+    """A view of a network that owns no variable, so that it is no part of a stored file."""
 
-    Attributes:
-        frozen_part: the pooled backbone under `finetune=none`, and else empty. Its features are
-            cached, and a training step starts from them.
-        trainable_part: the pooled backbone if any of it trains, and else empty.
-    """
-
-    def __init__(self, network: Any, is_frozen: bool) -> None:
+    def __init__(self, network: Any) -> None:
         self.network = network
-        self.frozen_part: Sequence[keras.Layer] = [network.pooled] if is_frozen else []
-        self.trainable_part: Sequence[keras.Layer] = [] if is_frozen else [network.pooled]
         self._compiled: dict[object, Any] = {}
 
     def __call__(self, inputs: Tensor, training: bool = False) -> Tensor:
         """Class probabilities in the target domain."""
-        pooled, patch_logits = self._encoded(inputs, training and bool(self.trainable_part))
+        pooled, patch_logits = self._encoded(inputs, training and not self.network.is_frozen)
         return self.network.classify(pooled, training, patch_logits)
+
+    @property
+    def frozen_part(self) -> bool:
+        return bool(self.network.is_frozen)
 
     def _encoded(self, inputs: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
         """The backbone's features, and what its patches add to the logits."""
-        if self.network.patch_head is None or not self.frozen_part:
+        if self.network.patch_head is None or not self.network.is_frozen:
             return self.network.pooled(inputs, training=training), 0.0
         pooled, patches = self.network.backbone.with_patches(inputs)
         return pooled, self.network.patch_head(patches)
@@ -60,8 +55,7 @@ class Predictor:
     def scored(self, inputs: Tensor) -> Tensor:
         """The probabilities, and in one more column the unknown score."""
         if self.network.overrides_call:
-            probabilities = self.network(inputs, training=False)
-            return ops.pad(probabilities, [[0, 0], [0, 1]])
+            return ops.pad(self.network(inputs, training=False), [[0, 0], [0, 1]])
         return self._scored(*self._encoded(inputs))
 
     def _scored(self, pooled: Tensor, patch_logits: Tensor) -> Tensor:
@@ -86,15 +80,13 @@ class Predictor:
     @property
     def patch_head_in_use(self) -> PatchHead | None:
         head = self.network.patch_head
-        return head if head is not None and self.frozen_part and head.is_used else None
+        return head if head is not None and self.network.is_frozen and head.is_used else None
 
     @property
     def grid(self) -> PatchGrid | None:
-        """That of the patches that come with the stored features."""
-        backbone = self.network.backbone
-        return (
-            backbone.grid if self.frozen_part and isinstance(backbone, MultilayerBackbone) else None
-        )
+        """The layout of the patches that come with the stored features."""
+        backbone, is_frozen = self.network.backbone, self.network.is_frozen
+        return backbone.grid if is_frozen and isinstance(backbone, MultilayerBackbone) else None
 
     @property
     def variables(self) -> list[keras.Variable]:
@@ -104,18 +96,13 @@ class Predictor:
         return [variable for layer in layers if layer is not None for variable in layer.variables]
 
     @property
-    def workers(self) -> Replicas:
-        return replicas_of(self.network)
-
-    @property
     def is_linear(self) -> bool:
-        """Whether it is one layer on a frozen preset's unit features."""
+        """Whether it is one of our methods, with one layer on a frozen preset's unit features."""
         network, settings = self.network, self.network.settings
-        is_preset = isinstance(network.backbone, PresetBackbone) and self.frozen_part
+        is_ours = type(network).__module__.startswith("keras_uda.")
+        is_preset = isinstance(network.backbone, PresetBackbone) and network.is_frozen
         has_neck = network.has_given_neck or settings.hidden_units or not settings.unit_features
-        return bool(
-            is_preset and not has_neck and type(network).__module__.startswith("keras_uda.")
-        )
+        return is_ours and is_preset and not has_neck
 
     @property
     def image_size(self) -> int | None:
@@ -134,7 +121,7 @@ class Predictor:
         return LinearHead(kernel, bias, patch_kernel=patches.kernel.numpy() if patches else None)
 
     def set_head(self, head: LinearHead) -> None:
-        """The model then counts as trained."""
+        """Set the last layer. The model then counts as trained."""
         self.network.classifier.set_weights([np.float32(head.kernel), np.float32(head.bias)])
         self.network.steps_trained.assign(1)
 
@@ -143,10 +130,10 @@ class Predictor:
 
     def cached(self, domain: Domain, console: Console = SILENT, role: str = "input") -> Domain:
         """The domain as a training step takes it: as features, if the backbone is frozen."""
-        return self.backbone_features(domain, console, role) if self.frozen_part else domain
+        return self.backbone_features(domain, console, role) if self.network.is_frozen else domain
 
     def backbone_features(self, domain: Domain, console: Console, role: str) -> Domain:
-        """The domain behind the whole backbone as it is now, through the store."""
+        """The domain as the present backbone's features, which the store may have already."""
         if isinstance(domain.rows, FeatureRows):
             return domain
         return dataclasses.replace(domain, rows=self.features.all(domain.rows, console, role))
@@ -155,9 +142,10 @@ class Predictor:
         self, rows: Rows, console: Console = SILENT, size: int | None = None
     ) -> Iterator[np.ndarray]:
         """`scored`, of the rows in order. Image files are looked up in the feature store."""
+        network = self.network
         if isinstance(rows, FeatureRows):
             yield from self._scored_from_features(rows, size)
-        elif self.frozen_part and isinstance(rows, ImageRows) and not self.network.overrides_call:
+        elif isinstance(rows, ImageRows) and network.is_frozen and not network.overrides_call:
             for part in self.features.stream(rows, console):
                 yield from self._scored_from_features(part, size)
         else:
@@ -186,7 +174,7 @@ class Predictor:
         return Outputs(pooled, features, softmax(logits + self._patch_logits(rows), axis=1))
 
     def logits(self, backbone_features: Rows) -> np.ndarray:
-        """Before any calibration."""
+        """The logits of stored features, before any calibration."""
 
         def heads(features: Tensor) -> Tensor:
             return self.network.logits(self.network.neck(features, training=False), False)
@@ -196,8 +184,8 @@ class Predictor:
 
     @property
     def precision(self) -> str:
-        """That of the pass."""
-        may_round = self.frozen_part and presets_in(self.network.backbone)
+        """What the backbone computes stored features in."""
+        may_round = self.network.is_frozen and presets_in(self.network.backbone)
         return pass_precision(self.network.settings.precision) if may_round else "float32"
 
     @property

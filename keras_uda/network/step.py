@@ -26,7 +26,7 @@ from keras_uda.layers.traversal import without
 from keras_uda.network.metrics import cross_entropy, is_plain_cross_entropy, with_our_accuracy
 from keras_uda.network.network import Network
 from keras_uda.network.optimizers import TwoRates, inverse_decay, make_optimizer, portable_config
-from keras_uda.network.runtime.backends import Logs, Objective, backend
+from keras_uda.network.runtime.backends import Logs, backend
 from keras_uda.network.runtime.modes import Change, changed, training_changes
 from keras_uda.network.runtime.replicas import replicas_of
 from keras_uda.ops.tensors import Tensor, as_float
@@ -79,10 +79,12 @@ class Step(Network):
     class_weights: np.ndarray | None = None
     # Whether the user has labelled some of the present target, to train on.
     has_given_labels = False
+    # Whether the target needs pseudo-labels each epoch.
+    clusters_target = False
 
     @property
     def has_learnt(self) -> bool:
-        return bool(super().has_learnt or (self.built and self.steps_trained.numpy()))
+        return bool(self.learnt.is_inherited or (self.built and self.steps_trained.numpy()))
 
     def draw(self, sampler: Sampler, step: int) -> dict[str, Draw]:
         """The rows of a step, under the names that `loss_terms` finds them by."""
@@ -92,7 +94,7 @@ class Step(Network):
         raise NotImplementedError
 
     def updates(self, batch: Batch) -> Sequence[Update]:
-        """Those of a step, in order. Each sees the weights that the one before has left."""
+        """A step's updates, in order. Each sees the weights that the one before has left."""
         return [Update(self.loss_terms)]
 
     def solve(self, source: Domain | None, target: Domain, console: Console) -> dict[str, float]:
@@ -101,11 +103,6 @@ class Step(Network):
 
     def update_state(self) -> None:
         """Runs after the optimiser has changed the weights."""
-
-    @property
-    def clusters_target(self) -> bool:
-        """Whether the target needs pseudo-labels each epoch."""
-        return False
 
     @property
     def clustering_encoder(self) -> Sequence[keras.Layer]:
@@ -146,21 +143,16 @@ class Step(Network):
             values = {name: term.value for name, term in terms.items()}
             return self.optimizer.scale_loss(loss), {"loss": loss, **values}
 
-        if self.frozen.adapted and id(self.adapters.ups[0]) in set(map(id, trained)):
-            return self._apply_to_adapters(objective, trained, trainable)
-        gradients, logs = backend().gradients(objective, trained, self.variables)
-        backend().apply(self.optimizer, gradients, trained, trainable)
-        return logs
-
-    def _apply_to_adapters(
-        self, objective: Objective, trained: list[keras.Variable], trainable: list[keras.Variable]
-    ) -> Logs:
-        kernels, others = self.frozen.adapted, without(trained, self.adapters.weights)
+        # Low-rank adapters get their gradients from those of the kernels that they change.
+        others = without(trained, self.adapters.weights) if self.frozen.adapted else trained
+        kernels = self.frozen.adapted if len(others) < len(trained) else []
         gradients, logs = backend().gradients(objective, kernels + others, self.variables)
-        low, factored = zip(*self.adapters.gradients(gradients[: len(kernels)]), strict=True)
-        before = self.adapters.products()
-        gradients = [*low, *gradients[len(kernels) :]]
-        backend().apply(self.optimizer, gradients, [*factored, *others], trainable)
+        if not kernels:
+            backend().apply(self.optimizer, gradients, trained, trainable)
+            return logs
+        low, factors = zip(*self.adapters.gradients(gradients[: len(kernels)]), strict=True)
+        before, gradients = self.adapters.products(), [*low, *gradients[len(kernels) :]]
+        backend().apply(self.optimizer, gradients, [*factors, *others], trainable)
         self.adapters.merge(kernels, before)
         return logs
 
@@ -170,23 +162,22 @@ class Step(Network):
         return changes + self._freezing_changes()
 
     def _freezing_changes(self) -> list[Change]:
-        return self.frozen.changes() if self.predictor.trainable_part else []
+        return [] if self.is_frozen else self.frozen.changes()
 
     def build_training_state(self) -> None:
         self.steps_trained = self.add_weight(
             shape=(), dtype="int", initializer="zeros", trainable=False, name="steps_trained"
         )
         if self.settings.finetune == "lora":
-            may_train = self.frozen.needs_unfreezing or all(
-                k.trainable for k in self.frozen.adapted
-            )
-            if not (self.frozen.adapted and may_train):
+            kernels = self.frozen.adapted
+            may_train = self.frozen.needs_unfreezing or all(each.trainable for each in kernels)
+            if not (kernels and may_train):
                 raise InputError(
                     "`finetune=lora` needs a transformer whose MultiHeadAttention layers are not "
                     "frozen. For another backbone, choose last or all."
                 )
-            self.adapters = LowRank(self.frozen.adapted, self.seed_for("adapters"), name="adapters")
-        stages = [*self.predictor.trainable_part, self.neck]
+            self.adapters = LowRank(kernels, self.seed_for("adapters"), name="adapters")
+        stages = [self.neck] if self.is_frozen else [self.pooled, self.neck]
         if self._batch_norm_rule != "shared":
             separate = self._batch_norm_rule == "separate"
             stages = [
@@ -209,7 +200,7 @@ class Step(Network):
         return self._encode([inputs], domain, training, encoder)[0]
 
     def update_statistics(self, inputs: Tensor, domain: str) -> None:
-        """Show rows to batch norm, and keep nothing for a gradient."""
+        """Update batch norm's statistics with these rows, without a gradient."""
         backend().infer(lambda rows: _with_added_losses(None, self.encode, rows, domain), inputs)
 
     def encode_both(
@@ -269,7 +260,7 @@ class Step(Network):
         head: Callable[[Tensor], Tensor] | None = None,
         smoothing: float = 0.0,
     ) -> Term:
-        """Of the classifier, or of another `head` that gives logits.
+        """The mean cross-entropy of the classifier, or of another `head` that gives logits.
 
         `smoothing` is the share of a label that goes to all classes (Szegedy et al., 2016).
         """
@@ -303,7 +294,7 @@ class Step(Network):
         self._compile(optimizer)
 
     def compile_again(self) -> None:
-        """With the same arguments, for other variables. A built optimiser starts afresh."""
+        """Compile with the same arguments, for other variables. A built optimiser starts afresh."""
         optimizer = self.optimizer
         if optimizer.built:
             optimizer = type(optimizer).from_config(optimizer.get_config())
@@ -340,7 +331,7 @@ class Step(Network):
         optimizer = getattr(self.optimizer, "inner_optimizer", self.optimizer)
         if not isinstance(optimizer, TwoRates):
             return None
-        has_slow = settings.pretrained and self.predictor.trainable_part
+        has_slow = settings.pretrained and not self.is_frozen
         slow = set(map(id, self.encoder[0].variables if has_slow else ()))
         slow |= set(map(id, self.adapters.weights if slow and self.frozen.adapted else ()))
         optimizer.rate_shares = [settings.backbone_rate if id(v) in slow else 1 for v in variables]
@@ -358,7 +349,7 @@ class Step(Network):
         """All that a run can change or has drawn at random, with the seeds' state."""
         fixed = list(self.metrics_variables)
         is_preset = presets_in(self.backbone) and self.backbone.pretrained
-        if is_preset and not self.predictor.trainable_part:
+        if is_preset and self.is_frozen:
             fixed += self.backbone.variables
         return without(self.variables, fixed)
 

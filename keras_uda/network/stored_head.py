@@ -20,7 +20,7 @@ from keras_uda.network.network import Network
 def shares_its_preset(model: Network, other: Network) -> bool:
     """Whether both stand on the same frozen, pretrained preset."""
     ours, theirs = model.backbone, other.backbone
-    if not (model.predictor.frozen_part and other.predictor.frozen_part and presets_in(ours)):
+    if not (model.is_frozen and other.is_frozen and presets_in(ours)):
         return False
     return bool(ours.pretrained and (ours is theirs or digest_of(ours) == digest_of(theirs)))
 

@@ -37,7 +37,6 @@ class TrainedClassifier:
     """A trained classifier, in parts that share nothing with the user's object.
 
     Attributes:
-        width: of the backbone's pooled features.
         settings: those of its own that a method takes over, unless others are set.
         is_solved: whether its neck starts with those features, at length 1.
         pooling, patch_kernel: those of its patch head.
@@ -45,7 +44,6 @@ class TrainedClassifier:
 
     backbone: keras.Model
     row_shape: Shape
-    width: int
     neck: keras.Model
     kernel: np.ndarray
     bias: np.ndarray
@@ -90,12 +88,11 @@ def split_model(model: keras.Model, is_shared: bool = True) -> TrainedClassifier
     if not isinstance(model, Network):
         found = split_classifier(model)
         depth = sum(len(weight.shape) > 1 for weight in found.backbone.weights)
-        width = len(found.kernel)
+        identity = [keras.Input((len(found.kernel),)), layers.Identity(dtype=HEADS)]
         return TrainedClassifier(
             found.backbone,
             declared_shape(found.backbone) or (),
-            width,
-            float32_sequence([keras.Input((width,)), layers.Identity(dtype=HEADS)], "neck"),
+            float32_sequence(identity, "neck"),
             found.kernel,
             found.bias,
             Learnt(is_inherited=True, read_size=found.read_size),
@@ -104,13 +101,11 @@ def split_model(model: keras.Model, is_shared: bool = True) -> TrainedClassifier
     if not model.built or model.overrides_call:
         cause = "has a call() of its own" if model.built else "has no weights yet"
         raise InputError(f"This {type(model).__name__} {cause}, so no method can start from it.")
-    shape, width = tuple(model.row_shape or ()), int(model.neck.input_shape[-1])
-    patches = model.predictor.patch_head_in_use
+    shape, patches = tuple(model.row_shape or ()), model.predictor.patch_head_in_use
     return TrainedClassifier(
         copy_of(model.backbone, shape) if is_shared else model.backbone,
         shape,
-        width,
-        copy_of(model.neck, (width,)),
+        copy_of(model.neck, model.neck.input_shape[1:]),
         model.classifier.kernel.numpy(),
         model.classifier.bias.numpy(),
         dataclasses.replace(model.learnt, is_inherited=True),
@@ -155,9 +150,8 @@ def warm_start(
     model.classifier.set_weights([kernel, bias])
     if model.patch_head is not None and trained.pooling and trained.patch_kernel is not None:
         more = len(bias) - trained.patch_kernel.shape[1]
-        model.patch_head.take(
-            trained.pooling, np.pad(trained.patch_kernel, [(0, 0), (0, more)], "mean")
-        )
+        patch_kernel = np.pad(trained.patch_kernel, [(0, 0), (0, more)], "mean")
+        model.patch_head.take(trained.pooling, patch_kernel)
     if needs_adapter:
         first = neck.get_layer("adapter_in").kernel
         first.assign(keras.initializers.GlorotUniform(model.seed_for("adapter"))(first.shape))
@@ -170,14 +164,12 @@ def warm_start(
 def _neck(
     trained: TrainedClassifier, is_solved: bool, needs_adapter: bool
 ) -> tuple[keras.Model, np.ndarray, np.ndarray]:
-    """With the classifier's first kernel and bias."""
-    width, kernel, bias = trained.width, trained.kernel, trained.bias
+    """The new model's neck, and the kernel and the bias that its classifier starts from."""
+    width, kernel, bias = trained.neck.input_shape[-1], trained.kernel, trained.bias
     inputs = features = keras.Input((width,))
     if needs_adapter:  # A residual adapter, which adds nothing until it has learnt.
-        residual = layers.Dense(_ADAPTER_UNITS, use_bias=False, dtype=HEADS, name="adapter_in")(
-            inputs
-        )
-        residual = layers.BatchNormalization(momentum=0.9, dtype=HEADS)(residual)
+        first = layers.Dense(_ADAPTER_UNITS, use_bias=False, dtype=HEADS, name="adapter_in")
+        residual = layers.BatchNormalization(momentum=0.9, dtype=HEADS)(first(inputs))
         residual = layers.ReLU(dtype=HEADS)(residual)
         residual = layers.Dense(width, kernel_initializer="zeros", dtype=HEADS)(residual)
         features = layers.Add(dtype=HEADS)([inputs, residual])

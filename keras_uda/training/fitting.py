@@ -3,7 +3,6 @@
 import contextlib
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
 
 import keras
 import numpy as np
@@ -19,75 +18,79 @@ from keras_uda.network.runtime.replicas import replicas_of
 from keras_uda.network.step import Step
 from keras_uda.training.inputs import Inputs
 from keras_uda.training.preparation import make_loop
-from keras_uda.training.progress import ProgressBar, Watcher, callbacks_of
+from keras_uda.training.progress import ProgressBar, WarmUpGuard, Watcher, callbacks_of
 from keras_uda.training.resuming import Checkpoint, CheckpointManager
 from keras_uda.training.schedule import Progress, Schedule, check_count
-from keras_uda.training.validation import Scorer, Validation
+from keras_uda.training.validation import Scorer
 from keras_uda.training.warm_start import warn_if_source_is_strange
 
-Callbacks: TypeAlias = Sequence[Callback] | CallbackList | None
 
-
-def fit(
-    model: Step,
-    source: Any,
-    target: Any,
-    batch_size: int | None,
-    callbacks: Callbacks,
-    validation: Validation,
-    class_weight: Mapping[int | str, float] | None,
-    verbose: int,
-    **length: Any,
-) -> History:
-    """See `Method.fit`. `length` holds `epochs`, `steps_per_epoch` and `initial_epoch`."""
-    replicas = replicas_of(model)
-    verbose = verbose if replicas.is_chief else 0
-    warn_of_unused_gpu()
-    inputs = Inputs(model, source, target, length.get("steps_per_epoch"), validation)
-    schedule = _plan(model, inputs, batch_size, length)
-    with replicas.scope():
-        prepare(model, inputs.source, inputs.target, class_weight)
-        validation.read(model)
-        history = History()
-        callback_list = _callback_list(model, callbacks, history, schedule, verbose)
-        bars = callbacks_of(callback_list, ProgressBar)
-        console = bars[0].console if bars else open_console(verbose)
-        seed = replicas.broadcast_from_chief(lambda: model.seed)
-        progress = Progress(seed, np.full(len(inputs.target), UNLABELLED))
-        manager = None
-        # Solving again is quicker than a checkpoint.
-        if callbacks_of(callback_list, Checkpoint) and not model.is_solved:
-            manager = CheckpointManager(inputs, schedule, progress, callback_list)
-        with manager.resumed() if manager else contextlib.nullcontext():
-            history.history = progress.history
-            if progress.finished:
-                console.say("This run had finished. Its last weights are loaded.")
-            else:
-                _train(inputs, schedule, progress, callback_list, console, manager)
-
-    logged = len(history.history.get("loss", ()))
-    history.epoch = list(range(progress.epoch - logged, progress.epoch))
-    model.history = history
-    return history
-
-
-def _plan(model: Step, inputs: Inputs, batch_size: int | None, length: dict[str, Any]) -> Schedule:
+def plan(
+    inputs: Inputs, batch_size: int | None, epochs: int | None, steps: int | None, initial: int
+) -> Schedule:
+    """The length of the run, from `fit`'s arguments. `steps` are those of an epoch."""
+    model = inputs.model
     if batch_size is None:
         batch_size = max(inputs.batch_size or model.settings.batch_size, 2)
     if model.is_solved:
-        if any(value not in (None, 0, 1) for value in length.values()):
+        if not {epochs, steps, initial} <= {None, 0, 1}:
             raise InputError(f"{type(model).__name__} takes no steps, so `epochs` has no meaning.")
-        length = {"epochs": 1, "steps_per_epoch": 1}
+        epochs, steps, initial = 1, 1, 0
     check_count("batch_size", batch_size, least=2)
     replicas = replicas_of(model)
     if (divisible := replicas.rounded_up(batch_size)) != batch_size:
         warnings.warn(
             f"{replicas.count} replicas do not divide a batch of {batch_size}. Using {divisible}.",
-            stacklevel=4,
+            stacklevel=3,
         )
     model.settings.check_batch_size(divisible)
     larger = max(len(inputs.source or ()), len(inputs.target))
-    return Schedule.plan(larger, divisible, model.settings.min_steps, **length)
+    return Schedule.plan(larger, divisible, model.settings.min_steps, epochs, steps, initial)
+
+
+def fit(
+    inputs: Inputs,
+    schedule: Schedule,
+    class_weight: Mapping[int | str, float] | None,
+    given_callbacks: Sequence[Callback] | CallbackList | None,
+    verbose: int | str,
+) -> History:
+    """See `Method.fit`."""
+    model, replicas, history = inputs.model, replicas_of(inputs.model), History()
+    verbose = int(1 if verbose == "auto" else verbose) if replicas.is_chief else 0
+    if isinstance(given_callbacks, CallbackList):
+        given_callbacks = given_callbacks.callbacks
+    warn_of_unused_gpu()
+    with replicas.scope():
+        _prepare(model, inputs.source, inputs.target, class_weight)
+        inputs.validation.read(model)
+        callbacks = CallbackList(
+            [*keras.tree.flatten(given_callbacks or []), history],
+            add_progbar=verbose != 0,
+            model=model,
+            verbose=verbose,
+            epochs=schedule.epochs,
+            steps=schedule.steps_per_epoch,
+        )
+        bars = callbacks_of(callbacks, ProgressBar)
+        console = bars[0].console if bars else open_console(verbose)
+        seed = replicas.broadcast_from_chief(lambda: model.seed)
+        progress = Progress(seed, np.full(len(inputs.target), UNLABELLED))
+        manager = None
+        # Solving again is quicker than a checkpoint.
+        if callbacks_of(callbacks, Checkpoint) and not model.is_solved:
+            manager = CheckpointManager(inputs, schedule, progress, callbacks)
+        with manager.resumed() if manager else contextlib.nullcontext():
+            history.history = progress.history
+            if progress.finished:
+                console.say("This run had finished. Its last weights are loaded.")
+            else:
+                _train(inputs, schedule, progress, callbacks, console, manager)
+
+    logged = len(history.history.get("loss", ()))
+    history.epoch = list(range(progress.epoch - logged, progress.epoch))
+    model.history = history
+    return history
 
 
 def _train(
@@ -107,7 +110,9 @@ def _train(
             warn_if_source_is_strange(model, source)
     loop = None
     if not model.is_solved:
-        loop, target = make_loop(model, inputs, schedule, progress, console)
+        loop, target = make_loop(inputs, schedule, progress, console)
+        if loop.warmup_steps:
+            callbacks.callbacks.append(WarmUpGuard(callbacks, loop.warmup_steps, progress))
     for watcher in callbacks_of(callbacks, Watcher):
         watcher.watch(source, target, progress)
     validate = inputs.validation.scorer(model, callbacks)
@@ -116,6 +121,7 @@ def _train(
     elif manager is None:
         loop.run(callbacks, validate)
     else:
+        callbacks.callbacks.append(manager.memory)
         with manager.catching_signals():
             loop.run(callbacks, validate, manager.pause)
             manager.save()
@@ -139,11 +145,8 @@ def _solve(
     callbacks.on_train_end(logs)
 
 
-def prepare(
-    model: Step,
-    source: Domain | None,
-    target: Domain,
-    class_weight: Mapping[int | str, float] | None = None,
+def _prepare(
+    model: Step, source: Domain | None, target: Domain, weights: Mapping[int | str, float] | None
 ) -> None:
     """Build and compile the model, and note in it what the data says."""
     if not model.built:
@@ -153,12 +156,12 @@ def prepare(
         model.patch_head.clear()
     apply_trainable_flags(model)
     keeps_head = source is None or (model.is_solved and model.learnt.is_inherited)
-    if model.predictor.trainable_part or not keeps_head:
+    if not (model.is_frozen and keeps_head):
         model.remembered.source = None
     if source and source.class_names and source.num_classes == model.num_classes:
         model.class_names = source.class_names
     model.learnt = model.learnt.of_domains(source, target, model.num_classes)
-    model.class_weights = None if class_weight is None else _as_vector(class_weight, model)
+    model.class_weights = None if weights is None else _as_vector(weights, model)
     model.has_given_labels = target.given_labels is not None
     if not model.compiled:
         model.compile()
@@ -178,18 +181,3 @@ def _as_vector(class_weight: Mapping[int | str, float], model: Step) -> np.ndarr
             )
         weights[places[key]] = weight
     return weights
-
-
-def _callback_list(
-    model: Step, callbacks: Callbacks, history: History, schedule: Schedule, verbose: int
-) -> CallbackList:
-    if isinstance(callbacks, CallbackList):
-        callbacks = callbacks.callbacks
-    return CallbackList(
-        [*keras.tree.flatten(callbacks or []), history],
-        add_progbar=verbose != 0,
-        model=model,
-        verbose=verbose,
-        epochs=schedule.epochs,
-        steps=schedule.steps_per_epoch,
-    )

@@ -17,7 +17,8 @@ from keras_uda.training.validation import Validation
 
 
 class Inputs:
-    """
+    """What one call of `fit` was given to learn from.
+
     Attributes:
         source, target: the first pass of each. The source lacks what `validation` holds out.
         batch_size: that of the source's own batches.
@@ -54,18 +55,14 @@ class Inputs:
         self.validation = validation
 
     def later_passes(self) -> dict[str, Iterator[Domain]]:
-        """Those of each domain whose passes differ by more than their order.
+        """The later passes of each domain whose passes differ by more than their order.
 
         A frozen backbone's features are computed once, so it gets one pass of a finite dataset.
         """
-        found = {}
+        found, model = {}, self.model
         for role, passes in self.passes.items():
-            is_read = role == SOURCE or self.model.needs_target
-            if (
-                is_read
-                and passes.may_vary
-                and (self.model.predictor.trainable_part or passes.is_endless)
-            ):
+            is_read = role == SOURCE or model.needs_target
+            if is_read and passes.may_vary and (passes.is_endless or not model.is_frozen):
                 second = self._read(role)
                 if _contents(second) != _contents(self.first[role]):
                     found[role] = self._passes_from(role, self._to_train_on(role, second))

@@ -9,7 +9,6 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import cast
 
 import numpy as np
 from keras.callbacks import CallbackList
@@ -17,13 +16,12 @@ from keras.callbacks import CallbackList
 from keras_uda.common.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.data.batches import Batch, read_ahead, read_batch
 from keras_uda.data.domain import Domain
-from keras_uda.data.labelled_target import with_given_labels
+from keras_uda.data.labelled_target import with_given_labels, with_new_classes
 from keras_uda.data.sampling import Sampler
 from keras_uda.errors import NonFiniteLossError
 from keras_uda.network.runtime.backends import Logs, backend
 from keras_uda.network.runtime.replicas import replicas_of
 from keras_uda.network.step import Step
-from keras_uda.training.progress import WarmUpGuard
 from keras_uda.training.pseudo_labels.labeller import Labeller, SelfLabeller
 from keras_uda.training.schedule import Progress, Schedule
 from keras_uda.training.validation import Scorer
@@ -53,7 +51,8 @@ class Loop:
         later_passes: Mapping[str, Iterator[Domain]] | None = None,
         changes: np.ndarray | None = None,
     ) -> None:
-        self.domains = {SOURCE: source, TARGET: target}
+        self.model, self.schedule, self.progress = model, schedule, progress
+        self._take(source, target)
         self.later_passes = later_passes or {}
         self.read_at = dict.fromkeys(self.later_passes, progress.step)
         if TARGET in self.later_passes:  # A checkpoint's pseudo-labels are those of another pass.
@@ -65,14 +64,6 @@ class Loop:
             self.labeller = Labeller(model, source, target, changes)
         elif model.clusters_target:
             self.labeller = SelfLabeller(model, target)
-        self.model = model
-        self.schedule = schedule
-        self.progress = progress
-        self.rows, self.source_labels = {TARGET: target.rows}, np.arange(model.num_classes)
-        if source is not None:
-            source = with_given_labels(source, target)
-            assert source.labels is not None
-            self.rows[SOURCE], self.source_labels = source.rows, source.labels
         self.warmup_steps = round(warmup * schedule.steps)
         self.recipe_optimizer = model.prepare_optimizer()
         self.follows_shares = bool(self.labeller and self.labeller.follows_shares)
@@ -94,8 +85,6 @@ class Loop:
         pause: Pause = lambda epoch_ended, settle: None,
     ) -> None:
         progress = self.progress
-        if self.warmup_steps:
-            callbacks.callbacks.append(WarmUpGuard(callbacks, self.warmup_steps, progress))
         self.model.stop_training = False
         callbacks.on_train_begin()
         # BackupAndRestore has no public way to say where it resumed.
@@ -118,20 +107,29 @@ class Loop:
         callbacks.on_train_end(logs)
         progress.finished = True
 
+    def _take(self, source: Domain | None, target: Domain) -> None:
+        """Draw from these domains from now on. The target's labelled rows join the source."""
+        self.source, self.target = source, target
+        self.rows, self.source_labels = {TARGET: target.rows}, np.arange(self.model.num_classes)
+        if source is not None:
+            source = with_given_labels(source, target)
+            assert source.labels is not None
+            self.rows[SOURCE], self.source_labels = source.rows, source.labels
+
     def _read_again(self) -> None:
         progress = self.progress
         for role, passes in self.later_passes.items():
             drawn = (progress.step - self.read_at[role]) * self.schedule.batch_size
             if drawn < len(self.rows[role]):
                 continue
-            self.domains[role] = domain = next(passes)
-            self.rows[role], self.read_at[role] = domain.rows, progress.step
-            if domain.labels is None:
-                progress.pseudo_labels = np.full(len(domain), UNLABELLED)
+            self.read_at[role] = progress.step
+            if role == SOURCE:
+                self._take(with_new_classes(next(passes), self.target), self.target)
             else:
-                self.source_labels = domain.labels
+                self._take(self.source, next(passes))
+                progress.pseudo_labels = np.full(len(self.target), UNLABELLED)
             if self.labeller:
-                self.labeller.take(self.domains[SOURCE], cast(Domain, self.domains[TARGET]))
+                self.labeller.take(self.source, self.target)
 
     def _begin_epoch(self, epoch: int, callbacks: CallbackList) -> None:
         """Where a run resumes inside an epoch, a scheduler must not change the rate twice."""
@@ -194,9 +192,8 @@ class Loop:
                 progress.seed,
                 follows_shares=self.follows_shares and first >= self.warmup_steps,
             )
-            yield from read_ahead(
-                functools.partial(self._read, sampler), range(progress.step, last)
-            )
+            steps = range(progress.step, last)
+            yield from read_ahead(functools.partial(self._read, sampler), steps)
 
     def _edges(self, epoch: int) -> list[int]:
         """An epoch is cut at the warm-up's end, and wherever a short run needs more labellings."""

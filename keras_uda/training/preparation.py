@@ -23,10 +23,10 @@ from keras_uda.training.schedule import Progress, Schedule
 
 
 def make_loop(
-    model: Step, inputs: Inputs, schedule: Schedule, progress: Progress, console: Console
+    inputs: Inputs, schedule: Schedule, progress: Progress, console: Console
 ) -> tuple[Loop, Domain]:
     """The loop, and the target in the form that is quickest to score."""
-    settings, predictor = model.settings, model.predictor
+    model, settings, predictor = inputs.model, inputs.model.settings, inputs.model.predictor
     source, target, later = inputs.source, inputs.target, inputs.later_passes()
     if source is None:
         target = predictor.cached(target, console, TARGET)
@@ -42,11 +42,11 @@ def make_loop(
         return with_new_classes(of_source, of_target), of_target
 
     domains = both(predictor.cached)
-    starts_with_heads = settings.pretrained and predictor.trainable_part and settings.head_steps
+    starts_with_heads = settings.pretrained and settings.head_steps and not model.is_frozen
     if starts_with_heads and not model.steps_trained.numpy():
         _train_heads(model, *both(predictor.backbone_features), progress.seed, console)
     warmup = 0.0 if starts_with_heads else getattr(settings, "warmup", 0.0)
-    changes = _changes(model, domains, console) if predictor.frozen_part else None
+    changes = _changes(model, domains, console) if model.is_frozen else None
     loop = Loop(model, *domains, schedule, warmup, progress, later, changes)
     return loop, domains[1] if reads_target else target
 
@@ -57,6 +57,7 @@ def _train_heads(model: Step, source: Domain, target: Domain, seed: int, console
     identity = keras.Sequential([keras.Input(source.rows.shape), keras.layers.Identity()])
     heads = clone_of(model, identity, "none", min_steps=model.settings.head_steps)
     copy_heads(model, heads)
+    heads.class_weights = model.class_weights
     heads.compile()
     batch_size = replicas_of(heads).rounded_up(heads.settings.batch_size)
     schedule = Schedule.plan(max(len(source), len(target)), batch_size, heads.settings.min_steps)
@@ -72,13 +73,13 @@ def _train_heads(model: Step, source: Domain, target: Domain, seed: int, console
 
 def _changes(model: Step, domains: Sequence[Domain], console: Console) -> np.ndarray | None:
     """How augmentation moves the backbone's features, if the first pseudo-labels will ask."""
-    if not (model.settings.pretrained and vars(model.settings).get("backbone_labels")):
+    settings, found = model.settings, []
+    uses_backbone = settings.pretrained and vars(settings).get("backbone_labels")
+    if not (uses_backbone and model.clusters_target):
         return None
-    found: list[np.ndarray | None] = []
-    for domain in domains if model.clusters_target else ():
-        if isinstance(rows := domain.rows, FeatureRows):
-            # The same views under every seed, so that the feature store has them.
-            some = domain.subset(content_order(content_digests(rows), 0)[:AUGMENTED_IMAGES])
-            found.append(augmentation_changes(NetworkExtractor(model), some, 0, console))
-    kept = [each for each in found if each is not None]
-    return np.concatenate(kept) if kept else None
+    for domain in (each for each in domains if isinstance(each.rows, FeatureRows)):
+        # The same views under every seed, so that the feature store has them.
+        some = domain.subset(content_order(content_digests(domain.rows), 0)[:AUGMENTED_IMAGES])
+        if (moved := augmentation_changes(NetworkExtractor(model), some, 0, console)) is not None:
+            found.append(moved)
+    return np.concatenate(found) if found else None

@@ -14,7 +14,13 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras.callbacks import Callback, CallbackList
+from keras.callbacks import (
+    Callback,
+    CallbackList,
+    EarlyStopping,
+    ModelCheckpoint,
+    ReduceLROnPlateau,
+)
 
 from keras_uda.backbones.identity import digest_of_weights
 from keras_uda.common.files import claimed
@@ -32,6 +38,7 @@ from keras_uda.training.schedule import Progress, Schedule
 # An epoch on cached features can be shorter than the writing of a checkpoint.
 _MAX_SHARE_OF_TIME = 0.05
 _TARGET = "target", "the target's content"
+_COUNTERS = "best", "best_epoch", "wait", "cooldown_counter"
 
 
 class Checkpoint(Callback):
@@ -73,6 +80,44 @@ class Resumable(Callback):
         raise NotImplementedError
 
 
+class _StockMemory(Resumable):
+    """The best values, patience and best weights of Keras's own callbacks. Without them, a resumed
+    `ModelCheckpoint` would replace its best file by a worse one.
+
+    It comes last among the callbacks, since they reset themselves when training begins.
+    """
+
+    def __init__(self, callbacks: CallbackList) -> None:
+        super().__init__()
+        # Numbered within each kind, for the chief of a cluster may have kinds that the others lack.
+        self.by_prefix = {
+            f"{kind.__name__}_{number}_{each.monitor}:": each
+            for kind in (EarlyStopping, ModelCheckpoint, ReduceLROnPlateau)
+            for number, each in enumerate(callbacks_of(callbacks, kind))
+        }
+        self.restored: Mapping[str, np.ndarray] = {}
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        state = {}
+        for prefix, callback in self.by_prefix.items():
+            values = {name: getattr(callback, name, None) for name in _COUNTERS}
+            weights = getattr(callback, "best_weights", None) or ()
+            values |= {str(number): weight for number, weight in enumerate(weights)}
+            state |= {prefix + n: np.asarray(v) for n, v in values.items() if v is not None}
+        return state
+
+    def set_state(self, state: Mapping[str, np.ndarray]) -> None:
+        self.restored = state
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        for prefix, callback in self.by_prefix.items():
+            own = _under(prefix, self.restored)
+            for name in own.keys() & _COUNTERS:
+                setattr(callback, name, own.pop(name).item())
+            if own:
+                callback.best_weights = [own[str(number)] for number in range(len(own))]
+
+
 class CheckpointManager:
     """Keeps the checkpoints of one call of `fit`, as the first `Checkpoint` callback asks."""
 
@@ -84,7 +129,10 @@ class CheckpointManager:
         self.model, self.progress = inputs.model, progress
         self.may_change_target = isinstance(checkpoint, RunCheckpoint)
         self.identity = _identity(inputs, schedule)
-        self.resumables = callbacks_of(callbacks, Resumable)
+        self.memory = _StockMemory(callbacks)
+        # By their prefix in a checkpoint.
+        own = enumerate(callbacks_of(callbacks, Resumable))
+        self.resumables = {f"callback_{n}_": each for n, each in own} | {"stock_": self.memory}
         self.replicas = replicas_of(self.model)
         self.saved_at, self.cost = time.monotonic(), 0.0
         self.handlers: dict[int, Any] = {}
@@ -131,8 +179,8 @@ class CheckpointManager:
         record = dict(vars(self.progress))
         arrays = {"pseudo_labels": record.pop("pseudo_labels")}
         arrays |= {name: variable.numpy() for name, variable in self._variables().items()}
-        for number, callback in enumerate(self.resumables):
-            arrays |= {f"callback_{number}_{key}": v for key, v in callback.get_state().items()}
+        for prefix, callback in self.resumables.items():
+            arrays |= {prefix + key: value for key, value in callback.get_state().items()}
         checkpoints.write(self.folder, {"identity": self.identity, "progress": record}, arrays)
         self.saved_at = time.monotonic()
         self.cost = self.saved_at - started
@@ -140,14 +188,12 @@ class CheckpointManager:
     def _restore(self, content: bytes) -> None:
         variables = self._variables()
         with checkpoints.opened(content) as (record, arrays):
-            wanted = migrations.comparable_identity(self.identity, record["identity"])
-            target = {name: wanted[name] for name in _TARGET if name in record["identity"]}
-            has_changed = (
-                self.may_change_target and not target.items() <= record["identity"].items()
-            )
-            if has_changed:
-                record["identity"] |= target
-            check_same_settings(self.folder, record["identity"], wanted)
+            theirs = record["identity"]
+            wanted = migrations.comparable_identity(self.identity, theirs)
+            excused = theirs.keys() & _TARGET if self.may_change_target else set()
+            new_target = {name: wanted[name] for name in excused if wanted[name] != theirs[name]}
+            self.identity = theirs | new_target
+            check_same_settings(self.folder, self.identity, wanted)
             stored = {n: arrays[n] for n in arrays if n.startswith(("model_", "optimizer_"))}
             shapes = {name: tuple(variable.shape) for name, variable in variables.items()}
             if {name: array.shape for name, array in stored.items()} != shapes:
@@ -158,18 +204,14 @@ class CheckpointManager:
             for name, variable in variables.items():
                 variable.assign(stored[name])
             vars(self.progress).update(record["progress"])
-            if not has_changed:
+            if not new_target:
                 self.progress.pseudo_labels = arrays["pseudo_labels"]
-            for number, callback in enumerate(self.resumables):
-                prefix = f"callback_{number}_"
-                callback.set_state(
-                    {n.removeprefix(prefix): arrays[n] for n in arrays if n.startswith(prefix)}
-                )
-        older = migrations.checkpoint_settings(wanted, record["identity"])
+            for prefix, callback in self.resumables.items():
+                callback.set_state(_under(prefix, arrays))
+        older = migrations.checkpoint_settings(wanted, self.identity)
         self.model.settings = dataclasses.replace(
             self.model.settings, seed=self.progress.seed, **older
         )
-        self.identity = record["identity"]
 
     def _variables(self) -> dict[str, keras.Variable]:
         groups = {
@@ -194,6 +236,10 @@ class CheckpointManager:
             signal.raise_signal(number)
 
 
+def _under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
+
+
 def _identity(inputs: Inputs, schedule: Schedule) -> dict[str, Any]:
     """What makes two runs the same, as a checkpoint stores it. The keys are part of the format."""
     model = inputs.model
@@ -209,7 +255,7 @@ def _identity(inputs: Inputs, schedule: Schedule) -> dict[str, Any]:
         **fingerprints(inputs.target, TARGET),
         "the classes": model.class_names,
         "class_weight": None if model.class_weights is None else model.class_weights.tolist(),
-        "the frozen weights": flags if model.predictor.trainable_part else None,
+        "the frozen weights": None if model.is_frozen else flags,
         "the frozen backbone": digest_of_weights(fixed).hex()[:16],
         "seed": None if model.seed_is_drawn else model.seed,
     }

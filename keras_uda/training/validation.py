@@ -38,20 +38,18 @@ class Validation:
         """The source without the rows that `split` holds out. `data` overrides that."""
         if not 0 <= self.split < 1:
             raise InputError(f"validation_split must be from 0 to below 1. Received: {self.split}.")
+        if not self.held_out_share:
+            return source
         if source is None:
-            if self.held_out_share:
-                raise InputError("validation_split holds out source rows, and there is no source.")
-            return None
+            raise InputError("validation_split holds out source rows, and there is no source.")
         source, held_out = split_off(source, self.held_out_share)
-        self.parts = [] if held_out is None else [Given(held_out)]
+        self.parts = [Given(held_out)] if held_out else []
         return source
 
     def read(self, model: Step) -> None:
         if self.data is not None:
-            role = "validation data"
-            self.parts = list(
-                read_scored(self.data, role, model.expected, self.steps, self.batch_size)
-            )
+            role, expected = "validation data", model.expected
+            self.parts = list(read_scored(self.data, role, expected, self.steps, self.batch_size))
             for part in self.parts:
                 check_readable(part.domain.rows)
                 warn_of_scale(part.domain.rows, role)
@@ -88,7 +86,6 @@ def score(model: Step, parts: Sequence[Given], probabilities: np.ndarray) -> dic
     if len(labels) < len(parts):
         labels = [part.domain.labels for part in parts if part.domain.labels is not None]
     weights = [part.weights for part in parts if part.weights is not None]
-    all_weights = np.concatenate(weights) if weights else None
-    return compute_scores(
-        model, np.concatenate(labels), probabilities, all_weights, parts[0].was_one_hot
-    )
+    joined = np.concatenate(weights) if weights else None
+    were_one_hot = parts[0].was_one_hot
+    return compute_scores(model, np.concatenate(labels), probabilities, joined, were_one_hot)

@@ -18,7 +18,7 @@ _SUPPORTED = {
 
 
 class Devices(contextlib.ExitStack):
-    """Those of a run, opened when it first needs its framework, and held until it ends.
+    """A run's devices, opened when it first needs its framework, and held until it ends.
 
     Attributes:
         strategy: with `auto` decided. A run that has not opened them has used a single device.

@@ -72,9 +72,7 @@ def _fused_call(
 
 @contextlib.contextmanager
 def changed(changes: Sequence[Change]) -> Iterator[None]:
-    """Set each `(object, attribute, value)` in a `with` block, or while a decorated function
-    runs.
-    """
+    """Set each `(object, attribute, value)` during a `with` block or a decorated function."""
     before = [getattr(layer, name) for layer, name, _ in changes]
     for layer, name, value in changes:
         setattr(layer, name, value)

@@ -152,7 +152,14 @@ def replicas_of(model: keras.Model) -> Replicas:
             )
         return _DataParallel(model, distribution)
     if name == "torch":
-        _refuse_torch_distributed()
+        from torch import distributed
+
+        has_joined = distributed.is_available() and distributed.is_initialized()
+        if has_joined and distributed.get_world_size() > 1:
+            raise InputError(
+                "Several devices are not supported on torch: each process would train alone. "
+                "Use one device, or the tensorflow or jax backend."
+            )
     if name == "tensorflow" and (strategy := _strategy_of(model)):
         return _Strategy(model, strategy)
     return Replicas(model)
@@ -178,14 +185,3 @@ def _strategy_of(model: keras.Model) -> Any:
                 "Make both the backbone and the method inside `with strategy.scope():`."
             )
     return strategy
-
-
-def _refuse_torch_distributed() -> None:
-    import torch.distributed as distributed
-
-    joined = distributed.is_available() and distributed.is_initialized()
-    if joined and distributed.get_world_size() > 1:
-        raise InputError(
-            "Several devices are not supported on torch: each process would train alone. "
-            "Use one device, or the tensorflow or jax backend."
-        )

@@ -58,6 +58,11 @@ def certain_labels(clusters: Clusters, share: float, distance: float = 1.0) -> n
     return labels
 
 
+def with_given(labels: np.ndarray, given: np.ndarray | None) -> np.ndarray:
+    """The pseudo-labels, overruled by the user's labels wherever there are any."""
+    return labels if given is None else np.where(given >= 0, given, labels)
+
+
 def centroid_labels(features: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     """SHOT's own pseudo-labels (Liang, Hu and Feng, 2020)."""
     rows, soft = unit(np.column_stack([features, np.ones(len(features))])), probabilities

@@ -14,8 +14,8 @@ from keras_uda.network.runtime.replicas import replicas_of
 from keras_uda.network.step import Step
 from keras_uda.ops.tensors import Tensor
 from keras_uda.settings.base import ClusteringSettings
-from keras_uda.training.pseudo_labels.clustering import centroid_labels
-from keras_uda.training.pseudo_labels.propagation import is_dense
+from keras_uda.training.pseudo_labels.clustering import centroid_labels, with_given
+from keras_uda.training.pseudo_labels.mixture import is_dense
 from keras_uda.training.pseudo_labels.rule import LabelRule, default_adapter, solved_probabilities
 
 # The source only gives each class its first centre, and this many rows settle that.
@@ -28,18 +28,17 @@ class Labeller:
     def __init__(
         self, model: Step, source: Domain, target: Domain, changes: np.ndarray | None
     ) -> None:
-        self.changes = changes
         assert isinstance(model.settings, ClusteringSettings) and source.labels is not None
-        self.model, self.settings, labels = model, model.settings, source.labels
+        self.model, self.settings, self.changes = model, model.settings, changes
         self.take(source, target)
         self.labellings = self.settings.labellings
         self.follows_shares = self.settings.estimate_shares and bool(self.settings.pretrained)
         self.follows_shares &= source.rows.shape == target.rows.shape
         # A network that has seen one size and place of each thing names its first clusters wrongly.
-        is_from_scratch = model.predictor.trainable_part and not model.settings.pretrained
+        is_from_scratch = not (model.is_frozen or model.settings.pretrained)
         # A small task's short warm-up cannot learn both the sizes and the shift.
-        zooms = is_from_scratch and len(source.rows.shape) == 3 and is_dense(len(target), labels)
-        self.zoom = self.settings.zoom if zooms else 0.0
+        is_large = len(source.rows.shape) == 3 and is_dense(len(target), source.labels)
+        self.zoom = self.settings.zoom if is_from_scratch and is_large else 0.0
         in_training = model.training_changes(False)
         self.passes = {
             role: Inference(functools.partial(self._outputs, role=role), model, in_training)
@@ -53,10 +52,10 @@ class Labeller:
         by_class = (random.permutation(np.flatnonzero(labels == c)) for c in np.unique(labels))
         rows = np.sort(np.concatenate([each[:SOURCE_ROWS_PER_CLASS] for each in by_class]))
         self.source, self.target = source.rows.subset(rows), target
-        is_frozen, given = not model.predictor.trainable_part, target.given_labels
+        width, given = model.feature_width, target.given_labels
         self.has_labelled = False
         self.rule = LabelRule(
-            self.settings, labels[rows], model.feature_width, is_frozen, given, self.changes
+            self.settings, labels[rows], width, model.is_frozen, given, self.changes
         )
 
     def __call__(self, progress: float) -> np.ndarray:
@@ -66,9 +65,7 @@ class Labeller:
             source = self.passes[SOURCE].all(self.source)
             label = functools.partial(self.rule, source, self.passes[TARGET].all(self.target.rows))
         self.has_labelled = True
-        # Workers round differently, and must not come to different labels.
-        labels = replicas_of(self.model).broadcast_from_chief(lambda: label(progress).tolist())
-        return np.array(labels)
+        return _from_chief(self.model, lambda: label(progress))
 
     def _outputs(self, inputs: Tensor, role: str) -> Tensor:
         stages = self.model.stage_outputs(inputs, role, self.model.clustering_encoder)
@@ -76,7 +73,7 @@ class Labeller:
 
 
 class SelfLabeller:
-    """The same without a source: the model's own predictions name the clusters."""
+    """A `Labeller` without a source: the model's own predictions name the clusters."""
 
     labellings, zoom = ClusteringSettings.labellings, 0.0
 
@@ -91,9 +88,7 @@ class SelfLabeller:
 
     def __call__(self, progress: float) -> np.ndarray:
         outputs = self.inference.all(self.target.rows)
-        return np.array(
-            replicas_of(self.model).broadcast_from_chief(lambda: self._labels(outputs).tolist())
-        )
+        return _from_chief(self.model, lambda: self._labels(outputs))
 
     def _labels(self, outputs: np.ndarray) -> np.ndarray:
         count, given = self.model.num_classes, self.target.given_labels
@@ -105,8 +100,13 @@ class SelfLabeller:
             labels = solved.argmax(axis=1)
         else:
             labels = centroid_labels(features, softmax(logits, axis=1))
-        return labels if given is None else np.where(given >= 0, given, labels)
+        return with_given(labels, given)
 
     def _outputs(self, inputs: Tensor) -> Tensor:
         pooled, features = self.model.stage_outputs(inputs, TARGET)
         return ops.concatenate([pooled, features, self.model.logits(features, False)], axis=1)
+
+
+def _from_chief(model: Step, label: Callable[[], np.ndarray]) -> np.ndarray:
+    """Workers round differently, and must not come to different labels."""
+    return np.array(replicas_of(model).broadcast_from_chief(lambda: label().tolist()))

@@ -11,9 +11,9 @@ from keras_uda.adapters.neighbours import nearest_neighbours, unit
 from keras_uda.adapters.prior import PriorBuilder
 from keras_uda.data.sampling import target_sample
 from keras_uda.settings.base import ClusteringSettings
-from keras_uda.training.pseudo_labels.clustering import Clusters, certain_labels, find_clusters
-from keras_uda.training.pseudo_labels.mixture import anchored_mixture
-from keras_uda.training.pseudo_labels.propagation import is_dense, propagated
+from keras_uda.training.pseudo_labels import clustering
+from keras_uda.training.pseudo_labels.clustering import Clusters, certain_labels, with_given
+from keras_uda.training.pseudo_labels.mixture import anchored_mixture, is_dense, propagated
 
 # A network's last layer alone needs a firmer prior than the several depths that `adapt` reads.
 _PRIOR = PriorBuilder(ridge=3.0, invariance=1000.0)
@@ -21,9 +21,8 @@ _PRIOR = PriorBuilder(ridge=3.0, invariance=1000.0)
 
 def default_adapter(estimates_shares: bool) -> GaussianProcessAdapter:
     """Without `estimates_shares`, it takes the target's classes to be equally common."""
-    return (
-        GaussianProcessAdapter() if estimates_shares else GaussianProcessAdapter(even_odds=np.inf)
-    )
+    adapter = GaussianProcessAdapter()
+    return adapter if estimates_shares else dataclasses.replace(adapter, even_odds=np.inf)
 
 
 class LabelRule:
@@ -54,7 +53,7 @@ class LabelRule:
 
     def __call__(self, source: np.ndarray, target: np.ndarray, progress: float) -> np.ndarray:
         if not self._uses_backbone(progress):
-            return self._with_given(self._clustered(source, target, progress))
+            return with_given(self._clustered(source, target, progress), self.given_labels)
         if self.solved is None or not self.is_frozen:
             self.solved = self._solve(source[:, : -self.width], target[:, : -self.width])
         return self.solved_labels(progress)
@@ -65,7 +64,7 @@ class LabelRule:
 
     def solved_labels(self, progress: float) -> np.ndarray:
         assert self.solved is not None
-        return self._with_given(certain_labels(self.solved, self._share(progress)))
+        return with_given(certain_labels(self.solved, self._share(progress)), self.given_labels)
 
     def _uses_backbone(self, progress: float) -> bool:
         settings = self.settings
@@ -78,16 +77,12 @@ class LabelRule:
         first, last = self.settings.certain_share, self.settings.final_share
         return first + (last - first) * progress
 
-    def _with_given(self, labels: np.ndarray) -> np.ndarray:
-        given = self.given_labels
-        return labels if given is None else np.where(given >= 0, given, labels)
-
     def _clustered(self, source: np.ndarray, target: np.ndarray, progress: float) -> np.ndarray:
         settings, width, is_frozen = self.settings, self.width, self.is_frozen
         # Neighbours come from the backbone, which has had less time to learn a wrong label.
         if settings.neighbours and (self.neighbours is None or not is_frozen):
             self.neighbours = nearest_neighbours(target[:, :-width], settings.neighbours, self.seed)
-        clusters = find_clusters(
+        clusters = clustering.find_clusters(
             source[:, -width:], self.source_labels, target[:, -width:], self.neighbours
         )
         may_hop = not settings.pretrained and is_dense(len(target), self.source_labels)
@@ -116,9 +111,8 @@ class LabelRule:
                 self.seed,
                 posterior.evenness,
             )
-        return Clusters(
-            probabilities.argmax(axis=1), probabilities.max(axis=1), np.zeros(len(target))
-        )
+        distances = np.zeros(len(target))
+        return Clusters(probabilities.argmax(axis=1), probabilities.max(axis=1), distances)
 
 
 def solved_probabilities(
@@ -130,9 +124,7 @@ def solved_probabilities(
     head_logits: np.ndarray | None = None,
     changes: np.ndarray | None = None,
 ) -> tuple[np.ndarray, Posterior]:
-    """What an adapter makes of all of a target's features, from a labelled source or a head, and
-    its posterior.
-    """
+    """Fit an adapter to a labelled source or a head. Returns the probabilities and the fit."""
     rng, target = np.random.default_rng(seed), unit(target)
     rows = target_sample(rng.permutation(len(target)), given_labels)
     given = None if given_labels is None else given_labels[rows]
