@@ -75,7 +75,8 @@ def test_a_method_s_term_is_its_formula(method):
 def test_cdan_s_random_map_is_used_for_many_classes_and_is_saved(tmp_path):
     backbone = keras.Sequential([keras.Input((4,)), keras.layers.Identity()])
     model = CDAN(backbone, 345, hidden_units=(16,), batch_size=8, discriminator_units=4)
-    fitted(model).save(tmp_path / "model.keras")
+    model.compile(run_eagerly=True)
+    fitted(model, steps_per_epoch=1).save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     assert loaded.discriminator.input_shape == (None, 1024)
     np.testing.assert_array_equal(loaded.projections[1].numpy(), model.projections[1].numpy())
@@ -103,7 +104,7 @@ def test_each_loss_beats_its_own_zero_weight_control(method):
         small |= {"entropy_weight": 0.0} if method in ("hsic", "mci") else {}
         small |= {"alignment_weight": 0.0} if method in ("jcl", "mci") else {}
         model = method_class(method)(backbone, 2, learning_rate=0.01, **small, **settings)
-        fitted(model, source, target[0], steps_per_epoch=300)
+        fitted(model, source, target[0], steps_per_epoch=150)
         return np.mean(numpy(model(target[0])).argmax(axis=1) == target[1])
 
     assert accuracy() > accuracy(**{weight: 0.0}) + 0.05

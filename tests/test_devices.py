@@ -16,12 +16,15 @@ from tests.three_steps import IMAGES, RUNS
 pytestmark = pytest.mark.processes
 
 WITHOUT = """
-import sys
+import gc, sys
+gc.disable()  # Collecting takes much of an import's time.
 from importlib.machinery import PathFinder
 find_spec = PathFinder.find_spec
 PathFinder.find_spec = lambda name, *more: None if name in {absent} else find_spec(name, *more)
 """
-STEPS = WITHOUT + "from tests.three_steps import main; main(*sys.argv[1:])"
+STEPS = (
+    WITHOUT + "from tests.three_steps import main; gc.freeze(); gc.enable(); main(*sys.argv[1:])"
+)
 LOAD = """
 import json, pathlib, keras, keras_uda
 from tests.three_steps import IMAGES
@@ -36,32 +39,37 @@ OTHERS = {
     "jax": ["tensorflow", "torch"],
     "torch": ["tensorflow", "jax"],
 }
+# One process for each, since importing a framework takes longer than three steps.
+STRATEGIES = {
+    "tensorflow": ["single", "mirrored"],
+    "jax": ["single", "data_parallel"],
+    "torch": ["single"],
+}
 
 
 @pytest.fixture(scope="module")
 def steps(tmp_path_factory):
+    """From a backend and a strategy to each worker's folder, and to what each has printed."""
+
     @functools.cache
-    def attempt(backend, strategy="single", *names, **environment):
-        configs = cluster() if strategy == "multi_worker" else ["{}"]
-        folders = [tmp_path_factory.mktemp(strategy) for _ in configs]
+    def attempt(backend, is_cluster, **environment):
+        configs = cluster() if is_cluster else ["{}"]
+        folders = [tmp_path_factory.mktemp(backend) for _ in configs]
         program = STEPS.format(absent=OTHERS[backend])
+        strategies = ["multi_worker"] if is_cluster else STRATEGIES[backend]
+        environment["KERAS_BACKEND"] = backend
         processes = [
-            start(
-                "-c",
-                program,
-                strategy,
-                folder,
-                *names,
-                KERAS_BACKEND=backend,
-                TF_CONFIG=config,
-                **environment,
-            )
+            start("-c", program, folder, *strategies, TF_CONFIG=config, **environment)
             for folder, config in zip(folders, configs, strict=True)
         ]
         with ThreadPoolExecutor(1) as pool:  # A future keeps a failure too, for the later tests.
             return pool.submit(lambda: (folders, finish(*processes)))
 
-    return lambda *arguments, **environment: attempt(*arguments, **environment).result()
+    def results(backend, strategy="single", **environment):
+        folders, outputs = attempt(backend, strategy == "multi_worker", **environment).result()
+        return [folder / strategy for folder in folders], outputs
+
+    return results
 
 
 def largest_difference(first, second, name):
@@ -70,16 +78,17 @@ def largest_difference(first, second, name):
         return max(np.abs(a[key] - b[key]).max() for key in a)
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", RUNS["single"])
 @pytest.mark.parametrize("backend", ["jax", "torch"])
 def test_the_backends_agree_each_without_the_others_installed(steps, backend, name):
     assert largest_difference(steps("tensorflow")[0][0], steps(backend)[0][0], name) < 1e-4
 
 
-@pytest.mark.parametrize("name", RUNS)
+SPREAD = ("tensorflow", "mirrored"), ("tensorflow", "multi_worker"), ("jax", "data_parallel")
+
+
 @pytest.mark.parametrize(
-    ("backend", "strategy"),
-    [("tensorflow", "mirrored"), ("tensorflow", "multi_worker"), ("jax", "data_parallel")],
+    ("backend", "strategy", "name"), [(*each, name) for each in SPREAD for name in RUNS[each[1]]]
 )
 def test_two_replicas_agree_with_one_device(steps, backend, strategy, name):
     for folder in steps(backend, strategy)[0]:
@@ -88,15 +97,15 @@ def test_two_replicas_agree_with_one_device(steps, backend, strategy, name):
 
 @pytest.mark.skipif(not WHOLE_MATRIX, reason="It tests the test above.")
 def test_they_disagree_without_the_gather(steps):
-    (broken, _), _ = steps("tensorflow", "multi_worker", "mci", WITHOUT_GATHER="1")
+    (broken, _), _ = steps("tensorflow", "multi_worker", WITHOUT_GATHER="1")
     assert largest_difference(steps("tensorflow")[0][0], broken, "mci") > 1e-2
 
 
 def test_a_worker_reads_only_its_share(steps):
-    assert "largest read: 21" in steps("tensorflow")[1][0]
+    assert "largest read of single: 21" in steps("tensorflow")[1][0]
     first, second = steps("tensorflow", "multi_worker")[1]
     # Inference fills 21 rows up to 32, and the second half of those holds 5 true ones.
-    assert "largest read: 16\n" in first and "largest read: 5\n" in second
+    assert "read of multi_worker: 16\n" in first and "read of multi_worker: 5\n" in second
 
 
 @pytest.mark.parametrize(
@@ -111,14 +120,14 @@ def test_a_model_loads_where_its_own_backend_is_absent(steps, saved_on, loaded_o
     program = WITHOUT.format(absent=OTHERS[loaded_on]) + LOAD
     (output,) = finish(start("-c", program, folder, KERAS_BACKEND=loaded_on))
     predictions = json.loads(next(line for line in output.splitlines() if line.startswith("{")))
-    for name in RUNS:
+    for name in RUNS[folder.name]:
         with np.load(folder / f"{name}.npz") as saved:
             assert saved["probabilities"].shape == (len(IMAGES[1]), 3)
             np.testing.assert_allclose(predictions[name], saved["probabilities"], atol=1e-5)
 
 
 OWN_SCOPE = """
-import pytest, tensorflow as tf
+import sys, pytest, tensorflow as tf
 cpu = tf.config.list_physical_devices("CPU")[0]
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 from tests.support import *

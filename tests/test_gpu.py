@@ -15,6 +15,7 @@ from keras_uda.network.runtime.backends import backend
 from keras_uda.ops import cond, precision
 from keras_uda.ops.resizing import resize
 from keras_uda.run import device_check
+from tests.lean import lean
 from tests.support import (
     ON_TENSORFLOW,
     Crash,
@@ -129,9 +130,9 @@ def accelerator(monkeypatch):
 
 
 def test_the_loop_reads_a_step_s_logs_behind_the_next_and_ends_the_same(request, tmp_path):
-    plain, events = fitted(tiny("coral"), steps_per_epoch=4), []
+    plain, events = fitted(lean("source_only"), steps_per_epoch=4), []
     request.getfixturevalue("accelerator")
-    model = tiny("coral")
+    model = lean("source_only")
     step = model.train_step
 
     class Loss:
@@ -149,8 +150,10 @@ def test_the_loop_reads_a_step_s_logs_behind_the_next_and_ends_the_same(request,
     assert events == ["step", "read", "step", "step", "read", "step", "read", "read"]
 
     with pytest.raises(Crash.Error):
-        fitted(tiny("coral"), steps_per_epoch=4, callbacks=[Checkpoint(tmp_path, 0), Crash(3)])
-    resumed = fitted(tiny("coral"), steps_per_epoch=4, callbacks=[Checkpoint(tmp_path)])
+        fitted(
+            lean("source_only"), steps_per_epoch=4, callbacks=[Checkpoint(tmp_path, 0), Crash(3)]
+        )
+    resumed = fitted(lean("source_only"), steps_per_epoch=4, callbacks=[Checkpoint(tmp_path)])
     assert same_weights(resumed, plain) and resumed.history.history == plain.history.history
 
 

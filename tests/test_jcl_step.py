@@ -8,7 +8,8 @@ from keras_uda.data.batches import Batch
 from keras_uda.models import JCL
 from keras_uda.network.runtime.backends import backend
 from tests import formulas
-from tests.support import TARGET, dense_backbone, fitted, numpy, tiny
+from tests.lean import lean
+from tests.support import TARGET, dense_backbone, fitted, numpy
 
 RATE, SHARE, DECAY, GAMMA, TEMPERATURE, MOMENTUM, PROGRESS = 0.1, 0.25, 0.01, 0.7, 0.5, 0.8, 0.3
 ENCODER = ("kernel", "scale", "offset", "source_scale", "source_offset")
@@ -111,7 +112,8 @@ def test_one_step_updates_weights_key_encoder_queue_and_statistics_as_by_hand():
 
 
 def test_a_model_with_frozen_layers_predicts_after_fit():
-    model = fitted(tiny("jcl", eager=False, pretrained=True, finetune="all", head_steps=0))
+    model = lean("jcl", eager=False, pretrained=True, finetune="all", head_steps=0)
+    fitted(model, steps_per_epoch=1)
     predicted = model.predict(TARGET[0], verbose=0)
     np.testing.assert_allclose(predicted, numpy(model(TARGET[0])), atol=1e-5)
 

@@ -6,11 +6,12 @@ import pytest
 
 from keras_uda.errors import InputError
 from keras_uda.models import JCL, MCI, SourceOnly
+from tests.lean import lean
 from tests.support import SOURCE, TARGET, dense_backbone, fitted, numpy, same_weights, tiny
 
 
 def test_the_progress_bar_shows_each_term(capsys):
-    history = tiny("mci").fit(SOURCE, TARGET[0], epochs=1)
+    history = lean("mci").fit(SOURCE, TARGET[0], epochs=1)
     assert isinstance(history, keras.callbacks.History)
     shown = capsys.readouterr().out
     assert all(text in shown for text in ("3/3", "cross_entropy:", "cond:", " entropy:", "loss:"))
@@ -23,8 +24,8 @@ def test_stock_callbacks_stop_log_and_save(tmp_path):
         keras.callbacks.CSVLogger(tmp_path / "log.csv"),
         keras.callbacks.ModelCheckpoint(tmp_path / "last.keras"),
     ]
-    model = tiny("mci", learning_rate=0.01, warmup=0.0)
-    fitted(model, epochs=9, callbacks=callbacks, validation_data=SOURCE)
+    model = lean("mci", learning_rate=0.01, warmup=0.0)
+    fitted(model, epochs=9, steps_per_epoch=1, callbacks=callbacks, validation_data=SOURCE)
     assert model.history.epoch == [0, 1]
     assert model.optimizer.learning_rate.numpy() == pytest.approx(0.005)
     assert "cond" in (tmp_path / "log.csv").read_text()
@@ -32,7 +33,7 @@ def test_stock_callbacks_stop_log_and_save(tmp_path):
 
 
 def test_a_learning_rate_callback_rules_every_weight():
-    model = tiny("mci")
+    model = tiny("source_only")
     before = [weight.numpy().copy() for weight in model.trainable_weights]
     fitted(model, callbacks=[keras.callbacks.LearningRateScheduler(lambda epoch: 0.0)])
     assert all(map(np.array_equal, before, (w.numpy() for w in model.trainable_weights)))
@@ -46,7 +47,7 @@ def test_backup_and_restore_resumes_at_the_interrupted_epoch(tmp_path):
                 raise RuntimeError("power cut")
 
     def run(*callbacks):
-        return fitted(tiny("jcl", dropout=0.0), epochs=3, callbacks=list(callbacks))
+        return fitted(lean("jcl", dropout=0.0), epochs=3, callbacks=list(callbacks))
 
     with pytest.raises(RuntimeError, match="power cut"):
         run(keras.callbacks.BackupAndRestore(tmp_path), Crash())
@@ -56,19 +57,20 @@ def test_backup_and_restore_resumes_at_the_interrupted_epoch(tmp_path):
 
 
 def test_initial_epoch_and_steps_per_epoch():
-    model = fitted(tiny("source_only"), epochs=5, initial_epoch=3, steps_per_epoch=2)
+    model = fitted(lean("source_only"), epochs=5, initial_epoch=3, steps_per_epoch=2)
     assert model.history.epoch == [3, 4]
     assert model.steps_trained.numpy() == 4
 
 
 def test_without_epochs_the_run_reaches_min_steps():
-    model = fitted(tiny("source_only", min_steps=20), target=None, epochs=None)
-    assert model.steps_trained.numpy() == 21
+    model = fitted(lean("source_only", min_steps=11, batch_size=12), target=None, epochs=None)
+    assert model.steps_trained.numpy() == 12
 
 
 def test_validation_agrees_with_evaluate_for_either_kind_of_label():
     inputs, labels = TARGET
-    model = fitted(tiny("mci"), validation_data=TARGET, epochs=2, validation_freq=2)
+    model = lean("coral")
+    fitted(model, validation_data=TARGET, epochs=2, steps_per_epoch=1, validation_freq=2)
     history = model.history.history
     for y in (labels, np.eye(3)[labels]):
         loss, accuracy = model.evaluate(inputs, y, verbose=0)
@@ -78,7 +80,7 @@ def test_validation_agrees_with_evaluate_for_either_kind_of_label():
 
 @pytest.mark.parametrize("loss", ["sparse_categorical_crossentropy", "categorical_crossentropy"])
 def test_the_user_s_own_compile_is_used(loss):
-    model = tiny("mci")
+    model = lean("coral")
     model.compile(keras.optimizers.RMSprop(), loss, metrics=["acc"], run_eagerly=True)
     fitted(model, validation_data=TARGET)
     assert model.optimizer.iterations.numpy() == 3
@@ -87,7 +89,7 @@ def test_the_user_s_own_compile_is_used(loss):
 
 def test_a_training_loss_that_would_be_ignored_draws_a_warning():
     with pytest.warns(UserWarning, match="only by evaluate"):
-        tiny("mci").compile(loss=keras.losses.CategoricalCrossentropy(label_smoothing=0.1))
+        lean("mci").compile(loss=keras.losses.CategoricalCrossentropy(label_smoothing=0.1))
 
 
 def test_keras_s_random_seed_decides_an_unset_seed():
@@ -121,13 +123,13 @@ def test_a_bad_setting_is_named_with_the_valid_ones(make, message):
 
 def test_early_stopping_counts_from_the_warm_up_s_end_and_knows_accuracy_s_direction():
     stop = keras.callbacks.EarlyStopping("val_accuracy", min_delta=9, patience=1)
-    model = tiny("coral", warmup=0.5)
+    model = lean("coral", warmup=0.5)
     fitted(model, epochs=8, steps_per_epoch=1, callbacks=[stop], validation_data=TARGET)
     assert (model.history.epoch[-1], stop.start_from_epoch) == (5, 0)
 
 
 def test_another_stop_inside_the_warm_up_draws_a_warning():
-    model = tiny("coral", warmup=0.5)
+    model = lean("coral", warmup=0.5)
     stop = keras.callbacks.LambdaCallback(
         on_epoch_end=lambda *_: setattr(model, "stop_training", True)
     )
@@ -137,13 +139,13 @@ def test_another_stop_inside_the_warm_up_draws_a_warning():
 
 def test_the_best_training_loss_is_not_the_warm_up_s(tmp_path):
     best = keras.callbacks.ModelCheckpoint(tmp_path / "{epoch}.weights.h5", "loss", 0, True, True)
-    fitted(tiny("coral", warmup=0.5, coral_weight=1e6), epochs=2, callbacks=[best])
+    fitted(lean("coral", warmup=0.5, coral_weight=1e6), epochs=2, callbacks=[best])
     assert (tmp_path / "2.weights.h5").exists()
 
 
 @pytest.mark.parametrize("labels", [TARGET[1], np.eye(3)[TARGET[1]]])
 def test_each_metric_gets_the_labels_in_the_form_that_it_takes(labels):
-    model, metrics = tiny("source_only"), keras.metrics
+    model, metrics = lean("source_only"), keras.metrics
     own = ["accuracy", metrics.CategoricalAccuracy(), metrics.F1Score("micro"), metrics.AUC()]
     model.compile(loss="sparse_categorical_crossentropy", metrics=own, run_eagerly=True)
     history = fitted(model, validation_data=(TARGET[0], labels)).history.history
@@ -155,7 +157,7 @@ def test_each_metric_gets_the_labels_in_the_form_that_it_takes(labels):
 
 
 def test_class_weight_weighs_the_source_s_cross_entropy():
-    model = tiny("source_only", batch_size=24, dropout=0.0, class_names="abc")
+    model = lean("source_only", batch_size=24, dropout=0.0, class_names="abc")
     losses = -np.log(numpy(model(SOURCE[0], training=True))[np.arange(24), SOURCE[1]])
     history = fitted(model, class_weight={0: 5.0, "c": 0.0}).history.history
     assert history["loss"] == [
@@ -163,9 +165,21 @@ def test_class_weight_weighs_the_source_s_cross_entropy():
     ]
 
 
+def test_class_weight_holds_while_the_heads_train_first():
+    model = lean("source_only", pretrained=True, finetune="all", head_steps=1)
+    before = model.classifier.kernel.numpy().copy()
+    fitted(model, (SOURCE[0][:3], SOURCE[1][:3]), None, class_weight=dict.fromkeys(range(3), 0))
+    np.testing.assert_array_equal(model.classifier.kernel.numpy(), before)
+
+
+def test_a_preset_takes_a_neck():
+    neck = keras.Sequential([keras.layers.Dense(5)])
+    assert SourceOnly.from_preset("small_cnn", 2, image_size=8, neck=neck).feature_width == 5
+
+
 def test_validation_split_holds_out_some_of_every_class():
     order = np.argsort(SOURCE[1], kind="stable")
-    model, seen = tiny("coral", batch_size=6), []
+    model, seen = lean("coral", batch_size=6), []
     model.compile(
         metrics=[lambda y, p: seen.append(numpy(y).ravel().tolist()) or p[:, 0]], run_eagerly=True
     )
@@ -175,17 +189,17 @@ def test_validation_split_holds_out_some_of_every_class():
 
 def test_validation_steps_takes_so_many_batches():
     model = fitted(
-        tiny("source_only"), validation_data=TARGET, validation_steps=2, validation_batch_size=2
+        lean("source_only"), validation_data=TARGET, validation_steps=2, validation_batch_size=2
     )
     loss, _ = model.evaluate(TARGET[0][:4], TARGET[1][:4], verbose=0)
     assert model.history.history["val_loss"] == [pytest.approx(loss)]
 
 
 def test_steps_per_execution_spaces_the_callbacks_and_changes_no_weight():
-    model, ends = tiny("source_only"), []
+    model, ends = lean("source_only"), []
     model.compile(steps_per_execution=2, run_eagerly=True)
     note = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: ends.append(batch))
-    plain = fitted(tiny("source_only"), steps_per_epoch=5, shuffle=True)
+    plain = fitted(lean("source_only"), steps_per_epoch=5, shuffle=True)
     assert same_weights(fitted(model, steps_per_epoch=5, callbacks=[note]), plain)
     assert (ends, model.history.history) == ([1, 3, 4], plain.history.history)
 
@@ -201,11 +215,11 @@ def test_steps_per_execution_spaces_the_callbacks_and_changes_no_weight():
 )
 def test_what_fit_cannot_follow_is_refused_with_the_reason(argument, message):
     with pytest.raises(InputError, match=message):
-        fitted(tiny("source_only"), **argument)
+        fitted(lean("source_only"), **argument)
 
 
 def test_evaluate_takes_soft_labels():
-    model, soft = tiny("source_only"), 0.7 * np.eye(3)[TARGET[1]] + 0.1
+    model, soft = lean("source_only"), 0.7 * np.eye(3)[TARGET[1]] + 0.1
     model.compile(loss="categorical_crossentropy")
     expected = -np.sum(soft * np.log(numpy(model(TARGET[0])))) / 24
     assert model.evaluate(TARGET[0], soft, verbose=0)[0] == pytest.approx(expected, rel=1e-5)

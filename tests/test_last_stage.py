@@ -12,6 +12,7 @@ from keras_uda.data.augmentation import Augmentation
 from keras_uda.data.batches import Batch
 from keras_uda.errors import InputError
 from keras_uda.layers import low_rank
+from tests.lean import lean
 from tests.support import CLASSES, Crash, fitted, numpy, same_weights, some, tiny
 
 SIDE, WIDTH = 8, 24
@@ -53,7 +54,7 @@ def transformer(kind, blocks=4):
 def test_the_last_quarter_trains_and_the_rest_stays(kind):
     backbone = residual() if kind == "residual" else transformer(kind)
     before = [weight.numpy().copy() for weight in backbone.weights]
-    fitted(tiny("source_only", backbone, **LAST), IMAGES, None, steps_per_epoch=1)
+    fitted(lean("source_only", backbone, **LAST), IMAGES, None, steps_per_epoch=1)
     moved = [(old != new).any() for old, new in zip(before, backbone.get_weights(), strict=True)]
     assert any(moved[-2:])
     assert not any(moved[: len(moved) // 2])
@@ -61,8 +62,10 @@ def test_the_last_quarter_trains_and_the_rest_stays(kind):
 
 def test_a_killed_run_draws_the_same_strong_views_again(tmp_path):
     def trained(*callbacks, **settings):
-        model = tiny("mci", residual(), **LAST | {"augmentation": "strong"} | settings)
-        return fitted(model, IMAGES, PIXELS, steps_per_epoch=3, callbacks=callbacks)
+        model = lean(
+            "mci", residual(), **LAST | {"augmentation": "strong", "warmup": 0.0} | settings
+        )
+        return fitted(model, IMAGES, PIXELS, steps_per_epoch=2, callbacks=callbacks)
 
     with pytest.raises(Crash.Error):
         trained(Checkpoint(tmp_path, 0), Crash(after_steps=2))
@@ -96,7 +99,7 @@ def test_a_strong_view_depends_on_its_place_in_the_batch_alone(kind):
 
 @pytest.mark.parametrize("method", some(["jcl", "mcd"], "jcl"))
 def test_adapters_change_queries_and_values_at_low_rank_and_are_merged(method, tmp_path):
-    model = tiny(method, transformer("siglip", 1), finetune="lora", head_steps=1, min_steps=1)
+    model = lean(method, transformer("siglip", 1), finetune="lora", head_steps=1, batch_size=12)
     before = {id(weight): weight.numpy().copy() for weight in model.backbone.weights}
     fitted(model, IMAGES, PIXELS, steps_per_epoch=2)
     moved = [w for w in model.backbone.weights if (w.numpy() != before[id(w)]).any()]

@@ -7,6 +7,7 @@ import pytest
 from keras_uda.errors import NonFiniteLossError
 from keras_uda.training.pseudo_labels.labeller import Labeller
 from tests import formulas
+from tests.lean import lean
 from tests.support import SOURCE, TARGET, fitted, numpy, tiny
 
 adapting_methods = pytest.mark.parametrize("method", ["jcl", "mci"])
@@ -29,13 +30,13 @@ def test_the_published_mci_loss_is_algorithm_1():
 
 @adapting_methods
 def test_an_epoch_with_no_certain_row_works(method):
-    history = fitted(tiny(method, certain_distance=0.0)).history.history
+    history = fitted(lean(method, certain_distance=0.0), steps_per_epoch=2).history.history
     assert history["certain"] == [0]
     assert np.isfinite(history["loss"]).all()
 
 
 def test_a_queue_that_the_batch_size_does_not_divide_fills_up():
-    model = fitted(tiny("jcl", queue_size=21, warmup=0.0))
+    model = fitted(lean("jcl", queue_size=21, warmup=0.0))
     assert (model.queue.labels.numpy() >= 0).all()
 
 
@@ -48,13 +49,9 @@ def test_a_queue_that_the_batch_size_does_not_divide_fills_up():
     ],
 )
 def test_when_the_target_is_labelled(monkeypatch, length, settings, expected):
-    model, steps, label = tiny("jcl", eager=False, **settings), [], Labeller.__call__
-
-    def spy(*arguments):
-        steps.append(int(model.steps_trained.numpy()))
-        return label(*arguments)
-
-    monkeypatch.setattr(Labeller, "__call__", spy)
+    model, steps, taken = lean("jcl", **settings), [], []
+    model.train_step = lambda batch: taken.append(batch) or {"loss": 0.0}
+    monkeypatch.setattr(Labeller, "__call__", lambda *_: steps.append(len(taken)) or TARGET[1])
     fitted(model, **length)
     assert steps == expected
 
@@ -63,7 +60,7 @@ def test_when_the_target_is_labelled(monkeypatch, length, settings, expected):
     ("method", "term"), [("mci", "cond is nan"), ("source_only", "cross_entropy is nan")]
 )
 def test_a_non_finite_loss_stops_the_run_and_names_the_term(method, term):
-    model = tiny(method, eager=False, hidden_units=())
+    model = lean(method, eager=False)
     model.backbone.weights[0].assign(np.full((4, 8), np.nan))
     with pytest.raises(NonFiniteLossError, match=f"step 1: .*{term}"):
         fitted(model)
@@ -78,7 +75,7 @@ def test_a_backbone_s_regularizer_joins_the_loss():
 
 def test_a_short_queue_holds_keys_of_both_domains():
     # In the warm-up, the target's keys are those without a label.
-    model = fitted(tiny("jcl", queue_size=6, warmup=1.0), steps_per_epoch=1)
+    model = fitted(lean("jcl", queue_size=6, warmup=1.0), steps_per_epoch=1)
     assert (model.queue.labels.numpy() >= 0).tolist() == [True] * 3 + [False] * 3
 
 

@@ -9,7 +9,8 @@ from keras_uda.network.runtime.inference import Inference
 from keras_uda.settings.methods import JCLSettings
 from keras_uda.training.pseudo_labels import rule
 from keras_uda.training.pseudo_labels.mixture import anchored_mixture
-from tests.support import fitted, tiny
+from tests.lean import lean
+from tests.support import fitted
 from tests.test_adapters import AXES, CLASSES, EVEN, SKEWED, rows
 
 SOURCE = unit(rows(EVEN))
@@ -44,6 +45,14 @@ def test_the_anchors_undo_a_start_that_swaps_half_of_two_classes():
     assert np.mean(refined(rows(EVEN, seed=1), start) == EVEN) > 0.98
 
 
+def test_the_anchors_part_two_classes_that_the_target_s_own_clusters_would_mix():
+    # Two classes are each seen under two lights, and the start has clustered them by the light.
+    light = np.arange(len(EVEN)) // CLASSES % 2
+    target = rows(EVEN, seed=1) + (EVEN < 2)[:, None] * AXES[20 + light]
+    start = np.eye(CLASSES)[np.where(EVEN < 2, light, EVEN)]
+    assert np.mean(refined(target, start) == EVEN) > 0.98
+
+
 @pytest.mark.parametrize("target", [rows(EVEN[:1]), np.ones((9, len(AXES)), "float32")], ids=len)
 def test_a_target_that_does_not_vary_gets_probabilities_of_the_source_s_classes(target):
     start, changes = np.full((len(target), CLASSES), 1 / CLASSES), np.zeros_like(SOURCE)
@@ -62,7 +71,7 @@ def test_only_a_measured_shift_calls_for_the_mixture(monkeypatch, shift, calls):
 
 
 def test_labels_that_cannot_change_are_computed_once_and_their_share_still_grows(monkeypatch):
-    model, passes, every = tiny("mci", finetune="none", pretrained=True), [], Inference.all
+    model, passes, every = lean("mci", finetune="none", pretrained=True), [], Inference.all
 
     def counted(self, *arguments, **options):
         outputs = every(self, *arguments, **options)
@@ -70,6 +79,6 @@ def test_labels_that_cannot_change_are_computed_once_and_their_share_still_grows
         return outputs
 
     monkeypatch.setattr(Inference, "all", counted)
-    certain = fitted(model, epochs=6).history.history["certain"]
+    certain = fitted(model, epochs=6, steps_per_epoch=1).history.history["certain"]
     assert len(passes) == 2
     assert 0 < certain[2] < certain[-1]

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from keras_uda.network.runtime.backends import backend
+from tests.lean import lean
 from tests.support import fitted, numpy, some, tiny
 
 LABELS = np.arange(9) % 3
@@ -20,7 +21,7 @@ def convolutional():
 
 
 def trained(model):
-    return fitted(model, (IMAGES[0], LABELS), IMAGES[1], steps_per_epoch=3)
+    return fitted(model, (IMAGES[0], LABELS), IMAGES[1], steps_per_epoch=2)
 
 
 def assert_close(first, second):
@@ -33,10 +34,10 @@ def assert_close(first, second):
 def test_fused_batch_norm_trains_as_keras_s_does(monkeypatch, rule):
     calls, kernel = [], backend().fused_batch_norm
     monkeypatch.setattr(backend(), "fused_batch_norm", lambda *a: calls.append(a) or kernel(*a))
-    fused = trained(tiny("jcl", convolutional(), batch_norm=rule, **STEADY))
+    fused = trained(lean("jcl", convolutional(), batch_norm=rule, **STEADY))
     assert calls
     monkeypatch.setattr(backend(), "fused_batch_norm", None)
-    assert_close(fused, trained(tiny("jcl", convolutional(), batch_norm=rule, **STEADY)))
+    assert_close(fused, trained(lean("jcl", convolutional(), batch_norm=rule, **STEADY)))
 
 
 @pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="Only there is XLA a choice.")

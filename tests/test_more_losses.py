@@ -9,6 +9,7 @@ from keras_uda.errors import InputError
 from keras_uda.models import Update
 from keras_uda.ops import adversarial, class_discrepancy, information, norms, transport
 from tests import formulas
+from tests.lean import lean
 from tests.support import SOURCE, TARGET, fitted, numpy, tiny, value_and_gradient
 
 RANDOM = np.random.default_rng(0)
@@ -92,7 +93,7 @@ def test_can_pairs_the_classes_of_its_batch_whatever_their_numbers():
 
 @pytest.mark.parametrize("precision", ["float32", "float16"])
 def test_an_update_moves_its_own_layers_alone(precision):
-    model = tiny("mcd", precision=precision, warmup=0.0, eager=False)
+    model = lean("mcd", precision=precision, warmup=0.0, eager=False)
     model.updates = lambda batch: [Update(model.loss_terms, [model.rival])] * 2
     before = [each.numpy().copy() for each in model.trainable_weights]
     fitted(model, steps_per_epoch=3)

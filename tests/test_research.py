@@ -9,15 +9,16 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-import torch
 
 import keras_uda
 from keras_uda.cli.main import main
 from keras_uda.data import passes
+from keras_uda.data.domain import ArrayRows, Domain
 from keras_uda.errors import InputError
 from keras_uda.models import Method, SourceOnly
 from keras_uda.settings import METHODS, TRAINED_METHODS
 from keras_uda.settings.fields import rules
+from tests.lean import lean
 from tests.support import (
     ON_TENSORFLOW,
     ROOT,
@@ -63,7 +64,7 @@ def classes_of(rows):
 @pytest.mark.parametrize(("finetune", "views"), [("all", 72), ("none", 24)])
 def test_a_dataset_s_augmentation_is_drawn_afresh_while_the_backbone_trains(finetune, views):
     source, target = (rows_of(*each).shuffle(24).map(noisy).batch(8) for each in (SOURCE, TARGET))
-    seen = batches_of(tiny("dan", finetune=finetune), source, target, epochs=3)
+    seen = batches_of(lean("coral", finetune=finetune), source, target, epochs=3)
     for role in ("source", "target"):
         assert len(np.unique(np.vstack([each.inputs[role] for each in seen]), axis=0)) == views
     if finetune == "all":
@@ -72,8 +73,15 @@ def test_a_dataset_s_augmentation_is_drawn_afresh_while_the_backbone_trains(fine
 
 def test_pseudo_labels_follow_their_images_through_shuffled_passes():
     source, target = (rows_of(*SOURCE).shuffle(24).map(noisy).batch(8) for _ in range(2))
-    seen = batches_of(tiny("jcl", warmup=0.0), source, target, epochs=4)
+    seen = batches_of(lean("self_training", warmup=0.0), source, target, epochs=4)
     assert all(classes_of(b.inputs["target"]) == b.labels["target"].tolist() for b in seen[3:])
+
+
+def test_the_target_s_given_labels_stay_in_the_source_through_its_later_passes():
+    source = rows_of(*SOURCE).map(noisy).batch(24)
+    target = Domain(ArrayRows(TARGET[0] + 100), given_labels=TARGET[1])
+    seen = batches_of(lean("source_only"), source, target, epochs=3, batch_size=48)
+    assert all(np.max(batch.inputs["source"]) > 50 for batch in seen)
 
 
 def test_a_held_out_share_of_a_shuffled_and_augmented_source_is_refused():
@@ -85,13 +93,13 @@ def test_a_held_out_share_of_a_shuffled_and_augmented_source_is_refused():
 def test_repeated_datasets_train_as_their_one_pass_does():
     endless = rows_of(*SOURCE).repeat().batch(8), rows_of(TARGET[0]).batch(8).repeat()
     length = {"epochs": 2, "steps_per_epoch": 2}
-    assert same_weights(fitted(tiny("mci"), *endless, **length), fitted(tiny("mci"), **length))
+    assert same_weights(fitted(lean("coral"), *endless, **length), fitted(lean("coral"), **length))
 
 
 @pytest.mark.parametrize("finetune", ["all", "none"])
 def test_all_of_a_long_endless_dataset_is_reached(finetune, monkeypatch):
     monkeypatch.setattr(passes, "MIN_PASS_ROWS", 8)
-    model, source = tiny("source_only", finetune=finetune), rows_of(*SOURCE).repeat().batch(8)
+    model, source = lean("source_only", finetune=finetune), rows_of(*SOURCE).repeat().batch(8)
     seen = batches_of(model, source, None, epochs=3, steps_per_epoch=1)
     assert len(np.unique(np.vstack([each.inputs["source"] for each in seen]), axis=0)) == 24
 
@@ -113,7 +121,7 @@ def test_added_losses_and_activity_regularisers_train(method):
         )
         layers = keras.Input((WIDTH,)), dense, Penalised()
         whole_batches = {"batch_size": 24} | ({"warmup": 1.0} if method == "jcl" else {})
-        return tiny(method, keras.Sequential(layers), method == "jcl", **whole_batches)
+        return lean(method, keras.Sequential(layers), eager=method == "jcl", **whole_batches)
 
     first = fitted(model(1.0), target=SOURCE[0]).history.history["regularization"][0]
     expected = np.abs(SOURCE[0]).sum(axis=1).mean() + np.square(SOURCE[0]).mean() + 0.25 * WIDTH
@@ -134,6 +142,8 @@ def test_a_preset_takes_grey_images(shape):
 
 
 def test_predictions_of_a_shuffled_dataset_match_its_images_or_are_refused(tmp_path):
+    import torch
+
     model, (inputs, labels) = tiny("source_only"), TARGET
     rows = torch.utils.data.TensorDataset(torch.as_tensor(inputs))
     loader = torch.utils.data.DataLoader(rows, batch_size=5, shuffle=True)
@@ -159,7 +169,7 @@ def test_predictions_of_a_shuffled_dataset_match_its_images_or_are_refused(tmp_p
 @pytest.mark.parametrize("method", some(TRAINED_METHODS, "mci"))
 def test_every_method_s_step_compiles_with_xla(method):
     has_warmup = "warmup" in rules(METHODS[method][1])
-    model = tiny(method, **({"warmup": 0.0} if has_warmup else {}))
+    model = lean(method, **({"warmup": 0.0} if has_warmup else {}))
     model.compile(jit_compile=True)
     assert np.isfinite(fitted(model, steps_per_epoch=1).history.history["loss"]).all()
     assert model.jit_compile is True
@@ -175,7 +185,8 @@ def test_the_manual_s_own_methods_run_from_the_shell_and_from_python(tmp_path, m
     manual = (ROOT / "docs/extending.md").read_text("utf-8")
     *methods, program = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     Path("my.py").write_text("\n\n".join(methods))
-    small = {"backbone": "small_cnn", "image_size": 8, "epochs": 2, "batch_size": 4}
+    small = {"backbone": "small_cnn", "image_size": 8, "epochs": 2, "batch_size": 8}
+    small["hidden_units"] = "8"
     for command in re.findall(r"^keras-uda (.*)", manual, re.MULTILINE):
         extra = (
             {} if "predict" in command else small | {"seeds": 0} if "bench" in command else small
@@ -185,7 +196,7 @@ def test_the_manual_s_own_methods_run_from_the_shell_and_from_python(tmp_path, m
     assert record["settings"]["gap_weight"] == 0.3 and "gap" in record["history"]
     assert re.search(r"\| jcl .*\n\| means ", capsys.readouterr().out)
 
-    benchmark = keras_uda.benchmark
+    benchmark, small["hidden_units"] = keras_uda.benchmark, (8,)
     monkeypatch.setattr(keras_uda, "benchmark", lambda **o: benchmark(**o | small), raising=False)
     exec(program.replace("[0, 1, 2]", "[0]"), {})
     assert re.search(r"\| means .*\n\| pseudo\\?_labels ", capsys.readouterr().out)

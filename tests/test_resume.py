@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 import signal
 
 import keras
@@ -9,13 +10,14 @@ import pytest
 from keras_uda.callbacks import Checkpoint
 from keras_uda.common.files import claimed
 from keras_uda.errors import InputError
+from tests.lean import lean
 from tests.support import TARGET, Crash, dense_backbone, fitted, python, same_weights, some, tiny
 
 
 def run(folder, *callbacks, model=None, **arguments):
     checkpoint = [Checkpoint(folder, every_seconds=0)] if folder else []
     arguments = {"epochs": 2, "callbacks": [*checkpoint, *callbacks], **arguments}
-    return fitted(model or tiny("mci"), **arguments)
+    return fitted(model or lean("mci"), **arguments)
 
 
 @pytest.fixture(scope="module")
@@ -23,11 +25,17 @@ def undisturbed():
     return run(None)
 
 
-@pytest.fixture
-def crashed(tmp_path):
+@pytest.fixture(scope="module")
+def first_crash(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("crashed")
     with pytest.raises(Crash.Error):
-        run(tmp_path, Crash(after_steps=3))
-    return tmp_path
+        run(folder, Crash(after_steps=5))
+    return folder
+
+
+@pytest.fixture
+def crashed(first_crash, tmp_path):
+    return shutil.copytree(first_crash, tmp_path / "copy")
 
 
 def checkpoints(folder):
@@ -45,9 +53,9 @@ def test_a_crash_after_any_step_changes_nothing(tmp_path, steps, undisturbed):
     assert len(checkpoints(tmp_path)) == 2
 
 
-def test_a_finished_run_says_so_and_loads_its_weights(tmp_path, undisturbed, capsys):
-    run(tmp_path)
-    assert same_weights(run(tmp_path, Crash(1), verbose=1), undisturbed)
+def test_a_finished_run_says_so_and_loads_its_weights(crashed, undisturbed, capsys):
+    run(crashed)
+    assert same_weights(run(crashed, Crash(1), verbose=1), undisturbed)
     assert "had finished" in capsys.readouterr().out
 
 
@@ -62,6 +70,28 @@ def test_a_drawn_seed_and_a_scheduler_and_the_heads_start_resume_too(tmp_path):
     with pytest.raises(Crash.Error):
         attempt(tmp_path, 1, Crash(2))
     assert same_weights(attempt(tmp_path, 2), attempt(None, 1))
+
+
+def test_keras_s_callbacks_remember_their_best_epoch_and_their_patience(tmp_path):
+    def attempt(name, *more):
+        # By these settings, no epoch is better than the first.
+        judged = {"monitor": "loss", "min_delta": 99}
+        file = tmp_path / f"{name}-{{epoch}}.weights.h5"
+        callbacks = [
+            keras.callbacks.ModelCheckpoint(file, "loss", 0, True, True, "max"),
+            keras.callbacks.EarlyStopping(**judged, patience=3, restore_best_weights=True),
+            keras.callbacks.ReduceLROnPlateau(**judged, patience=2),
+        ]
+        model = lean("source_only", batch_size=24, dropout=0.0)
+        return run(tmp_path / name, *callbacks, *more, model=model, epochs=9)
+
+    with pytest.raises(Crash.Error):
+        attempt("crashed", Crash(after_steps=3))
+    resumed, whole = attempt("crashed"), attempt("whole")
+    assert resumed.history.history == whole.history.history
+    assert resumed.history.epoch == [0, 1, 2, 3]
+    assert same_weights(resumed, whole)
+    assert [each.name for each in tmp_path.glob("crashed-*")] == ["crashed-1.weights.h5"]
 
 
 def test_a_truncated_checkpoint_is_named_and_the_earlier_one_used(crashed, undisturbed):
@@ -90,20 +120,20 @@ def test_a_full_disk_is_named_and_the_earlier_checkpoint_kept(crashed, undisturb
         with pytest.raises(InputError, match=f"No space left.*{before[-1].name} is kept"):
             run(crashed)
     assert checkpoints(crashed) == before
-    assert same_weights(run(crashed, Crash(5)), undisturbed)
+    assert same_weights(run(crashed, Crash(3)), undisturbed)
 
 
 def test_another_run_s_folder_is_refused_and_left_alone(crashed):
     before = [path.read_bytes() for path in checkpoints(crashed)]
     wider = keras.Sequential([keras.Input((4,)), dense_backbone(), keras.layers.Dense(9)])
-    other_optimizer = tiny("mci")
+    other_optimizer = lean("mci")
     other_optimizer.compile("rmsprop")
     for message, arguments in {
-        "seed is 0 there and 1 here": {"model": tiny("mci", seed=1)},
-        "method is MCI there and JCL here": {"model": tiny("jcl")},
+        "seed is 0 there and 1 here": {"model": lean("mci", seed=1)},
+        "method is MCI there and JCL here": {"model": lean("jcl")},
         "epochs is 2 there and 3 here": {"epochs": 3},
         "target is 24 rows": {"target": TARGET[0] + 1},
-        "backbone_parameters is 64 there": {"model": tiny("mci", wider)},
+        "backbone_parameters is 64 there": {"model": lean("mci", wider)},
         "another backbone or optimiser": {"model": other_optimizer},
     }.items():
         with pytest.raises(InputError, match=message):

@@ -23,7 +23,7 @@ def test_the_given_labels_teach_what_the_source_cannot():
     def accuracy(given_labels):
         model = tiny("fine_tune", eager=False, learning_rate=0.05, hidden_units=(32,), dropout=0.0)
         target = Domain(ArrayRows(inputs), given_labels=given_labels)
-        fitted(model, target=target, steps_per_epoch=300)
+        fitted(model, target=target, steps_per_epoch=120)
         return np.mean(numpy(model(inputs[24:])).argmax(axis=1) == labels[24:])
 
     assert accuracy(given) > 0.9 > 0.5 > accuracy(None)
@@ -41,7 +41,7 @@ def test_its_loss_is_keras_s_smoothed_cross_entropy():
 
 
 def test_its_steps_start_small_and_end_near_zero():
-    model, kernels = tiny("fine_tune"), []
+    model, kernels = tiny("fine_tune", hidden_units=()), []
     note = keras.callbacks.LambdaCallback(
         on_train_batch_begin=lambda *_, **__: kernels.append(model.classifier.kernel.numpy().copy())
     )

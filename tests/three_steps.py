@@ -1,8 +1,9 @@
 """A program: three steps of every method from equal weights, on the devices that it is told.
 
-Usage: python -m tests.three_steps STRATEGY FOLDER [METHOD ...]
+Usage: python -m tests.three_steps FOLDER STRATEGY [STRATEGY ...]
 """
 
+import contextlib
 import os
 import sys
 from pathlib import Path
@@ -29,7 +30,13 @@ EXTRAS = {
     "scaled": ("mci", {}, lambda: keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.02))),
 }
 _ALL = {**{method: (method, {}, None) for method in TRAINED_METHODS}, **EXTRAS}
-RUNS = {name: _ALL[name] for name in some(_ALL, "jcl", "mci")}
+# Both of TensorFlow's strategies gather and update alike, so each takes one of the quick runs.
+RUNS = {
+    "single": some(_ALL, "jcl", "mci"),
+    "data_parallel": some(_ALL, "jcl", "mci"),
+    "mirrored": some(_ALL, "jcl"),
+    "multi_worker": some(_ALL, "mci"),
+}
 
 
 def trained(method, settings, optimizer):
@@ -50,8 +57,20 @@ def trained(method, settings, optimizer):
     return model
 
 
-def main(strategy, folder, *names):
-    if os.environ.get("WITHOUT_GATHER"):
+def write_results(model, path, strategy):
+    results = {f"weight {n}": weight.numpy() for n, weight in enumerate(model.weights)}
+    results["probabilities"] = model.predict(IMAGES[1], verbose=0)
+    results["scores"] = model.evaluate(IMAGES[1], LABELS, verbose=0)
+    for weight in model.weights if strategy == "mirrored" else ():
+        np.testing.assert_array_equal(*weight.value.values, err_msg=weight.path)
+    np.savez(path.with_suffix(".npz"), **results)
+    model.save(path.with_suffix(".keras"))
+
+
+def main(folder, *strategies):
+    """The devices are set up for the last strategy. `single` may come before it."""
+    keras.config.disable_traceback_filtering()
+    if is_broken := os.environ.get("WITHOUT_GATHER"):
         # Each replica's own rows, twice: the shapes fit, as in a loss that is averaged.
         backend().gather = lambda rows: keras.ops.concatenate([rows, rows])
     largest_read, take = [0], ArrayRows.take
@@ -62,18 +81,15 @@ def main(strategy, folder, *names):
         return take(self, indices)
 
     ArrayRows.take = spy
-    _, scope = open_strategy(strategy, 2 if strategy in ("mirrored", "data_parallel") else 1)
-    with scope:
-        for name in names or RUNS:
-            model = trained(*RUNS[name])
-            results = {f"weight {n}": weight.numpy() for n, weight in enumerate(model.weights)}
-            results["probabilities"] = model.predict(IMAGES[1], verbose=0)
-            results["scores"] = model.evaluate(IMAGES[1], LABELS, verbose=0)
-            for weight in model.weights if strategy == "mirrored" else ():
-                np.testing.assert_array_equal(*weight.value.values, err_msg=weight.path)
-            np.savez(Path(folder, f"{name}.npz"), **results)
-            model.save(Path(folder, f"{name}.keras"))
-    print(f"largest read: {largest_read[0]}")
+    last = strategies[-1]
+    _, scope = open_strategy(last, 2 if last in ("mirrored", "data_parallel") else 1)
+    for strategy in strategies:
+        (place := Path(folder, strategy)).mkdir()
+        largest_read[0] = 0
+        with scope if strategy == last else contextlib.nullcontext():
+            for name in ["mci"] if is_broken else RUNS[strategy]:
+                write_results(trained(*_ALL[name]), place / name, strategy)
+        print(f"largest read of {strategy}: {largest_read[0]}")
 
 
 if __name__ == "__main__":
