@@ -29,7 +29,7 @@ def flags(backbone):
 def test_unfreezing_and_freezing_again_keep_what_was_learnt(tmp_path):
     backbone = stack()
     backbone.trainable = False
-    model = tiny("jcl", backbone, class_names="abc")
+    model = tiny("jcl", backbone, class_names="abc", alignment_weight=0.0)
     assert moved_by_fit(model) == [False] * 3
     before, starts = numpy(model(TARGET[0])), []
     note = keras.callbacks.LambdaCallback(

@@ -121,7 +121,8 @@ def test_added_losses_and_activity_regularisers_train(method):
         )
         layers = keras.Input((WIDTH,)), dense, Penalised()
         whole_batches = {"batch_size": 24} | ({"warmup": 1.0} if method == "jcl" else {})
-        return lean(method, keras.Sequential(layers), eager=method == "jcl", **whole_batches)
+        eager = method == "jcl" and keras.backend.backend() != "jax"  # There it is the slower way.
+        return lean(method, keras.Sequential(layers), eager=eager, **whole_batches)
 
     first = fitted(model(1.0), target=SOURCE[0]).history.history["regularization"][0]
     expected = np.abs(SOURCE[0]).sum(axis=1).mean() + np.square(SOURCE[0]).mean() + 0.25 * WIDTH

@@ -98,7 +98,7 @@ class _StockMemory(Resumable):
         self.restored: Mapping[str, np.ndarray] = {}
 
     def get_state(self) -> dict[str, np.ndarray]:
-        state = {}
+        state: dict[str, np.ndarray] = {}
         for prefix, callback in self.by_prefix.items():
             values = {name: getattr(callback, name, None) for name in _COUNTERS}
             weights = getattr(callback, "best_weights", None) or ()
