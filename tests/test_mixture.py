@@ -45,12 +45,13 @@ def test_the_anchors_undo_a_start_that_swaps_half_of_two_classes():
     assert np.mean(refined(rows(EVEN, seed=1), start) == EVEN) > 0.98
 
 
-def test_the_anchors_part_two_classes_that_the_target_s_own_clusters_would_mix():
+@pytest.mark.parametrize("evenness", [0.0, 1.0])
+def test_the_anchors_part_two_classes_that_the_target_s_own_clusters_would_mix(evenness):
     # Two classes are each seen under two lights, and the start has clustered them by the light.
     light = np.arange(len(EVEN)) // CLASSES % 2
     target = rows(EVEN, seed=1) + (EVEN < 2)[:, None] * AXES[20 + light]
     start = np.eye(CLASSES)[np.where(EVEN < 2, light, EVEN)]
-    assert np.mean(refined(target, start) == EVEN) > 0.98
+    assert np.mean(refined(target, start, evenness=evenness) == EVEN) > 0.98
 
 
 @pytest.mark.parametrize("target", [rows(EVEN[:1]), np.ones((9, len(AXES)), "float32")], ids=len)
