@@ -21,7 +21,7 @@ from PIL import Image
 
 from keras_uda import models
 from keras_uda.network.runtime.devices import open_strategy
-from keras_uda.run.monitor import Monitor
+from keras_uda.run.training import Monitor
 from keras_uda.settings import METHODS
 
 

@@ -26,11 +26,7 @@ __all__ = [
     "ops",
     "settings",
 ]
-_HOMES = {
-    "adapt": "run.adapting",
-    "benchmark": "run.benchmark.grid",
-    "Result": "run.result",
-}
+_HOMES = {"adapt": "run.adapting", "benchmark": "run.benchmark.grid", "Result": "run.result"}
 
 
 def __getattr__(name: str) -> Any:

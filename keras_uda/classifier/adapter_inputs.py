@@ -143,7 +143,7 @@ def augmentation_changes(
 
 
 def blank_features(extractor: Extractor, images: Rows) -> np.ndarray:
-    """Those of even frames like these images, with and without a sensor's noise."""
+    """The features of plain frames of these images' size, with and without sensor noise."""
     if not _are_pictures(images := origin_of(images)):
         return np.zeros((0, 1), np.float32)
     noise = np.random.default_rng(0).normal(size=images.shape)

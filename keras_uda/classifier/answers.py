@@ -41,9 +41,7 @@ def answers_of(model: Model, scored: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
-def beside_the_answers(
-    given: Sequence[str], table: Mapping[str, np.ndarray]
-) -> dict[str, np.ndarray]:
+def given_columns(given: Sequence[str], table: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """What people have said of each image: its `given` label or nothing, and its table's cells."""
     ours = *PREDICTION_COLUMNS, GIVEN_LABEL_COLUMN
     columns = {GIVEN_LABEL_COLUMN: np.array(given, object)} if any(given) else {}

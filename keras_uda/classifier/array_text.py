@@ -17,7 +17,7 @@ def as_array(text: str) -> np.ndarray:
 
 
 def as_config(fields: Fields | None) -> dict[str, Any] | None:
-    """Of a tuple of arrays and numbers."""
+    """A named tuple of arrays and numbers, as JSON can hold it."""
     if fields is None:
         return None
     return {

@@ -33,7 +33,7 @@ def by_site(
     sample: Sample | None,
     taught: np.ndarray,
 ) -> Record:
-    """`results.json`'s `by`. `plain` has the answers to count by; see `plain_answers`."""
+    """The entry `by` of `results.json`. `plain` is `Calibrated.plain_answers`."""
     found, k = {}, len(class_names)
     for site, rows in rows_by(sites):
         own = sample and sample.within(rows)
@@ -67,11 +67,11 @@ def write_sites(path: Path, sites: Record) -> None:
     write_csv(path, SITE_COLUMNS, lines)
 
 
-def group_answers(model: Model, groups: np.ndarray, scored: np.ndarray) -> list[list[object]]:
-    """Rows of `GROUP_COLUMNS`, by the mean of each group's probabilities and unknown scores."""
+def write_groups(path: Path, model: Model, groups: np.ndarray, scored: np.ndarray) -> None:
+    """One answer for each group, by the mean of its probabilities and unknown scores."""
     members = {name: rows for name, rows in rows_by(groups) if name}
     means = np.array([scored[rows].mean(axis=0) for rows in members.values()])
     answers = answers_of(model, means.reshape(-1, scored.shape[1]))
     answers["confidence"] = answers["confidence"].astype(float).round(6)
     columns = members, map(len, members.values()), *(answers[name] for name in GROUP_COLUMNS[2:])
-    return list(map(list, zip(*columns, strict=True)))
+    write_csv(path, GROUP_COLUMNS, zip(*columns, strict=True))

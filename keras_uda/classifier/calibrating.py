@@ -7,18 +7,19 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from scipy.special import softmax
 
-from keras_uda.adapters import Adapter, Features, Posterior
+from keras_uda.adapters import Features
 from keras_uda.classifier.answers import class_names_of, decisions
 from keras_uda.classifier.calibration import NEVER, Calibration
 from keras_uda.classifier.classifier import Classifier, Embedding
-from keras_uda.classifier.goals import costs_of
-from keras_uda.common.roles import UNLABELLED
+from keras_uda.classifier.goals import by_class
+from keras_uda.common.roles import OF_NO_CLASS, UNLABELLED
 from keras_uda.data.sampling import generator
 from keras_uda.evaluation.reliability.assessment import Assessment, assess
 from keras_uda.evaluation.reliability.drift import ReferenceDistribution, distribution_of
 from keras_uda.evaluation.reliability.measurement import Sample, tally_of
 from keras_uda.evaluation.reliability.open_set import Detector, OpenSet
-from keras_uda.evaluation.reliability.reference import Reference, cross_validated
+from keras_uda.evaluation.reliability.reference import Reference
+from keras_uda.evaluation.reliability.thresholds import Costs, shares_by_the_source
 from keras_uda.settings.run import RunConfig
 
 
@@ -43,7 +44,7 @@ class Candidate:
 
     @property
     def logits(self) -> np.ndarray:
-        """Of the sample."""
+        """The logits of the sampled images."""
         return np.asarray(self.target.logits[self.sample])
 
     @functools.cached_property
@@ -62,21 +63,11 @@ class Calibrated(NamedTuple, Generic[AnyCandidate]):
     scored: np.ndarray
     assessment: Assessment
 
-
-def reference_of(
-    posterior: Posterior,
-    adapter: Adapter | None,
-    groups: np.ndarray,
-    is_chosen: np.ndarray,
-    seed: int,
-) -> Reference:
-    """`adapter` refits without some labels. It is `None` if the features have learnt them."""
-    if adapter:
-        return cross_validated(posterior, adapter, groups, generator(seed, "adapter", 0), is_chosen)
-    # Only a check can tell what the labels have gained.
-    return Reference(
-        posterior.logits, has_levelled_off=bool(np.any(posterior.features.labels >= 0))
-    )
+    @property
+    def plain_answers(self) -> np.ndarray:
+        """The classes to count by. They ignore the thresholds, which flag too many on purpose."""
+        plain = self.candidate.target.logits.argmax(axis=1)
+        return np.where(decisions(self.scored)[1], OF_NO_CLASS, plain)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -103,6 +94,10 @@ class Calibrator:
         is_known = features.is_known
         if detector:
             is_known = is_known & ~detector.marks(features.target, usual)
+        weights, recalls = (
+            by_class(self.config, name, class_names_of(model))
+            for name in ("class_weight", "recall")
+        )
         found = assess(
             logits,
             self.reference,
@@ -110,7 +105,7 @@ class Calibrator:
             is_new if candidate.is_unseen is None else is_new & candidate.is_unseen,
             self.checks and self.checks.within(sample),
             self.config.sure_accuracy,
-            costs_of(self.config, class_names_of(model), self.features),
+            Costs(weights, recalls, shares_by_the_source(self.features, recalls)),
         )
         sure_from = NEVER if found.sure_from is None else found.sure_from
         calibration = Calibration(*found.scaling, sure_from, detector, usual, found.weights)
@@ -118,9 +113,8 @@ class Calibrator:
         calibration = Calibration.from_config(calibration.get_config())
         scored = dataclasses.replace(model, calibration=calibration).scored(candidate.target)
         tally = tally_of(*decisions(scored), self.checks, model.num_classes)
-        model = dataclasses.replace(
-            model, calibration=dataclasses.replace(calibration, tally=tally)
-        )
+        calibration = dataclasses.replace(calibration, tally=tally)
+        model = dataclasses.replace(model, calibration=calibration)
         return Calibrated(dataclasses.replace(candidate, classifier=model), scored, found)
 
     def _open_set(

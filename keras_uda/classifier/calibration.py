@@ -46,7 +46,7 @@ class Calibration:
     tally: Tally | None = None
 
     def probabilities(self, logits: Tensor, features: Tensor, xp: Any = np) -> Tensor:
-        """Those of an unknown thing fade to nearly even. `features` are the backbone's."""
+        """Calibrate the logits. An image that is unknown by its `features` gets even ones."""
         above = (unknown_scores(self, features, xp)[:, None] - UNKNOWN_ABOVE) / _FADING
         kept = (1 - self.smoothing) * (1 - _MAX_FADED * xp.clip(above, 0, 1))
         odds = xp.exp((logits - xp.max(logits, axis=1, keepdims=True)) / self.temperature)
@@ -60,10 +60,7 @@ class Calibration:
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Calibration":
-        tuples: dict[str, Any] = {
-            name: from_config(_TUPLES[name], config[name]) for name in _TUPLES
-        }
-        return cls(**config | tuples)
+        return cls(**config | {name: from_config(_TUPLES[name], config[name]) for name in _TUPLES})
 
 
 def unknown_scores(calibration: Calibration | None, features: Tensor, xp: Any = np) -> Tensor:
@@ -94,8 +91,8 @@ def unweighted(calibration: Calibration | None, probabilities: np.ndarray) -> np
 
 
 def weight_at(threshold: float) -> float:
-    """That which gives a class every image for which it has this share of its own probability and
-    its best rival's. With two classes, that is its probability.
+    """The class weight that gives a class every image on which it has this share of its own
+    and its best rival's probability. With two classes, that share is its probability.
     """
     return (1 - threshold) / threshold
 

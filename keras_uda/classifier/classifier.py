@@ -81,7 +81,7 @@ class Classifier:
         )
 
     def embed(self, features: Rows) -> Embedding:
-        """`features` are the extractor's."""
+        """Apply the head to the extractor's features."""
         if (head := self.head) is None:
             return Embedding(features, self.extractor.logits(features))
         logits = [
@@ -95,12 +95,11 @@ class Classifier:
             return None
         patches, pooling = patches_of(features), self.pooling
         found = (self.pooled.get(digest.tobytes()) for digest in features.digests()[rows])
-        return np.stack(
-            [
-                pooling(patches.take(np.array([row])))[0] if known is None else known
-                for row, known in zip(rows, found, strict=True)
-            ]
-        )
+        pooled = [
+            pooling(patches.take(np.array([row])))[0] if known is None else known
+            for row, known in zip(rows, found, strict=True)
+        ]
+        return np.stack(pooled)
 
     def scored(self, embedding: Embedding) -> np.ndarray:
         """`(images, classes + 1)`: the probabilities, and in the last column the unknown score."""
@@ -124,7 +123,7 @@ class Classifier:
         return self.scored(self.embed(features)), is_outlier
 
     def batches(self, images: Rows, console: Console = SILENT) -> Iterator[np.ndarray]:
-        """`scored`, of images in order, some at a time."""
+        """Yield `scored` for the images in order, some at a time."""
         if self.head is None:
             self.extractor.network.calibrate(self.calibration)
             yield from self.extractor.network.predictor.batches(images, console)

@@ -7,18 +7,20 @@ import numpy as np
 
 from keras_uda.adapters import Adapter, Posterior
 from keras_uda.classifier.answers import answers_of, class_names_of, decisions
-from keras_uda.classifier.calibrating import AnyCandidate, Calibrated, Calibrator, reference_of
+from keras_uda.classifier.calibrating import AnyCandidate, Calibrated, Calibrator
 from keras_uda.classifier.calibration import unweighted, weight_at, weights_of
-from keras_uda.classifier.goals import goal_of
+from keras_uda.classifier.goals import by_class
 from keras_uda.common.console import listed
 from keras_uda.common.records import Record
 from keras_uda.common.roles import OF_NO_CLASS, STATUSES, SURE, UNLABELLED
+from keras_uda.data.sampling import generator
 from keras_uda.evaluation.reliability import verdict as verdicts
-from keras_uda.evaluation.reliability.advice import CHECK, NEEDS_LABELS, READY, Advice, advise
+from keras_uda.evaluation.reliability.advice import CHECK, NEEDS_LABELS, READY, Advice, Goal, advise
 from keras_uda.evaluation.reliability.assessment import LABELS, Estimate
 from keras_uda.evaluation.reliability.confidence import calibration_error
 from keras_uda.evaluation.reliability.intervals import proportion
-from keras_uda.evaluation.reliability.measurement import Count, Measurement, Sample, counts, measure
+from keras_uda.evaluation.reliability.measurement import Measurement, Sample, counts, measure
+from keras_uda.evaluation.reliability.reference import Reference, cross_validated
 from keras_uda.evaluation.reliability.sampling import Population
 from keras_uda.evaluation.reliability.scoring import open_set_scores
 from keras_uda.evaluation.reliability.verdict import HARMED
@@ -37,7 +39,8 @@ _OWN_LABELS_CHOOSE_NOTHING = (
 class Fit(NamedTuple, Generic[AnyCandidate]):
     """
     Attributes:
-        posterior, adapter: the reference classifier; see `reference_of`.
+        posterior: that of the reference classifier, which judges every model of a run.
+        adapter: refits that without some labels. `None` if the features have learnt them.
         verdict: whether adapting has helped, as far as that shows without labels.
         choice: how `method=auto` chose.
     """
@@ -90,27 +93,32 @@ class Evaluation(NamedTuple, Generic[AnyCandidate]):
 def evaluate(
     fit: Fit[AnyCandidate], evidence: Evidence, config: RunConfig, may_reject: bool = True
 ) -> Evaluation[AnyCandidate]:
-    """Without `may_reject`, the adapted model is kept even if it did harm, so as to measure it."""
+    """Calibrate, measure and advise. Without `may_reject`, a model that did harm is kept."""
     seed, rows = fit.model.classifier.settings.seed or 0, fit.model.sample
     groups, is_chosen = evidence.population.groups[rows], evidence.is_chosen[rows]
-    reference = reference_of(fit.posterior, fit.adapter, groups, is_chosen, seed)
+    posterior, rng = fit.posterior, generator(seed, "adapter", 0)
+    if fit.adapter:
+        reference = cross_validated(posterior, fit.adapter, groups, rng, is_chosen)
+    else:  # Only a check can tell what the labels have gained.
+        is_taught = bool(np.any(posterior.features.labels >= 0))
+        reference = Reference(posterior.logits, has_levelled_off=is_taught)
     held_out = np.full(len(evidence.taught), UNLABELLED)
     held_out[rows[reference.held_out_rows]] = reference.held_out_logits.argmax(axis=1)
     comparison, is_rejected = _compare(fit, evidence, held_out, config.metric, may_reject)
     chosen = fit.model
     if is_rejected and fit.baseline:  # It has learnt no label, so its own answers are held out.
         chosen, held_out = fit.baseline, fit.baseline.target.logits.argmax(axis=1)
-    check, scoring = (
-        each and each.with_held_out(held_out) for each in (evidence.check, evidence.scoring)
-    )
-    evidence = evidence._replace(check=check, scoring=scoring)
-    calibrator = Calibrator(
-        config, seed, fit.posterior.features, reference, evidence.population.copies[rows], check
-    )
-    delivered = calibrator(chosen)
-    advice, measured, counted = advice_on(delivered, evidence.scoring, evidence.taught, config)
-    names, sample = class_names_of(delivered.candidate.classifier), evidence.scoring
+    check, sample = (s and s.with_held_out(held_out) for s in (evidence.check, evidence.scoring))
+    copies = evidence.population.copies[rows]
+    calibrator = Calibrator(config, seed, posterior.features, reference, copies, check)
+    delivered, names = calibrator(chosen), class_names_of(chosen.classifier)
     predicted, is_marked = decisions(delivered.scored)
+    measured = sample and measure(sample, predicted, is_marked, len(names))
+    counted = counts(delivered.plain_answers, sample, evidence.taught, len(names))
+    # Laplace's rule, so that a class that no image was given can still be sought.
+    shares = (np.array([each.estimate for each in counted]) + 1) / (len(predicted) + len(names))
+    goal = Goal(config.goal, by_class(config, "recall", names))
+    advice = advise(goal, delivered.assessment.estimate.accuracy, measured, shares, names)
     warnings = [*comparison["warnings"], *_contradicted(evidence, predicted, is_marked)]
     if is_marked.all() or (sample and np.all(sample.truth < 0)):
         advice = Advice(NEEDS_LABELS)
@@ -124,29 +132,9 @@ def evaluate(
     record = {
         "verdict": verdicts.advised(verdict, advice, measured is not None),
         "counts": {name: each._asdict() for name, each in zip(names, counted, strict=True)},
-        **_figures(delivered, measured, config),
+        **_figures(delivered, measured, goal),
     }
     return Evaluation(delivered, is_rejected, comparison, advice, measured, calibrator, record)
-
-
-def advice_on(
-    model: Calibrated[AnyCandidate], sample: Sample | None, taught: np.ndarray, config: RunConfig
-) -> tuple[Advice, Measurement | None, list[Count]]:
-    """What one random sample shows, with the count of each class."""
-    names = class_names_of(model.candidate.classifier)
-    predicted, is_marked = decisions(model.scored)
-    measured = sample and measure(sample, predicted, is_marked, len(names))
-    counted = counts(plain_answers(model), sample, taught, len(names))
-    # Laplace's rule, so that a class that no image was given can still be sought.
-    shares = (np.array([each.estimate for each in counted]) + 1) / (len(predicted) + len(names))
-    expected = model.assessment.estimate.accuracy
-    return advise(goal_of(config, names), expected, measured, shares, names), measured, counted
-
-
-def plain_answers(model: Calibrated[AnyCandidate]) -> np.ndarray:
-    """Those to count by: a threshold flags more images than its class has."""
-    plain = model.candidate.target.logits.argmax(axis=1)
-    return np.where(decisions(model.scored)[1], OF_NO_CLASS, plain)
 
 
 def _compare(
@@ -176,9 +164,7 @@ def _compare(
     return shown, False
 
 
-def _figures(
-    model: Calibrated[AnyCandidate], measured: Measurement | None, config: RunConfig
-) -> Record:
+def _figures(model: Calibrated[AnyCandidate], measured: Measurement | None, goal: Goal) -> Record:
     classifier, expected = model.candidate.classifier, model.assessment.estimate
     names, answers = class_names_of(classifier), answers_of(classifier, model.scored)
     (predicted, is_marked), estimate = decisions(model.scored), expected
@@ -190,10 +176,10 @@ def _figures(
         "estimate": {**estimate._asdict(), "without_labels": expected._asdict()},
         "statuses": {status: float(np.mean(answers["status"] == status)) for status in STATUSES},
         "class_confidences": [float(each.mean()) if len(each) else None for each in members],
-        "measured": measured and _measured(measured, names, predicted, is_marked, answers),
+        "measured": measured and _measured(measured, names, model.scored, answers),
         "thresholds": {
             names[label]: {
-                "recall": goal_of(config, names).recalls.get(label),
+                "recall": goal.recalls.get(label),
                 "weight": threshold.weight,
                 "share": float(np.mean(predicted == label)),
                 "expected_false_alarms": threshold.false_alarms,
@@ -206,12 +192,9 @@ def _figures(
 
 
 def _measured(
-    measured: Measurement,
-    names: Sequence[str],
-    predicted: np.ndarray,
-    is_marked: np.ndarray,
-    answers: Record,
+    measured: Measurement, names: Sequence[str], scored: np.ndarray, answers: Record
 ) -> Record:
+    predicted, is_marked = decisions(scored)
     rows, truth, open_set = measured.sample.rows, measured.sample.truth, None
     is_right, is_sure = predicted[rows] == truth, answers["status"][rows] == SURE
     if np.sum(truth == OF_NO_CLASS) >= _MIN_FOR_H_SCORE and np.any(truth >= 0):
@@ -242,35 +225,25 @@ def _trade_off(model: Calibrated[AnyCandidate], label: int, sample: Sample | Non
     """
     calibration = model.candidate.classifier.calibration
     plain = unweighted(calibration, model.scored[:, :-1])
-    rows = np.arange(len(plain))
-    is_own = plain[:, label]
-    weights = weights_of(calibration, plain.shape[1])
-    if is_measured := bool(sample and 0 < np.sum(sample.truth == label) < len(sample.rows)):
-        assert sample is not None
-        rows, is_own = sample.rows, 1.0 * (sample.truth == label)
-    table = []
-    for threshold in sorted(
-        {*_THRESHOLDS, max(round(1 / (1 + float(weights[label])), 3), 0.001)}, reverse=True
-    ):
+    weights, table = weights_of(calibration, plain.shape[1]), []
+    rows, is_own, is_measured = np.arange(len(plain)), plain[:, label], False
+    if sample and 0 < np.sum(sample.truth == label) < len(sample.rows):
+        rows, is_own, is_measured = sample.rows, 1.0 * (sample.truth == label), True
+    own = max(round(1 / (1 + float(weights[label])), 3), 0.001)
+    for threshold in sorted({*_THRESHOLDS, own}, reverse=True):
         moved = np.where(np.arange(len(weights)) == label, weight_at(threshold), weights)
         is_flagged = np.argmax(plain * moved, axis=1) == label
-        misses = np.average(~is_flagged[rows], weights=is_own)
-        alarms = np.average(is_flagged[rows], weights=1 - is_own)
-        found = {
-            "share": float(is_flagged.mean()),
-            "misses": float(misses),
-            "false_alarms": float(alarms),
-        }
-        table.append({"threshold": threshold, **found, "is_measured": is_measured})
+        row = {"threshold": threshold, "share": float(is_flagged.mean())}
+        row["misses"] = float(np.average(~is_flagged[rows], weights=is_own))
+        row["false_alarms"] = float(np.average(is_flagged[rows], weights=1 - is_own))
+        table.append(row | {"is_measured": is_measured})
     return table
 
 
 def _contradicted(evidence: Evidence, predicted: np.ndarray, is_marked: np.ndarray) -> list[str]:
-    labels = evidence.taught
-    is_given = labels != UNLABELLED
-    rows = np.flatnonzero(
-        is_given & np.where(labels == OF_NO_CLASS, ~is_marked, predicted != labels)
-    )
+    labels, is_given = evidence.taught, evidence.taught != UNLABELLED
+    differs = np.where(labels == OF_NO_CLASS, ~is_marked, predicted != labels)
+    rows = np.flatnonzero(is_given & differs)
     if len(rows) <= max(_SLIPS, _MAX_CONTRADICTED * is_given.sum()):
         return []
     return [

@@ -25,7 +25,7 @@ class FeatureSource:
     grid: PatchGrid | None = None
 
     def fixed(self) -> "FeatureSource":
-        """The same, for many small calls, during which the weights stay as they are."""
+        """A source that is quicker for many small calls, as long as no weight changes."""
         return self
 
     def pieces(self, rows: Rows) -> list[np.ndarray]:
@@ -92,11 +92,11 @@ class Extractor(FeatureSource):
 
     @property
     def fingerprint(self) -> bytes:
-        """Of a frozen preset's weights, reading, runtime and precision."""
+        """A hash of a frozen preset's weights, reading, runtime and precision."""
         raise NotImplementedError
 
     def in_float32(self) -> FeatureSource | None:
-        """The same features as the exports compute them, if its own pass rounds."""
+        """A source of the features as the exports compute them, or `None` if this is one."""
         raise NotImplementedError
 
     def keys(self, rows: Rows) -> np.ndarray:
@@ -105,11 +105,11 @@ class Extractor(FeatureSource):
         return np.frombuffer(joined, np.uint8).reshape(len(rows), -1)
 
     def logits(self, features: Rows) -> np.ndarray:
-        """Those of the network's own head."""
+        """The logits of the network's own head."""
         raise NotImplementedError
 
     def inherited_logits(self, features: Rows) -> np.ndarray:
-        """The same, as far as they hold for another target."""
+        """Those logits without any class prior, which would not hold for another target."""
         raise NotImplementedError
 
     def repool(self, target: Rows, features: Features, sameness: float) -> np.ndarray | None:
@@ -125,7 +125,7 @@ def origin_of(rows: Rows) -> Rows:
 
 
 def patches_of(rows: Rows) -> MappedPatches:
-    """Of an extractor that has a `grid`."""
+    """The patch tokens of these features, whose extractor must have a `grid`."""
     assert isinstance(rows, FeatureRows) and rows.patches is not None
     return rows.patches
 

@@ -3,14 +3,11 @@
 import dataclasses
 from collections.abc import Sequence
 
-from keras_uda.adapters import Features
 from keras_uda.classifier.answers import Model, class_names_of
 from keras_uda.classifier.calibration import Calibration, weight_at, weights_of
 from keras_uda.common.console import listed
 from keras_uda.data.classes import class_key
 from keras_uda.errors import InputError
-from keras_uda.evaluation.reliability.advice import Goal
-from keras_uda.evaluation.reliability.thresholds import Costs, shares_by_the_source
 from keras_uda.settings.run import BY_CLASS, RunConfig, numbers_by_class
 
 
@@ -34,15 +31,6 @@ def check_classes_are_known(config: RunConfig, class_names: Sequence[str]) -> No
             raise InputError(
                 f"`{option}` names {listed(named)}, and the classes are {listed(class_names, 20)}."
             )
-
-
-def costs_of(config: RunConfig, class_names: Sequence[str], features: Features) -> Costs:
-    weights, recalls = (by_class(config, name, class_names) for name in ("class_weight", "recall"))
-    return Costs(weights, recalls, shares_by_the_source(features, recalls))
-
-
-def goal_of(config: RunConfig, class_names: Sequence[str]) -> Goal:
-    return Goal(config.goal, by_class(config, "recall", class_names))
 
 
 def with_thresholds(model: Model, text: str | None) -> Calibration | None:

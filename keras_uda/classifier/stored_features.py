@@ -19,7 +19,7 @@ Compute = Callable[[Rows, np.ndarray], Iterator[np.ndarray]]
 
 class StoredFeatures(FeatureSource):
     def name(self) -> bytes:
-        """The same for all that computes the same features."""
+        """A hash that all passes share which compute the same features."""
         raise NotImplementedError
 
     def name_in(self, store: Store, rows: Rows) -> bytes:
@@ -42,10 +42,8 @@ class StoredFeatures(FeatureSource):
         stored = sum(sum(store.claim(keys_of(name, digests[piece]))) for piece in pieces)
         if stored:
             console.say(f"{title}: {counted(stored, 'image')} from the store")
-        compute, shown = (
-            self.computing(len(rows) - stored),
-            console if stored < len(rows) else SILENT,
-        )
+        compute = self.computing(len(rows) - stored)
+        shown = console if stored < len(rows) else SILENT
         with shown.stage(title, len(rows) - stored, "image") as advance:
             for piece in pieces:
                 keys = keys_of(name, digests[piece])

@@ -159,10 +159,7 @@ class Explain(Evaluate):
     Example: keras-uda explain runs/field new_photos --output_dir=maps
     """
 
-    module = "explain"
-    output_dir: str = setting(
-        "maps", "The folder for the pictures, with a subfolder for each label."
-    )
+    output_dir: str = setting("maps", "The pictures' folder. It gets a subfolder for each label.")
 
 
 @dataclasses.dataclass(frozen=True)

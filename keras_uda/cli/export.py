@@ -13,14 +13,14 @@ from keras_uda.common.rounds import note_threshold
 from keras_uda.data import Domain, load
 from keras_uda.errors import InputError
 from keras_uda.labelling.pool import read_pool
-from keras_uda.run.finished import folder_of
+from keras_uda.run.round import folder_of
 from keras_uda.settings.formats import EXPORT_FORMATS, IN_8_BITS, is_our_export
 
 
 def export(options: Export) -> None:
     format = "tf_saved_model" if options.format == "saved_model" else options.format
     run, name, version = folder_of(options.model), EXPORT_FORMATS[format], options.serving_version
-    output = Path(options.output or run / name)
+    output = Path(options.output or run / name).expanduser()
     written = output if version is None else output / str(version)
     if not options.output and written.exists() and not is_our_export(written):
         raise InputError(f"{written} exists, and is no export of ours. Name another --output.")

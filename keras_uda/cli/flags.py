@@ -57,8 +57,18 @@ def parse(
     return dict(zip(open_places[len(open_places) - len(stray) :], stray, strict=True)) | given
 
 
+def as_words(given: Mapping[str, Any]) -> Iterator[str]:
+    """The flags that `parse` would turn into these values."""
+    for name, value in given.items():
+        if isinstance(value, bool):
+            yield f"--{name}" if value else f"--no{name}"
+        else:
+            parts = value if isinstance(value, list | tuple) else [value]
+            yield f"--{name}={','.join(map(str, parts))}"
+
+
 def values_of(arguments: Sequence[str], name: str) -> list[str]:
-    """Those of one flag, before it is known which other flags there are."""
+    """The values of one flag, before it is known which other flags there are."""
     words = [*_expanded(arguments), ""]
     return [
         word.partition("=")[2] if "=" in word else following

@@ -12,10 +12,9 @@ from keras_uda.cli import flags, train
 from keras_uda.cli.commands import Label, flags_of
 from keras_uda.common.console import open_console
 from keras_uda.common.records import MODEL, POOL, TEACHER_MODEL
-from keras_uda.data.classes import Listing
-from keras_uda.data.domain import FeatureRows
+from keras_uda.data.domain import Domain, FeatureRows
+from keras_uda.data.images import ImageRows
 from keras_uda.data.inputs import read_unlabelled
-from keras_uda.data.loading import domain_of
 from keras_uda.errors import InputError
 from keras_uda.labelling.pool import note_places
 from keras_uda.labelling.predicted import doubtful_images
@@ -77,9 +76,7 @@ def _features_of(folder: Path, paths: list[str]) -> dict[str, FeatureRows]:
     # The pool has the features of a student's teacher.
     place = folder / (TEACHER_MODEL if (folder / TEACHER_MODEL).exists() else MODEL)
     model = open_classifier(place)
-    images = read_unlabelled(
-        domain_of(Listing(paths, [None] * len(paths))), "input", model.expected()
-    )
+    images = read_unlabelled(Domain(ImageRows(paths)), "input", model.expected())
     features = model.extractor.all(images.rows)
     return {path: features.subset(np.array([row])) for row, path in enumerate(paths)}
 

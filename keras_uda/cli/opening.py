@@ -1,4 +1,4 @@
-"""Open the model and the images that a command's flags name."""
+"""Open the model that a command's flags name."""
 
 import dataclasses
 from pathlib import Path
@@ -6,13 +6,10 @@ from typing import TYPE_CHECKING
 
 from keras_uda.classifier.classifier import Classifier
 from keras_uda.classifier.goals import with_thresholds
-from keras_uda.cli.commands import Evaluate, WithModel
-from keras_uda.common.files import places
+from keras_uda.cli.commands import WithModel
 from keras_uda.common.framework import choose_backend, import_keras
-from keras_uda.data import Domain, load
 from keras_uda.run.own_method import load_method
 from keras_uda.run.stored_classifier import open_classifier, open_model
-from keras_uda.settings.base import READING, Settings
 
 if TYPE_CHECKING:
     from keras_uda.models import Method
@@ -33,17 +30,3 @@ def classifier_of(options: WithModel, threshold: str | None = None) -> Classifie
     choose_backend(options.backend)
     model = open_classifier(Path(options.model).expanduser(), lambda: model_of(options))
     return dataclasses.replace(model, calibration=with_thresholds(model, threshold))
-
-
-def images_for(settings: Settings, options: Evaluate, *other_columns: str | None) -> Domain:
-    reading = {name: getattr(options, name) for name in READING}
-    reading |= {name: reading[name] or getattr(settings, name) for name in ("bands", "pages")}
-    return load(
-        places(options.input),
-        root=options.root,
-        skip_unreadable=options.skip_unreadable,
-        path_column=options.path_column,
-        label_column=options.label_column,
-        other_columns=list(filter(None, other_columns)),
-        **reading,
-    )

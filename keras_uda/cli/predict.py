@@ -1,32 +1,37 @@
-"""The `predict` and `evaluate` commands."""
+"""The commands that run a model on images: `predict`, `evaluate` and `explain`."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
 
 from keras_uda.classifier.answers import class_names_of
 from keras_uda.classifier.classifier import Classifier
-from keras_uda.cli.commands import Evaluate, Predict
-from keras_uda.cli.opening import classifier_of, images_for
-from keras_uda.common.console import open_console
-from keras_uda.common.files import check_replaceable, places
+from keras_uda.cli.commands import Evaluate, Explain, Predict
+from keras_uda.cli.flags import as_words
+from keras_uda.cli.opening import classifier_of, model_of
+from keras_uda.common.console import counted, open_console
+from keras_uda.common.files import check_replaceable, places, replacing
 from keras_uda.common.records import POOL
 from keras_uda.common.roles import SURE
-from keras_uda.data import Domain
+from keras_uda.data import Domain, load
 from keras_uda.data.images import content_digests
+from keras_uda.data.inputs import read_unlabelled
+from keras_uda.data.pictures import jpeg_of
 from keras_uda.errors import InputError
 from keras_uda.labelling.store import LabelStore
 from keras_uda.run import predicting
-from keras_uda.run.finished import folder_of
 from keras_uda.run.reporting.classes import class_lines, site_lines, statuses_in_words
 from keras_uda.run.reporting.drift import changes_in_words
 from keras_uda.run.reporting.steps import command_line
+from keras_uda.run.round import folder_of
 from keras_uda.run.stored_classifier import name_of
 from keras_uda.serving.log import Log, Seen
 from keras_uda.settings import migrations
-from keras_uda.settings.base import READING
+from keras_uda.settings.base import READING, Settings
 
+_MAP_SIDE = 2048
 _ALSO_OF_ADAPT = (
     *("path_column", "label_column", "group_column", "group_pattern", "by"),
     *(*READING, "skip_unreadable", "backend"),
@@ -40,7 +45,7 @@ def predict(options: Predict) -> None:
     check_replaceable(output, migrations.PREDICTIONS_HEADER, "predictions")
     output.parent.mkdir(parents=True, exist_ok=True)
     model = classifier_of(options, options.threshold)
-    images = images_for(model.settings, options, options.group_column, options.by)
+    images = _images_for(model.settings, options, options.group_column, options.by)
     history, note = (
         LabelStore(place).history,
         _logger(place, model, images) if options.log else None,
@@ -77,20 +82,58 @@ def _logger(place: Path, model: Classifier, images: Domain) -> predicting.Note:
 
 
 def _adapt_command(options: Predict) -> str:
-    passed_on = {"model": options.model, "target": options.input, "target_root": options.root}
-    for name in _ALSO_OF_ADAPT:
-        value = getattr(options, name)
-        passed_on[name] = ",".join(map(str, value)) if isinstance(value, tuple) else value
-    words = (f"--{n}" if v is True else f"--{n}={v}" for n, v in passed_on.items() if v)
-    return command_line(["adapt", *words])
+    """The command that adapts the model to these images, and reads them in the same way."""
+    given = {"model": options.model, "target": options.input}
+    given |= {"target_root": options.root} if options.root else {}
+    given |= {n: v for n in _ALSO_OF_ADAPT if (v := getattr(options, n)) != getattr(Predict, n)}
+    return command_line(["adapt", *as_words(given)])
 
 
 def evaluate(options: Evaluate) -> None:
     model = classifier_of(options)
-    scores = predicting.evaluate(model, images_for(model.settings, options), open_console(True))
+    scores = predicting.evaluate(model, _images_for(model.settings, options), open_console(True))
     columns = class_names_of(model), scores["class_accuracies"], scores["class_rows"]
     print("Accuracy  Images  Class")
     for name, accuracy, rows in zip(*columns, strict=True):
         print(f"{f'{accuracy:.1%}' if rows else '-':>8}  {rows:6}  {name}")
     print(f"Accuracy: {scores['accuracy']:.1%} of {sum(scores['class_rows'])} images.")
     print(f"Mean over classes: {scores['mean_class_accuracy']:.1%}.")
+
+
+def explain(options: Explain) -> None:
+    folder = Path(options.output_dir).expanduser()
+    if folder.exists() and any(folder.iterdir()):
+        raise InputError(f"{folder} is not empty. Choose another --output_dir.")
+    model = model_of(options)
+
+    from keras_uda.network.maps import maps_of
+
+    images = read_unlabelled(_images_for(model.settings, options), "input", model.expected)
+    console, names = open_console(True), class_names_of(model)
+    labels = model.predict(images).argmax(axis=1)
+    paths = [os.path.abspath(path) for path in images.paths or map(str, range(len(images)))]
+    root = os.path.commonpath([os.path.dirname(path) for path in paths])
+    with console.stage("Drawing the maps", len(images), "image") as advance:
+        for row, evidence in enumerate(maps_of(model, images.rows, labels)):
+            # A class's name is the user's text, and must not lead out of the folder.
+            name = re.sub(r'^\.|[\\/:*?"<>|\0-\x1f]', "_", names[labels[row]])
+            path = folder / name / f"{os.path.relpath(paths[row], root)}.jpg"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as partial:
+                partial.write_bytes(jpeg_of(images.rows, row, _MAP_SIDE, evidence) or b"")
+            advance(1)
+    print(f"Wrote {counted(len(images), 'map')} to {folder}")
+
+
+def _images_for(settings: Settings, options: Evaluate, *other_columns: str | None) -> Domain:
+    reading = {name: getattr(options, name) for name in READING}
+    reading |= {name: reading[name] or getattr(settings, name) for name in ("bands", "pages")}
+    return load(
+        places(options.input),
+        root=options.root,
+        skip_unreadable=options.skip_unreadable,
+        path_column=options.path_column,
+        label_column=options.label_column,
+        other_columns=list(filter(None, other_columns)),
+        **reading,
+    )

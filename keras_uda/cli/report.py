@@ -5,8 +5,8 @@ from pathlib import Path
 from keras_uda.cli.commands import Report
 from keras_uda.common.records import FIGURES, LOG, LOG_PAGE, REPORT, SHARED_REPORT, read_json
 from keras_uda.errors import InputError
-from keras_uda.run.finished import read_results
 from keras_uda.run.reporting.page import write_report, write_shared_report
+from keras_uda.run.round import read_results
 from keras_uda.serving.watch import write_page
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from keras_uda.cli.commands import Serve
 from keras_uda.cli.opening import classifier_of
 from keras_uda.errors import InputError
-from keras_uda.run.finished import folder_of
+from keras_uda.run.round import folder_of
 from keras_uda.run.stored_classifier import name_of
 from keras_uda.serving import server
 from keras_uda.serving.batcher import Batcher, Served, take_up_new_round

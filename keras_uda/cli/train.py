@@ -2,10 +2,11 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from keras_uda.cli.flags import as_words
 from keras_uda.common import records
 from keras_uda.common.console import Console, open_console
 from keras_uda.common.framework import choose_backend
@@ -31,7 +32,9 @@ def benchmark(given: dict[str, Any]) -> None:
 
 def _start(name: str, make_job: Callable[..., Job], given: dict[str, Any]) -> None:
     console = open_console(not given.pop("quiet", False))
-    deliver(dataclasses.replace(make_job(**given), command=(name, *_as_flags(given))), console)
+    # A next round has its own folder, and the run's folder remembers its labels.
+    words = as_words({n: value for n, value in given.items() if n not in ("output_dir", "labels")})
+    deliver(dataclasses.replace(make_job(**given), command=(name, *words)), console)
 
 
 def deliver(job: Job, console: Console) -> None:
@@ -58,12 +61,3 @@ def deliver(job: Job, console: Console) -> None:
                 f"{' and '.join(missing)} could not be written; see the warning. The model and the "
                 "results are kept. Run the same command again to retry that part alone."
             )
-
-
-def _as_flags(given: Mapping[str, Any]) -> Iterator[str]:
-    """Those that a next round shares with this one."""
-    for name, value in given.items():
-        if isinstance(value, bool):
-            yield f"--{name}" if value else f"--no{name}"
-        elif name not in ("output_dir", "labels"):  # The run's folder remembers its labels.
-            yield f"--{name}={','.join(map(str, value)) if isinstance(value, list) else value}"

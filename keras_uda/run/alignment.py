@@ -15,7 +15,7 @@ MAX_MEASURED_ROWS, MAX_MEASURED_CLASSES, MAPPED_ROWS = 512, 32, 300
 
 
 def diagnostics(task: Task, after: Examined, before: Examined | None) -> Record:
-    """Of the features that the last layer reads."""
+    """The distances between the domains, in the features that the last layer reads."""
     true, classes = _target_classes(task, after)
     are_true = bool(np.all(true >= 0))
     if not task.has_source:

@@ -7,14 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from keras_uda.adapters import Features, Posterior
-from keras_uda.adapters.neighbours import unit
-from keras_uda.classifier.adapter_inputs import blank_features, extract
+from keras_uda.classifier.adapter_inputs import blank_features
 from keras_uda.classifier.classifier import Classifier
-from keras_uda.classifier.extractor import origin_of
 from keras_uda.classifier.goals import by_class
 from keras_uda.common.records import Record
 from keras_uda.common.roles import CHECK, SOURCE, TARGET, TEACH
-from keras_uda.data.domain import Domain, FeatureRows, Rows
+from keras_uda.data.domain import FeatureRows, Rows
 from keras_uda.data.images import ImageRows, content_digests, images_behind, picture_digests
 from keras_uda.data.inputs import read_unlabelled
 from keras_uda.evaluation.reliability.advice import NEEDS_LABELS, READY, Advice
@@ -26,13 +24,12 @@ from keras_uda.labelling.matching import Draw, hash_of, question_id
 from keras_uda.labelling.pool import Pool
 from keras_uda.labelling.query import batches
 from keras_uda.labelling.questions import Questions
-from keras_uda.run.candidate import Examined
 from keras_uda.run.given_labels import present_names
 from keras_uda.run.job import Job
 from keras_uda.run.task import Task
 from keras_uda.settings.run import BY_CLASS
 
-EXAMPLES_A_CLASS, _SUSPECTS_TO_REVIEW = 4, 200
+_SUSPECTS_TO_REVIEW = 200
 
 
 def questions_after(
@@ -86,7 +83,7 @@ def _next_draw(task: Task, seed: int, results: Record) -> Draw:
 
 
 def can_be_opened(job: Job, task: Task) -> bool:
-    """By the labelling tool, which has to find the images and to run the job again from a file."""
+    """Whether the labelling tool could find the images, and run the job again from a file."""
     rows = images_behind(task.target.rows)
     return not job.own and rows is not None and isinstance(rows.files[0], str)
 
@@ -100,7 +97,7 @@ def pool_of(
     examples: Sequence[Rows],
     results: Record,
 ) -> Pool:
-    """`task` is as the classifier reads it, and `features` are those of its samples."""
+    """What labelling needs of a run. `features` are those of the samples of `task`."""
     base, sample, images = task.base_classes, task.sample, task.labels.images
     named = [base[number] for option in BY_CLASS for number in by_class(job.config, option, base)]
     has_prompts = any(getattr(settings, "prompts", None) for settings in job.plan.values())
@@ -156,27 +153,3 @@ def _noted(rows: Rows, history: History) -> dict[str, str]:
         history.add(change)
     digests = (each.tobytes().hex() for each in history.identities(*hashes))
     return dict(zip(map(str, rows.files), digests, strict=True))
-
-
-def features_of_trained(candidate: Examined) -> Features:
-    """For a method that takes steps, the default one asks, on the trained model's features."""
-    classifier = dataclasses.replace(candidate.classifier, statistics=candidate.statistics)
-    target = Domain(candidate.target.features.subset(candidate.sample))
-    return extract(classifier, None, target, with_patches=False)
-
-
-def examples_of(candidate: Examined) -> list[Rows]:
-    return typical_images(candidate.source, candidate.source_outputs.backbone_features)
-
-
-def typical_images(source: Domain, features: np.ndarray) -> list[Rows]:
-    """For each class, some of its images. They are spread over its more typical two thirds."""
-    images, found = origin_of(source.rows), []
-    for label in range(source.num_classes):
-        own = np.flatnonzero(source.labels == label)
-        rows = unit(features[own])
-        own = own[np.argsort(-rows @ rows.sum(axis=0), kind="stable")]
-        count = min(EXAMPLES_A_CLASS, len(own))
-        places = np.linspace(0, max(2 * len(own) // 3, count - 1), count).astype(int)
-        found.append(images.subset(own[places]))
-    return found

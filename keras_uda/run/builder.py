@@ -35,7 +35,7 @@ class Builder:
         self._frozen: dict[tuple[Any, ...], keras.Model] = {}
 
     def new_model(self, job: Job, method: str, task: Task, console: Console) -> models.Method:
-        """Built, and untrained unless it starts from the task's model."""
+        """A built model, which is untrained unless it starts from the task's model."""
         options = dataclasses.asdict(job.settings_of(method))
         if options["augmentation"] == "custom" and "augmentation" in job.own:
             options["augmentation"] = job.own["augmentation"]

@@ -1,6 +1,7 @@
 """A classifier, and all that a run's record and report say of it. Imports no framework."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,17 +11,21 @@ from scipy.special import softmax
 from keras_uda.adapters import Features, Posterior
 from keras_uda.adapters.neighbours import unit
 from keras_uda.adapters.statistics import ClassStatistics
-from keras_uda.classifier.adapter_inputs import blank_features
+from keras_uda.classifier.adapter_inputs import blank_features, extract
+from keras_uda.classifier.answers import decisions
 from keras_uda.classifier.calibrating import Candidate
 from keras_uda.classifier.classifier import Classifier, Embedding
+from keras_uda.classifier.extractor import origin_of
 from keras_uda.common.records import Record
 from keras_uda.common.roles import BASELINE, SOURCE, TARGET
-from keras_uda.data.domain import Domain, split_off
+from keras_uda.data.domain import Domain, Rows, split_off
 from keras_uda.evaluation.probes import sample
 from keras_uda.evaluation.reliability.scoring import labelled_accuracy
 from keras_uda.evaluation.validators import MAX_SOURCE_ROWS, MAX_TARGET_ROWS, Outputs, Validators
 from keras_uda.run.task import Task
 from keras_uda.settings.validators import VALIDATORS
+
+_EXAMPLES_A_CLASS = 4
 
 
 class Curves(NamedTuple):
@@ -49,7 +54,7 @@ class Curves(NamedTuple):
 class Examined(Candidate):
     """
     Attributes:
-        task: as the classifier reads it.
+        task: as `Trainer.read` has prepared it for the classifier.
         source: a sample of the task's, which is empty without a source.
         source_outputs, target_outputs: for that sample, and for the target's.
         curves: empty if it was loaded from a folder.
@@ -75,8 +80,28 @@ class Examined(Candidate):
             return self.features.statistics_by(self.logits.argmax(axis=1))
         return self.classifier.statistics if self.task.model else self.features.source_statistics
 
+    @functools.cached_property
+    def examples(self) -> list[Rows]:
+        return typical_images(self.source, self.source_outputs.backbone_features)
+
+    def classes(self, scored: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """Its classes for the target, and for the test split or else the target again.
+
+        With `scored`, its calibrated answers for the target, they follow its thresholds.
+        """
+        if scored is None:
+            return self.target.logits.argmax(1), (self.test or self.target).logits.argmax(1)
+        on_test = self.classifier.scored(self.test) if self.test else scored
+        return decisions(scored)[0], decisions(on_test)[0]
+
+    def as_given_model(self) -> Features:
+        """The default method's inputs if it started from this trained model, to label with."""
+        classifier = dataclasses.replace(self.classifier, statistics=self.statistics)
+        target = Domain(self.target.features.subset(self.sample))
+        return extract(classifier, None, target, with_patches=False)
+
     def with_screening(self, posterior: Posterior) -> "Examined":
-        """With the posterior's unknown things, and with its features if those are the same."""
+        """A copy that knows which images the posterior has found to be of no known class."""
         features = posterior.features
         if not self.classifier.extractor.is_frozen or self.is_unseen is not None:
             features = self.features.relabelled(is_unknown=features.is_unknown)
@@ -86,7 +111,7 @@ class Examined(Candidate):
 def examine(
     method: str, classifier: Classifier, task: Task, curves: Curves | None = None
 ) -> Examined:
-    """`task` is as the classifier reads it."""
+    """Run the classifier on a task that `Trainer.read` has prepared for it."""
     extractor = classifier.extractor
     source = task.source.subset(sample(len(task.source), MAX_TARGET_ROWS))
     of_target = _outputs(classifier, task.target.subset(task.sample), TARGET)
@@ -114,10 +139,10 @@ def examine(
     )
 
 
-def untrained(
+def examine_and_validate(
     method: str, classifier: Classifier, task: Task, holdout: float, validators: Validators
 ) -> Examined:
-    """A classifier that takes no step, with the scores that one epoch would have left."""
+    """`examine` a classifier that takes no step, and score it as if after one epoch."""
     candidate = examine(method, dataclasses.replace(classifier, calibration=None), task)
     features, accuracy = np.empty(0), None
     if (held_out := split_off(task.source, holdout)[1]) is not None:
@@ -138,3 +163,16 @@ def _outputs(classifier: Classifier, domain: Domain, role: str) -> Outputs:
     features = unit(pooled) + (shift if role == SOURCE and shift is not None else 0)
     patches = classifier.pooled_patches(domain.rows, np.arange(len(domain)))
     return Outputs(pooled, features, softmax(classifier.head(features, None, patches), axis=1))
+
+
+def typical_images(source: Domain, features: np.ndarray) -> list[Rows]:
+    """For each class, some of its images. They are spread over its more typical two thirds."""
+    images, found = origin_of(source.rows), []
+    for label in range(source.num_classes):
+        own = np.flatnonzero(source.labels == label)
+        rows = unit(features[own])
+        own = own[np.argsort(-rows @ rows.sum(axis=0), kind="stable")]
+        count = min(_EXAMPLES_A_CLASS, len(own))
+        places = np.linspace(0, max(2 * len(own) // 3, count - 1), count).astype(int)
+        found.append(images.subset(own[places]))
+    return found

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from keras_uda.run.job import Job, configure, settings_of
+from keras_uda.run.job import Job, configure, rules_of
 from keras_uda.settings import GAUSSIAN_PROCESS
 from keras_uda.settings.presets import SMALL_CNN
 from keras_uda.settings.run import AUTO
@@ -20,7 +20,7 @@ def configure_adapt(**options: Any) -> Job:
         return _with_frozen_candidate(configure(**given))
     if "model" in given:  # Only its file can tell whether it is pretrained, so both are prepared.
         job = configure(method=GAUSSIAN_PROCESS, **given)
-        stays_frozen = given.keys() & (settings_of(GAUSSIAN_PROCESS).keys() - settings_of(AUTO))
+        stays_frozen = given.keys() & (rules_of(GAUSSIAN_PROCESS).keys() - rules_of(AUTO))
         if stays_frozen or given.get("finetune") == "none" or "adapter" in given:
             return job
         return dataclasses.replace(job, for_small_model=configure(method=AUTO, **given))

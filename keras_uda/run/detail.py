@@ -77,12 +77,8 @@ def tiles_for(height: float, width: float) -> tuple[int, int]:
 def _pays(whole: Job, fine: Job, task: Task, trainer: Trainer) -> tuple[bool, str]:
     """Try both on the two classes of the source that the whole view confuses most."""
     if not task.has_source or len(np.unique(np.asarray(task.source.labels))) < 2:
-        if whole.config.recall:
-            return (
-                True,
-                "No source can show whether tiles pay, and a small defect must not be missed.",
-            )
-        return False, "No source can show whether tiles pay."
+        reason = ", and a small defect must not be missed" if whole.config.recall else ""
+        return bool(whole.config.recall), f"No source can show whether tiles pay{reason}."
     source = task.source.subset(source_sample(task.source, whole.seed, source_to_read(whole)))
     labels = np.unique(np.asarray(source.labels), return_inverse=True)[1]
     predicted = held_out_scores(unit_rows(_read(whole, source, task, trainer)), labels).argmax(1)

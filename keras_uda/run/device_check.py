@@ -32,15 +32,11 @@ class CheckResult(NamedTuple):
     seconds: float = 0.0
 
 
-class _Skip(Exception):
-    pass
-
-
 def run_checks(cpu_devices: int) -> Iterator[CheckResult]:
     _, scope = open_strategy("auto", cpu_devices)
     warn_of_unused_gpu()
     yield CheckResult("device", "ok", describe_devices(1))
-    checks: dict[str, Callable[[], tuple[bool, str]]] = {
+    checks: dict[str, Callable[[], tuple[bool | None, str]]] = {
         "kernel algebra": _algebra,
         **{method: functools.partial(_learns, method) for method in TRAINED_METHODS},
         "jcl, frozen": functools.partial(_learns, "jcl", finetune="none"),
@@ -54,9 +50,7 @@ def run_checks(cpu_devices: int) -> Iterator[CheckResult]:
         started = time.monotonic()
         try:
             passed, detail = check()
-            state = "ok" if passed else "FAILED"
-        except _Skip as reason:
-            state, detail = "skipped", str(reason)
+            state = "skipped" if passed is None else "ok" if passed else "FAILED"
         except Exception as error:  # Finding these is the purpose.
             message = " ".join(str(error).split())[:300]
             state, detail = "FAILED", f"{type(error).__name__}: {message}"
@@ -132,18 +126,18 @@ def _reloads() -> tuple[bool, str]:
     return difference <= 1e-2, f"probabilities differ by {difference:.0e}"
 
 
-def _exports() -> tuple[bool, str]:
+def _exports() -> tuple[bool | None, str]:
     if importlib.util.find_spec("tensorflow") is None:
-        raise _Skip("TensorFlow is not installed")
+        return None, "TensorFlow is not installed"
     with tempfile.TemporaryDirectory() as folder:
         _trained("jcl").export(folder)
     return True, "the SavedModel agrees with the model"
 
 
-def _on_replicas(scope: Any) -> tuple[bool, str]:
+def _on_replicas(scope: Any) -> tuple[bool | None, str]:
     with scope:
         if (count := replicas_of(keras.Model()).count) < 2:
-            raise _Skip("this backend uses one device here")
+            return None, "this backend uses one device here"
         results = [_learns(method, on_replicas=True) for method in ("jcl", "mci")]
     passed, details = zip(*results, strict=True)
     return all(passed), f"jcl and mci on {count}: {', '.join(details)}"

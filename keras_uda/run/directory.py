@@ -8,19 +8,26 @@ import contextlib
 import functools
 import shutil
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from keras_uda.classifier.goals import with_thresholds
 from keras_uda.common import records
 from keras_uda.common.files import claimed, remove_if_empty
-from keras_uda.common.records import CHECKPOINTS, IDENTITY, SAVED_MODEL, Record
+from keras_uda.common.records import (
+    ANSWERS,
+    CHECKPOINTS,
+    IDENTITY,
+    LABEL_STORE,
+    SAVED_MODEL,
+    Record,
+)
 from keras_uda.common.rounds import export_thresholds, settle, swap_in
 from keras_uda.errors import IncompleteRunWarning, InputError, check_same_settings, differences
 from keras_uda.labelling.history import History
 from keras_uda.labelling.importing import export_tables
 from keras_uda.labelling.store import LabelStore
-from keras_uda.run.round import Round, Writers
+from keras_uda.run.round import Round
 from keras_uda.settings import migrations
 from keras_uda.settings.formats import EXPORT_FORMATS, is_our_export
 from keras_uda.training import checkpoints
@@ -51,7 +58,7 @@ class RunDirectory:
                 yield
             except InputError:
                 # A run that is refused before it has stored anything must not block the next.
-                stored = (self.path / name for name in (*records.ROUND_FILES, records.LABEL_STORE))
+                stored = (self.path / name for name in (*records.ROUND_FILES, LABEL_STORE))
                 if not (_has_checkpoints(self.path) or any(map(Path.exists, stored))):
                     (self.path / IDENTITY).unlink()
                 raise
@@ -73,19 +80,15 @@ class RunDirectory:
         return self.place
 
     def keep_labels(self, history: History, class_names: Sequence[str]) -> None:
-        """`class_names` are those that come from no answer."""
+        """Add the history to the label store. `class_names` are those that no answer has added."""
         (store := LabelStore(self.path)).merge(history)
         if store.history.has_labels:
-            attempt(records.ANSWERS, lambda: export_tables(store, class_names))
-
-    def write(self, writers: Writers) -> None:
-        for name, write in writers.items():
-            write(self.place / name)
+            attempt(ANSWERS, lambda: export_tables(store, class_names))
 
     def commit(self, round: Round) -> None:
-        """Write all but the round's `tables`, and make it the folder's round."""
-        self.write(round.essentials())
-        failed = [name for name, write in self.extras(round).items() if not attempt(name, write)]
+        """Write all of the round but its tables, and make it the folder's round."""
+        round.write_models_and_results(self.place)
+        failed = self.write_extras(round)
         is_new = not self._holds_this(self.path)
         if is_new and round.figures is None:
             failed.append(records.REPORT)
@@ -96,39 +99,38 @@ class RunDirectory:
             )
         self.remove_checkpoints()
         if self.place != self.path:
-            names = (*records.ROUND_FILES, *self._exports().values()) if is_new else ()
+            names = (*records.ROUND_FILES, *self._exports()) if is_new else ()
             swap_in(self.place, [name for name in names if not (self.place / name).exists()])
 
-    def extras(self, round: Round) -> dict[str, Callable[[], object]]:
-        """What can be made again from the models: the pages, and each export that the run had."""
+    def write_extras(self, round: Round, only: Container[str] | None = None) -> list[str]:
+        """Write the pages, and each export that the run had. Returns the names that failed."""
         from keras_uda.run.reporting.page import write_report, write_shared_report
 
-        extras: dict[str, Callable[[], object]] = {}
-        place, model = self.place, round.models.get(records.MODEL)
+        writers: dict[str, Callable[[], object]] = {}
+        place, record, model = self.place, round.record, round.models.get(records.MODEL)
         if figures := round.figures:
-            extras[records.REPORT] = lambda: write_report(place, round.record, figures, self.path)
+            writers[records.REPORT] = lambda: write_report(place, record, figures, self.path)
             if model and (self.path / records.SHARED_REPORT).exists():
-                shared = functools.partial(write_shared_report, place, round.record, figures)
-                extras[records.SHARED_REPORT] = shared
-        if model is None:
-            return extras
-        exports = [(name, format) for format, name in self._exports().items()]
+                writers[records.SHARED_REPORT] = lambda: write_shared_report(place, record, figures)
+        formats = self._exports() if model else {}
         # TensorFlow Serving takes up only a new number, and the older ones are there to go back to.
         versions = [p.name for p in (self.path / SAVED_MODEL).glob("*/") if p.name.isdecimal()]
-        if versions and place != self.path:
-            exports.append((f"{SAVED_MODEL}/{max(map(int, versions)) + 1}", "tf_saved_model"))
+        if model and versions and place != self.path:
+            formats[f"{SAVED_MODEL}/{max(map(int, versions)) + 1}"] = "tf_saved_model"
+        for name, format in formats.items():
+            writers[name] = functools.partial(self._export, round, name, format)
+        wanted = (name for name in writers if only is None or name in only)
+        return [name for name in wanted if not attempt(name, writers[name])]
 
-        def export(name: str, format: str) -> None:
-            own = model.calibration
-            text = export_thresholds(self.path).get("versions" if "/" in name else name)
-            try:
-                model.calibrate(with_thresholds(model, text))
-                model.export(place / name, format=format, images=round.images)
-            finally:
-                model.calibrate(own)
-
-        extras |= {name: functools.partial(export, name, format) for name, format in exports}
-        return extras
+    def _export(self, round: Round, name: str, format: str) -> None:
+        """Export with the threshold that the earlier export of that name was given."""
+        own = (model := round.models[records.MODEL]).calibration
+        threshold = export_thresholds(self.path).get("versions" if "/" in name else name)
+        try:
+            model.calibrate(with_thresholds(model, threshold))
+            model.export(self.place / name, format=format, images=round.images)
+        finally:
+            model.calibrate(own)
 
     def remove_checkpoints(self) -> None:
         for place in {self.path, self.place}:
@@ -138,14 +140,15 @@ class RunDirectory:
             remove_if_empty(place / CHECKPOINTS)
 
     def _exports(self) -> dict[str, str]:
+        """The format of each export that the folder has or needs, by its name."""
         return {
-            format: name
+            name: format
             for format, name in EXPORT_FORMATS.items()
             if name == SAVED_MODEL or is_our_export(self.path / name)
         }
 
     def _clear_next_round(self) -> None:
-        """Of a round that was not committed, only its own checkpoints are worth their space."""
+        """Remove a round that was not committed, but keep the checkpoints that this one needs."""
         staged = self.path / _NEXT_ROUND
         if not (_has_checkpoints(staged) and self._holds_this(staged)):
             shutil.rmtree(staged, ignore_errors=True)
@@ -166,17 +169,11 @@ class RunDirectory:
             stored, wanted = self._both_identities(folder)
             fixed = {name: value for name, value in stored.items() if name not in self.may_differ}
             cure = ""
-            if (folder / records.ANSWERS).exists() or (folder / records.GIVEN_LABELS).exists():
+            if (folder / ANSWERS).exists() or (folder / records.GIVEN_LABELS).exists():
                 cure = f" To bring this one's labels along, add `labels={folder}`."
             check_same_settings(folder, fixed, wanted, cure)
             return
-        ours = (
-            *records.ROUND_FILES,
-            SAVED_MODEL,
-            records.LABEL_STORE,
-            records.ANSWERS,
-            records.EDITS,
-        )
+        ours = *records.ROUND_FILES, SAVED_MODEL, LABEL_STORE, ANSWERS, records.EDITS
         if taken := [name for name in ours if (folder / name).exists()]:
             raise InputError(f"{folder} already holds {', '.join(taken)}. Choose another folder.")
 

@@ -25,8 +25,26 @@ from keras_uda.run.task import Task
 _LEVEL = 0.05
 
 
-def earlier_check(job: Job, task: Task, model: Classifier, console: Console) -> Record | None:
-    """How many of them the earlier model got right, and this one. `None` if there are none."""
+def add_earlier_check(
+    results: Record, job: Job, task: Task, model: Classifier, console: Console
+) -> None:
+    """Set the entry `earlier_check`, and add a sentence on it to the verdict."""
+    results["earlier_check"] = found = _compared(job, task, model, console)
+    if not found:
+        return
+    words = (
+        f"Of the earlier run's {found['images']} check images, its model got "
+        f"{found['before']} right, and this one gets {found['after']}."
+    )
+    if not found["images"]:
+        words = "The earlier run's check images are gone, so a step back would not show."
+    if found["is_worse"]:
+        words += " That is a step back: keep the earlier model wherever such images still come."
+    results["verdict"]["warnings" if found["is_worse"] else "evidence"].append(words)
+
+
+def _compared(job: Job, task: Task, model: Classifier, console: Console) -> Record | None:
+    """How many check images the earlier model got right, and this one. `None` without any."""
     run = Path(job.config.model or "").expanduser()
     run = run.parent if run.name == MODEL else run
     if not job.config.model or job.config.class_names or not (run / POOL).exists():
@@ -64,18 +82,3 @@ def earlier_check(job: Job, task: Task, model: Classifier, console: Console) -> 
     is_worse = bool(bdtr(gained, gained + lost, 0.5) < _LEVEL) if lost else False
     right = {"before": int(before.sum()), "after": int(after.sum())}
     return {"images": len(kept), **right, "is_worse": is_worse}
-
-
-def with_earlier_check(verdict: Record, found: Record | None) -> Record:
-    if not found:
-        return verdict
-    words = (
-        f"Of the earlier run's {found['images']} check images, its model got "
-        f"{found['before']} right, and this one gets {found['after']}."
-    )
-    if not found["images"]:
-        words = "The earlier run's check images are gone, so a step back would not show."
-    if found["is_worse"]:
-        words += " That is a step back: keep the earlier model wherever such images still come."
-    kind = "warnings" if found["is_worse"] else "evidence"
-    return verdict | {kind: [*verdict[kind], words]}

@@ -2,8 +2,7 @@
 
 import base64
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -11,19 +10,17 @@ from keras_uda.adapters.neighbours import unit
 from keras_uda.classifier.answers import answers_of, decisions
 from keras_uda.classifier.extractor import origin_of
 from keras_uda.common.records import BASELINE_MODEL, MODEL, REPORT, Record, as_stored, questions_in
-from keras_uda.common.roles import SOURCE, TARGET, UNLABELLED
+from keras_uda.common.roles import CHECK, SOURCE, TARGET, UNLABELLED
 from keras_uda.data.domain import Rows
 from keras_uda.data.images import ImageRows
 from keras_uda.data.pictures import jpeg_of
 from keras_uda.data.reading import Reading
 from keras_uda.evaluation.reliability.confidence import running_means
 from keras_uda.evaluation.reliability.open_set import k_means
+from keras_uda.labelling.questions import Questions
 from keras_uda.run import alignment
-from keras_uda.run.asking import examples_of
 from keras_uda.run.candidate import Examined
 from keras_uda.run.directory import attempt
-from keras_uda.run.explaining import Explained, explained
-from keras_uda.run.findings import confusion_of, delivered_classes
 from keras_uda.run.job import Job
 from keras_uda.run.round import Round
 from keras_uda.run.task import Task
@@ -31,13 +28,14 @@ from keras_uda.run.task import Task
 _LEAST_CONFIDENT, _SUSPECTS_A_DOMAIN, _CURVE_POINTS = 18, 6, 50
 _THUMBNAIL_SIDE, _EXAMPLE_SIDE, _ASKED_SIDE, _MAX_EXAMPLES = 160, 192, 768, 200
 _MAP_SIDE, _MAX_GROUPS, _SHOWN_A_GROUP = 320, 12, 6
+_MAPS_A_CLASS, _MAX_MAPS_OF_CLASSES, _MAX_MAPS_OF_MISTAKES, _SIMILAR = 3, 18, 6, 2
 # A measured curve of fewer images is noise.
 _MIN_LABELLED = 20
 
 
 def illustrated(job: Job, task: Task, round: Round, candidates: Mapping[str, Examined]) -> Round:
     """The round with all that its pages show, unless finding that fails."""
-    results, drawn = dict(round.record), dict[str, Any]()
+    results, drawn = dict(round.record), Record()
     model, baseline = candidates.get(MODEL), candidates.get(BASELINE_MODEL)
 
     def draw() -> None:
@@ -46,8 +44,7 @@ def illustrated(job: Job, task: Task, round: Round, candidates: Mapping[str, Exa
             drawn.update(asked=asked, examples=[[]] * len(task.class_names))
             return
         drawn.update(_figures(task, model, round.scored, results))
-        shown = explained(task, model, round.models[MODEL], round)
-        drawn["explained"] = [_explained(task, model, each) for each in shown]
+        drawn["explained"] = _explained(task, model, round.scored, round)
         # A solved model aligns no features, so there is nothing to measure or to map.
         if not model.classifier.is_solved:
             drawn["map"] = alignment.map_of(task, model, baseline)
@@ -72,15 +69,18 @@ def _figures(task: Task, delivered: Examined, scored: np.ndarray, record: Record
             "jpeg": _picture(_as_read(task.target.rows, reading), row, _THUMBNAIL_SIDE),
         }
 
-    confusion = confusion_of(task, delivered_classes(delivered, scored)[1])
+    on_test = delivered.classes(scored)[1]
     known = np.flatnonzero(~is_marked)
     least = known[np.argsort(confidences[known], kind="stable")[:_LEAST_CONFIDENT]]
     # Many classes get fewer examples.
-    examples, most = examples_of(delivered), _MAX_EXAMPLES // len(task.class_names)
-    suspects = record.get("suspects", ())
+    most, suspects = _MAX_EXAMPLES // len(task.class_names), record["suspects"]
+    examples = (
+        [_picture(rows, row, _EXAMPLE_SIDE) for row in range(len(rows))[:most]]
+        for rows in delivered.examples
+    )
     return {
         "map": None,
-        "confusion": None if confusion is None else confusion.tolist(),
+        "confusion": task.confusion(on_test).tolist() if task.is_labelled else None,
         "least_confident": list(map(shown, least.tolist())),
         "suspects": [
             each | {"jpeg": _picture(_as_read(domain.rows, reading), each["row"], _THUMBNAIL_SIDE)}
@@ -93,29 +93,78 @@ def _figures(task: Task, delivered: Examined, scored: np.ndarray, record: Record
             for share, rows in _unknown_groups(delivered, is_marked)
         ],
         "asked": _asked_images(task, record, reading),
-        "examples": [
-            [
-                jpeg
-                for row in range(len(rows))[:most]
-                if (jpeg := _picture(rows, row, _EXAMPLE_SIDE))
-            ]
-            for rows in examples
-        ],
+        "examples": [list(filter(None, pictures)) for pictures in examples],
     }
 
 
-def _explained(task: Task, delivered: Examined, image: Explained) -> Record:
-    target = origin_of(delivered.task.target.rows)
-    return {
-        "path": task.paths[image.row],
-        "label": image.label,
-        "truth": image.truth,
-        "jpeg": _picture(target, image.row, _MAP_SIDE, image.evidence),
-        "similar": [
-            {"label": int(label), "jpeg": _picture(origin_of(rows), row, _THUMBNAIL_SIDE)}
-            for rows, row, label in image.similar
-        ],
-    }
+def _explained(task: Task, delivered: Examined, scored: np.ndarray, round: Round) -> list[Record]:
+    """Some images of each class, and the mistakes that labels show, each with its map."""
+    from keras_uda.network.maps import maps_of, passes_a_map
+
+    if len((model := round.models[MODEL]).expected.shape or ()) != 3:
+        return []
+    (predicted, is_marked), sample, truth = decisions(scored), task.sample, task.truth
+    is_wrong = (truth >= 0) & (truth != predicted)
+    order = sample[np.argsort(-scored[sample, :-1].max(axis=1), kind="stable")]
+    order = order[~is_marked[order]]
+    # A check answer that follows the model's own would flatter it, so those are not shown.
+    is_open = np.isin(order, _may_check(task, round)) & (truth[order] == UNLABELLED)
+    typical = order[~is_wrong[order] & ~is_open]
+    turns = [typical[predicted[typical] == label] for label in np.unique(predicted[typical])]
+    spread = [own[len(own) * n // _MAPS_A_CLASS] for n in range(_MAPS_A_CLASS) for own in turns]
+    chosen = list(dict.fromkeys(spread))[:_MAX_MAPS_OF_CLASSES]
+    chosen += list(order[is_wrong[order]][:_MAX_MAPS_OF_MISTAKES])
+    # The maps cost at most one more pass over the target.
+    rows = np.array(chosen[: len(task.target) // max(passes_a_map(model), 1)], int)
+    if not len(rows):
+        return []
+    target = delivered.task.target.rows
+    maps = maps_of(model, target.subset(rows), predicted[rows])
+    return [
+        {
+            "path": task.paths[row],
+            "label": int(predicted[row]),
+            "truth": int(truth[row]) if is_wrong[row] else None,
+            "jpeg": _picture(origin_of(target), row, _MAP_SIDE, evidence),
+            "similar": similar,
+        }
+        for row, evidence, similar in zip(
+            rows.tolist(), maps, _similar(delivered, rows), strict=True
+        )
+    ]
+
+
+def _may_check(task: Task, round: Round) -> np.ndarray:
+    """The rows that are reserved for the check or asked about for it, with their groups."""
+    if (pool := round.pool) is None:
+        return task.sample
+    rows, groups = np.arange(len(task.sample)), pool.population.groups
+    questions = Questions(pool.config, pool.digests, rows, pool.population, pool.draw.seed or 0)
+    is_asked = np.isin(task.sample, round.record["asked"].get(CHECK, ()))
+    kept = np.r_[groups[questions.reserved], groups[is_asked]]
+    return np.asarray(task.sample[np.isin(groups, kept)])
+
+
+def _similar(model: Examined, rows: np.ndarray) -> Iterator[list[Record]]:
+    """Each row's nearest source or taught images, with each domain's mean taken off."""
+    task, source = model.task, model.source
+    taught = np.flatnonzero(task.labels.taught >= 0)
+    images = [(task.target.rows, row, task.labels.taught[row]) for row in taught.tolist()]
+    images += [(source.rows, row, label) for row, label in enumerate(model.source_labels)]
+    own, known = (
+        unit(model.target.features.take(each)) - model.features.target_mean
+        for each in (rows, taught)
+    )
+    if len(of_source := unit(model.source_outputs.backbone_features)):
+        known = np.vstack([known, of_source - of_source.mean(axis=0)])
+    cosines = own @ unit(known).T
+    cosines[:, : len(taught)][rows[:, None] == taught] = -np.inf
+    for each in cosines:
+        nearest = (images[n] for n in np.argsort(-each)[:_SIMILAR] if np.isfinite(each[n]))
+        yield [
+            {"label": int(label), "jpeg": _picture(origin_of(domain), row, _THUMBNAIL_SIDE)}
+            for domain, row, label in nearest
+        ]
 
 
 def _asked_images(task: Task, record: Record, reading: Reading) -> list[Record]:
@@ -133,7 +182,7 @@ def _asked_images(task: Task, record: Record, reading: Reading) -> list[Record]:
 
 def _coverage(
     confidences: np.ndarray, predicted: np.ndarray, is_marked: np.ndarray, truth: np.ndarray
-) -> dict[str, Any]:
+) -> Record:
     """Shares of the images, the most confident first, and the accuracy on each."""
 
     def curve(values: np.ndarray, among: np.ndarray) -> list[list[float]]:

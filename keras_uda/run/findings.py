@@ -9,31 +9,35 @@ import numpy as np
 
 from keras_uda import __version__
 from keras_uda.adapters import Posterior
+from keras_uda.adapters.neighbours import unit
 from keras_uda.adapters.zero_shot import zero_shot_accuracy
 from keras_uda.classifier.answers import decisions
 from keras_uda.classifier.breakdown import by_site
-from keras_uda.classifier.calibrating import Calibrated
-from keras_uda.classifier.evaluation import Evaluation, Fit, plain_answers
+from keras_uda.classifier.evaluation import Evaluation, Fit
 from keras_uda.classifier.extractor import ROWS_AT_ONCE
 from keras_uda.common.console import counted
 from keras_uda.common.framework import backend_name
 from keras_uda.common.records import Record
-from keras_uda.common.roles import CHECK, STUDENT, TEACH, UNLABELLED
+from keras_uda.common.roles import CHECK, SOURCE, STUDENT, TARGET, TEACH, UNLABELLED
 from keras_uda.data.domain import index_batches
 from keras_uda.data.groups import sites_of
+from keras_uda.data.images import content_digests
 from keras_uda.data.sampling import MAX_SOURCE_ROWS
 from keras_uda.evaluation.reliability.advice import NEEDS_LABELS
-from keras_uda.evaluation.reliability.scoring import accuracies, confusion_matrix
+from keras_uda.evaluation.reliability.reference import Reference
+from keras_uda.evaluation.reliability.scoring import accuracies
+from keras_uda.evaluation.reliability.suspects import held_out_scores, suspects
 from keras_uda.evaluation.reliability.verdict import NOT_COMPARED, class_shares
 from keras_uda.run.candidate import Examined
+from keras_uda.run.given_labels import source_corrections
 from keras_uda.run.job import Job
 from keras_uda.run.task import Task
 from keras_uda.settings import Settings
 from keras_uda.settings.run import RunConfig
 
 
-def results(job: Job, task: Task, fit: Fit[Examined], is_rejected: bool) -> Record:
-    """How the model came about. `task` is the whole one."""
+def of_fit(job: Job, task: Task, fit: Fit[Examined], is_rejected: bool) -> Record:
+    """The entries on how the model was made. `task` has the whole source."""
     delivered = fit.baseline if is_rejected and fit.baseline else fit.model
     classifier, curves, metric = delivered.classifier, delivered.curves, job.config.metric
     config = dataclasses.replace(
@@ -44,14 +48,14 @@ def results(job: Job, task: Task, fit: Fit[Examined], is_rejected: bool) -> Reco
     )
     names = _names(metric, task, delivered, fit.posterior) if classifier.is_solved else None
     reasons = _reasons(task, delivered, fit.posterior, names) if classifier.is_solved else []
-    grid = classifier.extractor.grid
+    grid, reading = classifier.extractor.grid, classifier.expected().reading
     return {
         **_of_the_task(job, task, config, classifier.settings),
         "reads_patches": classifier.reads_patches,
         "tiles": [grid.rows, grid.columns] if grid and grid.rows else None,
         "source_rows_read": len(delivered.task.source),
-        "white_level": classifier.expected().reading.white_level,
-        "black_level": classifier.expected().reading.black_level,
+        "white_level": reading.white_level,
+        "black_level": reading.black_level,
         **_of_one_model(task, delivered, metric),
         "baseline": fit.baseline and _of_one_model(task, fit.baseline, metric),
         "rejected": _of_one_model(task, fit.model, metric) if is_rejected else None,
@@ -105,34 +109,46 @@ def _of_the_task(job: Job, task: Task, config: RunConfig, settings: Settings) ->
     }
 
 
-def of_the_answers(config: RunConfig, task: Task, delivered: Calibrated[Examined]) -> Record:
+def of_answers(config: RunConfig, task: Task, found: Evaluation[Examined]) -> Record:
     """The entries on the delivered answers, which a threshold or a student may have changed."""
-    shares = delivered.candidate.probabilities.mean(axis=0, dtype=float).tolist()
-    found = _scores(task, *delivered_classes(*delivered[:2]), config.metric)
-    return found | {"target_shares": shares}
+    model, scored, _ = found.delivered
+    record = scores_of(task, model, config.metric, scored) | found.record
+    record["target_shares"] = model.probabilities.mean(axis=0, dtype=float).tolist()
+    if (sites := sites_of(config, task.target)) is not None:
+        answers = decisions(scored)[0], found.delivered.plain_answers
+        sample = found.measured.sample if found.measured else None
+        record["by"] = by = by_site(sites, task.class_names, *answers, sample, task.labels.taught)
+        record["verdict"]["warnings"] += [
+            f"The accuracy on {site} is at most {rate['high']:.0%}, which is below the goal."
+            for site, own in by.items()
+            if (rate := own["accuracy"]) and rate["high"] < config.goal
+        ]
+    return record
 
 
-def of_the_sites(
-    config: RunConfig, task: Task, found: Evaluation[Examined], verdict: Record
-) -> Record:
-    """The entry `by`, and the verdict with a warning for each site that is shown to be too poor."""
-    if (sites := sites_of(config, task.target)) is None:
-        return {}
-    answers = decisions(found.delivered.scored)[0], plain_answers(found.delivered)
-    sample = found.measured.sample if found.measured else None
-    by = by_site(sites, task.class_names, *answers, sample, task.labels.taught)
-    poor = [
-        f"The accuracy on {site} is at most {own['accuracy']['high']:.0%}, which is below the goal."
-        for site, own in by.items()
-        if own["accuracy"] and own["accuracy"]["high"] < config.goal
+def suspect_labels(task: Task, model: Examined, reference: Reference) -> list[Record]:
+    """The labels that may be wrong, of the taught images and the source. The likeliest lead."""
+    names, labels, source = task.class_names, reference.held_out_labels, task.domains.source
+    taught = suspects(reference.held_out_logits, labels, len(task.base_classes))
+    rows = task.sample[reference.held_out_rows].tolist()
+    found = [(TARGET, rows[each], labels[each], other) for each, other in taught.items()]
+    if task.has_source:
+        labels, features = model.source_labels, unit(model.source_outputs.backbone_features)
+        # The model has seen a sample, and a suspect is named by its row in the source as given.
+        places = {digest.tobytes(): row for row, digest in enumerate(content_digests(source.rows))}
+        rows = [places.get(digest.tobytes()) for digest in content_digests(model.source.rows)]
+        is_reviewed = source_corrections(source, task.history)
+        found += [
+            (SOURCE, row, labels[each], other)
+            for each, other in suspects(held_out_scores(features, labels), labels).items()
+            if (row := rows[each]) is not None and not is_reviewed[row]
+        ]
+    paths = {TARGET: task.target.paths, SOURCE: source.paths}
+    return [
+        {"path": own[row] if (own := paths[domain]) else row, "domain": domain}
+        | {"label": names[label], "suggested_label": names[other], "row": row}
+        for domain, row, label, other in found
     ]
-    return {"by": by, "verdict": verdict | {"warnings": [*verdict["warnings"], *poor]}}
-
-
-def delivered_classes(candidate: Examined, scored: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A calibrated classifier's classes for the target, and for the images that score it."""
-    on_test = candidate.classifier.scored(candidate.test) if candidate.test else scored
-    return decisions(scored)[0], decisions(on_test)[0]
 
 
 def _reasons(task: Task, model: Examined, posterior: Posterior, names: Record | None) -> list[str]:
@@ -175,10 +191,10 @@ def _names(metric: str, task: Task, model: Examined, posterior: Posterior) -> Re
     if (names := (features := posterior.features).zero_shot) is None:
         return None
     scored, accuracy, source_accuracy = (model.test or model.target).features, None, None
-    if (task.test or task.target).labels is not None:
+    if task.is_labelled:
         parts = (scored.take(rows) for rows in index_batches(len(scored), ROWS_AT_ONCE))
         predicted = np.concatenate([(part @ names.kernel).argmax(axis=1) for part in parts])
-        accuracy = _scores(task, predicted, predicted, metric)["target_accuracy"]
+        accuracy = accuracies(task.confusion(predicted))[metric]
     if features.source is not None and features.source_labels is not None:
         source_accuracy = zero_shot_accuracy(names.kernel, features.source, features.source_labels)
     return {
@@ -188,44 +204,27 @@ def _names(metric: str, task: Task, model: Examined, posterior: Posterior) -> Re
     }
 
 
-def recomputed(record: Record, task: Task, candidate: Examined) -> Record:
-    """Those entries of a record that tell whether its model was run on this task."""
-    found = _scores(task, *_classes(candidate), record["metric"])
-    shown = {name: found[name] for name in ("target_accuracy", "predicted_shares")}
-    return {"class_names": list(task.class_names), **shown}
-
-
 def _of_one_model(task: Task, candidate: Examined, metric: str) -> Record:
     return {
         "method": candidate.method,
         "finetune": candidate.classifier.settings.finetune,
-        **_scores(task, *_classes(candidate), metric),
+        **scores_of(task, candidate, metric),
         "delivered_epoch": candidate.curves.best_epoch,
         "validators": candidate.curves.validators,
         "curves": candidate.curves.scores,
     }
 
 
-def _classes(candidate: Examined) -> tuple[np.ndarray, np.ndarray]:
-    """`delivered_classes`, before any calibration."""
-    scoring = candidate.test or candidate.target
-    return candidate.target.logits.argmax(axis=1), scoring.logits.argmax(axis=1)
-
-
-def _scores(task: Task, on_target: np.ndarray, on_scoring: np.ndarray, metric: str) -> Record:
-    confusion = confusion_of(task, on_scoring)
-    scores = {} if confusion is None else accuracies(confusion)
+def scores_of(task: Task, model: Examined, metric: str, scored: np.ndarray | None = None) -> Record:
+    """A model's accuracies and shares: by its calibrated answers `scored`, or else its logits."""
+    on_target, on_test = model.classes(scored)
+    scores = accuracies(task.confusion(on_test)) if task.is_labelled else {}
     return {
         "target_accuracy": scores.get(metric),
         "scored_rows": sum(scores.get("class_rows", ())),
         "class_accuracies": scores.get("class_accuracies"),
         "predicted_shares": class_shares(on_target, len(task.class_names)).tolist(),
     }
-
-
-def confusion_of(task: Task, predicted: np.ndarray) -> np.ndarray | None:
-    labels = (task.test or task.target).labels
-    return None if labels is None else confusion_matrix(labels, predicted, len(task.class_names))
 
 
 def versions() -> dict[str, str]:

@@ -16,7 +16,7 @@ from keras_uda.data.sampling import MAX_SOURCE_ROWS, generator, source_sample
 from keras_uda.evaluation.reliability.verdict import DECIDING_VALIDATOR, Signals, judge
 from keras_uda.evaluation.validators import agreement, clusterings
 from keras_uda.network.extractors import classifier_of
-from keras_uda.run.candidate import Examined, untrained
+from keras_uda.run.candidate import Examined, examine_and_validate
 from keras_uda.run.job import Job
 from keras_uda.run.task import Task
 from keras_uda.run.trainer import Trainer, set_head
@@ -66,7 +66,7 @@ def posterior_of(job: Job, classifier: Classifier, features: Features) -> Poster
     return fit_adapter(job.adapter, features, job.seed, job.config.unknown, is_pretrained)
 
 
-def solved(
+def fit_solved(
     job: Job,
     method: str,
     classifier: Classifier,
@@ -80,7 +80,7 @@ def solved(
     learnt = classifier.learnt.after_solving(posterior.features, classifier.settings)
     classifier = dataclasses.replace(classifier, learnt=learnt, source_shift=posterior.source_shift)
     classifier = _with_head(classifier, posterior.head, task)
-    model = untrained(method, classifier, task, holdout, trainer.validators)
+    model = examine_and_validate(method, classifier, task, holdout, trainer.validators)
     # A probe of good parts alone would pass everything, and be right nearly always.
     has_baseline = task.model is not None or len(np.unique(np.asarray(task.source.labels))) > 1
     if BASELINE in job.plan and job.config.method == method and has_baseline:
@@ -88,14 +88,14 @@ def solved(
         if task.model is None:
             probe = LinearProbe().fit(posterior.features, generator(job.seed, "adapter", 0))
             plain = _with_head(plain, probe.head, task)
-        baseline = untrained(BASELINE, plain, task, holdout, trainer.validators)
+        baseline = examine_and_validate(BASELINE, plain, task, holdout, trainer.validators)
         baseline = baseline.with_screening(posterior)
     verdict = unlabelled_verdict(model, baseline, posterior)
     return Fit(model.with_screening(posterior), baseline, posterior, job.adapter, verdict)
 
 
 def _with_head(classifier: Classifier, head: LinearHead, task: Task) -> Classifier:
-    """It also notes what the data says. One that has a Keras model hands both on to that."""
+    """The classifier with the head, class ids and levels. Its Keras model, if any, gets them."""
     source, model = task.source if task.has_source else None, classifier.extractor.network
     learnt = classifier.learnt.of_domains(source, task.target, classifier.num_classes)
     classifier = dataclasses.replace(classifier, head=head.times(1), learnt=learnt)

@@ -23,8 +23,8 @@ from keras_uda.labelling.matching import ImageFinder, hash_of
 from keras_uda.labelling.store import LabelStore
 from keras_uda.labelling.tables import TableReader, is_unedited
 from keras_uda.run.domains import Domains
-from keras_uda.run.finished import folder_of
 from keras_uda.run.job import Job
+from keras_uda.run.round import folder_of
 
 
 def runs_with_labels(job: Job, folder: Path | None) -> list[Path]:
@@ -100,13 +100,13 @@ def _add_labels_of_the_model(job: Job, target: Domain, history: History) -> None
 
 
 def finder_of(target: Domain, history: History) -> ImageFinder:
-    """Of the target's images, by the hashes that the history knows them by."""
+    """A finder of the domain's images, by the hashes that the history knows them by."""
     digests = history.identities(content_digests(target.rows), picture_digests(target.rows))
     return ImageFinder(target.paths or tuple(map(str, range(len(target)))), digests)
 
 
 def with_outside_images(target: Domain, history: History, runs: Sequence[Path]) -> Domain:
-    """With the labelled images from elsewhere, as far as they still show the same picture."""
+    """Add the labelled images from elsewhere, if their files still show the same picture."""
     outside = [each for each in history.answers.values() if each.outside_of and each.label]
     if not (outside and isinstance(target.rows, ImageRows)):
         return target
@@ -128,7 +128,7 @@ def present_names(domain: Domain, history: History) -> dict[str, str | None]:
 
 
 def renamed(domain: Domain, history: History, keeps_removed: bool = False) -> Domain:
-    """Under the classes' present names. Without `keeps_removed`, a removed class's images go."""
+    """Apply the class edits. Without `keeps_removed`, a removed class's images are dropped."""
     if not history.classes.renamed or domain.labels is None or domain.class_names is None:
         return domain
     now = present_names(domain, history)
@@ -149,7 +149,7 @@ def source_corrections(source: Domain, history: History) -> list[str]:
 
 
 def corrected(source: Domain, history: History) -> Domain:
-    """With those labels, before any class edit. An image that has none of its classes goes."""
+    """Apply the corrected labels. An image that now has none of the classes is dropped."""
     if not any(names := source_corrections(source, history)) or source.labels is None:
         return source
     present = present_names(source, history).values()

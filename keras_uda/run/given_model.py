@@ -13,11 +13,11 @@ import numpy as np
 from keras_uda.common.console import listed
 from keras_uda.common.files import read_lines
 from keras_uda.common.records import RESULTS
-from keras_uda.data.classes import check_class_names, numbered_as, unknown_classes
+from keras_uda.data.classes import check_class_names, class_key, numbered_as, unknown_classes
 from keras_uda.data.domain import ArrayRows, Domain
 from keras_uda.errors import InputError
-from keras_uda.run.finished import folder_of, read_results
 from keras_uda.run.job import Job
+from keras_uda.run.round import folder_of, read_results
 from keras_uda.settings.run import BY_CLASS
 
 if TYPE_CHECKING:
@@ -43,8 +43,14 @@ def with_its_thresholds(job: Job, given: "TrainedClassifier") -> Job:
     if record and not job.config.class_names:
         return job.with_config(**{name: record["settings"].get(name) for name in BY_CLASS})
     # Without its run, only the weights are known. As costs, they keep the thresholds roughly.
-    weights = enumerate(np.array(calibration.weights) / min(calibration.weights))
-    return job.with_config(class_weight=",".join(f"{n}:{w:f}" for n, w in weights if w > 1) or None)
+    weights = np.array(calibration.weights) / min(calibration.weights)
+    # A class's name outranks its number, and the names may be other numbers.
+    is_numeric = any(class_key(name).isdecimal() for name in given.class_names or ())
+    names = given.class_names if is_numeric and given.class_names else numbers_of(given)
+    costs = (
+        f"{name}:{weight:f}" for name, weight in zip(names, weights, strict=True) if weight > 1
+    )
+    return job.with_config(class_weight=",".join(costs) or None)
 
 
 def class_names_of(job: Job) -> Sequence[str] | None:
@@ -98,7 +104,7 @@ def in_its_classes(given: "TrainedClassifier", source: Domain | None) -> Domain:
 
 
 def _names(text: str) -> Sequence[str]:
-    """From a list with commas, or a file of one name a line."""
+    """Read class names from a list with commas, or from a file of one name a line."""
     if "," in text and not os.path.isfile(os.path.expanduser(text)):
         return [name.strip() for name in text.split(",")]
     path = Path(text).expanduser()

@@ -69,14 +69,14 @@ def identity_of(job: Job, task: Task) -> Record:
 
 
 def default_folder(method: str, identity: Record) -> Path:
-    """The same for the same command and data, so that running it again continues."""
+    """A name that depends on the settings and data alone, so that a second start resumes."""
     # A key that is as earlier runs had it stays out, so that they keep their names.
     own = dict(item for item in identity.items() if item not in migrations.SINCE_0_5.items())
     return Path("runs", f"{method}-{_hash(own)[:8]}")
 
 
 def _of_the_files(job: Job) -> Iterator[tuple[str, str]]:
-    """What can change behind an unchanged path."""
+    """Hashes of the files that options name, which can change under the same path."""
     for settings in job.plan.values():
         if prompts := getattr(settings, "prompts", None):
             yield "the prompts", file_hash(Path(prompts).expanduser())[:16]
@@ -87,7 +87,7 @@ def _of_the_files(job: Job) -> Iterator[tuple[str, str]]:
 
 
 def _of_the_objects(job: Job) -> Iterator[tuple[str, str]]:
-    """What can change behind an unchanged name."""
+    """Hashes of the user's Python objects, which can change under the same name."""
     if job.own.keys().isdisjoint(("method", "augmentation", "backbone")):
         return
 

@@ -56,7 +56,7 @@ class Job:
     is_exact: bool = False
 
     def settings_of(self, method: str) -> Settings:
-        """Those that its model is made with. The plan stays as it was asked for."""
+        """The settings that a method's model is made with. `plan` stays as it was asked for."""
         settings = self.plan[method]
         return dataclasses.replace(settings, precision="float32") if self.is_exact else settings
 
@@ -172,7 +172,7 @@ def _plan(config: RunConfig, given: dict[str, Any], own: Mapping[str, Any]) -> d
     return plan
 
 
-def settings_of(method: Any) -> dict[str, Rule]:
+def rules_of(method: Any) -> dict[str, Rule]:
     """The rules of a method's settings, by its name or its class."""
     if not isinstance(method, str):
         return rules(method.settings_class)
@@ -237,7 +237,7 @@ def _check_all_apply(config: RunConfig, given: Collection[str]) -> None:
 
 def _check_names(given: Mapping[str, Any], method: str, known: set[str]) -> None:
     for name in given.keys() - known:
-        owners = [each for each in METHODS if name in settings_of(each)]
+        owners = [each for each in METHODS if name in rules_of(each)]
         if not owners:
             check_choice("option", name, sorted({*rules(RunConfig), *known}))
         raise InputError(

@@ -23,8 +23,8 @@ def load_method(name: str, backend: str | None) -> Any:
         raise InputError(f"{file} does not exist. A method of your own is named as file.py:Class.")
     choose_backend(backend)
     import_keras()
-    modules = [each for each in list(sys.modules.values()) if _file_of(each) == str(path)]
-    module = modules[0] if modules else _imported(path)
+    loaded = (m for m in list(sys.modules.values()) if _file_of(m) == str(path))
+    module = next(loaded, None) or _imported(path)
     if not hasattr(found := getattr(module, class_name, None), "settings_class"):
         raise InputError(f"{file} has no subclass of keras_uda.models.Method named {class_name!r}.")
     return found

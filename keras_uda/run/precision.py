@@ -18,7 +18,7 @@ MAX_DISTANCE = 0.05
 
 
 def agreement_with_float32(model: Examined, console: Console) -> Record | None:
-    """On the first images of the target's sample. `None` if the pass is in float32 itself."""
+    """Compare the answers on a few target images. `None` if the pass is in float32 itself."""
     classifier, grid = model.classifier, model.classifier.extractor.grid
     if (exact := classifier.extractor.in_float32()) is None:
         return None

@@ -8,19 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_uda.adapters.neighbours import unit
+from keras_uda.classifier import breakdown
 from keras_uda.classifier.answers import (
     answers_of,
-    beside_the_answers,
     class_names_of,
     decisions,
+    given_columns,
     write_answers,
-)
-from keras_uda.classifier.breakdown import (
-    GROUP_COLUMNS,
-    SITE_COLUMNS,
-    group_answers,
-    rows_by,
-    write_sites,
 )
 from keras_uda.classifier.calibration import unweighted
 from keras_uda.classifier.classifier import Classifier
@@ -28,7 +22,6 @@ from keras_uda.common.console import Console
 from keras_uda.common.files import check_replaceable
 from keras_uda.common.records import PROBABILITY_PREFIX, Record
 from keras_uda.common.roles import STATUSES, UNKNOWN
-from keras_uda.common.spreadsheets import write_csv
 from keras_uda.data import Domain
 from keras_uda.data.domain import Rows
 from keras_uda.data.groups import Options, groups_of, sites_of
@@ -45,7 +38,7 @@ from keras_uda.labelling.matching import hash_of
 Note = Callable[[np.ndarray, np.ndarray, np.ndarray], None]
 
 # A sample settles the share, and bounds the cost where features are not stored.
-_MAX_WATCHED = 256
+_MAX_TESTED_FOR_DRIFT = 256
 
 
 class Predicted(NamedTuple):
@@ -74,12 +67,13 @@ def predict_to_csv(
     history: History | None = None,
     note: Note | None = None,
 ) -> Predicted:
-    """Holds only some images at a time. `history` is that of the model's run."""
+    """Write the answers, a batch at a time. `history` is that of the model's run."""
     groups, sites = groups_of(options, domain), sites_of(options, domain)
-    tables = {name: path.with_stem(f"{path.stem}-{name}") for name in ("groups", "by")}
-    for name, parts, header in (("groups", groups, GROUP_COLUMNS), ("by", sites, SITE_COLUMNS)):
-        if parts is not None:
-            check_replaceable(tables[name], ",".join(header), "table of ours")
+    groups_path, sites_path = (path.with_stem(f"{path.stem}-{name}") for name in ("groups", "by"))
+    if groups is not None:
+        check_replaceable(groups_path, ",".join(breakdown.GROUP_COLUMNS), "table of ours")
+    if sites is not None:
+        check_replaceable(sites_path, ",".join(breakdown.SITE_COLUMNS), "table of ours")
     images = read_unlabelled(domain, "input", model.expected())
     check_readable(images.rows, console=console, root="`root`")
     warn_of_scale(images.rows, "input")
@@ -101,18 +95,17 @@ def predict_to_csv(
     if history and history.answers:
         known = history.identities(digests, picture_digests(images.rows))
         given = [history.label(hash_of(each)) for each in known]
-    beside = beside_the_answers(given, domain.table)
+    beside = given_columns(given, domain.table)
     write_answers(path, domain.paths or (), batches(), beside, columns, digests.tobytes())
     if groups is not None:
-        lines = group_answers(model, groups, np.concatenate(kept))
-        write_csv(tables["groups"], GROUP_COLUMNS, lines)
+        breakdown.write_groups(groups_path, model, groups, np.concatenate(kept))
     answers, drift, by = np.concatenate(answered), drift_of(model, images), Record()
     counts, moved = _counts(model, answers, drift)
     if sites is not None:
-        for site, rows in rows_by(sites):
+        for site, rows in breakdown.rows_by(sites):
             own = _counts(model, answers[rows], drift)[0]
             by[site] = {"images": len(rows), "counts": own, "accuracy": None, "recalls": {}}
-        write_sites(tables["by"], by)
+        breakdown.write_sites(sites_path, by)
     shares = {name: statuses[name] / len(domain) for name in STATUSES}
     return Predicted(shares, counts, moved, drift, by)
 
@@ -146,11 +139,11 @@ def _counts(
 
 
 def drift_of(model: Classifier, images: Domain) -> Drift | None:
-    """`None` if the model has no note of the images that it was adapted to."""
+    """Test the images for drift. `None` if the model holds no summary of its own target."""
     usual = model.calibration.usual if model.calibration else None
     if usual is None:
         return None
-    some = images.subset(sample(len(images), _MAX_WATCHED))
+    some = images.subset(sample(len(images), _MAX_TESTED_FOR_DRIFT))
     features = model.extractor.of(some).rows
     return drift_from(usual, unit(features.take(np.arange(len(some)))))
 

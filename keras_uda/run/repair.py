@@ -9,16 +9,15 @@ from typing import TYPE_CHECKING
 from keras_uda.common import records
 from keras_uda.labelling.pool import Pool, read_pool
 from keras_uda.network.extractors import classifier_of
-from keras_uda.run import asking, findings, own_objects
+from keras_uda.run import asking, findings
 from keras_uda.run.candidate import Examined, examine
-from keras_uda.run.directory import RunDirectory, attempt, stored_identity
+from keras_uda.run.directory import RunDirectory, stored_identity
 from keras_uda.run.duplicates import population_of
 from keras_uda.run.figures import illustrated
-from keras_uda.run.finished import read_results
 from keras_uda.run.fitting import read_features
 from keras_uda.run.job import Job
-from keras_uda.run.outcome import with_the_target
-from keras_uda.run.round import Round, read_probabilities, read_round
+from keras_uda.run.outcome import with_target
+from keras_uda.run.round import Round, read_probabilities, read_results, read_round
 from keras_uda.run.task import Task
 from keras_uda.run.trainer import Trainer
 from keras_uda.settings import SOLVED_METHODS, migrations
@@ -28,7 +27,7 @@ if TYPE_CHECKING:
 
 
 def missing_files(job: Job, task: Task, folder: Path) -> set[str]:
-    """Also those that name the images or the folder as they no longer are."""
+    """The files that the folder lacks, or in which paths are out of date."""
     names = {records.PROBABILITIES, records.PREDICTIONS, records.FIGURES, records.REPORT}
     names |= {records.SAVED_MODEL, records.POOL}
     if records.questions_in(read_results(folder)):
@@ -46,19 +45,20 @@ def missing_files(job: Job, task: Task, folder: Path) -> set[str]:
     return missing if zipfile.is_zipfile(folder / records.MODEL) else {*missing, records.MODEL}
 
 
-def completed(job: Job, task: Task, trainer: Trainer, directory: RunDirectory) -> Round:
+def repaired(job: Job, task: Task, trainer: Trainer, directory: RunDirectory) -> Round:
+    """The folder's round, after the missing files have been written."""
     folder, missing = directory.path, missing_files(job, task, directory.path)
-    round = read_round(folder, own_objects.classes_of(job, task))
-    round = with_the_target(round, job, task)
+    round = with_target(read_round(folder, _custom_objects(job, task)), job, task)
     is_from_0_1 = migrations.is_from_0_1(stored_identity(folder))
     if is_from_0_1 or round.scored is None or round.figures is None:
         names = round.models.keys() & {records.MODEL, records.BASELINE_MODEL}
         candidates = {name: _examined(job, task, trainer, round.models[name]) for name in names}
         model = candidates[records.MODEL]
         if is_from_0_1:
-            migrations.check_run_from_0_1(
-                folder, round.record, findings.recomputed(round.record, task, model)
-            )
+            found = findings.scores_of(task, model, round.record["metric"])
+            found = {name: found[name] for name in ("target_accuracy", "predicted_shares")}
+            found["class_names"] = list(task.class_names)
+            migrations.check_run_from_0_1(folder, round.record, found)
         scored = model.classifier.scored(model.target)
         round = dataclasses.replace(round, scored=scored, answering=model.classifier)
         if round.figures is None:
@@ -66,35 +66,42 @@ def completed(job: Job, task: Task, trainer: Trainer, directory: RunDirectory) -
             records.write_json(folder / records.RESULTS, round.record)
     if records.POOL in missing:
         round = dataclasses.replace(round, pool=pool_of_finished(job, task, trainer, round))
-    directory.write(
-        {name: write for name, write in round.tables(folder).items() if name in missing}
-    )
+    round.write_tables(folder, folder, missing)
     missing |= {records.REPORT} if missing & {records.FIGURES, records.LABEL_PAGE} else set()
-    for name, write in directory.extras(round).items():
-        if name in missing:
-            attempt(name, write)
+    directory.write_extras(round, missing)
     return round
 
 
 def pool_of_finished(job: Job, task: Task, trainer: Trainer, round: Round) -> Pool:
-    model = round.models.get(records.TEACHER_MODEL) or round.models[records.MODEL]
-    candidate, method = _examined(job, task, trainer, model), job.config.method
-    if method in SOLVED_METHODS:
-        grid = model.predictor.grid
+    network = round.models.get(records.TEACHER_MODEL) or round.models[records.MODEL]
+    model, grid = _examined(job, task, trainer, network), network.predictor.grid
+    if job.config.method in SOLVED_METHODS:
+        tiles = grid[2:] if grid and grid.rows else None
         job = dataclasses.replace(
-            job,
-            tiles=grid[2:] if grid and grid.rows else None,
-            is_exact=model.settings.precision == "float32",
+            job, tiles=tiles, is_exact=network.settings.precision == "float32"
         )
-        features = read_features(job, method, task, trainer)[2]
+        features = read_features(job, job.config.method, task, trainer)[2]
     else:
-        features = asking.features_of_trained(candidate)
-    population, examples = population_of(job, task, features), asking.examples_of(candidate)
+        features = model.as_given_model()
+    population = population_of(job, task, features)
     return asking.pool_of(
-        job, candidate.task, candidate.classifier, features, population, examples, round.record
+        job, model.task, model.classifier, features, population, model.examples, round.record
     )
 
 
 def _examined(job: Job, task: Task, trainer: Trainer, model: "Method") -> Examined:
     classifier = classifier_of(model)
     return examine(job.config.method, classifier, trainer.read(task, classifier))
+
+
+def _custom_objects(job: Job, task: Task) -> dict[str, type]:
+    """The user's own classes, which Keras needs to open the run's models."""
+    import keras
+
+    from keras_uda.backbones.copying import classes_in
+
+    classes = classes_in(job.own["backbone"]) if "backbone" in job.own else {}
+    classes |= classes_in(task.model.backbone) if task.model else {}
+    if "method" in job.own:
+        classes[keras.saving.get_registered_name(job.own["method"])] = job.own["method"]
+    return classes

@@ -2,6 +2,7 @@
 
 import html
 import os
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from keras_uda.common import records
+from keras_uda.common.files import replacing
 from keras_uda.common.records import Record
 from keras_uda.common.roles import BASELINE
 from keras_uda.errors import InputError
@@ -19,7 +21,7 @@ from keras_uda.labelling.matching import ImageFinder
 from keras_uda.labelling.tables import TableReader
 from keras_uda.run.directory import RunDirectory, stored_identity
 from keras_uda.run.reporting.summary import Verdict, summary
-from keras_uda.run.round import Round, read_round
+from keras_uda.run.round import Round, read_results, read_round
 
 if TYPE_CHECKING:
     from keras_uda.models import Method
@@ -96,7 +98,8 @@ class Result:
         with directory.locked():
             directory.start_round()
             directory.keep_labels(history, classes)
-            directory.write(self._round.tables(directory.path))
+            self._round.write_tables(directory.place, directory.path)
+            self._copy_stored_tables(directory.place)
             directory.commit(self._round)
 
     @classmethod
@@ -114,6 +117,15 @@ class Result:
         round = read_round(path, custom_objects)
         identity = stored_identity(path) if (path / records.IDENTITY).exists() else {"method": None}
         return cls(round, identity, path.absolute())
+
+    def _copy_stored_tables(self, place: Path) -> None:
+        """A loaded result lacks the target's columns and groups, which its own tables have."""
+        if not isinstance(folder := self._labels, Path):
+            return
+        for name in (records.PREDICTIONS, records.GROUPS):
+            if (folder / name).exists() and read_results(folder) == self.record:
+                with replacing(place / name) as partial:
+                    shutil.copyfile(folder / name, partial)
 
     def _steps(self) -> int:
         return 0 if self.model is None else int(self.model.steps_trained.numpy())

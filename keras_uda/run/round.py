@@ -1,38 +1,34 @@
 """One round of a run, as its folder stores it (docs/outputs.md)."""
 
 import dataclasses
-import functools
 import json
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from keras_uda.classifier.answers import answers_of, write_answers
-from keras_uda.classifier.breakdown import GROUP_COLUMNS, group_answers, write_sites
+from keras_uda.classifier.breakdown import write_groups, write_sites
 from keras_uda.classifier.calibration import Calibration, unweighted, weighted
 from keras_uda.common import records
 from keras_uda.common.files import replacing
 from keras_uda.common.records import Record, read_json, write_json
-from keras_uda.common.spreadsheets import write_csv, write_table
+from keras_uda.common.rounds import settle
+from keras_uda.common.spreadsheets import write_table
 from keras_uda.data import Domain
 from keras_uda.errors import InputError, check_format
 from keras_uda.labelling.importing import read_given_labels
 from keras_uda.labelling.pool import Pool, write_pool
-from keras_uda.run.finished import read_results
 from keras_uda.run.stored_classifier import open_model
+from keras_uda.settings import migrations
 
 if TYPE_CHECKING:
     from keras_uda.models import Method
 
-# By a file's name, what writes it to a given path.
-Writers = dict[str, Callable[[Path], object]]
-
 # Format 1 held the probabilities times the weights of the thresholds.
 _PROBABILITIES_FORMAT = 2
-_OTHER_MODELS = records.BASELINE_MODEL, records.TEACHER_MODEL, records.REJECTED_MODEL
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -43,7 +39,7 @@ class Round:
         paths: the target's, or its row numbers. `None` if a folder has lost them.
         scored: the delivered model's outputs for the target; see `Classifier.scored`.
         answering: that model, or its `Classifier`.
-        beside, groups: the target's, for its tables; see `beside_the_answers` and `groups_of`.
+        beside, groups: the target's, for its tables; see `given_columns` and `groups_of`.
         models: by the names of their files.
         images: of the target, to check the exports on.
     """
@@ -67,83 +63,74 @@ class Round:
             return None
         return unweighted(self.answering.calibration, self.scored[:, :-1])
 
-    def tables(self, folder: Path) -> Writers:
-        """All that a person can go on with, before any model is written. `folder` is the run's."""
-        paths, pool, scored, writers = self.paths or (), self.pool, self.scored, Writers()
+    def write_tables(
+        self, place: Path, folder: Path, only: Container[str] = records.ROUND_FILES
+    ) -> None:
+        """Write the files that need no Keras model into `place`, for the run in `folder`."""
+        record, paths, scored = self.record, self.paths or (), self.scored
 
-        def add(name: str, write: Callable[..., object], *content: Any) -> None:
-            writers[name] = lambda path: write(path, *content)
+        def write(name: str, writer: Callable[..., object], *content: Any) -> None:
+            if name in only:
+                writer(place / name, *content)
 
         if self.given_labels:
-            add(records.GIVEN_LABELS, write_json, {"labels": self.given_labels})
+            write(records.GIVEN_LABELS, write_json, {"labels": self.given_labels})
         if scored is not None:
-            add(
-                records.PROBABILITIES,
-                _write_probabilities,
-                self.probabilities,
-                scored[:, -1],
-                paths,
-            )
+            write(records.PROBABILITIES, self._write_probabilities, scored[:, -1])
             answers = [answers_of(self.answering, scored)]
-            add(records.PREDICTIONS, write_answers, paths, answers, self.beside)
-        if scored is not None and self.groups is not None:
-            lines = group_answers(self.answering, self.groups, scored)
-            add(records.GROUPS, write_csv, GROUP_COLUMNS, lines)
-        if suspects := self.record["suspects"]:
+            write(records.PREDICTIONS, write_answers, paths, answers, self.beside)
+            if self.groups is not None:
+                write(records.GROUPS, write_groups, self.answering, self.groups, scored)
+        if suspects := record["suspects"]:
             cells = [[each[name] for name in records.SUSPECT_COLUMNS] for each in suspects]
-            add(records.SUSPECTS, write_table, records.SUSPECT_COLUMNS, cells)
-        if self.record["by"]:
-            add(records.SITES, write_sites, self.record["by"])
-        if paths and (questions := records.questions_in(self.record)):
+            write(records.SUSPECTS, write_table, records.SUSPECT_COLUMNS, cells)
+        if record["by"]:
+            write(records.SITES, write_sites, record["by"])
+        if paths and (questions := records.questions_in(record)):
             rows = [(paths[row], "", purpose, question) for row, purpose, question in questions]
-            add(records.TO_LABEL, write_table, records.TO_LABEL_COLUMNS, rows)
-        if pool and pool.can_be_opened:
-            writers[records.POOL] = lambda path: write_pool(path.parent, pool, folder)
-        return writers
+            write(records.TO_LABEL, write_table, records.TO_LABEL_COLUMNS, rows)
+        if self.pool and self.pool.can_be_opened and records.POOL in only:
+            write_pool(place, self.pool, folder)
 
-    def essentials(self) -> Writers:
-        """The models, and then `results.json`, which marks the round as finished."""
-        writers, delivered = Writers(), self.models.get(records.MODEL)
+    def write_models_and_results(self, place: Path) -> None:
+        """`results.json` comes last, since it marks the round as finished."""
         for name, model in self.models.items():
             from keras_uda.network.stored_head import save_head, shares_its_preset
 
-            if delivered and name in records.HEADS and shares_its_preset(model, delivered):
-                writers[records.HEADS[name]] = _whole(functools.partial(save_head, model))
-            else:
-                writers[name] = _whole(model.save)
-        return writers | {records.RESULTS: lambda path: write_json(path, self.record)}
+            is_head = name in records.HEADS and shares_its_preset(model, self.models[records.MODEL])
+            with replacing(place / (records.HEADS[name] if is_head else name)) as partial:
+                save_head(model, partial) if is_head else model.save(partial)
+        write_json(place / records.RESULTS, self.record)
 
-
-def _write_probabilities(
-    path: Path, probabilities: np.ndarray, unknown_scores: np.ndarray, paths: Sequence[str | int]
-) -> None:
-    names = None if isinstance(paths, range) else paths
-    record = json.dumps({"format_version": _PROBABILITIES_FORMAT, "paths": names}).encode()
-    with replacing(path) as partial:
-        np.savez(
-            partial,
-            record=np.frombuffer(record, np.uint8),
-            probabilities=probabilities,
-            unknown_scores=unknown_scores,
-        )
-
-
-def _whole(write: Callable[[Path], object]) -> Callable[[Path], None]:
-    def write_whole(path: Path) -> None:
+    def _write_probabilities(self, path: Path, unknown_scores: np.ndarray) -> None:
+        paths = None if isinstance(self.paths, range) else self.paths
+        text = json.dumps({"format_version": _PROBABILITIES_FORMAT, "paths": paths})
+        arrays: Record = {"probabilities": self.probabilities, "unknown_scores": unknown_scores}
         with replacing(path) as partial:
-            write(partial)
+            np.savez(partial, record=np.frombuffer(text.encode(), np.uint8), **arrays)
 
-    return write_whole
+
+def folder_of(model: str | Path) -> Path:
+    """The run that an option names, as its folder or as a file in that."""
+    place = Path(model).expanduser()
+    return place if place.is_dir() else place.parent
+
+
+def read_results(folder: Path) -> Record:
+    """A finished run's results in the present format, whichever release wrote them."""
+    settle(folder)
+    if not (folder / records.RESULTS).exists():
+        raise InputError(f"{folder} has no {records.RESULTS}. Give the folder of a finished run.")
+    return migrations.results(read_json(folder / records.RESULTS))
 
 
 def read_round(folder: Path, custom_objects: Mapping[str, Any] | None = None) -> Round:
-    record, models = read_results(folder), {}
-    model = None
+    record, models, model = read_results(folder), {}, None
     if records.has_model(record):
         from keras_uda.network.stored_head import load_head
 
         models[records.MODEL] = model = open_model(folder, custom_objects)
-        for name in _OTHER_MODELS:
+        for name in (records.BASELINE_MODEL, records.TEACHER_MODEL, records.REJECTED_MODEL):
             if (path := records.stored_model(folder, name)) == folder / name:
                 models[name] = open_model(folder / name, custom_objects)
             elif path:

@@ -6,27 +6,26 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from keras_uda.common import records
 from keras_uda.common.console import SILENT, Console, counted
-from keras_uda.common.files import replacing
 from keras_uda.common.framework import backend_name
-from keras_uda.common.records import Record, read_json, write_json
+from keras_uda.common.records import Record, read_json
 from keras_uda.errors import InputError
 from keras_uda.labelling.history import Change, History
 from keras_uda.labelling.importing import read_given_labels
 from keras_uda.labelling.interactive import LabellingSession
-from keras_uda.labelling.pool import write_pool
+from keras_uda.labelling.pool import Pool, write_pool
 from keras_uda.labelling.session import Session
 from keras_uda.labelling.store import LabelStore
 from keras_uda.network.runtime.devices import Devices
-from keras_uda.run import asking, findings, own_objects, repair, stored_classifier
+from keras_uda.run import asking, findings, repair, stored_classifier
 from keras_uda.run.detail import with_detail
 from keras_uda.run.directory import RunDirectory, checkpoint_identities, stored_identity
 from keras_uda.run.domains import Domains, read_domains
 from keras_uda.run.duplicates import without_contradictions
 from keras_uda.run.figures import illustrated
-from keras_uda.run.finished import read_results
 from keras_uda.run.given_labels import gather
 from keras_uda.run.given_model import with_its_thresholds
 from keras_uda.run.identity import OF_A_ROUND, OF_THE_GROUPS, default_folder, identity_of
@@ -35,7 +34,7 @@ from keras_uda.run.outcome import Outcome, outcome_of
 from keras_uda.run.precision import in_float32_instead
 from keras_uda.run.reporting.steps import command_line
 from keras_uda.run.result import Result
-from keras_uda.run.round import Round
+from keras_uda.run.round import Round, read_results
 from keras_uda.run.task import Task, task_of
 from keras_uda.run.trainer import Trainer, is_linear
 from keras_uda.settings import migrations
@@ -73,13 +72,29 @@ def run(
 
 
 def _select_job(job: Job, domains: Domains) -> Job:
-    """A small network's frozen features bear no shift, and training it costs little."""
+    """Train a given model that is small: its frozen features fail under a shift."""
     if not (domains.model and (other := job.for_small_model)):
         return job
     asked = job.plan[job.config.method].pretrained
     if domains.model.settings["pretrained"] if asked is None else asked:
         return job
     return dataclasses.replace(other, command=job.command).with_config(strategy=job.config.strategy)
+
+
+def _check_can_be_stored(backbone: Any) -> None:
+    """A function that is registered with Keras is stored by its name, and any other as code."""
+    if backbone is None:
+        return
+
+    import keras
+
+    from keras_uda.layers.traversal import sublayers
+    from keras_uda.network.model_file import HOLDS_CODE
+
+    registered = keras.saving.get_custom_objects().values()
+    for layer in sublayers(backbone):
+        if isinstance(layer, keras.layers.Lambda) and layer.function not in registered:
+            raise InputError(f"This run's folder would not open again: {HOLDS_CODE}")
 
 
 class Run:
@@ -104,19 +119,17 @@ class Run:
         if on_disk and not job.config.output_dir:
             with warnings.catch_warnings(action="ignore"):  # They come again below.
                 identity = identity_of(job, self._task(domains, None, given))
-            self.job = job = job.with_config(
-                output_dir=str(default_folder(job.config.method, identity))
-            )
+            name = default_folder(job.config.method, identity)
+            self.job = job = job.with_config(output_dir=str(name))
         folder = Path(job.config.output_dir or "").expanduser() if on_disk else None
         task = self._task(domains, folder, given)
         self.identity, self.task = identity_of(job, task), without_contradictions(job, task)
         self.directory: RunDirectory | None = None
         if folder:
-            own_objects.check_can_be_stored(job, task)
+            _check_can_be_stored(task.model.backbone if task.model else job.own.get("backbone"))
             of_a_round = (*OF_THE_GROUPS, *OF_A_ROUND) if task.history.has_labels else OF_THE_GROUPS
-            self.directory = RunDirectory(
-                folder, self.identity, self.identity if job.is_finish else of_a_round
-            )
+            may_differ = self.identity if job.is_finish else of_a_round
+            self.directory = RunDirectory(folder, self.identity, may_differ)
 
     def _task(self, domains: Domains, folder: Path | None, given: History | None) -> Task:
         changes = self.workers.broadcast_from_chief(
@@ -127,49 +140,46 @@ class Run:
     def deliver(
         self, announce: Announce = lambda record: None, needs_result: bool = True
     ) -> Result | None:
-        rounds: list[Round] = []
-
-        def reopen() -> None:
-            assert self.directory is not None
-            self.directory.keep_labels(self.task.history, self.task.base_classes)
-            if needs_result or repair.missing_files(self.job, self.task, self.directory.path):
-                self.trainer.devices.open()
-                arguments = self.job, self.task, self.trainer, self.directory
-                rounds.append(self.workers.alone(lambda: repair.completed(*arguments)))
-            announce(read_results(self.directory.path))
-
         with self._locked(needs_model=True) as has_finished:
             if has_finished:
                 self.console.say("This run has already finished.")
-                self.workers.broadcast_from_chief(reopen)
+                round = self._on_chief(self._reopen, announce, needs_result)
             else:
-                outcome = self._outcome()
-                self.workers.broadcast_from_chief(
-                    lambda: rounds.append(self._commit(outcome, announce))
-                )
-        if not rounds:
+                round = self._on_chief(self._commit, self._outcome(), announce)
+        if round is None:
             return None
-        return Result(
-            rounds[0], self.identity, self.task.history, lambda: self._labelling(rounds[0])
-        )
+        return Result(round, self.identity, self.task.history, lambda: self._labelling(round))
 
     def measure(self, keeps_model: bool) -> Record | None:
         """The record, and at most the model beside it, as a benchmark keeps them."""
         assert self.directory is not None
-        path = self.directory.path / records.RESULTS
+        folder = self.directory.path
 
         def write(outcome: Outcome) -> None:
-            if keeps_model:
-                model = self.trainer.in_keras(self.job, outcome.candidates[records.MODEL])
-                with replacing(path.with_name(records.MODEL)) as partial:
-                    model.save(partial)
-            write_json(path, outcome.round.record)
+            kept = [records.MODEL] if keeps_model else []
+            models = {n: self.trainer.in_keras(self.job, outcome.candidates[n]) for n in kept}
+            dataclasses.replace(outcome.round, models=models).write_models_and_results(folder)
 
         with self._locked(keeps_model) as has_finished:
             if not has_finished:
-                outcome = self._outcome(may_reject=False)
-                self.workers.broadcast_from_chief(lambda: write(outcome))
-        return read_json(path) if self.workers.is_chief else None
+                self._on_chief(write, self._outcome(may_reject=False))
+        return read_json(folder / records.RESULTS) if self.workers.is_chief else None
+
+    def _on_chief(self, action: Callable[..., Round | None], *arguments: Any) -> Round | None:
+        """The other workers wait for the action, share its refusal, and get `None`."""
+        found: list[Round | None] = [None]
+        self.workers.broadcast_from_chief(lambda: found.append(action(*arguments)))
+        return found[-1]
+
+    def _reopen(self, announce: Announce, needs_result: bool) -> Round | None:
+        job, task, directory, round = self.job, self.task, self.directory, None
+        assert directory is not None
+        directory.keep_labels(task.history, task.base_classes)
+        if needs_result or repair.missing_files(job, task, directory.path):
+            self.trainer.devices.open()
+            round = self.workers.alone(lambda: repair.repaired(job, task, self.trainer, directory))
+        announce(read_results(directory.path))
+        return round
 
     @contextlib.contextmanager
     def _locked(self, needs_model: bool) -> Iterator[bool]:
@@ -225,11 +235,11 @@ class Run:
                 + self.job.fewer_labels_advice
             )
 
-    def _offer(self, questions: Round) -> None:
-        if self.directory and self.workers.is_chief and questions.pool:
+    def _offer(self, pool: Pool) -> None:
+        if self.directory and self.workers.is_chief:
             folder = self.directory.path
             self.directory.keep_labels(self.task.history, self.task.base_classes)
-            write_pool(folder, questions.pool, folder)
+            write_pool(folder, pool, folder)
             self.console.say(
                 f"Adapted on {len(self.task.sample):,} images. While the others are read, you can "
                 f"start labelling in another terminal: {command_line(['label', str(folder)])}"
@@ -240,13 +250,11 @@ class Run:
         (round, task, candidates), directory = outcome, self.directory
         if directory:
             directory.keep_labels(task.history, task.base_classes)
-            directory.write(round.tables(directory.path))
+            round.write_tables(directory.place, directory.path)
         announce(round.record)
         title = "Writing the model and the report" if directory else "Drawing the report"
         with self.console.stage(title, 3, "step") as advance:
-            models = {
-                name: self.trainer.in_keras(self.job, each) for name, each in candidates.items()
-            }
+            models = {n: self.trainer.in_keras(self.job, each) for n, each in candidates.items()}
             results = round.record | {"versions": findings.versions()}
             advance(1)
             round = dataclasses.replace(round, record=results, models=models)

@@ -60,7 +60,7 @@ def remember(classifier: Classifier, place: Path) -> None:
 
 
 def open_classifier(place: Path, load: Callable[[], Any] | None = None) -> Classifier:
-    """`load` opens the file with Keras, and is called only if that is needed."""
+    """Open a model from the store, or else through `load`, which opens its file with Keras."""
     key, opened = _key_of(place), functools.cache(load or (lambda: open_model(place)))
 
     def extractor(settings: Settings) -> PresetExtractor:

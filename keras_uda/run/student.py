@@ -24,9 +24,9 @@ from keras_uda.evaluation.probes import sample
 from keras_uda.network.extractors import classifier_of
 from keras_uda.run.candidate import Examined, examine
 from keras_uda.run.job import Job
-from keras_uda.run.monitor import Monitor
 from keras_uda.run.task import Task
 from keras_uda.run.trainer import Trainer
+from keras_uda.run.training import Monitor
 from keras_uda.settings import Settings
 from keras_uda.training.progress import ProgressBar
 
@@ -40,7 +40,7 @@ _OF_THE_TEACHER = "That is said of the teacher. The accuracy and the advice are 
 
 
 class Student:
-    """`place` is for its checkpoints."""
+    """Distils a run's model into a small one, with checkpoints below `place`."""
 
     def __init__(self, job: Job, task: Task, trainer: Trainer, place: Path | None) -> None:
         self.job, self.task, self.trainer, self.place = job, task, trainer, place
@@ -60,12 +60,10 @@ class Student:
             "teacher": {**_cost(taught, self.task), "target_accuracy": results["target_accuracy"]},
         }
         results["reasons"].append(_in_words(str(self.job.config.student), results[STUDENT]))
-        verdict = teacher.comparison | {
-            "evidence": [*teacher.comparison["evidence"], _OF_THE_TEACHER]
-        }
-        return evaluate(
-            fit._replace(model=student, baseline=None, verdict=verdict), evidence, self.job.config
-        )
+        remarks = [*teacher.comparison["evidence"], _OF_THE_TEACHER]
+        verdict = teacher.comparison | {"evidence": remarks}
+        own = fit._replace(model=student, baseline=None, verdict=verdict)
+        return evaluate(own, evidence, self.job.config)
 
     def _distilled(self, teacher: Examined, scored: np.ndarray) -> Examined:
         task, model, trainer = self.task, self.model, self.trainer
@@ -88,13 +86,10 @@ class Student:
         with ProgressBar(trainer.console, "Teaching the student") as shown:
             source = _beside(labelled, task, model)
             model.fit(source, labelled, verbose=0, callbacks=[*callbacks, shown])
-        classifier = classifier_of(model)
-        student = examine(
-            teacher.method, classifier, trainer.read(task, classifier), monitor.curves
-        )
-        return dataclasses.replace(
-            student, is_unseen=np.isin(sampled, unseen if len(unseen) else sampled)
-        )
+        read = trainer.read(task, classifier := classifier_of(model))
+        student = examine(teacher.method, classifier, read, monitor.curves)
+        is_unseen = np.isin(sampled, unseen if len(unseen) else sampled)
+        return dataclasses.replace(student, is_unseen=is_unseen)
 
 
 def _new_model(job: Job, task: Task, console: Console) -> models.Method:

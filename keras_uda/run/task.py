@@ -17,6 +17,7 @@ from keras_uda.data.images import scaled_beside, window_in
 from keras_uda.data.prompts import texts_for
 from keras_uda.data.sampling import content_order, target_sample
 from keras_uda.errors import InputError
+from keras_uda.evaluation.reliability.scoring import confusion_matrix
 from keras_uda.labelling.history import History
 from keras_uda.labelling.labels import Labels, labels_of
 from keras_uda.run import given_labels
@@ -79,13 +80,23 @@ class Task:
 
     @property
     def truth(self) -> np.ndarray:
-        """The same, or else the label that was given to check with."""
+        """For each target image its check label, or else `own_labels`."""
         return np.where(self.labels.checked == UNLABELLED, self.own_labels, self.labels.checked)
 
     @property
     def model_classes(self) -> tuple[int, tuple[str, ...] | None]:
         """A new model's count and names. Before two are known, it only computes features."""
         return (len(names), names) if len(names := self.class_names) > 1 else (2, None)
+
+    @property
+    def is_labelled(self) -> bool:
+        """Whether the test split, or else the target, has labels of its own to score by."""
+        return (self.test or self.target).labels is not None
+
+    def confusion(self, predicted: np.ndarray) -> np.ndarray:
+        """The confusion matrix of those labels and the classes that are predicted for them."""
+        labels = np.asarray((self.test or self.target).labels)
+        return confusion_matrix(labels, predicted, len(self.class_names))
 
     def without_scoring(self, is_left_out: np.ndarray) -> "Task":
         """The task in which the target's own labels of these images do not score."""
@@ -96,14 +107,14 @@ class Task:
 
 
 def read_task(job: Job) -> Task:
-    """That of a run without a folder."""
+    """Read the task of a run that has no folder."""
     return task_of(job, read_domains(job))
 
 
 def task_of(
     job: Job, domains: Domains, history: History | None = None, folder: Path | None = None
 ) -> Task:
-    """By default the `history` is what the job's options bring."""
+    """Apply a history of labels to the domains; by default the one that the options bring."""
     history = history or given_labels.gather(job, domains, folder, None)
     source = given_labels.renamed(given_labels.corrected(domains.source, history), history)
     runs = given_labels.runs_with_labels(job, folder)

@@ -57,11 +57,10 @@ class Trainer:
         return Builder()
 
     def new_model(self, job: Job, method: str, task: Task) -> "Method":
-        """Built, and untrained unless it starts from the task's model."""
         return self.builder.new_model(job, method, task, self.console)
 
     def new_classifier(self, job: Job, method: str, task: Task) -> Classifier:
-        """For a method that takes no steps, or its baseline: without Keras, if that can be."""
+        """A new classifier that takes no steps. It does without Keras, if it can."""
         # Workers pass images together, whatever each one's store holds.
         if not is_linear(job) or self.devices.workers.workers > 1:
             return classifier_of(self.new_model(job, method, task))

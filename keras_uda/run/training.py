@@ -10,6 +10,7 @@ import numpy as np
 from keras_uda import models
 from keras_uda.adapters import Posterior
 from keras_uda.adapters.neighbours import unit
+from keras_uda.callbacks import KeepBest
 from keras_uda.classifier.adapter_inputs import extract
 from keras_uda.classifier.classifier import Classifier
 from keras_uda.classifier.evaluation import Fit
@@ -22,25 +23,49 @@ from keras_uda.data.domain import Domain, index_batches, split_off
 from keras_uda.data.sampling import generator, source_sample
 from keras_uda.errors import InputError
 from keras_uda.evaluation.reliability.open_set import OpenSet
+from keras_uda.evaluation.reliability.scoring import labelled_accuracy
 from keras_uda.evaluation.reliability.verdict import choose
+from keras_uda.evaluation.validators import Outputs
 from keras_uda.network.extractors import classifier_of
 from keras_uda.network.runtime.replicas import replicas_of
-from keras_uda.run.candidate import Examined, examine, untrained
-from keras_uda.run.fitting import (
-    frozen_agreement,
-    posterior_of,
-    read_features,
-    solved,
-    unlabelled_verdict,
-)
+from keras_uda.run import fitting
+from keras_uda.run.candidate import Curves, Examined, examine, examine_and_validate
+from keras_uda.run.fitting import frozen_agreement, posterior_of
 from keras_uda.run.job import Job
-from keras_uda.run.monitor import Monitor
 from keras_uda.run.task import Task
 from keras_uda.run.trainer import Trainer
 from keras_uda.settings import GAUSSIAN_PROCESS
 from keras_uda.settings.run import AUTO
 from keras_uda.training.progress import ProgressBar
 from keras_uda.training.resuming import RunCheckpoint
+from keras_uda.training.schedule import Progress
+
+
+class Monitor(KeepBest):
+    """`KeepBest`, which also notes what the target's labels, if any, say of each scored epoch."""
+
+    def __init__(self, validator: str, held_out: Domain | None, labels: np.ndarray | None) -> None:
+        super().__init__(validator, held_out)
+        self._labels = labels
+
+    def watch(self, source: Domain | None, target: Domain, progress: Progress) -> None:
+        super().watch(source, target, progress)
+        self._progress = progress
+
+    @property
+    def curves(self) -> Curves:
+        history = self.model.history
+        length = history.params["epochs"], history.params["steps"]
+        return Curves(self.scores, self.best_epoch, history.history, *length)
+
+    def _remarks(self, target: Outputs) -> Record:
+        if self._labels is None:
+            return {}
+        predicted = target.probabilities.argmax(axis=1)
+        return {
+            "target_accuracy": labelled_accuracy(predicted, self._labels[self._target_rows]),
+            "pseudo_label_accuracy": labelled_accuracy(self._progress.pseudo_labels, self._labels),
+        }
 
 
 def train(job: Job, task: Task, trainer: Trainer, folder: Path | None) -> Fit[Examined]:
@@ -57,16 +82,18 @@ def train(job: Job, task: Task, trainer: Trainer, folder: Path | None) -> Fit[Ex
         if method == GAUSSIAN_PROCESS:
             if not kept[BASELINE].classifier.settings.pretrained:
                 continue
-            classifier, read, features = read_features(job, method, task, trainer)
+            classifier, read, features = fitting.read_features(job, method, task, trainer)
             own, fallback = posterior_of(job, classifier, features), method
-            candidate = solved(job, method, classifier, read, own, trainer).model
+            candidate = fitting.fit_solved(job, method, classifier, read, own, trainer).model
         else:
             model = trainer.new_model(job, method, task)
             read = trainer.read(task, classifier := classifier_of(model))
             if posterior is None and (_is_general(classifier) or task.model):
                 posterior, is_unknown = _screened(job, classifier, read, trainer)
             if task.model and method == BASELINE:
-                candidate = untrained(method, classifier, read, config.holdout, trainer.validators)
+                candidate = examine_and_validate(
+                    method, classifier, read, config.holdout, trainer.validators
+                )
             else:
                 candidate = _trained(job, method, model, read, is_unknown, folder, trainer.console)
             if posterior is None and method == BASELINE:
@@ -79,33 +106,23 @@ def train(job: Job, task: Task, trainer: Trainer, folder: Path | None) -> Fit[Ex
             # The best so far stays too, for it may still beat a later fallback.
             best = max(kept.keys() - {BASELINE} or kept, key=lambda name: scores[name]["ami"])
             kept = {name: kept[name] for name in (BASELINE, chosen, best)}
-    kept = {
-        name: each.with_screening(posterior) if posterior else each for name, each in kept.items()
-    }
-    return _fit_of(job, kept.pop(chosen), kept.get(BASELINE), posterior, choice)
+    if posterior:
+        kept = {name: each.with_screening(posterior) for name, each in kept.items()}
+    best_model, baseline = kept.pop(chosen), kept.get(BASELINE)
+    verdict = fitting.unlabelled_verdict(best_model, baseline, posterior, choice is not None)
+    if posterior and _is_general(best_model.classifier):
+        return Fit(best_model, baseline, posterior, job.adapter, verdict, choice)
+    # No general backbone can judge the model, so an adapter on its own features does.
+    features = best_model.features
+    if not task.has_source:
+        features = dataclasses.replace(features, head_logits=best_model.logits)
+    own = job.adapter.fit(features, generator(job.seed, "adapter", 0))
+    return Fit(best_model, baseline, own, None, verdict, choice)
 
 
 def _is_general(classifier: Classifier) -> bool:
     """Whether its backbone knows more than it has learnt from the source."""
     return bool(classifier.settings.pretrained or classifier.extractor.is_frozen)
-
-
-def _fit_of(
-    job: Job,
-    model: Examined,
-    baseline: Examined | None,
-    posterior: Posterior | None,
-    choice: Record | None,
-) -> Fit[Examined]:
-    """Where no general backbone can judge the model, an adapter on its own features does."""
-    verdict = unlabelled_verdict(model, baseline, posterior, choice is not None)
-    if posterior and _is_general(model.classifier):
-        return Fit(model, baseline, posterior, job.adapter, verdict, choice)
-    features = model.features
-    if not model.task.has_source:
-        features = dataclasses.replace(features, head_logits=model.logits)
-    own = job.adapter.fit(features, generator(job.seed, "adapter", 0))
-    return Fit(model, baseline, own, None, verdict, choice)
 
 
 def _trained(
@@ -117,7 +134,7 @@ def _trained(
     folder: Path | None,
     console: Console,
 ) -> Examined:
-    """`task` is as the model reads it. The target images in `is_unknown` are kept out."""
+    """Train on a task from `Trainer.read`, without the target images in `is_unknown`."""
     config, target = job.config, task.target
     source, held_out = split_off(task.source, config.holdout)
     if is_unknown.any() and not is_unknown.all():
@@ -130,7 +147,11 @@ def _trained(
         place = folder / CHECKPOINTS / method
         callbacks.append(RunCheckpoint(place, config.checkpoint_seconds))
     if folder and config.tensorboard and replicas_of(model).is_chief:
-        callbacks.append(_tensorboard(folder / "tensorboard" / method))
+        if importlib.util.find_spec("tensorboard") is None:
+            raise InputError("`tensorboard` needs another package. Run: pip install tensorboard")
+        keep_tensorflow_off_the_gpus()
+        logs = folder / "tensorboard" / method
+        callbacks.append(keras.callbacks.TensorBoard(logs, write_graph=False))
     with ProgressBar(console, f"Training {method}") as bar:
         model.fit(
             source if task.has_source else None,
@@ -174,10 +195,3 @@ def _scores_to_choose_by(
     if GAUSSIAN_PROCESS in job.plan and posterior and candidate.classifier.settings.pretrained:
         scores |= frozen_agreement(candidate, posterior)
     return dict(trainer.devices.workers.broadcast_from_chief(lambda: scores))
-
-
-def _tensorboard(folder: Path) -> keras.callbacks.Callback:
-    if importlib.util.find_spec("tensorboard") is None:
-        raise InputError("`tensorboard` needs another package. Run: pip install tensorboard")
-    keep_tensorflow_off_the_gpus()
-    return keras.callbacks.TensorBoard(folder, write_graph=False)

@@ -20,7 +20,7 @@ def markdown(table: Table) -> str:
 
 
 def escaped(text: str) -> str:
-    """For Markdown."""
+    """The text with Markdown's special characters escaped."""
     return "".join(f"\\{sign}" if sign in "\\|<>*`[]&" else sign for sign in text)
 
 

@@ -12,7 +12,7 @@ from keras_uda.common.roles import ADAPT, BASELINE
 from keras_uda.errors import InputError, check_choice
 from keras_uda.run.benchmark.variants import Sweep, Variant
 from keras_uda.run.defaults import configure_adapt
-from keras_uda.run.job import Job, configure, settings_of
+from keras_uda.run.job import Job, configure, rules_of
 from keras_uda.run.own_method import load_method, names_a_file
 from keras_uda.settings import FINE_TUNE, GAUSSIAN_PROCESS, METHODS, SOLVED_METHODS, TRAINED_METHODS
 from keras_uda.settings.benchmarks import BENCHMARKS, FOLDERS, SUITE, benchmark_of, suite_tasks
@@ -98,7 +98,7 @@ def benchmark(*, verbose: int = 1, **options: Any) -> str:
 
 
 def _methods(asked: Any, backend: str | None) -> list[Variant] | None:
-    """`None` for all."""
+    """The variants that `methods` names, or `None` for all."""
     if asked == "all":
         return None
     if not isinstance(asked, list | tuple):
@@ -115,7 +115,7 @@ def _named(asked: list[Variant], sweep: Sweep | None) -> dict[str, Variant]:
     for method in (each for each in methods if not isinstance(each, type)):
         check_choice("method", method, (*METHODS, AUTO, ADAPT))
     if sweep:
-        owners = {method for method in methods if sweep.name in _rules_of(method)}
+        owners = {method for method in methods if sweep.name in _rules_for(method)}
         if not owners:
             raise InputError(f"`sweep` names {sweep.name}, which none of the `methods` has.")
         asked = [each for v in asked for each in (sweep.over(v) if v.method in owners else [v])]
@@ -129,8 +129,8 @@ def _named(asked: list[Variant], sweep: Sweep | None) -> dict[str, Variant]:
     return named
 
 
-def _rules_of(method: Any) -> dict[str, Rule]:
-    return settings_of(GAUSSIAN_PROCESS if method == ADAPT else method)
+def _rules_for(method: Any) -> dict[str, Rule]:
+    return rules_of(GAUSSIAN_PROCESS if method == ADAPT else method)
 
 
 def _budget_jobs(grid: Grid, adapters: list[str], given: dict[str, Any]) -> list[Job]:
@@ -151,9 +151,9 @@ def _budget_jobs(grid: Grid, adapters: list[str], given: dict[str, Any]) -> list
 def _run_jobs(
     grid: Grid, methods: dict[str, Variant], given: dict[str, Any], folder: Path
 ) -> list[Job]:
-    takes = {name: _rules_of(variant.method) for name, variant in methods.items()}
+    takes = {name: _rules_for(variant.method) for name, variant in methods.items()}
     known = set[str]().union(*takes.values())
-    of_methods = known.union(*map(settings_of, METHODS))
+    of_methods = known.union(*map(rules_of, METHODS))
     for name in given.keys() & of_methods - known:
         raise InputError(f"`{name}` is not a setting of any of: {', '.join(methods)}.")
     runs = []

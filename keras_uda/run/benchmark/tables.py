@@ -99,7 +99,7 @@ def _plot_sweep(path: Path, rows: Sequence[Record], sweep: Sweep) -> None:
 
 
 def _variant_of(path: Path) -> Variant:
-    """By the name of the folder that holds this `results.json`."""
+    """The variant that a `results.json` belongs to, by the name of its folder."""
     return Variant.of(urllib.parse.unquote(path.parent.name.rpartition("-")[0]))
 
 

@@ -88,20 +88,22 @@ def weak_classes(results: Record) -> list[tuple[str, str]] | None:
     return [(name, words) for value, name, words in sorted(weak) if value < wanted]
 
 
+def commonest_mistakes(confusion: Sequence[Sequence[int]]) -> list[tuple[int, int, int]]:
+    """The true class, the predicted one and the count of each kind of mistake, commonest first."""
+    cells = ((row, *cell) for row, counts in enumerate(confusion) for cell in enumerate(counts))
+    mistakes = [(row, column, count) for row, column, count in cells if count and row != column]
+    return sorted(mistakes, key=lambda mistake: -mistake[2])
+
+
 def confusion_lines(confusion: Sequence[Sequence[int]], names: Sequence[str]) -> list[str]:
     """The table, or for many classes the commonest mistakes. The last row and column are those of
     no class.
     """
     true, answers = [*names, NONE_OF_THESE], [*names, UNKNOWN]
     if len(names) > _MAX_COLUMNS:
-        mistakes = sorted(
-            (-count, f"{true[row]} as {answers[column]} ({count})")
-            for row, counts in enumerate(confusion)
-            for column, count in enumerate(counts)
-            if count and row != column
-        )
-        commonest = ", ".join(words for _, words in mistakes[:_MISTAKES])
-        return [f"The commonest mistakes: {commonest}."] if mistakes else []
+        mistakes = commonest_mistakes(confusion)[:_MISTAKES]
+        words = (f"{true[row]} as {answers[column]} ({count})" for row, column, count in mistakes)
+        return [f"The commonest mistakes: {', '.join(words)}."] if mistakes else []
     size = len(names) + any(confusion[-1])
     keys = string.ascii_uppercase[:size]  # Classes are often named by numbers.
     header = [*(f"as {key}" for key in keys), "True class"]

@@ -7,22 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from keras_uda.common import records
 from keras_uda.common.files import replacing
-from keras_uda.common.records import (
-    FIGURES,
-    LABEL_PAGE,
-    REPORT,
-    SHARED_REPORT,
-    Record,
-    has_model,
-    write_json,
-)
+from keras_uda.common.records import REPORT, Record, has_model
 from keras_uda.common.roles import NONE_OF_THESE
 from keras_uda.errors import InputError
-from keras_uda.evaluation.reliability.advice import CHECK, NEEDS_LABELS, READY
 from keras_uda.labelling.page import render_label_page
 from keras_uda.run.reporting import charts
-from keras_uda.run.reporting.classes import can_be_told, threshold_lines, weak_classes
+from keras_uda.run.reporting.classes import (
+    can_be_told,
+    commonest_mistakes,
+    threshold_lines,
+    weak_classes,
+)
 from keras_uda.run.reporting.paragraph import agreement_in_words, paragraph
 from keras_uda.run.reporting.steps import next_command, next_round_command
 from keras_uda.run.reporting.summary import range_in_words
@@ -32,19 +29,17 @@ from keras_uda.settings.fields import rules
 from keras_uda.settings.presets import PRESETS
 from keras_uda.settings.run import RunConfig
 
-_MAX_TABULATED_CLASSES = 15
-_LISTED = 10
-_SHIPS = {READY: "Yes", CHECK: "Not yet", NEEDS_LABELS: "No"}
+_MAX_TABULATED_CLASSES, _LISTED = 15, 10
 
 
 def write_report(place: Path, results: Record, figures: Record, folder: Path) -> None:
-    """With its figures, and any page to label on. Their commands name `folder`."""
-    write_json(place / FIGURES, figures, indent=None)
+    """Write the figures, the report and any page to label on. Their commands name `folder`."""
+    records.write_json(place / records.FIGURES, figures, indent=None)
     if has_model(results):
         _write(place / REPORT, render_report(results, figures, folder))
     if figures.get("asked"):
         command = next_round_command(results, folder) if results["command"] else None
-        _write(place / LABEL_PAGE, render_label_page(results, figures, folder, command))
+        _write(place / records.LABEL_PAGE, render_label_page(results, figures, folder, command))
 
 
 def _write(path: Path, page: str) -> None:
@@ -53,7 +48,7 @@ def _write(path: Path, page: str) -> None:
 
 
 def write_shared_report(folder: Path, results: Record, figures: Record) -> None:
-    """Without any image, and without the paths of any file."""
+    """Write the report without any image, and without the path of any file."""
     if not has_model(results):
         raise InputError(f"{folder} has no model yet, and so no report.")
     fixed = {name for name, rule in rules(RunConfig).items() if rule.choices}
@@ -70,47 +65,39 @@ def write_shared_report(folder: Path, results: Record, figures: Record) -> None:
         for each in results["verdict"]["warnings"]
         if not each.startswith("The accuracy on ")
     ]
-    reasons = [each for each in results["reasons"] if settings.get("student") != "(left out)"]
-    results = results | {
-        "settings": settings,
-        "reasons": reasons,
-        "by": None,
-        "verdict": results["verdict"] | {"warnings": warnings},
-    }
+    reasons = [] if settings.get("student") == "(left out)" else results["reasons"]
+    verdict = results["verdict"] | {"warnings": warnings}
+    results = results | {"settings": settings, "reasons": reasons, "by": None, "verdict": verdict}
     with_images = "least_confident", "unknown_groups", "suspects", "explained"
     figures = figures | {name: [] for name in with_images}
-    _write(folder / SHARED_REPORT, render_report(results, figures))
+    _write(folder / records.SHARED_REPORT, render_report(results, figures))
 
 
 def render_report(results: Record, figures: Record, folder: Path | None = None) -> str:
-    colours = charts.class_colours(len(results["class_names"]))
-    estimate = results["estimate"]
+    colours, estimate = charts.class_colours(len(results["class_names"])), results["estimate"]
     has_trained = results["method"] not in SOLVED_METHODS and results["history"]
     if results["rejected"]:  # A baseline that is delivered has nothing to stand beside.
         results = results | {"baseline": None}
+    wanted, weak = results["settings"]["sure_accuracy"], weak_classes(results)
     return template(REPORT).render(
         **results,
-        ships=_SHIPS.get(results["verdict"]["advice"]),
+        figures=figures,
         range_in_words=estimate and range_in_words(estimate),
         can_be_told=estimate and can_be_told(estimate),
         threshold_lines=threshold_lines(results["thresholds"]),
         next_command=folder and results["command"] and next_command(results, folder),
         can_label=bool(folder and figures.get("asked")),
-        coverage=estimate
-        and charts.coverage(figures["coverage"], results["settings"]["sure_accuracy"]),
-        weak=weak_classes(results),
-        shown_suspects=figures.get("suspects"),
+        coverage=estimate and charts.coverage(figures["coverage"], wanted),
+        weak=weak,
         agreement_in_words=agreement_in_words(results["agreement"]),
         paragraph=paragraph(results),
-        unknown_groups=figures.get("unknown_groups"),
         curve_charts=_curves(results) if has_trained else {},
         maps=figures["map"] and _maps(figures["map"], colours),
+        colours=colours,
         domain_colours={"source": charts.SOURCE_COLOUR, "target": charts.TARGET_COLOUR},
         measures=results["diagnostics"] and _measures(results["diagnostics"]),
-        classes=_classes(results, colours),
+        order=_class_order(results, [name for name, _ in weak or ()]),
         confusion=_confusion(results, figures),
-        least_confident=figures["least_confident"],
-        explained=figures.get("explained"),
         listed=_LISTED,
     )
 
@@ -181,52 +168,23 @@ def _measures(diagnostics: Record) -> dict[str, list[float | None]]:
     return {title: values for title, values in rows.items() if values and values[-1] is not None}
 
 
-def _classes(results: Record, colours: list[str]) -> list[Record]:
+def _class_order(results: Record, weak: list[str]) -> list[int]:
     """The weak ones first, and then those whose predicted share is furthest from the source's."""
-    after, accuracies = (results["diagnostics"] or {}).get("after"), results["class_accuracies"]
-    count, source = len(results["class_names"]), results["source_shares"]
-    largest = max([*(source or ()), *results["predicted_shares"]])
-    counts, rates = results["counts"] or {}, (results["measured"] or {}).get("classes") or {}
-    rows = [
-        {
-            "count": counts.get(name),
-            "rates": rates.get(name),
-            "number": number,
-            "name": name,
-            "colour": colours[number],
-            "source": source and source[number],
-            "predicted": results["predicted_shares"][number],
-            "largest": largest,
-            "accuracy": accuracies and accuracies[number],
-            "nocco": after and after["class_nocco"][number],
-            "a_distance": after and after["class_a_distance"][number],
-        }
-        for number, name in enumerate(results["class_names"])
-    ]
-    rows.sort(key=lambda row: -abs(row["predicted"] - (row["source"] if source else 1 / count)))
-    weak = {name: place for place, (name, _) in enumerate(weak_classes(results) or ())}
-    return sorted(rows, key=lambda row: weak.get(row["name"], count))
+    names, places = results["class_names"], {name: place for place, name in enumerate(weak)}
+    gaps = np.abs(
+        np.array(results["predicted_shares"]) - (results["source_shares"] or 1 / len(names))
+    )
+    return sorted(range(len(names)), key=lambda n: (places.get(names[n], len(names)), -gaps[n]))
 
 
 def _confusion(results: Record, figures: Record) -> Record | None:
-    """Of the labels that measure the model, or else of those that score it."""
+    """The confusion matrix, by the labels that measure the model, or else by those that score."""
     counts = (results["measured"] or {}).get("confusion") or figures["confusion"]
     if counts is None:
         return None
     names = results["class_names"]
     names = [*names, NONE_OF_THESE] if any(map(any, counts[len(names) :])) else names
-    matrix = np.array(counts)[: len(names), : len(names)]
-    counts = matrix.tolist()
-    mistakes = matrix - np.diag(matrix.diagonal())
-    commonest = np.argsort(-mistakes, axis=None, kind="stable")[:_LISTED]
-    is_small = len(matrix) <= _MAX_TABULATED_CLASSES
-    return {
-        "names": names,
-        "counts": counts if is_small else None,
-        "picture": None if is_small else charts.heat_map(matrix),
-        "mistakes": [
-            (true, predicted, counts[true][predicted], sum(counts[true]))
-            for true, predicted in (divmod(place, len(matrix)) for place in commonest.tolist())
-            if mistakes[true, predicted]
-        ],
-    }
+    counts = [row[: len(names)] for row in counts[: len(names)]]
+    picture = charts.heat_map(np.array(counts)) if len(names) > _MAX_TABULATED_CLASSES else None
+    mistakes = commonest_mistakes(counts)[:_LISTED]
+    return {"names": names, "counts": counts, "picture": picture, "mistakes": mistakes}

@@ -15,24 +15,23 @@ _USE_ALL = (
     "Use the model. Few answers are marked sure, because the target's own labels measure the "
     "accuracy but do not calibrate the confidence."
 )
-_USE_CONTROL = "Use the baseline, which is the model without adaptation."
+_USE_BASELINE = "Use the baseline, which is the model without adaptation."
 _MORE_IMAGES = "Add images of the target, since none is left to label."
 _ASK = "Run it again with an `ask` above 0, and label the images that it asks about."
 
 
 def with_next_step(results: Record) -> Record:
     """The record, whose verdict says whether the run `asks`, and gives the `next_step`."""
-    verdict = {**results["verdict"], "asks": any(results["asked"].values())}
-    results = {**results, "verdict": verdict}
-    return {**results, "verdict": {**verdict, "next_step": _next_step(results)}}
+    verdict = results["verdict"] | {"asks": any(results["asked"].values())}
+    return results | {"verdict": verdict | {"next_step": _next_step(results, verdict)}}
 
 
-def _next_step(results: Record) -> str:
-    verdict, is_whole = results["verdict"], (results["measured"] or {}).get("is_whole_target")
+def _next_step(results: Record, verdict: Record) -> str:
+    is_whole = (results["measured"] or {}).get("is_whole_target")
     if verdict["advice"] == "ready":
         return _USE_ALL if is_whole and results["statuses"]["sure"] < 0.5 else _USE
-    if _prefers_control(verdict):
-        return _USE_CONTROL
+    if _prefers_baseline(verdict):
+        return _USE_BASELINE
     if not verdict["asks"]:
         return _ASK if results["settings"]["ask"] == 0 else _MORE_IMAGES
     teaching, checking = (len(results["asked"][purpose]) for purpose in (TEACH, CHECK))
@@ -49,7 +48,7 @@ def _next_step(results: Record) -> str:
     return step
 
 
-def _prefers_control(verdict: Record) -> bool:
+def _prefers_baseline(verdict: Record) -> bool:
     """A better model that is not good enough either is no cure."""
     is_harmed = verdict["outcome"] == "harmed" and not verdict["is_control"]
     return bool(is_harmed and verdict["advice"] != "needs_labels")
@@ -70,7 +69,7 @@ def _in_double_quotes(word: str) -> str:
 
 def next_command(record: Record, folder: Path) -> str:
     verdict = record["verdict"]
-    better = _prefers_control(verdict) and stored_model(folder, BASELINE_MODEL)
+    better = _prefers_baseline(verdict) and stored_model(folder, BASELINE_MODEL)
     model = [f"--model={better or folder}"]
     model += [word for word in record["command"] or () if re.match(r"--method=.*\.py:", word)]
     if better or verdict["advice"] == "ready":
@@ -83,10 +82,9 @@ def next_command(record: Record, folder: Path) -> str:
 
 
 def next_round_command(record: Record, folder: Path) -> str:
-    """The one that learns from `to_label.csv`. The record must be that of a command."""
+    """The command that learns from `to_label.csv`, for a run that a command has started."""
     name, number = re.fullmatch(r"(.*?)(?:-round(\d+))?", folder.absolute().name).groups()  # type: ignore[union-attr]
-    following = (folder if folder.name else folder.absolute()).with_name(
-        f"{name}-round{int(number or 1) + 1}"
-    )
+    own = folder if folder.name else folder.absolute()
+    following = own.with_name(f"{name}-round{int(number or 1) + 1}")
     more = f"--labels={folder / TO_LABEL}", f"--output_dir={following}"
     return command_line([*record["command"], *more])

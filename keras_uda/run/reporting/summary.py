@@ -40,7 +40,8 @@ def summary(record: Record) -> list[str]:
     verdict, lines = Verdict(record["verdict"]), list(record["reasons"])
     if choice := record["choice"]:
         lines.append(f"Delivering {choice['method']}. {choice['reason']}")
-    if record["target_accuracy"] is not None:
+    is_scored, checks = record["target_accuracy"] is not None, record["given"]["check"]
+    if is_scored:
         name = "accuracy" if record["metric"] == "accuracy" else "accuracy (mean over classes)"
         against = ""
         if rejected := record["rejected"]:
@@ -55,18 +56,14 @@ def summary(record: Record) -> list[str]:
         )
     elif record["estimate"] is None and has_model(record):
         lines.append("The target has no labels, so there is no accuracy to report.")
-    if (estimate := record["estimate"]) and (
-        record["target_accuracy"] is None
-        or estimate["images"] != record["scored_rows"]
-        or record["given"]["check"]
-    ):
+    estimate, measured = record["estimate"], record["measured"] or {}
+    # A target's own labels would give the line above again.
+    if estimate and (estimate["images"] != record["scored_rows"] or not is_scored or checks):
         told = f"about {estimate['accuracy']:.0%}" if can_be_told(estimate) else "cannot be told"
         lines.append(f"Accuracy: {told}. {range_in_words(estimate)}{_left_out(record)}")
-    measured = record["measured"] or {}
     if record["statuses"]:
-        h_score = (
-            f" H-score: {found['h_score']:.1%}." if (found := measured.get("open_set")) else ""
-        )
+        open_set = measured.get("open_set")
+        h_score = f" H-score: {open_set['h_score']:.1%}." if open_set else ""
         lines.append(classes.statuses_in_words(record["statuses"]) + h_score)
     if record["counts"]:
         lines += classes.class_lines(record["counts"], measured.get("classes"))
