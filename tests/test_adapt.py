@@ -18,7 +18,10 @@ from keras_uda.models import MCI, Method, Term
 from keras_uda.run.job import configure
 from keras_uda.run.task import read_task
 from keras_uda.settings import AdaptationSettings, setting
+from tests.shortcuts import eager, eagerly, no_pictures, without_exports  # noqa: F401
 from tests.support import SOURCE, TARGET, blobs, dense_backbone, numpy, same_weights, write_images
+
+pytestmark = pytest.mark.usefixtures("eager", "no_pictures")
 
 COLOURS = {"red": (200, 0, 1), "blue": (0, 0, 202)}
 QUICK = {
@@ -44,7 +47,8 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="module")
 def folder(data):
     folder = data[0].with_name("run")
-    main(["adapt", *FLAGS, f"--source={data[0]}", f"--target={data[1]}", f"--output_dir={folder}"])
+    with eagerly(), without_exports():
+        main(["adapt", *FLAGS, *map(str, data), f"--output_dir={folder}"])
     return folder
 
 
@@ -53,7 +57,8 @@ def test_python_the_command_and_the_folder_agree(data, folder, tmp_path, monkeyp
     capsys.readouterr()
     result = adapt(*data, verbose=0, **QUICK)
     assert not capsys.readouterr().out and not list(tmp_path.iterdir())
-    result.save("saved")
+    with without_exports():
+        result.save("saved")
     for other in map(Result.load, (folder, "saved")):
         np.testing.assert_array_equal(other.probabilities, result.probabilities)
         assert same_weights(other.model, result.model)
@@ -91,12 +96,12 @@ def test_corrected_predictions_are_set_aside_and_another_run_is_not_saved_over(
     copy = shutil.copytree(folder, tmp_path / "run")
     (copy / "predictions.csv").write_text("corrected")
     monkeypatch.setattr(Method, "export", lambda *arguments, **_: None)
-    result = Result.load(copy)
+    result = adapt(*data, output_dir=copy, verbose=0, **QUICK)
     with pytest.warns(UserWarning, match=r"kept as predictions-earlier-1\.csv"):
         result.save(copy)
     assert (copy / "predictions-earlier-1.csv").read_text() == "corrected"
     with pytest.raises(InputError, match="other settings"):
-        adapt(*data, verbose=0, **QUICK, seed=1).save(copy)
+        adapt(*data, verbose=0, **QUICK | {"seed": 1, "baseline": False}).save(copy)
 
 
 def test_a_failed_export_and_report_cost_nothing_else_and_are_tried_again(
@@ -105,13 +110,7 @@ def test_a_failed_export_and_report_cost_nothing_else_and_are_tried_again(
     def fail(*arguments, **options):
         raise RuntimeError("no room")
 
-    command = [
-        "adapt",
-        *FLAGS,
-        f"--source={data[0]}",
-        f"--target={data[1]}",
-        f"--output_dir={tmp_path}",
-    ]
+    command = ["adapt", *FLAGS, *map(str, data), f"--output_dir={tmp_path}"]
     with monkeypatch.context() as patch:
         patch.setattr(Method, "export", fail)
         patch.setattr("keras_uda.run.alignment.embed", fail)
@@ -236,3 +235,42 @@ def test_what_would_mislead_in_arrays_and_datasets_is_named():
         read((SOURCE[0], SOURCE[1] + 1), TARGET[0])
     with pytest.warns(UserWarning, match="source lacks: 3"):
         assert read(SOURCE, blobs(4, classes=4)).target.labels.tolist() == [0, 1, 2, -1]
+
+
+def linear():
+    """It gives `blobs` their classes."""
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Identity(), keras.layers.Dense(3)])
+    model.set_weights([np.eye(4, 3), np.zeros(3)])
+    return model
+
+
+def test_a_source_that_lacks_a_class_of_the_model_is_refused_unless_labels_teach_it(tmp_path):
+    inputs, labels = blobs(60, seed=1)
+    source = SOURCE[0][SOURCE[1] < 2], SOURCE[1][SOURCE[1] < 2]
+    options = {"model": linear(), "class_names": list("abc"), "pretrained": True, "verbose": 0}
+    (tmp_path / "labels.csv").write_text("path,label\n2,c\n5,c\n8,c\n")
+    with pytest.warns(UserWarning, match="no image of the classes c"):
+        with pytest.raises(InputError, match="would forget them: c"):
+            adapt(source, inputs, **options)
+        result = adapt(source, inputs, labels=tmp_path / "labels.csv", **options)
+    np.testing.assert_array_equal(result.probabilities.argmax(axis=1), labels)
+
+
+def test_a_model_s_file_hands_its_threshold_to_the_right_class_if_their_names_are_numbers():
+    options = {"target": blobs(60)[0], "pretrained": True, "verbose": 0}
+    first = adapt(model=linear(), class_names=["1", "2", "3"], class_weight="2:5", **options)
+    assert list(adapt(model=first.model, **options).record["thresholds"]) == ["2"]
+
+
+def test_auto_does_not_deliver_a_given_model_that_has_learnt_none_of_the_labels(tmp_path):
+    """The model matches the clusters perfectly, and the labels say that it has swapped two."""
+    inputs, labels = blobs(30)
+    lines = "".join(f"{row},{'bac'[labels[row]]}\n" for row in range(12))
+    (tmp_path / "labels.csv").write_text(f"path,label\n{lines}")
+    options = {"model": linear(), "class_names": list("abc"), "epochs": 1, "batch_size": 8}
+    untaught, taught = (
+        adapt(target=inputs, labels=file, verbose=0, **options).record["choice"]
+        for file in (None, tmp_path / "labels.csv")
+    )
+    assert (untaught["method"], taught["method"]) == ("source_only", "shot")
+    assert "among those that have learnt the labels" in taught["reason"]

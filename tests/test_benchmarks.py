@@ -19,6 +19,7 @@ from keras_uda.data import digits
 from keras_uda.run.benchmark import runs
 from keras_uda.settings import presets
 from tests import towers
+from tests.shortcuts import eager, no_exports, no_pictures  # noqa: F401
 from tests.support import ROOT, write_images
 from tests.test_backbones import hub_resnet
 
@@ -171,7 +172,10 @@ def case(name, arguments, printed):
 
 
 @pytest.mark.parametrize(("name", "arguments", "printed"), [case(*each) for each in SCRIPTS])
-def test_the_script_runs(name, arguments, printed, tiny, monkeypatch, capsys):
+def test_the_script_runs(name, arguments, printed, tiny, monkeypatch, capsys, request):
+    if name not in SLOW:  # Some of those time a compiled model, or open an export.
+        for shortcut in ("eager", "no_exports", "no_pictures"):
+            request.getfixturevalue(shortcut)
     if name in ("agreement", "serving"):
         adapt("suite/plants/field", "suite/plants/lab", output_dir="run", verbose=0)
     if name == "validators":

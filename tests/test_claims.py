@@ -14,12 +14,14 @@ from keras_uda.errors import InputError
 from keras_uda.evaluation.reliability.intervals import sequential
 from keras_uda.evaluation.reliability.measurement import Tally, later_counts
 from keras_uda.evaluation.reliability.thresholds import flagged_share
-from keras_uda.models import Method
 from tests import projects
 from tests.labelling_support import table
 from tests.projects import NAMES, SMALL, page_of, truth
+from tests.shortcuts import eager, no_exports, no_pictures  # noqa: F401
 from tests.support import numpy
 from tests.test_labelling import identity
+
+pytestmark = pytest.mark.usefixtures("eager", "no_exports", "no_pictures")
 
 CLASSES, NEW = np.arange(240) % 3, np.arange(1500) % 3
 
@@ -27,7 +29,6 @@ CLASSES, NEW = np.arange(240) % 3, np.arange(1500) % 3
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Method, "export", projects.note_instead_of_export)
 
 
 class World:
@@ -232,6 +233,9 @@ def test_each_line_gets_its_own_figures_and_each_part_one_answer(lines, capsys):
     assert groups == {str(part): ("3", NAMES[part % 3]) for part in range(30)}
     first = table("run/predictions.csv")[0]
     assert (first["Line"], first["part"], first["input_status"]) == ("a", "0", "'=1+1")
+    Result.load("run").save("copy")
+    for name in ("predictions.csv", "groups.csv", "by.csv"):
+        assert table(f"copy/{name}") == table(f"run/{name}")
 
     main(["predict", "run", "field", r"--group_pattern=part(\d+)", "--by=folder"])
     assert table("predictions-groups.csv") == table("run/groups.csv")
@@ -288,7 +292,7 @@ def test_the_tables_show_a_person_s_label_and_never_call_that_image_unknown():
         assert {row["given_label"] for row in others} == {""}
 
 
-def test_a_threshold_is_chosen_from_the_table_and_outlasts_the_next_round_and_site():
+def test_a_threshold_is_chosen_from_the_table_and_outlasts_the_next_round_and_site(monkeypatch):
     projects.make_project()
     main([*projects.ADAPT, "--recall=owl:0.95", "--output_dir=strict"])
     result = Result.load("strict")
@@ -301,6 +305,9 @@ def test_a_threshold_is_chosen_from_the_table_and_outlasts_the_next_round_and_si
         found = [float(row["probability_owl"]) for row in rows]
         np.testing.assert_allclose(found, result.probabilities[:, 2], atol=1e-4)
 
+    monkeypatch.setenv("HOME", str(Path("home").absolute()))
+    main(["export", "strict", "--output=~/exported"])
+    assert Path("home/exported").is_dir() and not Path("~").exists()
     main(["export", "strict", "--threshold=owl:0.2"])
     projects.fill_in(4, path="strict/to_label.csv")
     projects.finish(run="strict")

@@ -164,12 +164,8 @@ def test_a_folder_with_someone_else_s_model_is_refused(tmp_path):
 @pytest.mark.processes
 def test_two_workers_go_on_after_sigterm_and_only_the_chief_writes(folders, tmp_path):
     def workers():
-        flags = [
-            *flags_of_the_run(folders),
-            "--nobaseline",
-            "--epochs=30",
-            "--strategy=multi_worker",
-        ]
+        flags = [*flags_of_the_run(folders), "--nobaseline", "--epochs=30", "--finetune=none"]
+        flags.append("--strategy=multi_worker")
         return [
             start("train.py", *flags, f"--output_dir={tmp_path}/{n}", TF_CONFIG=config)
             for n, config in enumerate(cluster())
@@ -177,7 +173,7 @@ def test_two_workers_go_on_after_sigterm_and_only_the_chief_writes(folders, tmp_
 
     chief, other = workers()
     while chief.poll() is None and not list(tmp_path.glob("0/checkpoints/mci/*.npz")):
-        time.sleep(0.01)
+        time.sleep(0.03)
     chief.terminate()
     assert "with a checkpoint" in chief.communicate()[0]
     other.kill()
@@ -307,9 +303,9 @@ def test_evaluate_scores_each_class_by_name(run, tmp_path, capsys):
 
 
 def test_a_name_outside_the_terminal_s_encoding_is_printed_escaped(monkeypatch):
-    monkeypatch.setitem(COMMANDS, "evaluate", lambda flags: print("café", flush=True))
+    monkeypatch.setattr("keras_uda.cli.machine.check", lambda flags: print("café", flush=True))
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
-    main(["evaluate"])
+    main(["check"])
     assert sys.stdout.buffer.getvalue().strip() == rb"caf\xe9"
 
 

@@ -23,9 +23,12 @@ from keras_uda.run.benchmark.budgets import Case, learning_curve
 from keras_uda.run.defaults import configure_adapt
 from keras_uda.settings import presets
 from tests import towers
+from tests.shortcuts import eager, no_pictures  # noqa: F401
 from tests.support import ON_TENSORFLOW, numpy, write_images
 from tests.test_adapters import EVEN, SKEWED, rows
 from tests.test_skewed_training import identity
+
+pytestmark = pytest.mark.usefixtures("eager", "no_pictures")
 
 COLOURS = {"red": (200, 0, 1), "blue": (0, 0, 202), "green": (0, 203, 0)}
 PAIR = "siglip_b16", "siglip_b16_multilayer"

@@ -12,9 +12,12 @@ from PIL import Image
 from keras_uda import Result, adapt, models
 from keras_uda.cli.main import main
 from keras_uda.errors import InputError
+from tests.shortcuts import eager, no_pictures  # noqa: F401
 from tests.support import ON_TENSORFLOW, numpy
 from tests.test_labelling import identity, parts
 from tests.test_trust import answered, checked, served
+
+pytestmark = pytest.mark.usefixtures("eager", "no_pictures")
 
 NAMES, GRADES = ["cat", "dog", "owl"], ["OK", "NG"]
 BALANCED = np.repeat([0, 1], 100)
@@ -227,17 +230,17 @@ def test_without_a_shift_the_source_shows_what_a_recall_costs():
 
 
 @pytest.mark.skipif(not ON_TENSORFLOW, reason="Other backends export through it.")
-@pytest.mark.parametrize("format", ["tf_saved_model", "onnx", "litert"])
-def test_the_model_and_every_export_keep_a_threshold(format):
+def test_the_model_and_every_export_keep_a_threshold():
     plain, _, new = line_with_rare_defects(0)
     line_with_rare_defects(0, class_weight="NG:9")[0].model.save("model.keras")
     model = keras.saving.load_model("model.keras")
     expected, before = (each.answers(new, verbose=0) for each in (model, plain.model))
     assert np.sum(expected["label"] == "NG") > np.sum(before["label"] == "NG") + 30
-    model.export("exported", format)
-    found = served(Path("exported").absolute().as_posix(), format, new)
-    assert found["label"].astype(str).tolist() == expected["label"].tolist()
-    np.testing.assert_allclose(found["confidence"], expected["confidence"], atol=1e-4)
+    for format in ("tf_saved_model", "onnx", "litert"):
+        model.export(format, format)
+        found = served(Path(format).absolute().as_posix(), format, new)
+        assert found["label"].astype(str).tolist() == expected["label"].tolist()
+        np.testing.assert_allclose(found["confidence"], expected["confidence"], atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -283,7 +286,8 @@ def test_predict_counts_the_classes_and_says_what_has_changed(capsys):
     with open("predictions.csv", newline="") as file:
         first = next(csv.DictReader(file))
     assert first["probability_cat"] == first["confidence"] and "probability_owl" in first
-    moved = said([0] * 90 + [1] * 10)
+    moved = said([0] * 90 + [1] * 10, "--black_level=-1000", "--white_level=0")
+    assert moved.split()[-2:] == ["--white_level=0.0", "--black_level=-1000.0"]
     assert "cat from 33% to" in moved and moved.splitlines()[-1].startswith("keras-uda adapt")
     new = said([*truth[:90], *[7] * 40])
     assert "New things: 3" in new and "No drift" not in new

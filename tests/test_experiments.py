@@ -16,7 +16,10 @@ from keras_uda.data import load
 from keras_uda.errors import InputError
 from keras_uda.evaluation.reliability.verdict import choose
 from keras_uda.run.reporting.page import render_report, write_report
+from tests.shortcuts import eager, eagerly, no_exports, no_pictures, without_exports  # noqa: F401
 from tests.support import same_weights, write_images
+
+pytestmark = pytest.mark.usefixtures("eager", "no_exports")
 
 ODD = '<b>&"'
 COLOURS = {ODD: (200, 0, 1), "blue": (0, 0, 202), "green": (0, 200, 3)}
@@ -46,7 +49,8 @@ def train(data, name, *flags):
 
 @pytest.fixture(scope="module")
 def run(data):
-    return train(data, "run", "--method=mci", "--validator=source_and_domain", "--tensorboard")
+    with eagerly(), without_exports():
+        return train(data, "run", "--method=mci", "--validator=source_and_domain", "--tensorboard")
 
 
 def test_the_report_in_a_browser(run, page):
@@ -119,6 +123,7 @@ def test_the_validator_s_best_epoch_is_delivered_and_tensorboard_written(run):
     assert list(run.glob("tensorboard/mci/train/events.*"))
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_the_target_s_labels_change_nothing_that_a_run_delivers(run, data):
     rows = [["path", "label"]]
     with (run / "predictions.csv").open(newline="") as file:

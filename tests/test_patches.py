@@ -28,10 +28,14 @@ from keras_uda.labelling.query import VarianceReduction
 from keras_uda.labelling.session import Session
 from keras_uda.labelling.store import LabelStore
 from keras_uda.models import JCL, SHOT, GaussianProcess, SourceOnly
+from keras_uda.run.reporting.paragraph import paragraph
 from keras_uda.settings.presets import DEFAULT_BACKBONE
 from tests.labelling_support import Person, table, tool
+from tests.shortcuts import eager, eagerly, no_exports, no_pictures, without_exports  # noqa: F401
 from tests.support import numpy
 from tests.test_defaults import root, tiny_presets  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("eager")
 
 GRID, SIDE = PatchGrid(8, 32), 32
 ADAPTER = ADAPTERS["gaussian_process"]()
@@ -143,7 +147,8 @@ def line(tiny_presets, tmp_path, monkeypatch):  # noqa: F811
 
 
 def test_a_run_s_model_files_and_exports_agree_and_show_the_spot(line):
-    result = keras_uda.adapt(*line, image_size=SIDE, output_dir="run")
+    with without_exports():  # It is exported below, with its maps.
+        result = keras_uda.adapt(*line, image_size=SIDE, output_dir="run")
     assert result.record["target_accuracy"] == 1 and result.record["tiles"] is None
     target, model = data.load("target"), keras_uda.Result.load("run").model
     pixels = np.float32(target.rows.take(np.arange(len(target))))
@@ -198,6 +203,7 @@ def test_a_later_model_starts_from_what_the_patches_have_taught(line):
     assert not trained.patch_head.is_used
 
 
+@pytest.mark.usefixtures("no_exports", "no_pictures")
 def test_on_the_same_line_a_later_model_keeps_its_threshold_and_its_map(line):
     keras_uda.adapt("source", write_parts("even", 60, 0.5, 5), image_size=SIDE, output_dir="run")
     later = keras_uda.adapt(
@@ -241,12 +247,22 @@ def speckled(folder, count, seed):
     return folder
 
 
+@pytest.mark.usefixtures("no_pictures")
 def test_auto_takes_tiles_where_they_pay_and_says_what_they_cost(line):
     strips = speckled("strips", 60, 0), speckled("new", 40, 1)
     fine = keras_uda.adapt(*strips, image_size=SIDE, output_dir="fine")
     whole = keras_uda.adapt(*strips, image_size=SIDE, detail="whole")
     assert fine.record["tiles"] == [1, 6] and "6 times as long" in fine.record["reasons"][-1]
     assert fine.record["target_accuracy"] >= 0.95 > 0.75 > whole.record["target_accuracy"]
+    words = paragraph(fine.record)[0]
+    assert "patch tokens too, also in 1 by 6 tiles." in words and "8-bit" not in words
+    assert "patch tokens too." in paragraph(whole.record)[0]
+    in_8_bits = {
+        "reads_patches": False,
+        "settings": whole.record["settings"] | {"precision": "int8"},
+    }
+    words = paragraph(whole.record | in_8_bits)[0]
+    assert "computes in 8-bit integers" in words and "patch" not in words
     new, model = data.load("new"), keras_uda.Result.load("fine").model
     assert np.median(misses(maps := model.explain(new), new.paths)) <= 2
     assert maps[0].shape == (32, 192) and Path("fine/saved_model").is_dir()
@@ -258,6 +274,7 @@ def test_auto_takes_tiles_where_they_pay_and_says_what_they_cost(line):
         keras_uda.adapt(*plain, detail="fine", method="jcl")
 
 
+@pytest.mark.usefixtures("no_exports", "no_pictures")
 def test_good_parts_alone_start_a_search_and_the_tool_shows_maps(line, context):
     write_parts("good", 20, 0, 3), write_parts("mixed", 90, 0.1, 4, is_sorted=False, light=5)
     main(
@@ -310,7 +327,8 @@ def test_a_trained_model_s_map_follows_its_weights_and_hiding_its_peak_costs(has
     settings = {"hidden_units": (8,), "dropout": 0, "learning_rate": 0.01, "seed": 0}
     model = JCL(keras.Sequential(layers), 2, **settings)
     (images, labels, _), (new, truth, places) = spotted(64, 0), spotted(12, 1)
-    model.fit((images, labels), images, epochs=1, steps_per_epoch=150, verbose=0)
+    with eagerly(False):
+        model.fit((images, labels), images, epochs=1, steps_per_epoch=150, verbose=0)
     assert np.array_equal((before := model.predict(new, verbose=0)).argmax(axis=1), truth)
     maps = np.array(model.explain(new, verbose=0))
     peaks = np.column_stack(np.unravel_index(maps.reshape(12, -1).argmax(axis=1), (16, 16)))

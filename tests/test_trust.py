@@ -21,7 +21,10 @@ from keras_uda.models import Method
 from keras_uda.settings import SOLVED_METHODS
 from keras_uda.settings.methods import JCLSettings
 from keras_uda.training.pseudo_labels.rule import LabelRule
+from tests.shortcuts import eager, eagerly  # noqa: F401
 from tests.support import ON_TENSORFLOW, fitted, numpy, some
+
+pytestmark = pytest.mark.usefixtures("eager")
 
 WIDTH, CLASSES = 24, 8
 LABELS = np.arange(160) % CLASSES
@@ -70,7 +73,8 @@ def confused():
 @pytest.fixture(scope="module")
 def with_strangers():
     labels = np.concatenate([LABELS, np.full(20, 15)])
-    return labels, checked(adapted(rows(labels)), labels, 40)
+    with eagerly():
+        return labels, checked(adapted(rows(labels)), labels, 40)
 
 
 def test_a_good_model_is_neither_ready_nor_sure_until_labels_show_it():
@@ -120,7 +124,8 @@ def test_unknown_things_are_kept_out_and_scored(monkeypatch, unknown, trained_on
 
     monkeypatch.setattr(Method, "fit", spy)
     for method in ({}, {"method": "source_only", "min_steps": 100, "learning_rate": 0.01}):
-        record = adapted((rows(LABELS + 4), LABELS + 4), unknown=unknown, **method).record
+        with eagerly(not method):
+            record = adapted((rows(LABELS + 4), LABELS + 4), unknown=unknown, **method).record
         assert record["measured"]["open_set"]["h_score"] == pytest.approx(h_score, abs=0.02)
     assert sizes == [trained_on]
 
@@ -145,7 +150,8 @@ def test_a_few_labels_mend_swapped_clusters_though_one_is_wrong(tmp_path, method
     options = {"method": method, "labels": answered(tmp_path / "labels.csv", asked, names)}
     if method not in SOLVED_METHODS:
         options |= {"min_steps": 150, "hidden_units": (16,), "learning_rate": 0.01}
-    second = adapted(target, **options)
+    with eagerly(method in SOLVED_METHODS):
+        second = adapted(target, **options)
     assert np.mean(second.probabilities.argmax(axis=1) == LABELS) > 0.97
     found = second.record["estimate"]
     assert (second.verdict.advice, found["basis"], found["images"]) == ("ready", "labels", 30)

@@ -12,8 +12,11 @@ from keras_uda.cli.main import main
 from keras_uda.errors import InputError
 from keras_uda.labelling.pool import read_pool
 from keras_uda.network.runtime.inference import Inference
+from tests.shortcuts import eager, no_exports, no_pictures  # noqa: F401
 from tests.support import python, write_images
 from tests.test_defaults import COLOURS, root, tiny_presets  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("eager", "no_exports", "no_pictures")
 
 # Runs a command with the tiny tower as the default, and stops at the first import of Keras.
 WITHOUT_KERAS = """

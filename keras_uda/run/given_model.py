@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -92,15 +91,7 @@ def in_its_classes(given: "TrainedClassifier", source: Domain | None) -> Domain:
             f"The source has classes that the model lacks: {listed(others, 10)}. The model's are "
             f"{listed(names, 10)}. Rename them with `class_names`, or teach new ones by `labels`."
         )
-    source = numbered_as(source, names, ids)
-    assert source.labels is not None
-    if absent := [names[place] for place in np.setdiff1d(range(len(names)), source.labels)]:
-        warnings.warn(
-            f"The source has no image of these classes, which the model will unlearn: "
-            f"{listed(absent, 10)}. Without `source` it keeps them.",
-            stacklevel=1,
-        )
-    return dataclasses.replace(source, class_names=tuple(names))
+    return dataclasses.replace(numbered_as(source, names, ids), class_names=tuple(names))
 
 
 def _names(text: str) -> Sequence[str]:

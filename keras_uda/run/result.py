@@ -120,7 +120,8 @@ class Result:
 
     def _copy_stored_tables(self, place: Path) -> None:
         """A loaded result lacks the target's columns and groups, which its own tables have."""
-        if not isinstance(folder := self._labels, Path):
+        folder = self._labels
+        if not (isinstance(folder, Path) and (folder / records.RESULTS).exists()):
             return
         for name in (records.PREDICTIONS, records.GROUPS):
             if (folder / name).exists() and read_results(folder) == self.record:

@@ -126,6 +126,8 @@ def task_of(
     labels = labels_of(history, given_labels.finder_of(target, history), base)
     _report_waiting(job, labels)
     _report_disputes(history)
+    if domains.model and len(source) and not job.is_finish:  # No round is refused its own source.
+        _check_keeps_every_class(source, labels)
     check_classes_are_known(job.config, labels.class_names)
     for settings in job.plan.values():  # Before the long pass, and not after it.
         texts_for(base, getattr(settings, "prompts", None))
@@ -152,6 +154,16 @@ def task_of(
         tuple(unknown_classes(target, names, ids)),
         unknown,
     ).without_scoring(is_taught)
+
+
+def _check_keeps_every_class(source: Domain, labels: Labels) -> None:
+    """A given model that learns from a source forgets each class that has no labelled image."""
+    shown = np.concatenate([np.asarray(source.labels), labels.taught])
+    if absent := [labels.class_names[n] for n in np.setdiff1d(range(source.num_classes), shown)]:
+        raise InputError(
+            f"The source has no image of these classes, so the model would forget them: "
+            f"{listed(absent, 10)}. Add some, teach them by `labels`, or leave out `source`."
+        )
 
 
 def _report_waiting(job: Job, labels: Labels) -> None:
