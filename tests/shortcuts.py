@@ -1,6 +1,7 @@
 """Fixtures that spare a run the work which its test is not about."""
 
 import contextlib
+import warnings
 
 import pytest
 
@@ -17,6 +18,7 @@ def eagerly(is_eager=True):
         return
     import tensorflow as tf
 
+    warnings.filterwarnings("ignore", ".*does not apply to tf.data")
     before = tf.config.functions_run_eagerly()
     tf.config.run_functions_eagerly(is_eager)
     try:

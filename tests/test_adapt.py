@@ -267,7 +267,7 @@ def test_auto_does_not_deliver_a_given_model_that_has_learnt_none_of_the_labels(
     inputs, labels = blobs(30)
     lines = "".join(f"{row},{'bac'[labels[row]]}\n" for row in range(12))
     (tmp_path / "labels.csv").write_text(f"path,label\n{lines}")
-    options = {"model": linear(), "class_names": list("abc"), "epochs": 1, "batch_size": 8}
+    options = {"model": linear(), "class_names": list("abc"), "method": "auto", "epochs": 1}
     untaught, taught = (
         adapt(target=inputs, labels=file, verbose=0, **options).record["choice"]
         for file in (None, tmp_path / "labels.csv")

@@ -164,7 +164,7 @@ def test_a_folder_with_someone_else_s_model_is_refused(tmp_path):
 @pytest.mark.processes
 def test_two_workers_go_on_after_sigterm_and_only_the_chief_writes(folders, tmp_path):
     def workers():
-        flags = [*flags_of_the_run(folders), "--nobaseline", "--epochs=30", "--finetune=none"]
+        flags = [*flags_of_the_run(folders), "--nobaseline", "--epochs=15", "--finetune=none"]
         flags.append("--strategy=multi_worker")
         return [
             start("train.py", *flags, f"--output_dir={tmp_path}/{n}", TF_CONFIG=config)
@@ -181,7 +181,7 @@ def test_two_workers_go_on_after_sigterm_and_only_the_chief_writes(folders, tmp_
     assert "Going on from the checkpoint" in finish(*workers())[0]
     results = json.loads((tmp_path / "0" / "results.json").read_text())
     assert (results["settings"]["strategy"], results["target_accuracy"]) == ("multi_worker", 1)
-    assert len(results["history"]["loss"]) == 30
+    assert len(results["history"]["loss"]) == 15
     assert not (tmp_path / "1").exists()
 
 

@@ -67,19 +67,24 @@ def extract(
     statistics to say where it learnt. Only a method that takes no steps reads class names and
     augments.
     """
-    extractor, rows, labels, changes = model.extractor, None, None, None
+    extractor, seed = model.extractor, model.settings.seed or 0
+    rows, labels, changes = None, None, None
     if source is not None:
         source = extractor.of(source, console, SOURCE)
         rows, labels = unit_rows(source.rows), source.labels
         if model.is_solved:
-            changes = augmentation_changes(extractor, source, model.settings.seed or 0, console)
+            changes = augmentation_changes(extractor, source, seed, console)
     target = extractor.of(target, console, TARGET)
     names = zero_shot_of(model, rows, labels) if model.is_solved else None
     features = Features(
         unit_rows(target.rows), model.num_classes, target.given_labels, rows, labels, changes, names
     )
     if model.reads_patches and with_patches:
-        features = _with_patches(features, source, target, model.settings.seed or 0)
+        pooling, pooled = fit_pooling(patches_of(target.rows), generator(seed, "patches", 0))
+        of_source = None if source is None else pooling.of_rows(patches_of(source.rows))
+        features = dataclasses.replace(
+            features, pooling=pooling, target_patches=pooled, source_patches=of_source
+        )
     if model.statistics is None and not (source is None and extractor.has_learnt):
         return features
     kernel, prior = None, PriorBuilder()
@@ -91,14 +96,6 @@ def extract(
         head_logits=extractor.inherited_logits(target.rows),
         head_statistics=model.statistics,
         head_patch_kernel=kernel,
-    )
-
-
-def _with_patches(features: Features, source: Domain | None, target: Domain, seed: int) -> Features:
-    pooling, pooled = fit_pooling(patches_of(target.rows), generator(seed, "patches", 0))
-    of_source = None if source is None else pooling.of_rows(patches_of(source.rows))
-    return dataclasses.replace(
-        features, pooling=pooling, target_patches=pooled, source_patches=of_source
     )
 
 

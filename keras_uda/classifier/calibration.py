@@ -60,7 +60,8 @@ class Calibration:
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Calibration":
-        return cls(**config | {name: from_config(_TUPLES[name], config[name]) for name in _TUPLES})
+        tuples: dict[str, Any] = {n: from_config(kind, config[n]) for n, kind in _TUPLES.items()}
+        return cls(**config | tuples)
 
 
 def unknown_scores(calibration: Calibration | None, features: Tensor, xp: Any = np) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_uda.classifier.encoded import Encoded, packed, unpacked
 from keras_uda.classifier.extractor import FeatureSource, keys_of
-from keras_uda.common.console import SILENT, Advance, Console, counted
+from keras_uda.common.console import SILENT, Console, counted
 from keras_uda.common.store import Store
 from keras_uda.data.domain import Rows
 from keras_uda.data.images import ImageRows
@@ -47,27 +47,17 @@ class StoredFeatures(FeatureSource):
         with shown.stage(title, len(rows) - stored, "image") as advance:
             for piece in pieces:
                 keys = keys_of(name, digests[piece])
-                yield unpacked(self._piece(compute, rows, piece, keys, store, advance), self.grid)
-
-    def _piece(
-        self,
-        compute: Compute,
-        rows: Rows,
-        indices: np.ndarray,
-        keys: list[bytes],
-        store: Store,
-        advance: Advance,
-    ) -> np.ndarray:
-        found = store.get(keys)
-        missing = np.flatnonzero(self.missing_anywhere(np.array([v is None for v in found])))
-        # Equal images pass once.
-        first = {keys[place]: place for place in reversed(missing.tolist())}
-        missing = np.array(sorted(first.values()), int)
-        places = iter(missing.tolist())
-        for batch in compute(rows, indices[missing]) if len(missing) else ():
-            filled, batch = list(itertools.islice(places, len(batch))), packed(batch, self.grid)
-            store.put([keys[place] for place in filled], batch)
-            for place, vector in zip(filled, batch, strict=True):
-                found[place] = vector
-            advance(len(batch))
-        return np.array([found[first.get(key, n)] for n, key in enumerate(keys)], np.float32)
+                found = store.get(keys)
+                is_missing = self.missing_anywhere(np.array([each is None for each in found]))
+                # Equal images pass once.
+                first = {keys[place]: place for place in np.flatnonzero(is_missing)[::-1].tolist()}
+                places = iter(missing := sorted(first.values()))
+                for outputs in compute(rows, piece[missing]) if missing else ():
+                    batch = packed(outputs, self.grid)
+                    filled = list(itertools.islice(places, len(batch)))
+                    store.put([keys[place] for place in filled], batch)
+                    for place, vector in zip(filled, batch, strict=True):
+                        found[place] = vector
+                    advance(len(batch))
+                vectors = [found[first.get(key, place)] for place, key in enumerate(keys)]
+                yield unpacked(np.array(vectors, np.float32), self.grid)

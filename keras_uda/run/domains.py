@@ -86,7 +86,7 @@ def _read_source(job: Job, model: "TrainedClassifier | None") -> Domain:
         names = job.own.get("class_names")
         if model:
             names = model.class_names or given_model.numbers_of(model)
-        source = _labelled_part(_read(job, SOURCE, config.source_root, names, model))
+        source = _labelled_part(_read(job, SOURCE, names, model))
         if names and not model and source.class_names not in (None, tuple(names)):
             raise InputError("`class_names` names bare labels, and this source names its own.")
     if model:
@@ -101,7 +101,7 @@ def _read_target(
 ) -> tuple[Domain, Domain | None]:
     config, classes, test = job.config, source.class_names, None
     if not config.dataset:
-        target = _read(job, TARGET, config.target_root, classes or None, model)
+        target = _read(job, TARGET, classes or None, model)
     else:
         target, test = _part(job, name)
         if config.skew is not None and target.labels is not None:
@@ -148,18 +148,14 @@ def _part(job: Job, name: str) -> tuple[Domain, Domain | None]:
 
 
 def _read(
-    job: Job,
-    role: str,
-    root: str | None,
-    class_names: Sequence[str] | None,
-    model: "TrainedClassifier | None",
+    job: Job, role: str, class_names: Sequence[str] | None, model: "TrainedClassifier | None"
 ) -> Domain:
     """A domain from where an option names it, or from the object that it holds."""
     config = job.config
     if role not in job.own:
         return load(
             places(getattr(config, role)),
-            root=root or config.data_dir,
+            root=getattr(config, f"{role}_root") or config.data_dir,
             path_column=config.path_column,
             label_column=config.label_column,
             other_columns=named_columns(config),
