@@ -239,8 +239,8 @@ def test_what_would_mislead_in_arrays_and_datasets_is_named():
 
 def linear():
     """It gives `blobs` their classes."""
-    model = keras.Sequential([keras.Input((4,)), keras.layers.Identity(), keras.layers.Dense(3)])
-    model.set_weights([np.eye(4, 3), np.zeros(3)])
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(4), keras.layers.Dense(3)])
+    model.set_weights([np.eye(4), np.zeros(4), np.eye(4, 3), np.zeros(3)])
     return model
 
 

@@ -78,7 +78,7 @@ def render_report(results: Record, figures: Record, folder: Path | None = None) 
     has_trained = results["method"] not in SOLVED_METHODS and results["history"]
     if results["rejected"]:  # A baseline that is delivered has nothing to stand beside.
         results = results | {"baseline": None}
-    wanted, weak = results["settings"]["sure_accuracy"], weak_classes(results)
+    wanted, weak = results["settings"].get("sure_accuracy"), weak_classes(results)
     return template(REPORT).render(
         **results,
         figures=figures,
