@@ -157,8 +157,7 @@ def test_a_run_s_model_files_and_exports_agree_and_show_the_spot(line):
     main(["predict", "run", "target", "--probabilities"])
     written = [float(row[f"{PROBABILITY_PREFIX}spot"]) for row in table("predictions.csv")]
     np.testing.assert_allclose(written, result.probabilities[:, 1], atol=2e-3)
-    with eagerly(False):  # Each image is a call.
-        maps = model.explain(target)
+    maps = model.explain(target)
     assert maps[0].shape == (SIDE, SIDE) and misses(maps, target.paths).max() <= 2
 
     main(["export", "run", "--maps", "--output=saved"])
@@ -266,8 +265,7 @@ def test_auto_takes_tiles_where_they_pay_and_says_what_they_cost(line):
     words = paragraph(whole.record | in_8_bits)[0]
     assert "computes in 8-bit integers" in words and "patch" not in words
     new, model = data.load("new"), keras_uda.Result.load("fine").model
-    with eagerly(False):
-        assert np.median(misses(maps := model.explain(new), new.paths)) <= 2
+    assert np.median(misses(maps := model.explain(new), new.paths)) <= 2
     assert maps[0].shape == (32, 192) and Path("fine/saved_model").is_dir()
 
     plain = write_parts("a", 30, 0.5, 0, (64, 64), 32), write_parts("b", 20, 0.5, 1, (64, 64), 32)
