@@ -17,6 +17,7 @@ from keras_uda.data.images import scaled_beside, window_in
 from keras_uda.data.prompts import texts_for
 from keras_uda.data.sampling import content_order, target_sample
 from keras_uda.errors import InputError
+from keras_uda.evaluation.reliability.scoring import confusion_matrix
 from keras_uda.labelling.history import History
 from keras_uda.labelling.labels import Labels, labels_of
 from keras_uda.run import given_labels
@@ -79,13 +80,23 @@ class Task:
 
     @property
     def truth(self) -> np.ndarray:
-        """The same, or else the label that was given to check with."""
+        """For each target image its check label, or else `own_labels`."""
         return np.where(self.labels.checked == UNLABELLED, self.own_labels, self.labels.checked)
 
     @property
     def model_classes(self) -> tuple[int, tuple[str, ...] | None]:
         """A new model's count and names. Before two are known, it only computes features."""
         return (len(names), names) if len(names := self.class_names) > 1 else (2, None)
+
+    @property
+    def is_labelled(self) -> bool:
+        """Whether the test split, or else the target, has labels of its own to score by."""
+        return (self.test or self.target).labels is not None
+
+    def confusion(self, predicted: np.ndarray) -> np.ndarray:
+        """The confusion matrix of those labels and the classes that are predicted for them."""
+        labels = np.asarray((self.test or self.target).labels)
+        return confusion_matrix(labels, predicted, len(self.class_names))
 
     def without_scoring(self, is_left_out: np.ndarray) -> "Task":
         """The task in which the target's own labels of these images do not score."""
@@ -96,14 +107,14 @@ class Task:
 
 
 def read_task(job: Job) -> Task:
-    """That of a run without a folder."""
+    """Read the task of a run that has no folder."""
     return task_of(job, read_domains(job))
 
 
 def task_of(
     job: Job, domains: Domains, history: History | None = None, folder: Path | None = None
 ) -> Task:
-    """By default the `history` is what the job's options bring."""
+    """Apply a history of labels to the domains; by default the one that the options bring."""
     history = history or given_labels.gather(job, domains, folder, None)
     source = given_labels.renamed(given_labels.corrected(domains.source, history), history)
     runs = given_labels.runs_with_labels(job, folder)
@@ -115,6 +126,8 @@ def task_of(
     labels = labels_of(history, given_labels.finder_of(target, history), base)
     _report_waiting(job, labels)
     _report_disputes(history)
+    if domains.model and len(source) and not job.is_finish:  # No round is refused its own source.
+        _check_keeps_every_class(source, labels)
     check_classes_are_known(job.config, labels.class_names)
     for settings in job.plan.values():  # Before the long pass, and not after it.
         texts_for(base, getattr(settings, "prompts", None))
@@ -141,6 +154,16 @@ def task_of(
         tuple(unknown_classes(target, names, ids)),
         unknown,
     ).without_scoring(is_taught)
+
+
+def _check_keeps_every_class(source: Domain, labels: Labels) -> None:
+    """A given model that learns from a source forgets each class that has no labelled image."""
+    shown = np.concatenate([np.asarray(source.labels), labels.taught])
+    if absent := [labels.class_names[n] for n in np.setdiff1d(range(source.num_classes), shown)]:
+        raise InputError(
+            f"The source has no image of these classes, so the model would forget them: "
+            f"{listed(absent, 10)}. Add some, teach them by `labels`, or leave out `source`."
+        )
 
 
 def _report_waiting(job: Job, labels: Labels) -> None:
