@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -18,6 +19,12 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    """The frameworks' millions of objects last, so the garbage collector need not visit them."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -60,6 +60,11 @@ def test_the_reference_names_all_that_is_public():
             assert re.search(rf"`[\w.]*\b{public}\b", page("api.md")), public
 
 
+def test_the_tunnel_has_a_terminal_so_that_the_tool_ends_with_it():
+    (command,) = re.findall(r"^ssh .*", page("labelling.md"), re.MULTILINE)
+    assert "-t" in command.split()
+
+
 def test_each_method_from_a_paper_has_its_reference():
     assert set(TRAINED_METHODS) - references().keys() == {"source_only", "hsic"}
 

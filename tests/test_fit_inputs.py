@@ -218,9 +218,13 @@ PIXELS = np.random.default_rng(0).integers(256, size=(2, 8, 8, 3))
 
 
 @pytest.mark.parametrize("pixels", [PIXELS / 255, (PIXELS - 120) / 60, PIXELS - 120, PIXELS * 16])
-def test_a_preset_notices_pixels_on_another_scale(preset, pixels):
-    with pytest.warns(UserWarning, match=r"pixels in 0\.\.255"):
+def test_a_preset_refuses_pixels_on_another_scale(preset, pixels):
+    with pytest.raises(InputError, match=r"pixels in 0\.\.255"):
         preset.predict(pixels, verbose=0)
+
+
+def test_a_preset_takes_dark_pixels_as_bytes(preset):
+    assert len(preset.predict(np.uint8(PIXELS // 64), verbose=0)) == len(PIXELS)
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

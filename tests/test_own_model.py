@@ -253,13 +253,17 @@ def linear(kernel):
     return model
 
 
-@pytest.mark.parametrize(
-    ("kernel", "message"),
-    [(np.eye(4)[:, [2, 0, 1]], "`class_names` to: c, a, b"), (np.zeros((4, 3)), "0..255")],
-)
-def test_the_source_shows_a_wrong_order_of_classes_or_a_wrong_input(kernel, message):
-    model = models.Prototypes.from_model(linear(kernel), class_names=list("abc"))
-    with pytest.warns(UserWarning, match=message):
+def test_an_order_of_classes_that_the_source_contradicts_is_refused():
+    classifier = linear(np.eye(4)[:, [2, 0, 1]])
+    with pytest.raises(InputError, match="`class_names` to: c,a,b"):
+        fitted(models.Prototypes.from_model(classifier, class_names=list("abc")))
+    with pytest.raises(InputError, match="`class_names` to: 2,0,1"):
+        keras_uda.adapt(blobs(90), blobs(90)[0], model=classifier, pretrained=True, verbose=0)
+
+
+def test_the_source_shows_a_wrong_input():
+    model = models.Prototypes.from_model(linear(np.zeros((4, 3))), class_names=list("abc"))
+    with pytest.warns(UserWarning, match="0..255"):
         fitted(model)
 
 

@@ -337,12 +337,7 @@ def label_recent(run):
         main(["label", str(run), "--recent", "--nobrowser"])
 
 
-BEFORE_THE_MODEL = pytest.mark.xfail(reason="The command takes labelling.npz for a finished run.")
-
-
-@pytest.mark.parametrize(
-    "name", ["doubtful", "run.json", pytest.param("model.keras", marks=BEFORE_THE_MODEL)]
-)
+@pytest.mark.parametrize("name", ["doubtful", "run.json", "model.keras"])
 def test_label_recent_goes_on_after_an_interruption(run, name):
     logged(run, model_of(run), 0, 40, 0, kept=10)
     logged(run, model_of(run), 1, 10, 0, kept=10)

@@ -90,7 +90,7 @@ def extract(
     kernel, prior = None, PriorBuilder()
     if features.pooling:
         sameness = 1 - prior.strength(prior.shift_from(model.statistics, features))
-        kernel = extractor.repool(target.rows, features, sameness)
+        kernel = extractor.refit_patch_head(target.rows, features, sameness)
     return dataclasses.replace(
         features,
         head_logits=extractor.inherited_logits(target.rows),

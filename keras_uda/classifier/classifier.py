@@ -115,7 +115,7 @@ class Classifier:
             parts.append(np.column_stack([found, unknown_scores(calibration, features)]))
         return np.concatenate(parts).astype(np.float32)
 
-    def watched(self, features: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def scored_with_outliers(self, features: Rows) -> tuple[np.ndarray, np.ndarray]:
         """`scored` of the extractor's features, and which are outliers; NaN if it cannot tell."""
         is_outlier = np.full(len(features), np.nan)
         if self.calibration and (usual := self.calibration.usual):

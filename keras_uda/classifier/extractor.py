@@ -4,13 +4,12 @@ import dataclasses
 import hashlib
 import tempfile
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from keras_uda.adapters import Features
 from keras_uda.adapters.patches import PatchGrid
-from keras_uda.classifier.encoded import Encoded
 from keras_uda.classifier.texts import TextTowers
 from keras_uda.common.console import SILENT, Console
 from keras_uda.data.domain import Domain, FeatureRows, MappedPatches, Rows, index_batches
@@ -19,12 +18,38 @@ from keras_uda.data.inputs import Expected
 ROWS_AT_ONCE, _PATCHES_IN_MEMORY = 2048, 2**17
 
 
+class Encoded(NamedTuple):
+    """
+    Attributes:
+        features: `(n, width)` in float32.
+        patches: `(n, patches, width)` in int8, of a backbone that gives them.
+    """
+
+    features: np.ndarray
+    patches: np.ndarray | None = None
+
+
+def packed(outputs: np.ndarray, grid: PatchGrid | None) -> np.ndarray:
+    """Rows that end in patches, with four of their small whole numbers in the room of one float."""
+    if grid is None:
+        return outputs
+    features, patches = np.split(outputs, [-grid.count * grid.width], axis=1)
+    return np.hstack([features, np.ascontiguousarray(patches, np.int8).view(np.float32)])
+
+
+def unpacked(rows: np.ndarray, grid: PatchGrid | None) -> Encoded:
+    if grid is None:
+        return Encoded(rows)
+    features, patches = np.split(rows, [-grid.count * grid.width // 4], axis=1)
+    return Encoded(features, patches.view(np.int8).reshape(len(rows), grid.count, grid.width))
+
+
 class FeatureSource:
     """What a backbone makes of rows. It has a `grid` if it gives patches too."""
 
     grid: PatchGrid | None = None
 
-    def fixed(self) -> "FeatureSource":
+    def for_repeated_calls(self) -> "FeatureSource":
         """A source that is quicker for many small calls, as long as no weight changes."""
         return self
 
@@ -112,7 +137,9 @@ class Extractor(FeatureSource):
         """Those logits without any class prior, which would not hold for another target."""
         raise NotImplementedError
 
-    def repool(self, target: Rows, features: Features, sameness: float) -> np.ndarray | None:
+    def refit_patch_head(
+        self, target: Rows, features: Features, sameness: float
+    ) -> np.ndarray | None:
         """Let that head read the pooling of `features`, and answer on their `target` as nearly as
         before. Returns its new patch kernel, if it has one. `sameness` is 1 without a shift.
         """

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from keras_uda.classifier.encoded import Encoded, packed, unpacked
-from keras_uda.classifier.extractor import FeatureSource, keys_of
+from keras_uda.classifier.extractor import Encoded, FeatureSource, keys_of, packed, unpacked
 from keras_uda.common.console import SILENT, Console, counted
 from keras_uda.common.store import Store
 from keras_uda.data.domain import Rows

@@ -2,7 +2,6 @@
 
 import dataclasses
 import threading
-import warnings
 import webbrowser
 from pathlib import Path
 
@@ -11,11 +10,11 @@ import numpy as np
 from keras_uda.cli import flags, train
 from keras_uda.cli.commands import Label, flags_of
 from keras_uda.common.console import open_console
-from keras_uda.common.records import MODEL, POOL, TEACHER_MODEL
+from keras_uda.common.records import MODEL, RESULTS, TEACHER_MODEL
 from keras_uda.data.domain import Domain, FeatureRows
 from keras_uda.data.images import ImageRows
 from keras_uda.data.inputs import read_unlabelled
-from keras_uda.errors import InputError
+from keras_uda.errors import InputError, warn
 from keras_uda.labelling.pool import note_places
 from keras_uda.labelling.predicted import doubtful_images
 from keras_uda.labelling.server import AlreadyOpenError, listening
@@ -45,7 +44,7 @@ def label(options: Label) -> None:
 def _run_on_recent_images(run: Path) -> tuple[Path, list[str]]:
     """Its folder, and the doubtful images outside its target."""
     folder, options, doubtful = recent_run(run)
-    if (folder / POOL).exists():
+    if (folder / RESULTS).exists():
         print(f"Going on with {folder}. For newer images, give that folder another name.")
     else:
         train.adapt(flags.parse([f"--{n}={v}" for n, v in options.items()], flags_of("adapt")))
@@ -59,7 +58,7 @@ def _serve(folder: Path, doubtful: list[str], options: Label) -> None:
             print(f"Label at {address}", flush=True)
             print(f"Each answer is stored in {folder} at once. Ctrl-C ends the tool.", flush=True)
             for notice in tool.inbox.notices:
-                warnings.warn(notice, stacklevel=1)
+                warn(notice)
             if options.browser:
                 threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
             server.run()

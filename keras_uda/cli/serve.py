@@ -6,12 +6,11 @@ import signal
 import sys
 import threading
 import time
-import warnings
 from pathlib import Path
 
 from keras_uda.cli.commands import Serve
 from keras_uda.cli.opening import classifier_of
-from keras_uda.errors import InputError
+from keras_uda.errors import InputError, warn
 from keras_uda.run.round import folder_of
 from keras_uda.run.stored_classifier import name_of
 from keras_uda.serving import server
@@ -32,9 +31,9 @@ def serve(options: Serve) -> None:
     def draw() -> None:
         try:
             if log and (found := write_page(folder)) and found.since:
-                warnings.warn(found.headline, stacklevel=1)
+                warn(found.headline)
         except (InputError, OSError) as error:
-            warnings.warn(f"The log's page is not written: {error}", stacklevel=1)
+            warn(f"The log's page is not written: {error}")
 
     def keep_looking() -> None:
         while True:

@@ -1,10 +1,14 @@
-"""How many threads NumPy's linear algebra gets."""
+"""How many threads the numerical libraries get."""
 
 import contextlib
 import os
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def sparing_a_core() -> contextlib.AbstractContextManager[Any]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from keras_uda.common.roles import UNLABELLED
 from keras_uda.data.domain import Shape, index_batches
-from keras_uda.errors import InputError, warn
+from keras_uda.errors import InputError
 
 _VALUES_AT_ONCE = 2**24
 # Beyond these, values are not pixels in 0..255, even dark or resampled ones.
@@ -38,7 +38,7 @@ def check_shape(shape: tuple[int, ...], role: str, wanted: Shape | None) -> None
 
 
 def check_values(inputs: np.ndarray, role: str, are_pixels: bool) -> None:
-    """Refuse NaN and infinity, and warn of pixels on another scale than a preset's."""
+    """Refuse NaN and infinity, and pixels on another scale than a preset's."""
     is_float = inputs.dtype.kind == "f"
     if inputs.dtype == np.uint8 or not (is_float or are_pixels):
         return
@@ -54,9 +54,10 @@ def check_values(inputs: np.ndarray, role: str, are_pixels: bool) -> None:
         lowest, highest = min(lowest, low), max(highest, high)
     is_in_range = lowest >= _LOWEST and _DIMMEST < highest <= _HIGHEST
     if are_pixels and lowest < highest and not is_in_range:
-        warn(
+        raise InputError(
             f"The {role}'s values run from {lowest:.3g} to {highest:.4g}, but a preset takes "
-            "pixels in 0..255, and normalises them itself. Scale them to that range."
+            "pixels in 0..255, and normalises them itself. Scale them to that range, or give "
+            "them as uint8 if they really are that dark."
         )
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from keras_uda.adapters import Posterior
 from keras_uda.adapters.patches import evidence_map
 from keras_uda.adapters.relevance import PRIOR_WEIGHTS, by_column
-from keras_uda.classifier.encoded import unpacked
+from keras_uda.classifier.extractor import unpacked
 from keras_uda.common.records import Record
 from keras_uda.common.store import Store
 from keras_uda.errors import InputError

@@ -10,7 +10,6 @@ import collections
 import csv
 import dataclasses
 import re
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -23,7 +22,7 @@ from keras_uda.common.spreadsheets import from_text
 from keras_uda.data.classes import class_key
 from keras_uda.data.columns import Columns, header_key
 from keras_uda.data.tables import Row, read_rows
-from keras_uda.errors import InputError
+from keras_uda.errors import InputError, warn
 from keras_uda.labelling import matching
 from keras_uda.labelling.history import Change, History, id_of
 from keras_uda.labelling.labels import newest_sample
@@ -229,10 +228,9 @@ def _one_for_each_image(lines: Sequence[_Line], file: Path) -> list[_Line]:
         elif answer.label and not answer.draw:
             kept[line.key] = line
     if contradicted:
-        warnings.warn(
+        warn(
             f"In {file}, these are copies of one picture under different classes, so their labels "
-            f"are left out: {listed(contradicted.values(), 4)}.",
-            stacklevel=1,
+            f"are left out: {listed(contradicted.values(), 4)}."
         )
     return [line for key, line in kept.items() if key not in contradicted]
 
@@ -261,7 +259,7 @@ def _corrections(file: Path, rows: Sequence[Row], class_names: Sequence[str]) ->
     )
     if not own:
         raise InputError(message)
-    warnings.warn(f"{message} The others are passed over.", stacklevel=1)
+    warn(f"{message} The others are passed over.")
     return own
 
 

@@ -12,8 +12,14 @@ import numpy as np
 from keras_uda.adapters import Features
 from keras_uda.adapters.patches import PatchGrid
 from keras_uda.classifier.classifier import Classifier
-from keras_uda.classifier.encoded import Encoded, unpacked
-from keras_uda.classifier.extractor import Extractor, FeatureSource, keys_of, origin_of
+from keras_uda.classifier.extractor import (
+    Encoded,
+    Extractor,
+    FeatureSource,
+    keys_of,
+    origin_of,
+    unpacked,
+)
 from keras_uda.common.console import Console, counted
 from keras_uda.common.framework import backend_name
 from keras_uda.common.store import Store
@@ -33,7 +39,7 @@ class NetworkExtractor(Extractor):
     def __init__(self, network: Any) -> None:
         self.network, self.expected, predictor = network, network.expected, network.predictor
         self.text_towers, self.image_size = predictor.text_towers, predictor.image_size
-        self.is_frozen, self.has_learnt = bool(predictor.frozen_part), network.has_learnt
+        self.is_frozen, self.has_learnt = network.is_frozen, network.has_learnt
         self.grid = predictor.grid
 
     def parts(
@@ -45,8 +51,8 @@ class NetworkExtractor(Extractor):
     def fingerprint(self) -> bytes:
         return bytes(self.network.predictor.features.name())
 
-    def fixed(self) -> FeatureSource:
-        return self.network.predictor.features.fixed()
+    def for_repeated_calls(self) -> FeatureSource:
+        return self.network.predictor.features.for_repeated_calls()
 
     def in_float32(self) -> FeatureSource | None:
         predictor = self.network.predictor
@@ -61,7 +67,9 @@ class NetworkExtractor(Extractor):
         logits = self.network.predictor.logits(features)
         return without_class_shares(logits, self.network.learnt.target_shares)
 
-    def repool(self, target: Rows, features: Features, sameness: float) -> np.ndarray | None:
+    def refit_patch_head(
+        self, target: Rows, features: Features, sameness: float
+    ) -> np.ndarray | None:
         from sklearn.linear_model import Ridge
 
         if not (head := self.network.predictor.patch_head_in_use):

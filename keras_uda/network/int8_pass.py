@@ -15,6 +15,7 @@ from keras_uda.adapters.patches import PatchGrid
 from keras_uda.classifier.stored_features import Compute, StoredFeatures
 from keras_uda.common.framework import import_onnxruntime
 from keras_uda.common.store import Store
+from keras_uda.common.threads import usable_cores
 from keras_uda.data import decoding
 from keras_uda.data.batches import read_ahead
 from keras_uda.data.domain import Rows, index_batches
@@ -114,5 +115,4 @@ def _resized(image: np.ndarray, height: int, width: int) -> np.ndarray:
 def _threads() -> int:
     """As for other numerical libraries, OMP_NUM_THREADS sets fewer."""
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return int(asked) if asked.isdecimal() and int(asked) else cores or 1
+    return int(asked) if asked.isdecimal() and int(asked) else usable_cores()

@@ -16,8 +16,7 @@ from keras_uda.backbones.identity import digest_of, fixed_rows, foreign_code
 from keras_uda.backbones.multilayer import MultilayerBackbone
 from keras_uda.backbones.preset import PresetBackbone
 from keras_uda.backbones.side_by_side import SideBySide, joined
-from keras_uda.classifier.encoded import Encoded
-from keras_uda.classifier.extractor import FeatureSource
+from keras_uda.classifier.extractor import Encoded, FeatureSource
 from keras_uda.classifier.stored_features import Compute, StoredFeatures
 from keras_uda.common.console import Console
 from keras_uda.common.store import Store
@@ -47,8 +46,10 @@ class Joined(FeatureSource):
             (part, preset_pass(part, model, precision)) for part in backbone.parts
         ]
 
-    def fixed(self) -> "Joined":
-        (own := copy.copy(self)).passes = [(part, each.fixed()) for part, each in self.passes]
+    def for_repeated_calls(self) -> "Joined":
+        (own := copy.copy(self)).passes = [
+            (part, each.for_repeated_calls()) for part, each in self.passes
+        ]
         return own
 
     def parts(
@@ -85,7 +86,7 @@ class Pass(StoredFeatures):
         self.inference = Inference(function, model, self.changes)
         self._digest = digest
 
-    def fixed(self) -> "Pass":
+    def for_repeated_calls(self) -> "Pass":
         (own := copy.copy(self))._digest = digest_of(self.network)
         return own
 

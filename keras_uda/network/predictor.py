@@ -41,10 +41,6 @@ class Predictor:
         pooled, patch_logits = self._encoded(inputs, training and not self.network.is_frozen)
         return self.network.classify(pooled, training, patch_logits)
 
-    @property
-    def frozen_part(self) -> bool:
-        return bool(self.network.is_frozen)
-
     def _encoded(self, inputs: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
         """The backbone's features, and what its patches add to the logits."""
         if self.network.patch_head is None or not self.network.is_frozen:

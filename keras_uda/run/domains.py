@@ -1,7 +1,6 @@
 """The images of a run, read and checked, before any label is given."""
 
 import dataclasses
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -21,7 +20,7 @@ from keras_uda.data.inputs import check_is_no_pair, read_named
 from keras_uda.data.loading import pooled, with_reading, without_unreadable
 from keras_uda.data.reading import Reading
 from keras_uda.data.skewing import skewed_rows
-from keras_uda.errors import InputError
+from keras_uda.errors import InputError, warn
 from keras_uda.run import given_model
 from keras_uda.run.job import Job
 from keras_uda.settings import SOLVED_METHODS
@@ -112,10 +111,9 @@ def _read_target(
             raise InputError(f"There are {len(groups)} `groups` for {len(target)} target images.")
         target = dataclasses.replace(target, columns={**target.columns, GROUP: groups})
     if model and classes == given_model.numbers_of(model) and unknown_classes(target, classes):
-        warnings.warn(
+        warn(
             "The model's classes have no names. Give them as `class_names`, in the order of its "
-            "outputs.",
-            stacklevel=1,
+            "outputs."
         )
     return target, test
 
@@ -134,10 +132,9 @@ def _labelled_part(source: Domain) -> Domain:
     if source.labels is None or not len(rows := np.flatnonzero(source.labels == UNLABELLED)):
         return source
     example = source.paths[rows[0]] if source.paths else f"row {rows[0]}"
-    warnings.warn(
+    warn(
         f"{len(rows)} of the source's images have no label or lie outside the class folders, such "
-        f"as {example}, and are left out.",
-        stacklevel=1,
+        f"as {example}, and are left out."
     )
     return source.subset(np.flatnonzero(source.labels != UNLABELLED))
 

@@ -1,7 +1,6 @@
 """Find the copies and the groups among a task's images. Each is one piece of evidence."""
 
 import dataclasses
-import warnings
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from keras_uda.common.roles import SOURCE, TARGET, UNLABELLED
 from keras_uda.data.domain import Domain
 from keras_uda.data.groups import groups_of, numbered
 from keras_uda.data.images import picture_digests
-from keras_uda.errors import InputError
+from keras_uda.errors import InputError, warn
 from keras_uda.evaluation.reliability import copies
 from keras_uda.evaluation.reliability.sampling import Population
 from keras_uda.run.job import Job
@@ -41,10 +40,9 @@ def _contradicted(domain: Domain, role: str) -> np.ndarray:
     is_wrong = copies.contradicted(groups, domain.labels, domain.labels != UNLABELLED)
     if len(rows := np.flatnonzero(is_wrong)):
         rows = rows[np.argsort(groups[rows], kind="stable")]
-        warnings.warn(
+        warn(
             f"In the {role}, {len(rows)} images are copies of one picture under different classes, "
-            f"so their labels are left out: {_named(domain, rows)}.",
-            stacklevel=1,
+            f"so their labels are left out: {_named(domain, rows)}."
         )
     return is_wrong
 
@@ -71,10 +69,9 @@ def population_of(job: Job, task: Task, features: Features | None) -> Population
     if named is not None:
         groups = copies.joined(groups, np.arange(len(named)), numbered(named))
     if len(copied := np.flatnonzero(is_source_copy)):
-        warnings.warn(
+        warn(
             f"{len(copied)} of the target's {len(groups)} images are copies of source "
-            f"images, or nearly, and do not score: {_named(task.target, copied)}.",
-            stacklevel=1,
+            f"images, or nearly, and do not score: {_named(task.target, copied)}."
         )
     return Population(groups, ~is_source_copy, equal)
 

@@ -102,10 +102,10 @@ def _with_head(classifier: Classifier, head: LinearHead, task: Task) -> Classifi
     if model is None:
         return classifier
 
-    from keras_uda.training.warm_start import warn_if_source_is_strange
+    from keras_uda.training.warm_start import try_on_source
 
-    if source and task.model:
-        warn_if_source_is_strange(model, source)
+    if source and task.model and not np.any(task.labels.taught >= 0):
+        try_on_source(model, source)
     set_head(model, classifier)
     return classifier_of(model)
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from keras_uda.data.classes import Listing, class_key
 from keras_uda.data.columns import Columns
 from keras_uda.data.images import ImageRows, content_digests, picture_digests
 from keras_uda.data.loading import domain_of, pooled
-from keras_uda.errors import InputError
+from keras_uda.errors import InputError, warn
 from keras_uda.labelling import importing
 from keras_uda.labelling.history import Change, History
 from keras_uda.labelling.matching import ImageFinder, hash_of
@@ -62,7 +61,7 @@ def gather(job: Job, domains: Domains, folder: Path | None, given: History | Non
         if not file.is_file():
             raise InputError(f"{file} does not exist. `labels` is a run's to_label.csv, filled in.")
         for conflict in importing.import_table(store, file, reader(file.parent)):
-            warnings.warn(conflict, stacklevel=1)
+            warn(conflict)
     for place in _named(job):
         if not (history.has_labels if place.is_dir() else _has_labels(place, history)):
             hint = " For the labels that a run has already, give its folder."

@@ -34,7 +34,7 @@ from keras_uda.evaluation.reliability.scoring import accuracies, confusion_matri
 from keras_uda.labelling.history import History
 from keras_uda.labelling.matching import hash_of
 
-# Gets the rows of some images, and `Classifier.watched` of them.
+# Gets the rows of some images, and `Classifier.scored_with_outliers` of them.
 Note = Callable[[np.ndarray, np.ndarray, np.ndarray], None]
 
 # A sample settles the share, and bounds the cost where features are not stored.
@@ -117,7 +117,9 @@ def _scored(
         yield from model.batches(images, console)
         return
     start = 0
-    for scored, is_outlier in map(model.watched, model.extractor.stream(images, console)):
+    for scored, is_outlier in map(
+        model.scored_with_outliers, model.extractor.stream(images, console)
+    ):
         note(np.arange(start, start := start + len(scored)), scored, is_outlier)
         yield scored
 

@@ -1,7 +1,6 @@
 """What a run learns from: its domains in one set of classes, and the labels that it was given."""
 
 import dataclasses
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,7 +15,7 @@ from keras_uda.data.classes import numbered_as, unknown_classes, warn_of_unknown
 from keras_uda.data.images import scaled_beside, window_in
 from keras_uda.data.prompts import texts_for
 from keras_uda.data.sampling import content_order, target_sample
-from keras_uda.errors import InputError
+from keras_uda.errors import InputError, warn
 from keras_uda.evaluation.reliability.scoring import confusion_matrix
 from keras_uda.labelling.history import History
 from keras_uda.labelling.labels import Labels, labels_of
@@ -176,27 +175,24 @@ def _report_waiting(job: Job, labels: Labels) -> None:
             f"them, such as {example}, is in the target with the pixels that it had. The answers "
             f"are kept. Give the `target` that they were asked about.{job.fewer_labels_advice}"
         )
-    warnings.warn(
+    warn(
         f"{len(labels.waiting)} of the images that were labelled, such as {example}, are no longer "
-        "in the target. Their answers are kept, and count again once the images are back.",
-        stacklevel=1,
+        "in the target. Their answers are kept, and count again once the images are back."
     )
 
 
 def _report_disputes(history: History) -> None:
     if paths := [each.path for each in map(history.earlier, history.disputed) if each]:
-        warnings.warn(
+        warn(
             f"People disagree on {len(paths)} image(s), so the run goes on without a label for "
-            f"them: {listed(paths, 4)}. Settle them under Review, in keras-uda label.",
-            stacklevel=1,
+            f"them: {listed(paths, 4)}. Settle them under Review, in keras-uda label."
         )
 
 
 def _warn_of_conflicts(labels: Labels, own: np.ndarray) -> None:
     given = np.where(labels.taught == UNLABELLED, labels.checked, labels.taught)
     if len(rows := np.flatnonzero((given != UNLABELLED) & (own >= 0) & (given != own))):
-        warnings.warn(
+        warn(
             f"For {len(rows)} image(s), such as {labels.images.paths[rows[0]]}, `labels` gives "
-            "another class than the target itself does. Each is used as it stands.",
-            stacklevel=1,
+            "another class than the target itself does. Each is used as it stands."
         )

@@ -3,7 +3,6 @@
 import collections
 import itertools
 import threading
-import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
@@ -16,6 +15,7 @@ from keras_uda.common.store import without_store
 from keras_uda.data.domain import ArrayRows, Domain, Rows
 from keras_uda.data.images import ImageRows, content_digests
 from keras_uda.data.inputs import read_unlabelled
+from keras_uda.errors import warn
 from keras_uda.serving.log import Log, Seen
 
 _BATCH_SIZE, MAX_CALLERS = 32, 60
@@ -40,7 +40,7 @@ class Served:
 
     def __init__(self, model: Classifier, name: str) -> None:
         self.model, self.name, self.expected = model, name, model.expected()
-        self.features = model.extractor.fixed()
+        self.features = model.extractor.for_repeated_calls()
         # No store has these, so they load all that a pass needs.
         shape = [side or 32 for side in self.expected.read_shape or ()]
         self._scored(ArrayRows(np.random.default_rng().integers(256, size=(1, *shape)).astype("f")))
@@ -71,7 +71,9 @@ class Served:
         ]
 
     def _scored(self, rows: Rows, log: Log | None = None) -> np.ndarray:
-        parts = (self.model.watched(part) for part in self.features.stream(rows, SILENT))
+        parts = (
+            self.model.scored_with_outliers(part) for part in self.features.stream(rows, SILENT)
+        )
         scored, is_outlier = map(np.concatenate, zip(*parts, strict=True))
         if log:
             files = rows.files if isinstance(rows, ImageRows) else [None] * len(rows)
@@ -158,4 +160,4 @@ def take_up_new_round(
         try:
             batcher.served = Served(open_model(), name or "")
         except Exception as error:
-            warnings.warn(f"The new round cannot be served yet: {error}", stacklevel=1)
+            warn(f"The new round cannot be served yet: {error}")

@@ -4,7 +4,6 @@ import contextlib
 import datetime
 import os
 import sqlite3
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -19,7 +18,7 @@ from keras_uda.common.records import LOG
 from keras_uda.common.roles import UNKNOWN
 from keras_uda.data.images import File
 from keras_uda.data.pictures import suffix_of
-from keras_uda.errors import InputError, check_format
+from keras_uda.errors import InputError, check_format, warn
 from keras_uda.labelling.matching import hash_of
 
 FORMAT_VERSION = 1
@@ -95,7 +94,7 @@ class Log:
                 self._keep(database, name, day, uploads if self.kept_a_day else {})
                 self._forget(database, (today - datetime.timedelta(DAYS_REMEMBERED)).isoformat())
         except (InputError, OSError) as error:
-            warnings.warn(f"The answers are not logged: {error}", stacklevel=1)
+            warn(f"The answers are not logged: {error}")
 
     def days(self) -> list[Day]:
         """In the order in which they began."""

@@ -8,7 +8,6 @@ there.
 
 import base64
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +16,7 @@ import numpy as np
 
 from keras_uda.common.records import PREDICTION_COLUMNS, Record
 from keras_uda.common.roles import BASELINE
-from keras_uda.errors import InputError, check_format
+from keras_uda.errors import InputError, check_format, warn
 from keras_uda.settings import GAUSSIAN_PROCESS, PROTOTYPES, SOLVED_METHODS, Settings
 from keras_uda.settings.base import ClusteringSettings
 from keras_uda.settings.methods import MCISettings
@@ -175,10 +174,9 @@ def check_run_from_0_1(folder: Path, stored: Record, recomputed: Record) -> None
             f"{folder} holds a run on other data: its results are not those of its "
             "model on these images. Choose another folder."
         )
-    warnings.warn(
+    warn(
         f"An earlier release wrote {folder}, and noted only a sample of the source's "
-        "images. If you have changed them since, choose another folder.",
-        stacklevel=1,
+        "images. If you have changed them since, choose another folder."
     )
 
 
@@ -188,7 +186,8 @@ def results(stored: Record) -> Record:
     empty: Record = {"reasons": [], "asked": {}, "questions": [], "thresholds": {}}
     empty |= {"added_classes": [], "suspects": [], "agreement": None}
     empty |= dict.fromkeys(("tiles", "float32_agreement", "earlier_check"))
-    empty["given"] = {"teach": 0, "check": 0}
+    empty |= {"given": {"teach": 0, "check": 0}, "reads_patches": False}
+    empty["source_rows_read"] = stored["source_rows"]
     verdict: Record = {"advice": None, "asks": False, "labels_needed": None, "is_control": False}
     verdict["next_step"] = (
         "An earlier release judged this run. "

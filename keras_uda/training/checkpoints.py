@@ -4,7 +4,6 @@ import contextlib
 import io
 import json
 import os
-import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from keras_uda.common.files import remove_if_empty, replacing
-from keras_uda.errors import InputError, check_format
+from keras_uda.errors import InputError, check_format, warn
 
 FORMAT_VERSION = 1
 _KEPT = 2
@@ -48,7 +47,7 @@ def newest(folder: Path) -> bytes:
         content = path.read_bytes()
         if _is_whole(content):
             for broken in damaged:
-                warnings.warn(f"{broken} is damaged. Going on from {path.name}.", stacklevel=1)
+                warn(f"{broken} is damaged. Going on from {path.name}.")
                 # Or it would count as one of the two that are kept.
                 broken.replace(broken.with_suffix(".damaged"))
             return content

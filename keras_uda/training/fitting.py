@@ -22,7 +22,7 @@ from keras_uda.training.progress import ProgressBar, WarmUpGuard, Watcher, callb
 from keras_uda.training.resuming import Checkpoint, CheckpointManager
 from keras_uda.training.schedule import Progress, Schedule, check_count
 from keras_uda.training.validation import Scorer
-from keras_uda.training.warm_start import warn_if_source_is_strange
+from keras_uda.training.warm_start import try_on_source
 
 
 def plan(
@@ -106,8 +106,9 @@ def _train(
         console.say(f"Going on from the checkpoint at step {progress.step} of {schedule.steps}.")
     if not model.steps_trained.numpy():
         model.reset_copies()
-        if source is not None and model.learnt.is_inherited:
-            warn_if_source_is_strange(model, source)
+        # Taught images join the source, and were chosen for being the model's mistakes.
+        if source is not None and model.learnt.is_inherited and not model.has_given_labels:
+            try_on_source(model, source)
     loop = None
     if not model.is_solved:
         loop, target = make_loop(inputs, schedule, progress, console)

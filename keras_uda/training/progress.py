@@ -1,7 +1,6 @@
 """Callbacks that follow a run's progress."""
 
 import contextlib
-import warnings
 from typing import Any
 
 import keras
@@ -9,6 +8,7 @@ from keras.callbacks import Callback, CallbackList, ModelCheckpoint, ReduceLROnP
 
 from keras_uda.common.console import Console
 from keras_uda.data.domain import Domain
+from keras_uda.errors import warn
 from keras_uda.training.schedule import Progress
 
 
@@ -85,9 +85,8 @@ class WarmUpGuard(Callback):
         for stopper, start in zip(self.stoppers, self.starts, strict=True):
             stopper.start_from_epoch = start
         if self.model.stop_training and self.progress.step <= self.steps:
-            warnings.warn(
+            warn(
                 f"A callback stopped the run at step {self.progress.step}, inside the warm-up of "
                 f"{self.steps} steps, so the model has not adapted. Let it run longer, or lower "
-                "`warmup`.",
-                stacklevel=1,
+                "`warmup`."
             )

@@ -1,13 +1,11 @@
 """Try an inherited classifier on the source, where its classes and its inputs are known."""
 
-import warnings
-
 import numpy as np
 
 from keras_uda.classifier.answers import class_names_of
-from keras_uda.common.console import listed
 from keras_uda.common.roles import SOURCE
 from keras_uda.data.domain import Domain
+from keras_uda.errors import InputError, warn
 from keras_uda.evaluation.probes import sample
 from keras_uda.evaluation.reliability.scoring import confusion_matrix
 from keras_uda.network.step import Step
@@ -15,7 +13,7 @@ from keras_uda.network.step import Step
 _MAX_IMAGES = 500
 
 
-def warn_if_source_is_strange(model: Step, source: Domain) -> None:
+def try_on_source(model: Step, source: Domain) -> None:
     """A file notes neither the order of its classes nor what was done to its pixels beforehand."""
     from scipy.optimize import linear_sum_assignment
 
@@ -27,15 +25,13 @@ def warn_if_source_is_strange(model: Step, source: Domain) -> None:
     plain, reordered = confusion.trace(), confusion[outputs, classes].sum()
     half_way = (1 + 1 / model.num_classes) / 2
     if reordered >= max(half_way, plain + 0.1):
-        order = listed(np.array(class_names_of(model))[classes])
-        warnings.warn(
+        order = ",".join(np.array(class_names_of(model))[classes])
+        raise InputError(
             f"The model gets {plain:.0%} of the source right, and would get {reordered:.0%} with "
-            f"its outputs in another order. If that is its own, set `class_names` to: {order}.",
-            stacklevel=1,
+            f"its outputs in another order. Set `class_names` to: {order}"
         )
-    elif plain < half_way:
-        warnings.warn(
+    if plain < half_way:
+        warn(
             f"The model gets only {plain:.0%} of the source right. Files reach it as pixels in "
-            "0..255: if it takes others, put its rescaling into the model as the first layer.",
-            stacklevel=1,
+            "0..255: if it takes others, put its rescaling into the model as the first layer."
         )

@@ -2,13 +2,12 @@
 
 import contextlib
 import os
-import warnings
 from typing import Any
 
 from keras_uda.common.console import SILENT, Console
 from keras_uda.common.framework import backend_name, import_keras
 from keras_uda.common.workers import Workers
-from keras_uda.errors import InputError
+from keras_uda.errors import InputError, warn
 
 _SUPPORTED = {
     "tensorflow": ("single", "mirrored", "multi_worker"),
@@ -120,8 +119,5 @@ def _on_torch(name: str, cpu_devices: int) -> tuple[str, Any]:
     import torch
 
     if name == "auto" and torch.cuda.device_count() > 1:
-        warnings.warn(
-            "On torch only the first GPU is used. For all of them, choose another `backend`.",
-            stacklevel=1,
-        )
+        warn("On torch only the first GPU is used. For all of them, choose another `backend`.")
     return "single", contextlib.nullcontext()

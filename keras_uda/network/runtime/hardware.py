@@ -5,12 +5,13 @@ import os
 import platform
 import re
 import subprocess
-import warnings
 from pathlib import Path
 
 import keras
 
 from keras_uda.common.console import counted
+from keras_uda.common.threads import usable_cores
+from keras_uda.errors import warn
 from keras_uda.network.runtime.backends import backend
 
 _CUDA_CURES = {
@@ -22,7 +23,7 @@ _CUDA_CURES = {
 
 def describe_devices(replicas: int) -> str:
     """Such as `2 x NVIDIA A100, on jax`."""
-    name = backend().accelerator_name() or f"{_processor()} ({counted(_cores(), 'core')})"
+    name = backend().accelerator_name() or f"{_processor()} ({counted(usable_cores(), 'core')})"
     return f"{f'{replicas} x ' * (replicas > 1)}{name}, on {keras.backend.backend()}"
 
 
@@ -32,10 +33,9 @@ def warn_of_unused_gpu() -> None:
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "all").strip() in ("", "-1")
     if not (is_hidden or backend().has_accelerator()) and (name := _nvidia_gpu()):
         framework = keras.backend.backend()
-        warnings.warn(
+        warn(
             f"This machine has a GPU ({name}), but {framework} runs on the CPU. "
-            f"{_CUDA_CURES[framework]} To keep to the CPU, set CUDA_VISIBLE_DEVICES=-1.",
-            stacklevel=1,
+            f"{_CUDA_CURES[framework]} To keep to the CPU, set CUDA_VISIBLE_DEVICES=-1."
         )
 
 
@@ -52,7 +52,3 @@ def _processor() -> str:
     description = Path("/proc/cpuinfo")
     found = description.exists() and re.search(r"model name\s*: (.+)", description.read_text())
     return found[1] if found else f"{platform.processor() or platform.machine()} CPU"
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

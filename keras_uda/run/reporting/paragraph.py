@@ -37,7 +37,7 @@ def paragraph(results: Record) -> tuple[str, str]:
 
     name = _METHODS.get(method, METHODS[method][0] if method in METHODS else method)
     state = "frozen" if results["finetune"] == "none" else "trained"
-    read = results.get("source_rows_read", results["source_rows"])
+    read = results["source_rows_read"]
     source = f"{read:,} labelled source images and " if read else ""
     sentences = [
         f"We made a classifier of {len(results['class_names'])} classes from {source}"
@@ -46,7 +46,7 @@ def paragraph(results: Record) -> tuple[str, str]:
         f"It uses {name}{cite('mci' if method == 'hsic' else method)} on the {state} backbone "
         f"{backbone}{cite(backbone)}.",
     ]
-    if results.get("reads_patches"):
+    if results["reads_patches"]:
         tiles = ", also in {} by {} tiles".format(*results["tiles"]) if results["tiles"] else ""
         sentences.append(f"It reads the backbone's patch tokens too{tiles}.")
     if settings["precision"] == "int8":
