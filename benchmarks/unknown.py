@@ -48,7 +48,7 @@ def in_the_target(folder, per_class):
 
 
 def among_later_images(folder, labels):
-    """A model is adapted to two thirds of a place's images, and taught some of their labels."""
+    """A model is adapted to two thirds of a place's images, taught, and checked."""
     show("Images", "sure", "unknown")
     places = sorted(each.name for each in folder.iterdir() if each.is_dir())
     for first, second in itertools.permutations([p for p in places if "_only" not in p], 2):
@@ -58,9 +58,9 @@ def among_later_images(folder, labels):
         later, rows = np.split(np.random.default_rng(0).permutation(len(whole)), [len(whole) // 3])
         target = Domain(whole.subset(rows).rows)
         session = keras_uda.adapt(folder / first, target, baseline=False, verbose=0).labelling()
-        session.answer(
-            {row: whole.class_names[whole.labels[rows[row]]] for row in session.ask(labels)}
-        )
+        for count, purpose in ((labels, "teach"), (labels // 2, "check")):
+            asked = session.ask(count, purpose)
+            session.answer({row: whole.class_names[whole.labels[rows[row]]] for row in asked})
         model = session.result().model
         images = {second: whole.subset(later), f"{second}_only": load(folder / f"{second}_only")}
         for name, domain in images.items():
