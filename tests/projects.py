@@ -51,7 +51,7 @@ def note_instead_of_export(model, path, *_, **__):
     """An export takes most of a tiny run's time. This one only says which model it is of."""
     Path(path).mkdir(parents=True, exist_ok=True)
     note = {"calibration": model.calibration.get_config(), "class_names": model.class_names}
-    Path(path, "saved_model.pb").write_text(json.dumps(note))
+    Path(path, "saved_model.pb").write_text(json.dumps(note | {"signature": "serving_default"}))
 
 
 def finish(*flags, run="run"):

@@ -81,8 +81,8 @@ def project(tiny_presets, tmp_path, monkeypatch):  # noqa: F811
         colours = dict(zip(names, [(200, 0, 1), (0, 0, 202)], strict=True))
         write_images(folder, colours, 6, (8, 8), seed)
     Image.open(next(Path("new_photos/nut").iterdir())).save("photo.jpg")
-    fit, short = base.fitting.fit, {"epochs": 1, "steps_per_epoch": 1}
-    monkeypatch.setattr(base.fitting, "fit", lambda *given, **more: fit(*given, **more | short))
+    plan = base.fitting.plan
+    monkeypatch.setattr(base.fitting, "plan", lambda inputs, size, *_: plan(inputs, size, 1, 1, 0))
     monkeypatch.setattr(Method, "run_eagerly", property(lambda _: True, lambda *_: None))
     monkeypatch.setattr("builtins.input", lambda prompt: re.search("bolt|nut", prompt)[0])
     monkeypatch.setitem(ADAPTERS, "nearest_mean", None)  # So that it is removed afterwards.
