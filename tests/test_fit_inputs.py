@@ -225,6 +225,7 @@ def test_a_preset_refuses_pixels_on_another_scale(preset, pixels):
 
 def test_a_preset_takes_dark_pixels_as_bytes(preset):
     assert len(preset.predict(np.uint8(PIXELS // 64), verbose=0)) == len(PIXELS)
+    assert len(preset.predict(PIXELS / 32, verbose=0)) == len(PIXELS)
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

@@ -374,3 +374,12 @@ def test_a_network_drive_s_recycle_bin_and_snapshots_are_no_classes(tmp_path):
         (tmp_path / name).mkdir(parents=True)
         Image.new("RGB", (2, 2)).save(tmp_path / name / "a.png")
     assert (load(tmp_path).class_names, len(load(tmp_path))) == (("cat", "dog"), 2)
+
+
+@pytest.mark.parametrize("names", [("1 cent", "1 euro", "2 euro"), ("blood test", "bullet train")])
+def test_a_list_takes_names_of_several_words_that_its_folders_bear(tmp_path, names):
+    for name in names:
+        (tmp_path / name).mkdir()
+        Image.new("RGB", (4, 4)).save(tmp_path / name / "a.png")
+    (tmp_path / "list.txt").write_text("".join(f"{name}/a.png {name}\n" for name in names))
+    assert load(tmp_path / "list.txt").class_names == names

@@ -261,6 +261,14 @@ def test_an_order_of_classes_that_the_source_contradicts_is_refused():
         keras_uda.adapt(blobs(90), blobs(90)[0], model=classifier, pretrained=True, verbose=0)
 
 
+def test_one_answer_for_everything_is_not_taken_for_another_order():
+    classifier, (inputs, labels) = linear(np.zeros((4, 3))), blobs(90)
+    rows = (labels == 2) | (np.arange(90) < 9)
+    model = models.Prototypes.from_model(classifier, class_names=list("abc"))
+    with pytest.warns(UserWarning, match="gets only 33%"):
+        model.fit((inputs[rows], labels[rows]), inputs, verbose=0)
+
+
 def test_the_source_shows_a_wrong_input():
     model = models.Prototypes.from_model(linear(np.zeros((4, 3))), class_names=list("abc"))
     with pytest.warns(UserWarning, match="0..255"):

@@ -9,8 +9,8 @@ from keras_uda.data.domain import Shape, index_batches
 from keras_uda.errors import InputError
 
 _VALUES_AT_ONCE = 2**24
-# Beyond these, values are not pixels in 0..255, even dark or resampled ones.
-_DIMMEST, _LOWEST, _HIGHEST = 16, -64, 320
+# Normalised pixels stay below the first. Resampled ones in 0..255 stay within the others.
+_DIMMEST, _LOWEST, _HIGHEST = 3, -64, 320
 
 
 def check_numeric(inputs: np.ndarray, role: str) -> None:

@@ -184,7 +184,11 @@ def _read_list(file: Path, lines: list[str], start: int) -> Table:
             records[number] = [cell.strip('"') for cell in match.groups("")]
         elif line:
             raise InputError(f"{file}, line {number}: {line!r} is not `path` or `path id`.")
-    labels = {tuple(label.split()): n for n, (_, label) in reversed(records.items()) if label}
+    labels = {
+        tuple(label.split()): number
+        for number, (path, label) in reversed(records.items())
+        if label and label not in re.split(r"[/\\]", path)  # A folder bears that name.
+    }
     firsts, lasts = {words[0] for words in labels}, {words[-1] for words in labels}
     # A name may have several words, but an id has one name, and no class ends in every split.
     has_remarks = all(map(str.isdecimal, firsts)) and len(firsts) < len(labels)

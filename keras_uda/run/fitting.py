@@ -79,6 +79,10 @@ def fit_solved(
     assert isinstance(classifier.settings, SolvedSettings)
     learnt = classifier.learnt.after_solving(posterior.features, classifier.settings)
     classifier = dataclasses.replace(classifier, learnt=learnt, source_shift=posterior.source_shift)
+    if task.model and task.has_source and not job.is_finish:  # The first round has tried it.
+        from keras_uda.training.warm_start import try_on_source
+
+        try_on_source(classifier.extractor.network, task.source)
     classifier = _with_head(classifier, posterior.head, task)
     model = examine_and_validate(method, classifier, task, holdout, trainer.validators)
     # A probe of good parts alone would pass everything, and be right nearly always.
@@ -101,11 +105,6 @@ def _with_head(classifier: Classifier, head: LinearHead, task: Task) -> Classifi
     classifier = dataclasses.replace(classifier, head=head.times(1), learnt=learnt)
     if model is None:
         return classifier
-
-    from keras_uda.training.warm_start import try_on_source
-
-    if source and task.model and not np.any(task.labels.taught >= 0):
-        try_on_source(model, source)
     set_head(model, classifier)
     return classifier_of(model)
 

@@ -51,8 +51,10 @@ def _as_inputs(array: np.ndarray) -> Inputs:
     if array.ndim < 2 or not array.size or not np.isfinite(array).all():
         raise ValueError
     pixels = array.clip(0, 255).astype(np.uint8)
-    if array.shape[3:] != (3,) or not np.array_equal(pixels, array):
+    if array.shape[3:] not in ((1,), (3,)) or not np.array_equal(pixels, array):
         return array
+    if array.shape[3] == 1:  # As bytes, even a black frame is known to be in 0..255.
+        return pixels
     files = [io.BytesIO() for _ in pixels]
     for image, file in zip(pixels, files, strict=True):
         Image.fromarray(image).save(file, "bmp")

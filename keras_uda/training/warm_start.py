@@ -20,10 +20,13 @@ def try_on_source(model: Step, source: Domain) -> None:
     some = source.subset(sample(len(source), _MAX_IMAGES))
     assert some.labels is not None
     predicted = model.predictor.outputs(some, SOURCE).probabilities.argmax(axis=1)
-    confusion = confusion_matrix(some.labels, predicted, model.num_classes).T / len(some)
+    counts = confusion_matrix(some.labels, predicted, model.num_classes).T
+    # Each class counts alike, or one answer for everything would pass for another order.
+    sizes = counts.sum(axis=0)
+    confusion = counts / np.maximum(sizes, 1) / np.count_nonzero(sizes)
     outputs, classes = linear_sum_assignment(confusion, maximize=True)
     plain, reordered = confusion.trace(), confusion[outputs, classes].sum()
-    half_way = (1 + 1 / model.num_classes) / 2
+    half_way = (1 + 1 / max(np.count_nonzero(sizes), 2)) / 2
     if reordered >= max(half_way, plain + 0.1):
         order = ",".join(np.array(class_names_of(model))[classes])
         raise InputError(
