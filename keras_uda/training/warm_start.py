@@ -26,7 +26,7 @@ def try_on_source(model: Step, source: Domain) -> None:
     confusion = counts / np.maximum(sizes, 1) / np.count_nonzero(sizes)
     outputs, classes = linear_sum_assignment(confusion, maximize=True)
     plain, reordered = confusion.trace(), confusion[outputs, classes].sum()
-    half_way = (1 + 1 / max(np.count_nonzero(sizes), 2)) / 2
+    half_way = (1 + 1 / max(int(np.count_nonzero(sizes)), 2)) / 2
     if reordered >= max(half_way, plain + 0.1):
         order = ",".join(np.array(class_names_of(model))[classes])
         raise InputError(
