@@ -26,7 +26,6 @@ _WAIT_SECONDS, _PAGE_BYTES = 120, 4096
 # When an entry was last used is kept apart, so that noting it does not write the vector again.
 _SCHEMA = """
 PRAGMA auto_vacuum = FULL;
-PRAGMA trusted_schema = OFF;
 CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, checksum INTEGER, vector BLOB);
 CREATE TABLE IF NOT EXISTS uses (key BLOB PRIMARY KEY, time REAL) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS by_time ON uses (time);
@@ -158,7 +157,10 @@ def _opened(place: Path | str) -> sqlite3.Connection:
     with contextlib.ExitStack() as on_failure:
         database = sqlite3.connect(place, _WAIT_SECONDS, isolation_level="IMMEDIATE")
         on_failure.callback(database.close)
-        database.executescript(_SCHEMA)
+        database.execute("PRAGMA trusted_schema = OFF")
+        # Setting `auto_vacuum` writes to the disk, and so would make every reader wait.
+        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'by_time'").fetchone():
+            database.executescript(_SCHEMA)
         on_failure.pop_all()
     return database
 
