@@ -1,6 +1,7 @@
 """Choose the backend and what loads with it, before Keras is imported."""
 
 import contextlib
+import gc
 import importlib.util
 import json
 import os
@@ -44,9 +45,25 @@ def import_keras() -> None:
             stack.callback(os.close, original := os.dup(2))
             stack.callback(os.dup2, original, 2)
             os.dup2(held.fileno(), 2)
+        # The import makes millions of objects that last. The garbage collector would visit them
+        # again and again, and once more at exit, which together takes a third of a short command.
+        stack.callback(gc.enable if gc.isenabled() else gc.disable)
+        stack.callback(gc.freeze)
+        gc.disable()
         if importlib.import_module("keras").backend.backend() == "tensorflow":
             # Its first look for a GPU logs an error on a machine that has none.
             sys.modules["tensorflow"].config.list_physical_devices()
+
+
+def keep_tensorflow_off_the_gpus() -> None:
+    """Hide the GPUs from TensorFlow, which would take their memory from the training backend."""
+    import keras
+
+    if keras.backend.backend() != "tensorflow" and importlib.util.find_spec("tensorflow"):
+        import tensorflow as tf
+
+        with contextlib.suppress(RuntimeError):  # The program has used them already.
+            tf.config.set_visible_devices([], "GPU")
 
 
 def import_onnxruntime() -> Any:

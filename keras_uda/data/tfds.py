@@ -7,7 +7,7 @@ from urllib.parse import parse_qs
 
 import numpy as np
 
-from keras_uda.common.gpu_memory import keep_tensorflow_off_the_gpus
+from keras_uda.common.framework import keep_tensorflow_off_the_gpus
 from keras_uda.data.classes import Listing
 from keras_uda.errors import InputError
 

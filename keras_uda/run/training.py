@@ -16,7 +16,7 @@ from keras_uda.classifier.classifier import Classifier
 from keras_uda.classifier.evaluation import Fit
 from keras_uda.classifier.extractor import ROWS_AT_ONCE
 from keras_uda.common.console import Console
-from keras_uda.common.gpu_memory import keep_tensorflow_off_the_gpus
+from keras_uda.common.framework import keep_tensorflow_off_the_gpus
 from keras_uda.common.records import CHECKPOINTS, Record
 from keras_uda.common.roles import BASELINE, OF_NO_CLASS, TARGET, UNLABELLED
 from keras_uda.data.domain import Domain, index_batches, split_off

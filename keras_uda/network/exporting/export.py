@@ -37,8 +37,8 @@ CHECKED_IMAGES, TOLERANCE = 4, 2e-3
 # The module that writes a format, in 8 bits or not.
 _CONVERTERS = {"onnx": "tf2onnx", "litert": "ai_edge_litert"}
 _ON_TENSORFLOW = (
-    "import sys, keras_uda; from keras_uda.network.exporting.export import export_saved; "
-    "export_saved(*sys.argv[1:])"
+    "import sys; from keras_uda.common.framework import import_keras; import_keras(); "
+    "from keras_uda.network.exporting.export import export_saved; export_saved(*sys.argv[1:])"
 )
 
 

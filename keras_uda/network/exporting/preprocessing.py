@@ -86,9 +86,14 @@ def _over_white(values: Tensor, black: float, white: float, opaque: float) -> Te
     return tf.round(255 - (255 - rgb) * opacity)
 
 
+def _split(content: Tensor, text: bytes, most: int = -1) -> Tensor:
+    """`tf.strings.split` builds a ragged tensor, which takes dozens of operations."""
+    return tf.raw_ops.StringSplitV2(input=tf.stack([content]), sep=text, maxsplit=most).values
+
+
 def _after(content: Tensor, text: bytes) -> Tensor:
     """What follows the first `text`; nothing if there is none."""
-    return tf.concat([tf.strings.split(content, text, maxsplit=1), [b"", b""]], 0)[1]
+    return tf.concat([_split(content, text, 1), [b"", b""]], 0)[1]
 
 
 def _bytes(content: Tensor, place: Tensor, count: int) -> Tensor:
@@ -114,7 +119,7 @@ def _has(content: Tensor, text: bytes, place: Tensor = None) -> Tensor:
 
 def _is_plain_png(file: Tensor) -> Tensor:
     """It has one frame, no transparent shade outside a palette, and no packed profile or tags."""
-    head, has_palette = tf.strings.split(file, b"IDAT", maxsplit=1), _has(file, b"\x03", 25)
+    head, has_palette = _split(file, b"IDAT", 1), _has(file, b"\x03", 25)
     head = tf.concat([head, [b""]], 0)[0] + b"."
     has_profile = _has(head, b"iCCP") & ~_has(head, b"iCCPsRGB")
     is_odd = _has(head, b"acTL") | (_has(head, b"tRNS") & ~has_palette) | has_profile
@@ -131,7 +136,7 @@ def _is_plain_bmp(file: Tensor) -> Tensor:
 
 def _is_plain_gif(file: Tensor) -> Tensor:
     """It has one frame, without transparency."""
-    controls = tf.strings.split(file, b"\x21\xf9\x04")
+    controls = _split(file, b"\x21\xf9\x04")
     return (tf.size(controls) < 3) & (_number(_after(file, b"\x21\xf9\x04"), 0) % 2 == 0)
 
 
