@@ -1,12 +1,12 @@
 """Find a list's files here, though the list was written on another machine."""
 
+import functools
 import itertools
 import os
 import posixpath
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
 
 from keras_uda.common.spreadsheets import as_unicode
 from keras_uda.data.classes import class_key
@@ -28,7 +28,9 @@ class Locator:
 
     def __init__(self, bases: Sequence[str]) -> None:
         self.bases = [place for base in bases for place in (base, os.path.join(base, "images"))]
-        self.listings: dict[str, dict[str, list[Any]]] = {}
+        self._names = functools.cache(_names_in)
+        # The looser keys take five times the memory, and most lists need none of them.
+        self._by_key = functools.cache(_by_key)
 
     def locate(self, listed: Sequence[str]) -> tuple[list[str], list[int]]:
         """Each path here, and the positions of those that are not found."""
@@ -83,8 +85,7 @@ class Locator:
         for part in parts:
             entry = part if os.path.isdir(os.path.join(folder, part)) else self._entry(folder, part)
             if entry is None:
-                names = itertools.chain.from_iterable(self._listing(folder).values())
-                alike = {name for name in names if class_key(name) == class_key(part)}
+                alike = {name for name in self._names(folder) if class_key(name) == class_key(part)}
                 if len(alike) != 1:
                     return None
                 entry = alike.pop()
@@ -93,21 +94,27 @@ class Locator:
 
     def _entry(self, folder: str, listed: str) -> str | None:
         """The name on disk of what a path ends in."""
-        names = next(filter(None, map(self._listing(folder).get, keys_for(listed))), [None])
-        if len(names) > 1:
+        if (name := split_path(listed)[1]) in self._names(folder):
+            return name
+        found = next(filter(None, map(self._by_key(self._names(folder)).get, keys_for(listed))), [])
+        if len(found) > 1:
             raise InputError(
-                f"{folder} has several files that the listed {split_path(listed)[1]!r} could "
-                f"mean, such as {names[0]} and {names[1]}. Spell the name as it is on disk."
+                f"{folder} has several files that the listed {name!r} could mean, such as "
+                f"{found[0]} and {found[1]}. Spell the name as it is on disk."
             )
-        return names[0]
+        return found[0] if found else None
 
-    def _listing(self, folder: str) -> dict[str, list[Any]]:
-        if folder not in self.listings:
-            listing = self.listings.setdefault(folder, {})
-            for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
-                for key in keys_of(name):
-                    listing.setdefault(key, []).append(name)
-        return self.listings[folder]
+
+def _names_in(folder: str) -> frozenset[str]:
+    return frozenset(os.listdir(folder) if os.path.isdir(folder) else ())
+
+
+def _by_key(names: frozenset[str]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for name in sorted(names):
+        for key in keys_of(name):
+            found.setdefault(key, []).append(name)
+    return found
 
 
 def keys_of(name: str) -> list[str]:
