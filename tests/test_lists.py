@@ -1,5 +1,6 @@
 """Lists and manifests, as people save them."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -11,6 +12,7 @@ import warnings
 import pytest
 from PIL import Image
 
+from keras_uda.common.console import open_console
 from keras_uda.common.spreadsheets import write_csv
 from keras_uda.data import load
 from keras_uda.data.classes import numbered_as, row_names
@@ -19,6 +21,9 @@ from keras_uda.data.groups import groups_of
 from keras_uda.data.images import check_readable
 from keras_uda.data.tables import read_rows
 from keras_uda.errors import InputError
+from keras_uda.run.domains import read_domains
+from keras_uda.run.job import configure
+from keras_uda.settings.benchmarks import benchmark_of
 
 PATHS = ["mug/a 1.png", "mug/é.png", "自転車/b.png"]
 CLASSES = ["mug", "mug", "自転車"]
@@ -363,6 +368,15 @@ def test_no_class_column_is_guessed_from_a_piece_of_a_header(tmp_path):
     assert load(file, label_column="Finding Labels").class_names == ("Hernia", "Mass")
 
 
+def test_a_run_says_which_column_it_took(tmp_path, capsys):
+    file = table_of(tmp_path, "image,diagnosis,category", "mass,front", "hernia,side")
+    assert "from the column 'category'" in repr(load([file, file]).subset([0]))
+    options = {"source": file, "target": tmp_path / "0.png", "label_column": "Diagnosis"}
+    read_domains(configure(**options), open_console(True))
+    said = capsys.readouterr().out
+    assert "source's classes are taken from the column 'diagnosis'" in said and "target" not in said
+
+
 def test_minus_one_is_a_grade_beside_minus_two_and_is_else_named_when_it_is_dropped(tmp_path):
     assert set(load(table_of(tmp_path, "path,grade", -2, -1, 0)).class_names) == {"-2", "-1", "0"}
     with pytest.warns(UserWarning, match="1 image.s. count as unlabelled, since their class is -1"):
@@ -374,6 +388,13 @@ def test_a_network_drive_s_recycle_bin_and_snapshots_are_no_classes(tmp_path):
         (tmp_path / name).mkdir(parents=True)
         Image.new("RGB", (2, 2)).save(tmp_path / name / "a.png")
     assert (load(tmp_path).class_names, len(load(tmp_path))) == (("cat", "dog"), 2)
+
+
+def test_a_network_drive_s_recycle_bin_is_no_domain_of_a_benchmark(tmp_path):
+    for place in itertools.product(("lab", "field", "#recycle", "@Recycle"), ("cat", "dog")):
+        tmp_path.joinpath(*place).mkdir(parents=True)
+        Image.new("RGB", (2, 2)).save(tmp_path.joinpath(*place, "a.png"))
+    assert benchmark_of("folders", tmp_path).tasks == [("field", "lab"), ("lab", "field")]
 
 
 @pytest.mark.parametrize("names", [("1 cent", "1 euro", "2 euro"), ("blood test", "bullet train")])

@@ -19,6 +19,16 @@ from keras_uda.errors import InputError, warn
 _SCRATCH_PREFIX, _LOCK = ".keras_uda-partial-", ".keras_uda-lock"
 LFS_POINTER = b"version https://git-lfs"
 LFS_ADVICE = "a pointer of Git LFS, and not the file itself. Run: git lfs pull"
+# What systems and network drives keep beside a user's files, in lower case.
+_SYSTEM_FOLDERS = (
+    *("__macosx", "$recycle.bin", "recycler", "system volume information", "lost+found"),
+    *("@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "~snapshot"),
+)
+
+
+def is_hidden(name: str) -> bool:
+    """Whether a file or folder of this name is the system's own, and so no part of a data set."""
+    return name.startswith(".") or name.lower() in _SYSTEM_FOLDERS
 
 
 def read_lines(path: Path) -> list[str]:

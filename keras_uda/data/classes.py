@@ -30,6 +30,7 @@ class Listing(NamedTuple):
     names: Sequence[str | None]
     ids: Mapping[str, str] | None = None
     columns: Mapping[str, Sequence[str]] = {}
+    label_column: str | None = None
 
 
 def class_key(name: str) -> str:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,6 +51,16 @@ class _Column:
     cells: Cells
 
 
+class Picked(NamedTuple):
+    """A table's columns by their meaning. `others` has the remaining ones by header."""
+
+    paths: Cells
+    labels: Cells
+    folders: Cells
+    others: Mapping[str, Cells] = {}
+    label_column: str | None = None
+
+
 def header_key(header: str) -> str:
     return re.sub(r"[\W_]", "", header.casefold())
 
@@ -73,11 +83,10 @@ def find_header(lines: list[str], columns: Columns, is_whole_file: bool) -> int 
 
 def pick_columns(
     file: Path, names: list[str], by_column: Sequence[Cells], columns: Columns
-) -> tuple[Cells, Cells, Cells, dict[str, Cells]]:
-    """The columns of the paths, of the classes and of the folders, and the others by header."""
+) -> Picked:
     empty = [""] * len(by_column[0])
     if not names:
-        return by_column[0], by_column[1], empty, {}
+        return Picked(by_column[0], by_column[1], empty)
     table = list(map(_Column, names, map(header_key, names), by_column))
     if columns.others:  # In a file of labels, the columns that were named may be the source's.
         path, label = (name if name and _called(table, name) else None for name in columns[:2])
@@ -92,7 +101,8 @@ def pick_columns(
     named = _called(table, columns.label or "label", *_LABEL_HEADERS, *_TARGET_HEADERS)
     used = [paths, *(column for column in named if column.cells is labels)]
     rest = {column.name: column.cells for column in table if column.key and column not in used}
-    return paths.cells, labels or empty, folders, rest
+    header = next((c.name for c in table if c.cells is labels and any(labels)), None)
+    return Picked(paths.cells, labels or empty, folders, rest, header)
 
 
 def _path_column(file: Path, table: list[_Column], asked: str | None) -> _Column:

@@ -168,6 +168,7 @@ class Domain:
         given_labels: of a target, the class that the user has given a row to train on, and else a
             negative number; or `None`. Unlike `labels`, these train.
         columns: by header, what else a table says of each row.
+        label_column: the header of the table's column that the labels were taken from, or `None`.
 
     Example:
         source = keras_uda.data.load("studio")
@@ -181,21 +182,25 @@ class Domain:
     class_ids: tuple[str, ...] | None = None
     given_labels: np.ndarray | None = None
     columns: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    label_column: str | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __repr__(self) -> str:
-        return f"<Domain of {len(self)} rows, {self.num_classes} classes>"
+        column = f", from the column {self.label_column!r}" if self.label_column else ""
+        return f"<Domain of {len(self)} rows, {self.num_classes} classes{column}>"
 
     def subset(self, indices: np.ndarray) -> "Domain":
         """The rows at `indices`, with the same classes."""
-        labels = None if self.labels is None else self.labels[indices]
-        paths = self.paths and tuple(self.paths[index] for index in indices)
-        given = None if self.given_labels is None else self.given_labels[indices]
-        rows = self.rows.subset(indices)
-        columns = {name: cells[indices] for name, cells in self.columns.items()}
-        return Domain(rows, labels, self.class_names, paths, self.class_ids, given, columns)
+        return dataclasses.replace(
+            self,
+            rows=self.rows.subset(indices),
+            labels=None if self.labels is None else self.labels[indices],
+            paths=self.paths and tuple(self.paths[index] for index in indices),
+            given_labels=None if self.given_labels is None else self.given_labels[indices],
+            columns={name: cells[indices] for name, cells in self.columns.items()},
+        )
 
     @property
     def table(self) -> dict[str, np.ndarray]:

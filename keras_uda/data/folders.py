@@ -5,15 +5,11 @@ import re
 from pathlib import Path
 
 from keras_uda.common.console import listed
+from keras_uda.common.files import is_hidden
 from keras_uda.data import decoding, dicom
 from keras_uda.data.classes import Listing, means_unlabelled
 from keras_uda.errors import InputError, warn
 
-# What systems and network drives keep beside a user's files, in lower case.
-_SYSTEM_FOLDERS = (
-    *("__macosx", "$recycle.bin", "recycler", "system volume information", "lost+found"),
-    *("@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "~snapshot"),
-)
 # Files that often lie beside images, and need no look inside.
 _NOT_IMAGES = (
     *(".txt", ".xml", ".json", ".jsonl", ".csv", ".tsv", ".md", ".db", ".ini", ".xmp", ".npy"),
@@ -112,7 +108,7 @@ class _Walk:
         stems = {os.path.splitext(name)[0] for name in named}
         for entry in entries:
             name = entry.name.lower()
-            if name.startswith(".") or name in (*_SYSTEM_FOLDERS, "dicomdir"):
+            if is_hidden(name) or name == "dicomdir":
                 continue
             if _may_be_dicom(name) and entry.is_file() and dicom.lacks_an_image(entry.path):
                 self.others.append(entry.path)

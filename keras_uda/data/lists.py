@@ -18,7 +18,7 @@ _MIN_AGREEMENT, _MIN_OF_EACH = 0.9, 0.75
 
 def read_list(file: Path, roots: Sequence[Path], columns: Columns) -> Listing:
     """Each row's path and class. Paths are sought below `roots`, or else near the list."""
-    rows, other_columns = read_table(file, columns)
+    rows, picked = read_table(file, columns)
     near = file.parent, file.absolute().parent.parent, Path()
     # The images of train.csv often lie in train/, and those of FiftyOne's files in data/.
     bases = roots or (near[0], file.with_suffix(""), near[0] / "data", *near[1:])
@@ -28,7 +28,7 @@ def read_list(file: Path, roots: Sequence[Path], columns: Columns) -> Listing:
         # The column of folders only says where the images once were.
         paths, missing = locator.locate([row.path for row in rows])
     else:
-        rows = [row._replace(path=row.whole_path) for row in rows]
+        rows = [row._replace(path=row.whole_path) if row.folder else row for row in rows]
     twice = _listed_with_two_labels(file, rows)
     names, ids = [row.label for row in rows], None
     if all(name.isdecimal() for name in set(names) if name is not None):
@@ -41,7 +41,7 @@ def read_list(file: Path, roots: Sequence[Path], columns: Columns) -> Listing:
             f"{len(missing)} of the {len(rows)} images in {file} are not found below {bases[0]}, "
             f"such as {row.path} on line {row.line}."
         )
-    return Listing(paths, names, ids, other_columns)
+    return Listing(paths, names, ids, picked.others, picked.label_column)
 
 
 def _listed_with_two_labels(file: Path, rows: Sequence[Row]) -> set[str]:

@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from keras_uda.common.console import listed
+from keras_uda.common.console import Console, listed
 from keras_uda.data import tfds
 from keras_uda.data.classes import Listing, row_names, with_classes
 from keras_uda.data.columns import Columns
@@ -92,10 +92,17 @@ def with_reading(domain: Domain, reading: Reading) -> Domain:
 
 
 def domain_of(listing: Listing) -> Domain:
-    files, names, ids, table = listing
+    files, names, ids, table, header = listing
     paths = tuple(file if isinstance(file, str) else str(row) for row, file in enumerate(files))
-    columns = {header: np.array(cells, object) for header, cells in table.items()}
-    return with_classes(Domain(ImageRows(files), paths=paths, columns=columns), names, ids)
+    columns = {name: np.array(cells, object) for name, cells in table.items()}
+    domain = Domain(ImageRows(files), paths=paths, columns=columns, label_column=header)
+    return with_classes(domain, names, ids)
+
+
+def say_label_column(domain: Domain, role: str, console: Console) -> None:
+    """A table may have several columns that look like classes, so the choice is never silent."""
+    if domain.label_column:
+        console.say(f"The {role}'s classes are taken from the column {domain.label_column!r}.")
 
 
 def pooled(domains: Sequence[Domain]) -> Domain:
@@ -117,7 +124,8 @@ def pooled(domains: Sequence[Domain]) -> Domain:
         for domain in domains
         for header in domain.columns
     }
-    joined = domain_of(Listing(files, names, kept if are_sound else None, columns))
+    headers = ", ".join(dict.fromkeys(each.label_column for each in domains if each.label_column))
+    joined = domain_of(Listing(files, names, kept if are_sound else None, columns, headers or None))
     return with_reading(joined, cast(ImageRows, domains[0].rows).reading)
 
 

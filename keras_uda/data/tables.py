@@ -14,7 +14,14 @@ from keras_uda.common.files import read_lines
 from keras_uda.common.spreadsheets import from_text
 from keras_uda.data import tool_exports
 from keras_uda.data.classes import class_key, means_unlabelled
-from keras_uda.data.columns import WHOLE_NUMBER, Columns, find_header, header_key, pick_columns
+from keras_uda.data.columns import (
+    WHOLE_NUMBER,
+    Columns,
+    Picked,
+    find_header,
+    header_key,
+    pick_columns,
+)
 from keras_uda.data.decoding import SUFFIXES
 from keras_uda.data.tool_exports import Table
 from keras_uda.data.workbooks import WORKBOOKS, read_sheets
@@ -62,14 +69,14 @@ def read_rows(file: Path, columns: Columns) -> list[Row]:
     return read_table(file, columns)[0]
 
 
-def read_table(file: Path, columns: Columns) -> tuple[list[Row], Mapping[str, Sequence[str]]]:
-    """The rows, and by header the columns that hold neither the paths nor the classes."""
+def read_table(file: Path, columns: Columns) -> tuple[list[Row], Picked]:
+    """The rows, and the columns that they were made of."""
     read_export = tool_exports.READERS.get(file.suffix.lower())
     names, records = read_export(file) if read_export else _read_text(file, columns)
     if not any(records.values()):
         raise InputError(f"{file} is empty: it has no rows.")
     by_column = list(zip(*records.values(), strict=True))
-    paths, labels, folders, rest = pick_columns(file, names, by_column, columns)
+    paths, labels, folders, *_ = picked = pick_columns(file, names, by_column, columns)
     classes = _classes_in(set(labels), columns.classes)
     keys, rows = list(map(header_key, names)), []
     for (line, cells), path, label, folder in zip(
@@ -81,7 +88,7 @@ def read_table(file: Path, columns: Columns) -> tuple[list[Row], Mapping[str, Se
         path = tool_exports.local_path(from_text(path))
         rows.append(Row(line, path, classes[label], by_key, folder))
     _check_class_names(file, rows, columns.classes)
-    return _without_missing_values(file, rows, columns.classes), rest
+    return _without_missing_values(file, rows, columns.classes), picked
 
 
 def cells_of(line: str, delimiter: str) -> list[str]:

@@ -17,7 +17,7 @@ from keras_uda.data.domain import GROUP, Shape
 from keras_uda.data.groups import named_columns
 from keras_uda.data.images import check_readable
 from keras_uda.data.inputs import check_is_no_pair, read_named
-from keras_uda.data.loading import pooled, with_reading, without_unreadable
+from keras_uda.data.loading import pooled, say_label_column, with_reading, without_unreadable
 from keras_uda.data.reading import Reading
 from keras_uda.data.skewing import skewed_rows
 from keras_uda.errors import InputError, warn
@@ -52,6 +52,8 @@ def read_domains(job: Job, console: Console = SILENT) -> Domains:
     model = given_model.open_given(job) if config.model else None
     source = _read_source(job, model)
     target, test = _read_target(job, config.target, source, model)
+    say_label_column(source, SOURCE, console)
+    say_label_column(target, TARGET, console)
     asked, inherited = job.settings_for_any(), model.settings if model else {}
     reading = Reading(**{n: asked[n] or inherited.get(n, ()) for n in ("bands", "pages")})
 

@@ -27,6 +27,7 @@ from keras_uda.data.domain import Rows
 from keras_uda.data.groups import Options, groups_of, sites_of
 from keras_uda.data.images import check_readable, content_digests, picture_digests, warn_of_scale
 from keras_uda.data.inputs import read_scored, read_unlabelled
+from keras_uda.data.loading import say_label_column
 from keras_uda.evaluation.probes import sample
 from keras_uda.evaluation.reliability.drift import Drift, drift_from, moved_shares
 from keras_uda.evaluation.reliability.measurement import later_counts
@@ -152,6 +153,7 @@ def drift_of(model: Classifier, images: Domain) -> Drift | None:
 
 def evaluate(model: Classifier, domain: Domain, console: Console) -> dict[str, Any]:
     """The accuracies on the rows that have one of the model's classes."""
+    say_label_column(domain, "input", console)
     scored = next(read_scored(domain, "input", model.expected())).domain
     assert scored.labels is not None
     check_readable(scored.rows, console=console, root="`root`")

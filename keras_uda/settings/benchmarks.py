@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from keras_uda.common.files import is_hidden
 from keras_uda.errors import InputError
 
 
@@ -195,4 +196,4 @@ def _subfolders(folder: Path) -> list[Path]:
 
 def _entries(folder: Path) -> Iterator[Path]:
     entries = folder.iterdir() if folder.is_dir() else ()
-    return (each for each in entries if not each.name.startswith((".", "__")))
+    return (each for each in entries if not is_hidden(each.name))
