@@ -115,10 +115,10 @@ def test_auto_leaves_source_only_only_for_a_clear_gain():
 
 
 class Wreck(keras.callbacks.Callback):
-    """Notes each epoch's predictions, and ruins the classifier in the third."""
+    """Ruins the classifier as the third epoch starts, and notes what it predicted until then."""
 
-    def on_epoch_begin(self, epoch, logs=None):
-        if epoch == 2:
+    def on_train_batch_begin(self, batch, logs=None):
+        if self.model.steps_trained.numpy() == 6:  # A run that resumes later must not do it again.
             self.probabilities = numpy(self.model(TARGET[0]))
             self.model.classifier.bias.assign([99.0, 0, 0])
 

@@ -1,5 +1,7 @@
 """Starting from a trained classifier: ours, or anybody's."""
 
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
@@ -7,10 +9,12 @@ from keras import layers
 
 import keras_uda
 from keras_uda import models
+from keras_uda.cli.main import main
 from keras_uda.data import load
 from keras_uda.errors import InputError
 from keras_uda.run.given_model import open_given
 from keras_uda.run.job import configure
+from tests.shortcuts import eager, no_exports, no_pictures  # noqa: F401
 from tests.support import (
     SOURCE,
     TARGET,
@@ -297,3 +301,25 @@ def test_a_source_is_matched_to_the_model_s_classes_by_name(tmp_path):
     assert (record["class_names"], record["target_accuracy"]) == (["red", "blue"], 1)
     with pytest.raises(InputError, match="classes that the model lacks: blue"):
         keras_uda.adapt(images, images, class_names="red,green", **options)
+
+
+@pytest.mark.usefixtures("eager", "no_exports", "no_pictures")
+def test_finish_delivers_an_earlier_run_whose_order_of_classes_is_now_refused(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    for seed, folder in enumerate(("studio", "field")):
+        write_images(folder, {"blue": (0, 0, 202), "red": (200, 0, 1)}, seed=seed)
+    first = [keras.Input((8, 8, 3)), layers.GlobalAveragePooling2D()]
+    classifier = keras.Sequential([*first, layers.Dense(2, "softmax")])
+    classifier.set_weights([np.float32([[0.1, 0], [0, 0], [0, 0.1]]), np.zeros(2)])
+    classifier.save("red_first.keras")
+    command = ["adapt", "studio", "field", "--model=red_first.keras", "--pretrained"]
+    with pytest.raises(SystemExit, match="in another order"):
+        main([*command, "--output_dir=refused"])
+    with monkeypatch.context() as earlier:
+        earlier.setattr("keras_uda.training.warm_start.try_on_source", lambda *_: None)
+        main([*command, "--output_dir=run"])
+    Path("run/answers.csv").write_text("path,label\nfield/red/201_0.png,red\n")
+    main(["label", "run", "--finish"])
+    assert [each["label"] for each in keras_uda.Result.load("run").given_labels] == ["red"]

@@ -29,8 +29,9 @@ from keras_uda.serving.batcher import Batcher, Served, take_up_new_round
 from keras_uda.serving.log import Log, Seen
 from keras_uda.serving.recent import recent_run
 from keras_uda.serving.watch import write_page
-from tests.labelling_support import class_of, eagerly, listening, make_run, skip_exports, table
+from tests.labelling_support import class_of, listening, make_run, skip_exports, table
 from tests.projects import before_each_write
+from tests.shortcuts import eagerly
 from tests.support import write_images
 
 COLOURS = {"blue": (0, 0, 202), "<b>red": (200, 0, 1)}
@@ -163,6 +164,17 @@ def test_a_client_of_tensorflow_serving_gets_the_saved_model_s_answers(template,
             assert columns[output] == [each.decode() for each in column]
         else:
             np.testing.assert_allclose(columns[output], column, atol=2e-3)
+
+
+def test_a_dark_grey_frame_is_answered_and_pixels_on_another_scale_are_refused(template):
+    client, _ = client_of(template / "run")
+    frame = np.arange(63).reshape(1, 9, 7, 1) % 3
+    dark, scaled = (
+        client.post("/v1/models/parts:predict", json={"instances": each.tolist()}).json
+        for each in (frame, frame / 2.5)
+    )
+    assert sum(dark["predictions"][0]) == pytest.approx(1)
+    assert "pixels in 0..255" in scaled["error"]
 
 
 def test_wrong_requests_get_a_message_and_strangers_no_answer(template):
