@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # Two processes share the machine, and the test models are too small to gain from threads.
 PYTEST := OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 $(BIN)/python -m pytest
-PARALLEL := $(PYTEST) --numprocesses=2 --dist=loadfile
+PARALLEL := $(PYTEST) --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 # What depends on the backend, and so runs on each.
 ON_EVERY_BACKEND := $(addprefix tests/test_,contrast.py gpu.py jcl_step.py layers.py released.py stored.py) \
 	tests/test_contract.py::test_it_learns_logs_its_terms_and_survives_saving_and_export \
@@ -21,7 +21,7 @@ ALL_ON_EVERY_BACKEND := $(addprefix tests/test_,contract.py contrast.py freezing
 	jcl_step.py keras_interface.py layers.py modes.py more_losses.py own_model.py released.py \
 	source_free.py store.py stored.py last_stage.py trust.py)
 
-.PHONY: demo docs test test-backends test-all lint test-devices test-jax test-torch test-scripts test-wheel
+.PHONY: demo docs test test-backends test-all lint test-jax test-torch test-wheel
 
 # The tool waits for a person, so it is started only in a terminal.
 demo: runs/demo/run/results.json
@@ -33,18 +33,11 @@ runs/demo/run/results.json: | .venv/installed
 		--backbone=efficientnet_b0_multilayer --image_size=128
 
 test: .venv/installed-dev
-	$(PARALLEL) -m 'not processes and not scripts and not slow'
+	$(PARALLEL) -m 'not slow'
 
-test-backends: .venv/installed-dev
-	$(MAKE) --jobs=2 --output-sync test-devices test-jax test-torch
+test-backends: test-jax test-torch
 
-test-devices: .venv/installed-dev
-	$(PYTEST) -m 'processes and not slow'
-
-test-scripts: .venv/installed-dev
-	$(PYTEST) -m 'not slow' tests/test_benchmarks.py
-
-test-wheel: .venv/installed-dev
+test-wheel:
 	.ci/wheel
 
 test-jax test-torch: test-%: .venv/installed-dev

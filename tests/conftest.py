@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -21,10 +22,19 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+# The frameworks' millions of objects last, so the garbage collector need not visit them.
+gc.disable()
+
+
 def pytest_collection_finish():
-    """The frameworks' millions of objects last, so the garbage collector need not visit them."""
     gc.freeze()
+    gc.enable()
     gc.set_threshold(20_000)
+    # Whole tracebacks say more in a test, and to shorten them costs a tenth of a tiny fit.
+    if keras := sys.modules.get("keras"):
+        keras.config.disable_traceback_filtering()
+    if tensorflow := sys.modules.get("tensorflow"):
+        tensorflow.debugging.disable_traceback_filtering()
 
 
 @pytest.fixture(autouse=True, scope="session")

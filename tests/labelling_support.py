@@ -6,7 +6,6 @@ import re
 import threading
 from pathlib import Path
 
-import tensorflow as tf
 from playwright.sync_api import expect
 from waitress import wasyncore
 
@@ -22,17 +21,6 @@ expect.set_options(timeout=20_000)
 def table(path):
     with Path(path).open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
-
-
-@contextlib.contextmanager
-def eagerly(is_on=True):
-    """For a tiny backbone, tracing costs more than it saves."""
-    before = tf.config.functions_run_eagerly()
-    tf.config.run_functions_eagerly(is_on)
-    try:
-        yield
-    finally:
-        tf.config.run_functions_eagerly(before)
 
 
 def skip_exports(monkeypatch):

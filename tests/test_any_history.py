@@ -23,8 +23,9 @@ from keras_uda.errors import InputError
 from keras_uda.labelling.tool import Tool
 from keras_uda.models import Method
 from tests import projects
-from tests.labelling_support import eagerly, table
+from tests.labelling_support import table
 from tests.projects import assert_is_one_whole_round, disk_full_from, finish, given, killed_at
+from tests.shortcuts import eagerly
 from tests.support import WHOLE_MATRIX
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -23,7 +23,7 @@ from tests.shortcuts import eager, no_exports, no_pictures  # noqa: F401
 from tests.support import ROOT, write_images
 from tests.test_backbones import hub_resnet
 
-pytestmark = [pytest.mark.scripts, pytest.mark.filterwarnings("ignore:.*as published")]
+pytestmark = pytest.mark.filterwarnings("ignore:.*as published")
 
 NAMES = "bike", "mug", "pen", "ruler"
 COLOURS = dict(zip(NAMES, [(200, 0, 1), (0, 0, 202), (0, 203, 0), (150, 150, 4)], strict=True))

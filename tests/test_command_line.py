@@ -161,7 +161,6 @@ def test_a_folder_with_someone_else_s_model_is_refused(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["model.keras"]
 
 
-@pytest.mark.processes
 def test_two_workers_go_on_after_sigterm_and_only_the_chief_writes(folders, tmp_path):
     def workers():
         flags = [*flags_of_the_run(folders), "--nobaseline", "--epochs=15", "--finetune=none"]

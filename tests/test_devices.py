@@ -13,8 +13,6 @@ from keras_uda.settings import TRAINED_METHODS
 from tests.support import TARGET, WHOLE_MATRIX, cluster, finish, fitted, some, start, tiny
 from tests.three_steps import IMAGES, RUNS
 
-pytestmark = pytest.mark.processes
-
 WITHOUT = """
 import gc, sys
 gc.disable()  # Collecting takes much of an import's time.

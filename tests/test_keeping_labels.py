@@ -26,8 +26,9 @@ from keras_uda.labelling.pool import note_places
 from keras_uda.labelling.query import STRATEGIES
 from keras_uda.models import Method
 from tests import projects
-from tests.labelling_support import eagerly, table
+from tests.labelling_support import table
 from tests.projects import NAMES, fill_in, finish, given, page_of, page_of_a_process, truth
+from tests.shortcuts import eagerly
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*may hold corrections")
 

@@ -21,16 +21,8 @@ from keras_uda.data.images import ImageRows
 from keras_uda.errors import InputError
 from keras_uda.labelling.pool import read_pool, write_pool
 from keras_uda.labelling.tool import Tool
-from tests.labelling_support import (
-    QUICK,
-    Person,
-    class_of,
-    eagerly,
-    make_run,
-    table,
-    tool,
-    tool_process,
-)
+from tests.labelling_support import QUICK, Person, class_of, make_run, table, tool, tool_process
+from tests.shortcuts import eagerly
 from tests.support import python, write_images
 
 SOURCE = {"blue": (0, 0, 202), "pink": (200, 100, 150), "red": (200, 0, 1)}

@@ -14,7 +14,8 @@ from keras_uda import Result, adapt, data, models
 from keras_uda.cli.main import main
 from keras_uda.errors import InputError
 from keras_uda.run.reporting.steps import next_round_command
-from tests.labelling_support import eagerly, skip_exports
+from tests.labelling_support import skip_exports
+from tests.shortcuts import eagerly
 from tests.support import numpy, write_images
 from tests.test_trust import CONFUSING, LABELS, NAMES, WIDTH, adapted, answered, rows
 

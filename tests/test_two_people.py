@@ -12,16 +12,8 @@ from playwright.sync_api import expect
 from keras_uda import Result
 from keras_uda.cli.main import main
 from keras_uda.labelling.store import LabelStore
-from tests.labelling_support import (
-    QUICK,
-    Person,
-    class_of,
-    eagerly,
-    make_run,
-    table,
-    tool,
-    tool_process,
-)
+from tests.labelling_support import QUICK, Person, class_of, make_run, table, tool, tool_process
+from tests.shortcuts import eagerly
 from tests.support import write_images
 
 SOURCE = {"blue": (0, 0, 202), "pink": (200, 100, 150), "red": (200, 0, 1), "dark": (30, 30, 31)}

@@ -19,7 +19,8 @@ from keras_uda.labelling.store import LabelStore
 from keras_uda.labelling.tool import Tool
 from keras_uda.run.reporting.page import render_report
 from keras_uda.run.reporting.summary import conclusion
-from tests.labelling_support import class_of, eagerly, make_run, skip_exports, table
+from tests.labelling_support import class_of, make_run, skip_exports, table
+from tests.shortcuts import eagerly
 from tests.support import blobs, dense_backbone
 
 COLOURS = {"blue": (0, 0, 202), "red": (200, 0, 1)}
