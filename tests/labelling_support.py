@@ -65,13 +65,20 @@ def tool_process(run, *flags):
 def tool(run):
     """The `Tool` and its address, on a thread of this process."""
     with server.listening(Path(run).absolute(), 0, {}) as (listener, address, opened):
-        (thread := threading.Thread(target=listener.run, daemon=True)).start()
+        is_over = threading.Event()
+
+        def serve():
+            while not is_over.is_set():
+                wasyncore.loop(0.02, map=listener._map, count=1)
+
+        (thread := threading.Thread(target=serve, daemon=True)).start()
         try:
             yield opened, address
         finally:
             listener.task_dispatcher.shutdown()
-            listener.trigger.pull_trigger(lambda: wasyncore.close_all(listener._map))
+            is_over.set()
             thread.join(20)
+            wasyncore.close_all(listener._map)
 
 
 # A browser's own interception drops or misses a request that it is switched on or off beside.

@@ -30,9 +30,9 @@ COLOURS = dict(zip(NAMES, [(200, 0, 1), (0, 0, 202), (0, 203, 0), (150, 150, 4)]
 STEPS = "--backbone=small_cnn --image_size=8 --hidden_units=8 --min_steps=2 --steps_per_epoch=1"
 # The arguments of each script, and something that it prints. A library is run by the others.
 LIBRARIES = "plain_torch", "reliability_prior", "shifts"
-# These start other processes, or train many models.
+# These start other processes, train many models, or load Transformers.
 SLOW = "agreement", "frozen_pass", "kill_and_resume", "main_job", "speed"
-SLOW += "serving", "time_to_model", "verdicts"
+SLOW += "serving", "source_free", "time_to_model", "towers", "verdicts"
 SCRIPTS = [
     ("ablation", "--data_dir=suite --leave_out office31 --budgets 0 2", "From the labels alone |"),
     ("agreement", "--run=run --input=suite/plants/lab --formats", "24 of 24 images. 24 have"),

@@ -67,6 +67,7 @@ def test_its_command_finds_that_run_finished_unless_the_data_has_changed(project
         main(TRAIN.split())
 
 
+@on_tensorflow
 @pytest.mark.parametrize(
     ("name", "old", "new", "later_settings"),
     [

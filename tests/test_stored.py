@@ -120,6 +120,7 @@ def test_a_stored_checkpoint_goes_on_to_the_same_end(version, tmp_path):
 
 
 @every_version
+@pytest.mark.skipif(not ON_TENSORFLOW, reason="Neither needs a backend.")
 def test_stored_results_make_a_report_and_a_table(version, tmp_path):
     run = shutil.copytree(version / "run", tmp_path / "run")
     results = json.loads((run / "results.json").read_text())

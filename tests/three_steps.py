@@ -30,10 +30,10 @@ EXTRAS = {
     "scaled": ("mci", {}, lambda: keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.02))),
 }
 _ALL = {**{method: (method, {}, None) for method in TRAINED_METHODS}, **EXTRAS}
-# Both of TensorFlow's strategies gather and update alike, so each takes one of the quick runs.
+# Every strategy runs the same step, so each takes one of the quick runs.
 RUNS = {
     "single": some(_ALL, "jcl", "mci"),
-    "data_parallel": some(_ALL, "jcl", "mci"),
+    "data_parallel": some(_ALL, "mci"),
     "mirrored": some(_ALL, "jcl"),
     "multi_worker": some(_ALL, "mci"),
 }
