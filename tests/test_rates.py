@@ -65,6 +65,25 @@ def test_intervals_of_accuracy_recall_and_counts_hold(skips_mistakes):
     assert np.mean(held, axis=0).min() >= 0.93
 
 
+def test_sure_answers_hold_among_the_images_that_a_person_has_not_confirmed():
+    """The check comes from the start of the order, and the grids from the rest of it."""
+    rng, is_short, shares = np.random.default_rng(0), [], []
+    rows, nobody = np.arange(240), np.zeros(240, bool)
+    for _ in range(60):
+        logits = np.column_stack([rng.uniform(3, 12, 240), np.zeros(240)])
+        truth = 1 * (rng.random(240) < rng.choice([0.0, 0.06]))
+        is_confirmed = (rows >= 100) & (truth == 0)
+        margins = margins_of(logits, 0 * truth)[is_confirmed]
+        reference = Reference(logits, picked_margins=margins, picked_right=margins < np.inf)
+        checks = Sample(rows[:60], truth[:60], rows[:60], NOBODY)
+        found = assess(logits, reference, ~nobody, ~is_confirmed, checks, 0.95, Costs())
+        is_sure = confidence.confidences(logits, *found.scaling) >= (found.sure_from or 2)
+        left = truth[is_sure & ~is_confirmed & (rows >= 60)]
+        is_short += [len(left) >= 20 and left.mean() > 0.1] * bool(truth.any())
+        shares += [is_sure.mean()] * (not truth.any())
+    assert np.mean(is_short) <= 0.1 and np.mean(shares) > 0.2
+
+
 def test_copies_count_as_one_image_in_an_interval():
     scenes = proportion(np.ones(60, bool), np.arange(60) // 15)
     assert scenes.low == pytest.approx(clopper_pearson(4, 4)[0])

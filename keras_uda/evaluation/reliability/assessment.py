@@ -91,7 +91,9 @@ def assess(
     sure_from = None
     if may_be_sure:
         confidences = confidence.confidences(logits[rows], *scaling)
-        sure_from = confidence.least_sure(confidences, margins[rows], checked, sure_accuracy)
+        picked = reference.picked_margins, reference.picked_right
+        left = confidence.mistakes_left_behind(margins[rows], *picked, checked)
+        sure_from = confidence.least_sure(confidences, margins[rows], checked, sure_accuracy, left)
     weights, thresholds = None, dict[int, Threshold]()
     if costs.classes:
         costs = costs._replace(target_shares=shares_by_the_labels(reference, rows, costs.recalls))

@@ -85,13 +85,31 @@ def running_means(values: np.ndarray, confidence: np.ndarray) -> np.ndarray:
     return np.asarray(np.cumsum(ordered) / np.arange(1, len(values) + 1))
 
 
+def mistakes_left_behind(
+    margins: np.ndarray, picked: np.ndarray, is_right: np.ndarray, curves: PlattPosterior
+) -> np.ndarray:
+    """`(curves, n)`: the further mistakes among the 1, 2, ... answers of the widest `margins`.
+
+    A person who confirms right answers takes them out, and leaves the wrong ones with the rest.
+    So the mistakes that the `picked` margins should have had, and did not, lie there.
+    """
+    order = np.argsort(-picked)
+    missing = np.cumsum(is_right[order] - curves.chances(picked[order]), axis=1)
+    as_wide = np.searchsorted(-picked[order], np.sort(-margins), side="right")
+    return np.asarray(np.pad(missing, [(0, 0), (1, 0)])[:, as_wide].clip(0))
+
+
 def least_sure(
-    confidence: np.ndarray, margins: np.ndarray, curves: PlattPosterior, accuracy: float
+    confidence: np.ndarray,
+    margins: np.ndarray,
+    curves: PlattPosterior,
+    accuracy: float,
+    left_behind: np.ndarray | float = 0.0,
 ) -> float | None:
     """The lowest confidence, if any, from which on the answers are safely that accurate."""
     order, risk = np.argsort(-confidence, kind="stable"), 1 - accuracy
     chances, counts = curves.chances(margins[order]), np.arange(1, len(order) + 1)
-    means = np.cumsum(chances, axis=1) / counts
+    means = (np.cumsum(chances, axis=1) - left_behind) / counts
     is_safe = (curves.weights @ means >= 1 - _AIM * risk) & (
         curves.weights @ (means < 1 - 2 * risk) <= _DOUBT
     )

@@ -37,6 +37,7 @@ class Reference(NamedTuple):
         trial_margins, trials_right: of the answer for each taught image that a run chose, when its
             label was held out.
         held_out_rows, held_out_labels, held_out_logits: of every taught image, in such a trial.
+        picked_margins, picked_right: the same as the trials', for the images that a person picked.
     """
 
     logits: np.ndarray
@@ -48,6 +49,8 @@ class Reference(NamedTuple):
     held_out_rows: np.ndarray = np.zeros(0, int)
     held_out_labels: np.ndarray = np.zeros(0, int)
     held_out_logits: np.ndarray = np.zeros((0, 1))
+    picked_margins: np.ndarray = np.zeros(0)
+    picked_right: np.ndarray = np.zeros(0, bool)
 
     @property
     def is_corroborated(self) -> bool:
@@ -120,7 +123,8 @@ def cross_validated(
         margins[folds == fold] = margins_of(logits[held_out], answers[held_out])
         is_right[folds == fold] = answers[held_out] == features.labels[held_out]
         changed.append(np.mean(answers != before))
-    first = first if is_chosen is None else first[is_chosen[rows[first]]]
+    is_picked = np.zeros(len(rows), bool) if is_chosen is None else ~is_chosen[rows]
+    first = first[~is_picked[first]]
     return Reference(
         posterior.logits,
         features.cached("corroboration", lambda: _corroboration(features)),
@@ -131,6 +135,8 @@ def cross_validated(
         rows,
         features.labels[rows],
         trials,
+        margins[is_picked],
+        is_right[is_picked],
     )
 
 
