@@ -224,6 +224,9 @@ def test_carried_weights_give_the_default_model_without_a_network(root, tmp_path
     monkeypatch.setattr(hub, None)
     with pytest.raises(InputError, match="keras-uda download"):
         load_preset(name)
+    (folder,) = (tmp_path / "weights").iterdir()
+    with pytest.raises(InputError, match=f"KERAS_UDA_WEIGHTS to .*weights, and name .*{name}"):
+        load_preset(f"{folder}/")
     monkeypatch.setenv("KERAS_UDA_WEIGHTS", str(tmp_path / "weights"))
     np.testing.assert_array_equal(numpy(load_preset(name)(PIXELS)), online)
     assert len(siglip.embed_texts(spec.handle, ["a bolt"])) == 1

@@ -43,6 +43,16 @@ def _folder_name(handle: str) -> str:
     return f"{handle.rpartition('/')[2]}-{(revision(handle) or 'main')[:8]}"
 
 
+def refuse_downloaded(name: str) -> None:
+    """As a handle, a folder that `download` made would give other features than its presets do."""
+    folder = Path(name).resolve()
+    if own := [n for n, spec in PRETRAINED.items() if _folder_name(spec.handle) == folder.name]:
+        raise InputError(
+            f"{name} holds the weights of a preset, but not how that reads them. Set "
+            f"{FOLDER_VARIABLE} to {folder.parent}, and name {' or '.join(own)} as the backbone."
+        )
+
+
 def pinned(handle: str) -> str:
     """A local handle, since KerasHub can name no revision and calls each failure a missing file."""
     if not handle.startswith(PREFIX):

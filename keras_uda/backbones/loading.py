@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from keras_uda.backbones import siglip
-from keras_uda.backbones.hub import fetch, hub_errors, is_downloaded, pinned
+from keras_uda.backbones.hub import fetch, hub_errors, is_downloaded, pinned, refuse_downloaded
 from keras_uda.backbones.multilayer import MultilayerBackbone, PyramidBackbone, last_stages
 from keras_uda.backbones.preset import PresetBackbone
 from keras_uda.backbones.side_by_side import SideBySide
@@ -45,6 +45,7 @@ def load_preset(
         raise InputError(f"image_size must be at least {SMALLEST_SIZE}. Received: {image_size}.")
     names = places(preset)
     for name in names:
+        refuse_downloaded(name)
         if (spec := presets.PRETRAINED.get(name)) and not is_downloaded(spec.handle):
             console.say(f"Downloading {name} from Hugging Face, once: {spec.megabytes} MB")
     parts = [_load(name, image_size, seed, pooling_power, crop) for name in names]
