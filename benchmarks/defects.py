@@ -233,9 +233,7 @@ def main():
         measure(each, options)
     if options.solar:
         kinds, runs = [data.load(kind) for kind in sorted(options.solar.iterdir())], {}
-        for pair, seed in (
-            (p, s) for p in (kinds, kinds[::-1]) for s in range(min(options.seeds, 5))
-        ):
+        for pair, seed in ((p, s) for p in (kinds, kinds[::-1]) for s in range(options.seeds)):
             for key, values in with_a_rare_defect(*pair, options, seed):
                 runs.setdefault(key, []).append(values)
         show(

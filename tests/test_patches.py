@@ -77,6 +77,15 @@ def test_a_defect_that_recurs_is_still_odd():
     assert roc_auc_score(truth, features_of(whole, patches).target_patches[:, 0]) > 0.99
 
 
+@pytest.mark.parametrize("faulty", [1, 2])
+def test_no_codeword_gives_away_what_only_one_or_two_images_show(faulty):
+    _, patches, _, places = parts(50, faulty / 50)
+    pooling = fit_pooling(patches, np.random.default_rng(0))[0]
+    rare = np.float32(patches.array[0, places[0]])
+    matches = rare / np.linalg.norm(rare) @ np.hstack([pooling.usual, pooling.odd])
+    assert matches.max() < 0.8
+
+
 def test_a_source_from_the_same_line_teaches_the_patches_without_a_label():
     (whole, patches, truth, _), (source, known, labels, _) = parts(200, 0.1), parts(100, 0.5, 1)
     features = features_of(whole, patches, source=source, source_labels=labels)

@@ -10,6 +10,7 @@ Patches are `(images, patches, width)`, in the order of `PatchGrid`. `xp` is Num
 """
 
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -27,8 +28,10 @@ _WIDTH = 168
 # This share of a target's patches counts as odd.
 _ODD_SHARE = 0.05
 _SAMPLED_PATCHES, _WITNESSES, _ROUNDS = 16_000, 16, 4
-# A usual patch is one that so many images have.
+# A codeword is a mean over so many images, so that a model holds no patch of a single one.
 _MIN_IMAGES_A_WORD = 3
+# A small target gets fewer odd words, since hardly any would otherwise span that many images.
+_ODD_PATCHES_A_WORD = 16
 _PATCHES_AT_ONCE = 4096
 
 
@@ -167,7 +170,10 @@ def fit_pooling(rows: PatchRows, rng: np.random.Generator) -> tuple[PatchPooling
     # In a large target, a few per cent of the patches would drown those of a rare defect.
     count = min(max(round(_ODD_SHARE * oddness.size), 1), _SAMPLED_PATCHES)
     oddest = rng.permutation(np.argsort(-oddness, axis=None, kind="stable")[:count])
-    odd = _k_means(_gather(rows, *np.unravel_index(oddest, oddness.shape)), ODD_WORDS)[0]
+    images, places = np.unravel_index(oddest, oddness.shape)
+    words = min(math.ceil(count / _ODD_PATCHES_A_WORD), ODD_WORDS)
+    odd = _codebook(_gather(rows, images, places), images, words)
+    odd = np.pad(odd, [(0, 0), (0, ODD_WORDS - words)])
     sharpness = np.array([1 / max(oddness.std(), 1e-3)], np.float32)
     pooling = pooling._replace(odd=odd, sharpness=sharpness)
     pooled = pooling.of_rows(rows)
@@ -189,19 +195,18 @@ def _usual_words(rows: PatchRows, rng: np.random.Generator) -> np.ndarray:
     witnesses = _unit(rows.take(rng.permutation(count)[:_WITNESSES]), np)
     matches = sum((sample @ rng.permutation(each)[:256].T).max(axis=1) for each in witnesses)
     is_kept = matches >= np.quantile(matches, _ODD_SHARE)
-    words, members = _k_means(sample[is_kept], USUAL_WORDS)
-    pairs = np.unique(np.column_stack([members, images[is_kept]]), axis=0)
-    return np.asarray(words * (np.bincount(pairs[:, 0], None, USUAL_WORDS) >= _MIN_IMAGES_A_WORD))
+    return _codebook(sample[is_kept], images[is_kept], USUAL_WORDS)
 
 
-def _k_means(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Spherical, from the first rows: the centres as `(width, count)`, and each row's centre."""
-    centres = np.pad(rows[:count], [(0, max(count - len(rows), 0)), (0, 0)])
+def _codebook(patches: np.ndarray, images: np.ndarray, count: int) -> np.ndarray:
+    """`(width, count)`: the centres of spherical k-means, which starts from the first patches."""
+    centres = np.pad(patches[:count], [(0, max(count - len(patches), 0)), (0, 0)])
     for _ in range(_ROUNDS):
-        members, centres = np.argmax(rows @ centres.T, axis=1), np.zeros_like(centres)
-        np.add.at(centres, members, rows)
+        members, centres = np.argmax(patches @ centres.T, axis=1), np.zeros_like(centres)
+        np.add.at(centres, members, patches)
         centres = unit(centres)
-    return centres.T, members
+    pairs = np.unique(np.column_stack([members, images]), axis=0)
+    return np.asarray(centres.T * (np.bincount(pairs[:, 0], None, count) >= _MIN_IMAGES_A_WORD))
 
 
 def _gather(rows: PatchRows, images: np.ndarray, places: np.ndarray) -> np.ndarray:
