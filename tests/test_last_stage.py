@@ -97,7 +97,7 @@ def test_a_strong_view_depends_on_its_place_in_the_batch_alone(kind):
     np.testing.assert_array_equal(strong(images[5:], np.random.default_rng(0), 5), views[5:])
 
 
-@pytest.mark.parametrize("method", some(["jcl", "mcd"], "jcl"))
+@pytest.mark.parametrize("method", ["jcl", "mcd"])
 def test_adapters_change_queries_and_values_at_low_rank_and_are_merged(method, tmp_path):
     model = lean(method, transformer("siglip", 1), finetune="lora", head_steps=1, batch_size=12)
     before = {id(weight): weight.numpy().copy() for weight in model.backbone.weights}

@@ -82,6 +82,9 @@ class Step(Network):
     # Whether the target needs pseudo-labels each epoch.
     clusters_target = False
 
+    # Whether this is the copy in which the heads train first. Updates of the backbone then wait.
+    stands_in_for_heads = False
+
     @property
     def has_learnt(self) -> bool:
         return bool(self.learnt.is_inherited or (self.built and self.steps_trained.numpy()))
@@ -127,6 +130,8 @@ class Step(Network):
             if not wanted.isdisjoint(map(id, self.frozen.adapted)):
                 wanted |= set(map(id, self.adapters.weights))
             trained = [variable for variable in trainable if id(variable) in wanted]
+        if not trained and self.stands_in_for_heads:
+            return {}
         if not trained:
             raise InputError(
                 f"{type(self).__name__} adapts the features, and nothing before the classifier "
