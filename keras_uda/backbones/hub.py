@@ -48,7 +48,7 @@ def refuse_downloaded(name: str) -> None:
     folder = Path(name).resolve()
     if own := [n for n, spec in PRETRAINED.items() if _folder_name(spec.handle) == folder.name]:
         raise InputError(
-            f"{name} holds the weights of a preset, but not how that reads them. Set "
+            f"{name} holds a preset's weights, and would give other features as a folder. Set "
             f"{FOLDER_VARIABLE} to {folder.parent}, and name {' or '.join(own)} as the backbone."
         )
 

@@ -83,7 +83,7 @@ class Step(Network):
     clusters_target = False
 
     # Whether this is the copy in which the heads train first. Updates of the backbone then wait.
-    stands_in_for_heads = False
+    is_training_heads = False
 
     @property
     def has_learnt(self) -> bool:
@@ -130,7 +130,7 @@ class Step(Network):
             if not wanted.isdisjoint(map(id, self.frozen.adapted)):
                 wanted |= set(map(id, self.adapters.weights))
             trained = [variable for variable in trainable if id(variable) in wanted]
-        if not trained and self.stands_in_for_heads:
+        if not trained and self.is_training_heads:
             return {}
         if not trained:
             raise InputError(

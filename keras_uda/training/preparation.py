@@ -57,7 +57,7 @@ def _train_heads(model: Step, source: Domain, target: Domain, seed: int, console
     identity = keras.Sequential([keras.Input(source.rows.shape), keras.layers.Identity()])
     heads = clone_of(model, identity, "none", min_steps=model.settings.head_steps)
     copy_heads(model, heads)
-    heads.class_weights, heads.stands_in_for_heads = model.class_weights, True
+    heads.class_weights, heads.is_training_heads = model.class_weights, True
     heads.compile()
     batch_size = replicas_of(heads).rounded_up(heads.settings.batch_size)
     schedule = Schedule.plan(max(len(source), len(target)), batch_size, heads.settings.min_steps)
