@@ -267,7 +267,7 @@ def test_the_command_takes_up_a_new_round_and_drops_no_request(run):
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
             return json.load(reply)
 
-    def keep_asking():
+    def keep_asking(first):
         labels = []
         while call("/health")["model"] == first and not has_failed.is_set():
             labels.append(call("/predict", encoded((0, 0, 202)))["predictions"][0]["label"])
@@ -276,7 +276,7 @@ def test_the_command_takes_up_a_new_round_and_drops_no_request(run):
 
     flags, has_failed = ("--port=0", "--keep_images=5", "--max_megabytes=0.01"), threading.Event()
     with listening("serve", run, *flags) as (process, address), ThreadPoolExecutor(1) as caller:
-        first, asking = call("/health")["model"], caller.submit(keep_asking)
+        asking = caller.submit(keep_asking, call("/health")["model"])
         try:
             path = next(
                 row["path"] for row in table(run / "to_label.csv") if row["purpose"] == "teach"
