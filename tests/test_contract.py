@@ -130,7 +130,9 @@ def test_mixed_precision_stays_near_float32_and_delivers_float32(method, precisi
         for p in ("float32", precision)
     )
     losses = [model.history.history["loss"][0] for model in (exact, mixed)]
-    assert 0 < abs(losses[1] / losses[0] - 1) < 0.05
+    assert abs(losses[1] / losses[0] - 1) < 0.05
+    # The terms' rounding errors can cancel in their sum.
+    assert mixed.history.history != exact.history.history
     before = mixed.backbone.get_weights()[0].copy()
     steps = 6 if precision == "float16" else 1  # Loss scaling skips those that overflow.
     fitted(mixed, steps_per_epoch=steps)
