@@ -10,7 +10,7 @@ import numpy as np
 from keras_uda.data.domain import Domain
 from keras_uda.data.images import ImageRows
 from keras_uda.data.streams import Part, as_part, as_stream, class_names_of
-from keras_uda.errors import InputError, warn
+from keras_uda.errors import InputError
 
 # A shuffle leaves a small batch as it was now and then.
 _PROBES = 3
@@ -38,30 +38,20 @@ def in_fixed_order(data: Any) -> Any:
 
 
 def check_order(data: Any, read: Part, role: str) -> None:
-    """Refuse a dataset that starts with other images than it did when `read` was taken from it."""
+    """Refuse a dataset that starts with other images than it did when `read` was taken from it.
+
+    A random augmentation is refused too, since it would hide a shuffle.
+    """
     if not hasattr(data, "__iter__") or iter(data) is data:
         return
-    is_augmented = False
     for again in _first_batches(data, role, read.inputs.ndim - 1):
         pairs = zip(again.inputs, read.inputs, strict=False)
-        changed = {row.tobytes() for row, before in pairs if row.tobytes() != before.tobytes()}
-        if not changed:
-            continue
-        # A random augmentation changes the pixels too, but leaves each image in its place.
-        has_moved = any(row.tobytes() in changed for row in read.inputs)
-        if again.labels is not None and read.labels is not None:
-            has_moved |= not np.array_equal(again.labels, read.labels[: len(again.labels)])
-        if has_moved:
+        if any(row.tobytes() != before.tobytes() for row, before in pairs):
             raise InputError(
-                f"The {role} comes in another order each time that it is read, so its predictions "
-                "would match no image. Make it without shuffling, or give its folder."
+                f"The {role} comes in another order, or with other values, each time that it is "
+                "read, so its predictions cannot be matched to its images. Make it without "
+                "shuffling or random augmentation, or give its arrays or its folder."
             )
-        is_augmented = True
-    if is_augmented:
-        warn(
-            f"The {role} has other values each time that it is read, so its order cannot be "
-            "checked. If it shuffles too, its predictions match no image."
-        )
 
 
 def _first_batches(data: Any, role: str, row_rank: int) -> Iterator[Part]:
