@@ -1,4 +1,4 @@
-"""Small defects: how well some labels rank them, where the maps peak, and what a recall costs.
+"""Small defects: how well some labels rank them, and where the maps peak.
 
     python benchmarks/defects.py --solar suite/solar_cells --sets kolektor magnetic_tile
 
@@ -18,18 +18,13 @@ from PIL import Image
 from scipy.ndimage import binary_dilation
 from shifts import TRAINER, show
 from sklearn.metrics import roc_auc_score
-from trust import taught
 
 from keras_uda import data
 from keras_uda.adapters import ADAPTERS
 from keras_uda.adapters.patches import evidence_map
 from keras_uda.classifier.adapter_inputs import extract, unit_rows
 from keras_uda.data.domain import ArrayRows, Domain
-from keras_uda.evaluation.reliability import confidence
-from keras_uda.evaluation.reliability.assessment import assess
-from keras_uda.evaluation.reliability.thresholds import Costs, shares_by_the_source
 from keras_uda.labelling.query import VarianceReduction
-from keras_uda.run.benchmark.budgets import Case
 from keras_uda.run.defaults import configure_adapt
 from keras_uda.run.detail import with_detail
 from keras_uda.run.domains import Domains
@@ -37,7 +32,7 @@ from keras_uda.run.given_model import without_images
 from keras_uda.run.task import task_of
 
 ADAPTER, BUDGETS = ADAPTERS["gaussian_process"](), (10, 60)
-GOOD, SOLAR, RARE_SHARE, RECALL = ("good", "free"), {"good": 520, "defective": 120}, 0.02, 0.9
+GOOD, SOLAR, RARE_SHARE = ("good", "free"), {"good": 520, "defective": 120}, 0.02
 
 
 class Set(NamedTuple):
@@ -64,13 +59,11 @@ def sets_of(options):
         yield Set(folder.name, images, masks)
 
 
-def read(images, options, source=None):
+def read(images, options):
     """The classifier that a run would start with, and the domains behind its backbone."""
     asked = {"detail": options.detail, "precision": options.precision}
-    job = configure_adapt(
-        target="target", source=source and "source", names="auto" if source else "no", **asked
-    )
-    task = task_of(job, Domains(source or without_images(images.class_names), Domain(images.rows)))
+    job = configure_adapt(target="target", names="no", **asked)
+    task = task_of(job, Domains(without_images(images.class_names), Domain(images.rows)))
     classifier = TRAINER.new_classifier(with_detail(job, task, TRAINER), job.config.method, task)
     return classifier, TRAINER.read(task, classifier)
 
@@ -192,33 +185,6 @@ def measure(each, options):
         show("  Log odds lost by hiding the peak, a random place", *(f"{x:.2f}" for x in lost))
 
 
-def with_a_rare_defect(source, target, options, seed):
-    """By method and labels: the recall and the false alarms, on images outside the target."""
-    (classifier, task), rare = read(target, options, source), target.class_names.index("defective")
-    rows = rare_cut(target.labels == rare, rng := np.random.default_rng(seed))
-    new = task.target.subset(outside := np.setdiff1d(range(len(target)), rows)).rows
-    features, is_rare = (
-        extract(classifier, task.source, task.target.subset(rows)),
-        target.labels[outside] == rare,
-    )
-    inputs = unit_rows(new), None, features.pooling.of_rows(new.patches)
-    for name, own in (("patches", features), ("whole", whole(features))):
-        costs = Costs({}, {rare: RECALL}, shares_by_the_source(own, {rare: RECALL}))
-        for halves, state in taught(
-            "", Case("", own, target.labels[rows]), ADAPTER, 30, rng, (rare,)
-        ).items():
-            found = assess(
-                state.logits, state.reference, state.truth >= 0, state.is_new, None, 0.95, costs
-            )
-            chances = confidence.scaled(logits := state.head(*inputs), *found.scaling)
-            is_flagged = np.argmax(chances * found.weights, axis=1) == rare
-            best = np.mean(logits[~is_rare, rare] >= np.quantile(logits[is_rare, rare], 1 - RECALL))
-            yield (
-                (name, 30 * halves),
-                (is_flagged[is_rare].mean(), is_flagged[~is_rare].mean(), best),
-            )
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--solar", type=Path, help="with a folder for each of two kinds of cell")
@@ -231,17 +197,6 @@ def main():
     warnings.simplefilter("ignore")
     for each in sets_of(options):
         measure(each, options)
-    if options.solar:
-        kinds, runs = [data.load(kind) for kind in sorted(options.solar.iterdir())], {}
-        for pair, seed in ((p, s) for p in (kinds, kinds[::-1]) for s in range(options.seeds)):
-            for key, values in with_a_rare_defect(*pair, options, seed):
-                runs.setdefault(key, []).append(values)
-        show(
-            "Features, labels", "Reach the recall", "Mean recall", "False alarms", "With hindsight"
-        )
-        for key, own in runs.items():
-            reached = f"{sum(each[0] >= RECALL for each in own)} of {len(own)}"
-            show(str(key), reached, *np.mean(own, axis=0))
 
 
 if __name__ == "__main__":

@@ -37,7 +37,8 @@ SCRIPTS = [
     ("ablation", "--data_dir=suite --leave_out office31 --budgets 0 2", "From the labels alone |"),
     ("agreement", "--run=run --input=suite/plants/lab --formats", "24 of 24 images. 24 have"),
     ("alarms", "--data_dir=larger --seeds=1", "500 | 100.0 |"),
-    ("defects", "--solar=cells --sets parts --seeds=1 --hidden=2", "('whole', 30) |"),
+    ("defects", "--solar=cells --sets parts --seeds=1 --hidden=2", "Peaks on the mask"),
+    ("recall", "--data_dir=larger --seeds=1", "cells, with labels |"),
     ("serving", "--run=run --images=many --count=6 --requests=20 --rounds=2", "20 of 20 requests"),
     (
         "digits",

@@ -172,6 +172,17 @@ def test_a_threshold_from_few_examples_falls_short_one_time_in_ten(examples):
     assert 0.02 < np.mean([flagged_share(each, new, 0, 0.95) < 0.95 for each in draws]) < 0.14
 
 
+@pytest.mark.parametrize("examples", [0, 1, 2])
+def test_a_threshold_holds_from_the_first_example_and_before_it(examples):
+    rng = np.random.default_rng(0)
+    target, faulty = rng.normal(size=(2, 4000, 1)) * [1, 0]
+    faulty[:, 0] += 1.5
+    shares = [flagged_share(rng.choice(faulty, examples), target, 0, 0.9) for _ in range(400)]
+    thresholds = np.quantile(target[:, 0], 1 - np.array(shares))
+    assert np.mean(np.mean(faulty[:, :1] >= thresholds, axis=0) < 0.9) < 0.14
+    assert np.mean(shares) < 0.95
+
+
 def test_one_blatant_defect_does_not_make_the_threshold_take_every_image():
     target = np.random.default_rng(0).normal(size=(1000, 1)) * [1, 0]
     assert flagged_share(np.array([[2.5, 0], [3, 0], [3.5, 0], [40, 0]]), target, 0, 0.9) < 0.25

@@ -13,9 +13,8 @@ _FOLDS = 5
 # The chance that a threshold from the source's labels falls short of its recall. The target's were
 # not drawn at random, and get half of it.
 _SHORTFALL = 0.1
-_MIN_EXAMPLES = 3
-# A threshold from estimated chances aims at this share of the misses that are allowed.
-_AIM = 0.75
+# With fewer of a class's images in the source, the folds have next to none to learn it from.
+_MIN_SOURCE_EXAMPLES = 3
 
 
 class Costs(NamedTuple):
@@ -72,8 +71,11 @@ def shares_by_the_source(features: Features, recalls: Mapping[int, float]) -> di
         classes = np.unique(labels[rest])
         scores[np.ix_(held_out, classes)] = probe(source[held_out])
         of_target[:, classes] += probe(features.target) / _FOLDS
-    found = {c: flagged_share(scores[labels == c], of_target, c, r) for c, r in recalls.items()}
-    return {label: share for label, share in found.items() if share is not None}
+    return {
+        label: flagged_share(scores[labels == label], of_target, label, recall)
+        for label, recall in recalls.items()
+        if np.sum(labels == label) >= _MIN_SOURCE_EXAMPLES
+    }
 
 
 def flagged_share(
@@ -82,7 +84,7 @@ def flagged_share(
     label: int,
     recall: float,
     shortfall: float = _SHORTFALL,
-) -> float | None:
+) -> float:
     """The share of `scores` that a class takes, at a threshold that has a recall on new images.
 
     The threshold is an order statistic of the held-out scores of its `examples` (Tong, Feng and Li,
@@ -90,22 +92,25 @@ def flagged_share(
     chance of falling short. One takes the scores as normal, and one blatant defect widens it to
     take every image. The other takes their ranks among `scores` as probits (Dorfman and Alf, 1969),
     which vary no more than those of random images do, and cannot tell a wide gap from a narrow one.
+    Without an example, the scores are taken to be no better than chance.
     """
     from scipy.stats import binom, nct, norm
 
-    if (count := len(examples)) < _MIN_EXAMPLES:
-        return None
+    if not (count := len(examples)):
+        return recall
     own, leads = (
         each[:, label] - np.delete(each, label, axis=1).max(axis=1) for each in (examples, scores)
     )
     if place := int(binom.ppf(shortfall, count, 1 - recall)):
         return float(np.mean(leads >= np.sort(own)[place - 1]))
     level, root = 1 - _SHORTFALL / 2, np.sqrt(count)
-    factor = nct.ppf(level, count - 1, norm.ppf(recall) * root) / root
-    by_scores = np.mean(leads >= own.mean() - factor * own.std(ddof=1))
     above = len(leads) - np.searchsorted(np.sort(leads), own)
     mean = norm.isf((above + 0.5) / (len(leads) + 1)).mean()
-    return float(min(by_scores, norm.sf(mean - norm.ppf(recall) - norm.ppf(level) / root)))
+    by_ranks = float(norm.sf(mean - norm.ppf(recall) - norm.ppf(level) / root))
+    if count == 1:  # One score has no spread.
+        return by_ranks
+    factor = nct.ppf(level, count - 1, norm.ppf(recall) * root) / root
+    return min(by_ranks, float(np.mean(leads >= own.mean() - factor * own.std(ddof=1))))
 
 
 def shares_by_the_labels(
@@ -113,13 +118,12 @@ def shares_by_the_labels(
 ) -> dict[int, float]:
     """The same by the target's taught labels, among its `rows`."""
     taught, logits = reference.held_out_labels, reference.held_out_logits
-    found = {
+    return {
         label: flagged_share(
             logits[taught == label], reference.logits[rows], label, recall, _SHORTFALL / 2
         )
         for label, recall in recalls.items()
     }
-    return {label: share for label, share in found.items() if share is not None}
 
 
 def weight_for_recall(
@@ -132,17 +136,13 @@ def weight_for_recall(
     """The least factor, of at least 1, on a class's column that should give it its recall.
 
     Without a shift the source's labels say how many images it takes, and under a large one the
-    target's do. Before there are any, the images that are left out may hold only so much of the
-    class's total chance.
+    target's do.
 
     Args:
         chances, weights: `(n, k)` and `(k,)`: the probabilities, and their factors so far.
     """
-    weighted, own = chances * weights, chances[:, label]
-    needed = np.delete(weighted, label, axis=1).max(axis=1) / weighted[:, label]
-    order, kept = np.argsort(needed), 1 - _AIM * (1 - costs.recalls[label])
-    by_chances = float(np.searchsorted(np.cumsum(own[order]), kept * own.sum()) + 1) / len(order)
-    share = costs.target_shares.get(label, by_chances)
+    weighted, share = chances * weights, costs.target_shares[label]
+    needed = np.sort(np.delete(weighted, label, axis=1).max(axis=1) / weighted[:, label])
     share += sameness * (costs.source_shares.get(label, share) - share)
-    last = max(round(share * len(order)) - 1, 0)
-    return max(float(np.mean(needed[order][min(last, len(order) - 1) :][:2])) * (1 + 1e-5), 1.0)
+    last = max(round(share * len(needed)) - 1, 0)
+    return max(float(np.mean(needed[last:][:2])) * (1 + 1e-5), 1.0)
