@@ -188,8 +188,9 @@ def test_predict_and_evaluate_refuse_what_fit_refuses(on_arrays, inputs, message
 
 def test_a_shuffle_that_an_augmentation_hides_is_refused(on_arrays):
     noisy = tf_rows(X).shuffle(24).map(lambda row: row + tf.random.normal((4,)))
-    with pytest.raises(InputError, match="without shuffling or random augmentation"):
-        on_arrays.predict(noisy, verbose=0)
+    for hidden in (noisy, noisy.map(lambda row: (row, 0))):
+        with pytest.raises(InputError, match="without shuffling or random augmentation"):
+            on_arrays.predict(hidden, verbose=0)
     with pytest.raises(InputError, match="NaN"):
         on_arrays.predict(tf_rows(X * np.nan), verbose=0)
 

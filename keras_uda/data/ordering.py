@@ -38,20 +38,27 @@ def in_fixed_order(data: Any) -> Any:
 
 
 def check_order(data: Any, read: Part, role: str) -> None:
-    """Refuse a dataset that starts with other images than it did when `read` was taken from it.
-
-    A random augmentation is refused too, since it would hide a shuffle.
-    """
+    """Refuse a dataset unless it starts as it did when `read` was taken from it."""
     if not hasattr(data, "__iter__") or iter(data) is data:
         return
-    for again in _first_batches(data, role, read.inputs.ndim - 1):
-        pairs = zip(again.inputs, read.inputs, strict=False)
-        if any(row.tobytes() != before.tobytes() for row, before in pairs):
-            raise InputError(
-                f"The {role} comes in another order, or with other values, each time that it is "
-                "read, so its predictions cannot be matched to its images. Make it without "
-                "shuffling or random augmentation, or give its arrays or its folder."
-            )
+    probes = _first_batches(data, role, read.inputs.ndim - 1)
+    if not all(_is_in_order(again, read) for again in probes):
+        raise InputError(
+            f"The {role} comes in another order, or with other values, each time that it is read, "
+            "so its predictions may match no image. Make it without shuffling or random "
+            "augmentation, or give its arrays or its folder."
+        )
+
+
+def _is_in_order(again: Part, read: Part) -> bool:
+    pairs = zip(again.inputs, read.inputs, strict=False)
+    if not (changed := {row.tobytes() for row, old in pairs if row.tobytes() != old.tobytes()}):
+        return True
+    # A random augmentation changes the pixels too. Then only labels that vary show the order.
+    if again.labels is None or read.labels is None or np.all(again.labels == again.labels[0]):
+        return False
+    has_moved = any(row.tobytes() in changed for row in read.inputs)
+    return not has_moved and np.array_equal(again.labels, read.labels[: len(again.labels)])
 
 
 def _first_batches(data: Any, role: str, row_rank: int) -> Iterator[Part]:
