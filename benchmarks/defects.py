@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
+from recall import rare_cut
 from scipy.ndimage import binary_dilation
 from shifts import TRAINER, show
 from sklearn.metrics import roc_auc_score
@@ -139,7 +140,7 @@ def losses_by_hiding(classifier, posterior, rows, truth, chosen):
 
 def questions_to_a_defect(classifier, target, is_faulty, seed):
     """From no source and no label, with 2% of defects: with the patches, and without."""
-    rows = rare_cut(is_faulty, np.random.default_rng(seed))
+    rows = rare_cut(is_faulty, RARE_SHARE, np.random.default_rng(seed))
     features, counts = extract(classifier, None, target.subset(rows)), []
     for own in (features, whole(features)):
         asked = VarianceReduction(expects_rare=True)(
@@ -147,12 +148,6 @@ def questions_to_a_defect(classifier, target, is_faulty, seed):
         )
         counts.append(1 + is_faulty[rows[asked]].argmax())
     return counts
-
-
-def rare_cut(is_faulty, rng):
-    good, faulty = (rng.permutation(np.flatnonzero(is_faulty == each)) for each in (False, True))
-    common = len(good) * 4 // 5
-    return np.r_[good[:common], faulty[: max(round(RARE_SHARE * common), 1)]]
 
 
 def measure(each, options):
