@@ -38,7 +38,7 @@ def in_fixed_order(data: Any) -> Any:
 
 
 def check_order(data: Any, read: Part, role: str) -> None:
-    """Refuse a dataset unless it starts as it did when `read` was taken from it."""
+    """Refuse a dataset unless reading it again shows the same order as `read`, its start."""
     if not hasattr(data, "__iter__") or iter(data) is data:
         return
     probes = _first_batches(data, role, read.inputs.ndim - 1)
